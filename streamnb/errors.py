@@ -1,0 +1,47 @@
+"""Expected failures. Each message names the cause and the remedy; each class has its exit code."""
+
+
+class StreamnbError(Exception):
+    """A failure at run time."""
+
+    exit_code = 1
+
+
+class ConfigError(StreamnbError, ValueError):
+    """The config or an argument is wrong."""
+
+    exit_code = 2
+
+
+class InputError(StreamnbError):
+    """An input file cannot be read as a whole."""
+
+    exit_code = 2
+
+
+class StateError(StreamnbError):
+    """A saved model or a checkpoint cannot be used."""
+
+    exit_code = 3
+
+
+class EventError(StreamnbError, ValueError):
+    """One event is wrong. `reason` is the short code that its dead letter carries."""
+
+    exit_code = 2
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(reason, message)
+        self.reason = reason
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def shown(value: object) -> str:
+    """A user's value as it may appear in a message: quoted, escaped and short."""
+    if isinstance(value, list | dict):
+        return "a list" if isinstance(value, list) else "an object"
+    text = repr(value[:80] if isinstance(value, str) else value)
+    return text if len(text) <= 60 else text[:57] + "..."

@@ -1,0 +1,1 @@
+"""The classifier: statistics, scoring and their stored form."""

@@ -1,0 +1,34 @@
+"""The classes of a model. A class keeps its index for the model's life."""
+
+from collections.abc import Iterable
+
+from streamnb.model.names import class_key
+
+QUERY = -1
+_SPELLINGS_KEPT = 4096
+
+
+class Classes:
+    def __init__(self, names: Iterable[str] = ()) -> None:
+        self.names: list[str] = []
+        self._by_key: dict[str, int] = {}
+        self.by_spelling: dict[str | None, int] = {None: QUERY}  # spares most labels their normalising
+        for name in names:
+            self.add(name)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def add(self, name: str) -> int:
+        index = self._by_key.setdefault(class_key(name), len(self.names))
+        if index == len(self.names):
+            self.names.append(name)
+        return index
+
+    def find(self, label: str | None) -> int | None:
+        index = self.by_spelling.get(label)
+        if index is None and label is not None:
+            index = self._by_key.get(class_key(label))
+            if index is not None and len(self.by_spelling) < _SPELLINGS_KEPT:
+                self.by_spelling[label] = index
+        return index

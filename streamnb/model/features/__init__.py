@@ -1,0 +1,1 @@
+"""The event models. `registry` lists them and `block` states their contract."""

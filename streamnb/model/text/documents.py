@@ -1,0 +1,28 @@
+"""The form in which tokens reach the kernel: UTF-8, parted by two bytes that UTF-8 never uses.
+
+A document of no bytes is a missing value. One that is present but has no tokens holds a lone separator.
+"""
+
+import hashlib
+from collections.abc import Iterable
+
+SEPARATOR, END = 0xFE, 0xFF
+LONGEST_TOKEN = 256  # bytes; the kernel ignores the rest, so that the vocabulary's memory is bounded
+BETWEEN, AFTER = bytes([SEPARATOR]), bytes([END])
+_PADDING = [AFTER * 8]  # the kernel reads eight bytes at a time
+
+
+def token_bytes(token: str) -> bytes:
+    """A token's bytes. A long one ends in a digest, so that values with a common beginning stay distinct."""
+    data = token.encode()
+    if len(data) <= LONGEST_TOKEN:
+        return data
+    return data[: LONGEST_TOKEN - 40] + "…".encode() + hashlib.sha256(data).hexdigest()[:32].encode()
+
+
+def document(tokens: Iterable[str]) -> bytes:
+    return BETWEEN.join(map(token_bytes, tokens)) + BETWEEN
+
+
+def join(documents: list[bytes]) -> bytes:
+    return AFTER.join(documents + _PADDING)

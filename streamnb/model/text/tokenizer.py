@@ -1,0 +1,132 @@
+"""Texts to documents.
+
+ASCII is tokenised for a whole batch at once, by one `bytes.translate`. Other words are first rewritten as their
+tokens with spaces between, which that same pass then leaves alone.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache, partial
+from itertools import islice
+from typing import Any
+
+from streamnb.errors import ConfigError
+from streamnb.model.text import documents
+from streamnb.model.text.folding import fold
+from streamnb.model.text.stop_words import ENGLISH
+
+_SYMBOLS = [(symbol, b" %b " % symbol) for symbol in (b"$", b"%", b"!")]
+_PIECE = re.compile(r"\S{1,256}")
+_TWO_LETTERS = re.compile(r"\w\w+")
+_TOKEN = re.compile(rb"[^\xfe]+")
+_CACHED_LENGTH = 24
+
+
+class Tokenizer:
+    def __init__(self, options: Any, max_tokens: int) -> None:
+        self._universal = options.tokenizer == "universal"
+        self._lowercase = options.lowercase
+        self._max_tokens = max_tokens
+        self._table = bytes(map(self._translated, range(256)))
+        self._pattern = re.compile(options.token_pattern) if options.token_pattern else None
+        self._cached_word = lru_cache(maxsize=2**15)(self._word)
+        self._reducers = reducers(options.lemmatize, options.stem)
+        self._ngrams = range(options.ngrams[0], options.ngrams[1] + 1)
+        stop_words = ENGLISH if options.stop_words == "english" else options.stop_words or ()
+        self._stop_words = frozenset(word.lower() for word in stop_words)
+        self._plain = not (self._pattern or self._reducers or self._stop_words or options.ngrams != [1, 1])
+        self.shortest_token = 2 if self._plain and not self._universal else 1  # for the kernel to enforce
+
+    def encode(self, texts: list[str]) -> bytes:
+        """Raises AttributeError or UnicodeError if a text is not a proper string."""
+        if self._plain:
+            return self._split(documents.join([text.encode() if text.isascii() else self._wide(text) for text in texts]))
+        return documents.join([documents.document(self._tokens(text)) if text.encode() else b"" for text in texts])
+
+    def _translated(self, byte: int) -> int:
+        character = chr(byte)
+        if byte >= 0x80 or character == "_" or (self._universal and character in "$%!"):
+            return byte
+        if character.isdigit():
+            return ord("0") if self._universal else byte
+        if character.isalpha():
+            return ord(character.lower()) if self._lowercase else byte
+        return documents.SEPARATOR
+
+    def _split(self, data: bytes) -> bytes:
+        if self._universal:
+            for symbol, spaced in _SYMBOLS:
+                data = data.replace(symbol, spaced)
+        return data.translate(self._table)
+
+    def _word(self, word: str) -> str:
+        if self._universal:
+            return " ".join(fold(word, self._lowercase))
+        return " ".join(_TWO_LETTERS.findall(word.lower() if self._lowercase else word))
+
+    def _wide(self, text: str) -> bytes:
+        text.encode()  # refuses half a surrogate pair
+        words = text.split()
+        if len(text) <= self._max_tokens and max(map(len, words), default=0) <= _CACHED_LENGTH:
+            return " ".join([word if word.isascii() else self._cached_word(word) for word in words]).encode() + b" "
+        pieces, tokens = [b""], 0
+        for match in _PIECE.finditer(text):
+            word = match[0]
+            if not word.isascii():
+                word = self._cached_word(word) if len(word) <= _CACHED_LENGTH else self._word(word)
+                tokens += len(word.split())
+            pieces.append(word.encode())
+            if tokens > self._max_tokens:
+                break
+        return b" ".join(pieces) + b" "
+
+    def _words(self, text: str) -> Iterable[str]:
+        if self._pattern:
+            matches = self._pattern.finditer(text.lower() if self._lowercase else text)
+            return filter(None, (match[self._pattern.groups] for match in matches))
+        data = self._split(text.encode() if text.isascii() else self._wide(text))
+        return (match[0].decode() for match in _TOKEN.finditer(data) if self._universal or len(match[0]) > 1)
+
+    def _tokens(self, text: str) -> Iterator[str]:
+        limit = self._max_tokens + 1  # one too many, so that the kernel flags the cut
+        words = list(islice((word for word in self._words(text) if word.lower() not in self._stop_words), limit))
+        for reduce in self._reducers:
+            words = [reduce(word[: documents.LONGEST_TOKEN]) or word for word in words]
+        grams = (words[i : i + n] for i in range(len(words)) for n in self._ngrams if i + n <= len(words))
+        return islice(map(" ".join, grams), limit)
+
+
+def reducers(lemmatize: str | None, stem: str | None) -> list[Callable[[str], str]]:
+    """Functions from a word to its base form. Raises ConfigError for a language that is not available."""
+    found: list[Callable[[str], str]] = []
+    if lemmatize:
+        try:
+            import simplemma
+        except ImportError:
+            raise ConfigError("lemmatize needs simplemma: install streamnb with its [lemmatize] extra") from None
+        found.append(partial(simplemma.lemmatize, lang=_LANGUAGE_CODES.get(lemmatize, lemmatize)))
+        try:
+            found[0]("word")
+        except ValueError:
+            raise ConfigError(f'lemmatize: unknown language {lemmatize!r}; give a code such as "en"') from None
+    if stem:
+        import Stemmer
+
+        try:
+            found.append(Stemmer.Stemmer(stem).stemWord)
+        except (KeyError, UnicodeError):
+            raise ConfigError(f"stem: unknown language {stem!r}; try {', '.join(Stemmer.algorithms())}") from None
+    return found
+
+
+# The stemmer takes names and codes; the lemmatiser only codes.
+_LANGUAGE_CODES = {
+    "dutch": "nl",
+    "english": "en",
+    "french": "fr",
+    "german": "de",
+    "italian": "it",
+    "portuguese": "pt",
+    "russian": "ru",
+    "spanish": "es",
+}

@@ -1,0 +1,50 @@
+"""The base of every config table, and pydantic's findings put as sentences."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from streamnb.errors import ConfigError
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    by_folded = {choice.casefold(): choice for choice in choices}
+    nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1)
+    return f" (did you mean {by_folded[nearest[0]]!r}?)" if nearest else ""
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, strict=True, allow_inf_nan=False, defer_build=True, protected_namespaces=()
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, table: Any) -> Any:
+        if isinstance(table, dict):
+            known = [field.alias or name for name, field in cls.model_fields.items()]
+            for key in table:
+                if key not in known:
+                    hint = did_you_mean(str(key), known) or f" (the keys are {', '.join(known)})"
+                    raise ValueError(f"unknown key {key!r}{hint}")
+        return table
+
+    @classmethod
+    def read(cls, table: Any) -> Self:
+        """Validate a table. The message never quotes a value, which could be a secret."""
+        try:
+            return cls.model_validate(table)
+        except ValidationError as error:
+            raise ConfigError("; ".join(map(_sentence, error.errors()))) from None
+
+
+def _sentence(finding: Any) -> str:
+    place = ".".join(map(str, finding["loc"]))
+    if finding["type"] == "missing":
+        return f"{place} is required"
+    message: str = finding["msg"].removeprefix("Value error, ")
+    if finding["type"] == "model_type":
+        message = "should be a table"
+    return f"{place}: {message}" if place else message
