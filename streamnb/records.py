@@ -1,9 +1,20 @@
 """What transports and the pipeline hand to each other."""
 
+from base64 import b64decode, b64encode
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 Headers = Sequence[tuple[str, bytes | None]]
+Partition = tuple[str, int]
+Offsets = dict[Partition, int]  # the next offset to read
+
+
+def offsets_to_json(offsets: Offsets) -> list[tuple[str, int, int]]:
+    return [(*partition, offset) for partition, offset in offsets.items()]
+
+
+def offsets_from_json(rows: Any) -> Offsets:
+    return {(topic, partition): int(offset) for topic, partition, offset in rows}
 
 
 class Record(NamedTuple):
@@ -18,8 +29,28 @@ class Record(NamedTuple):
     headers: Headers
 
     @property
-    def position(self) -> str | int:
+    def identity(self) -> str | int:
+        """What stands for the id of an event that has none."""
+        if self.key:
+            return self.key.decode(errors="backslashreplace")
         return self.offset if self.partition < 0 else f"{self.topic}:{self.partition}:{self.offset}"
+
+    def as_json(self) -> list[Any]:
+        key, value, *headers = (
+            None if data is None else b64encode(data).decode()
+            for data in (self.key, self.value, *(data for _, data in self.headers))
+        )
+        return [*self[:4], key, value, [(name, data) for (name, _), data in zip(self.headers, headers)]]
+
+    @classmethod
+    def from_json(cls, fields: list[Any]) -> "Record":
+        def data(text: str | None) -> bytes | None:
+            return None if text is None else b64decode(text)
+
+        topic, partition, offset, timestamp, key, value, headers = fields
+        return cls(
+            topic, partition, offset, timestamp, data(key), data(value), [(name, data(text)) for name, text in headers]
+        )
 
 
 class Batch(NamedTuple):
@@ -38,3 +69,15 @@ class DeadLetter(NamedTuple):
     record: Record
     reason: str
     message: str
+
+
+class Output(NamedTuple):
+    """What a batch gives."""
+
+    chunks: list[bytes]  # predictions as JSON Lines, in pieces
+    rows: list[int]  # for each prediction, its row of the batch
+    alerts: list[int]  # which predictions are alerts
+    dead: list[DeadLetter]
+
+    def lines(self) -> list[bytes]:
+        return b"".join(self.chunks).split(b"\n")[:-1]

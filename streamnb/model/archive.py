@@ -23,7 +23,7 @@ from streamnb.model.names import class_key, label_text
 from streamnb.model.spec import Spec
 
 FORMAT, VERSION = "streamnb-model", 1
-_POOLS = {"floats": np.dtype("<f8"), "bytes": np.dtype("u1")}
+_POOLS: dict[str, np.dtype[Any]] = {"floats": np.dtype("<f8"), "bytes": np.dtype("u1")}
 
 
 def dumps(model: Model) -> bytes:
@@ -114,7 +114,9 @@ class _Pools:
         arrays = {}
         for name, pattern in sorted(patterns.items()):
             shape, free = tuple(shapes[name]), int(len(pattern) == 0)
-            _require(len(shape) == pattern.ndim and shape[free:] == pattern.shape[free:] and shape[0] >= 0, "a bad shape")
+            _require(
+                len(shape) == pattern.ndim and shape[free:] == pattern.shape[free:] and shape[0] >= 0, "a bad shape"
+            )
             pool, size = self._pools[pattern.dtype], math.prod(shape)
             arrays[name], self._pools[pattern.dtype] = pool[:size].reshape(shape), pool[size:]
         return arrays

@@ -49,7 +49,9 @@ class Classifier:
     ) -> None:
         """Learn events in order. If one of them is bad, none is learned."""
         checked, columns = self._read(events)
-        plan = Plan(checked, list(map(label_text, labels)), None if weights is None else list(map(label_weight, weights)))
+        plan = Plan(
+            checked, list(map(label_text, labels)), None if weights is None else list(map(label_weight, weights))
+        )
         if len(plan.labels) != len(checked) or (plan.weights is not None and len(plan.weights) != len(checked)):
             raise ValueError(f"there are {len(checked)} events, but not as many labels or weights")
         admission = Admission(self._model)

@@ -45,7 +45,9 @@ class Contents:
         trust = self.by_channel[layer.TRUST].tolist()
         for name, options in new.items():
             kind = options.block(weighted)
-            self.features.append((Feature(name, options, len(trust), self.clock), kind.empty(options, len(self.classes))))
+            self.features.append(
+                (Feature(name, options, len(trust), self.clock), kind.empty(options, len(self.classes)))
+            )
             trust += kind.first_weights(options, share)
         squares = self.by_channel[layer.TRUST_SQUARES]
         self.by_channel = np.array([trust, np.r_[squares, np.zeros(len(trust) - len(squares))]])

@@ -24,8 +24,8 @@ class Taught:
 
     label: str
     weight: float
-    clock: int = 2**62
-    age: float = 0.0
+    clock: int
+    age: float
     receipt: bytes | None = None
 
 
@@ -47,6 +47,8 @@ class Scored(NamedTuple):
     sheet: Sheet
     visible: dict[int, str]
     blocks: list[Any]
+    columns: list[Any]
+    grows: bool = False  # its last row was scored as a query, and learned afterwards
 
     def saved(self, weighted: bool, rows: Any = slice(None)) -> Array:
         """[row, (probabilities, *channels), class]: what a late label needs. Only the layer needs the channels."""
@@ -101,7 +103,7 @@ class Run:
             scored = self._walk(start, labels, columns if whole else None)
             if plan.late:
                 self._done.append(scored)
-            yield scored
+            yield scored._replace(grows=True) if grows else scored
             start += len(labels)
             if grows:  # the row was scored by the model as it stood; now it can be learned
                 label = plan.labels[start - 1] or ""
@@ -136,12 +138,12 @@ class Run:
             steps["weight"] = labeled if plan.weights is None else labeled * np.array(plan.weights[start:stop])
             steps["unscored"] = not trains
         sheet = model.sheet(steps)
-        scored = Scored(start, sheet, model.visible, model.blocks)
+        scored = Scored(start, sheet, model.visible, model.blocks, columns or model.read(plan.events[start:stop], {}))
         if plan.taught and lessons:
             sheet.keep_receipts()
         if self._explain:
             sheet.keep_terms()
-        model.gather(columns or model.read(plan.events[start:stop], {}), sheet)
+        model.gather(scored.columns, sheet)
         late = {row: saved for row, saved in plan.late.items() if start <= row < stop} if plan.late else {}
         if late and model.spec.weighted:
             self._recall_evidence(scored, late)

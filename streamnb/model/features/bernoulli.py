@@ -75,7 +75,9 @@ class Bernoulli(Block):
         unlearn_cell(column[0], self._counts, self.features[0], undo)
 
     def describe(self, index: int, classes: list[str]) -> dict[str, Any]:
-        return {"classes": {name: {"true": yes, "false": no} for name, (no, yes) in zip(classes, self._counts.T.tolist())}}
+        return {
+            "classes": {name: {"true": yes, "false": no} for name, (no, yes) in zip(classes, self._counts.T.tolist())}
+        }
 
     def sample(self, index: int, label: int, count: int, random: np.random.Generator) -> list[Any]:
         counts = self._counts[:, label]

@@ -30,7 +30,9 @@ _CHUNK = 64  # tokens whose logarithms are taken in one vectorised pass
 
 
 @helper
-def _read_document(head: Any, text: Array, counts: Array, edges: Array, bag: Array, places: Array) -> tuple[int, int, int]:
+def _read_document(
+    head: Any, text: Array, counts: Array, edges: Array, bag: Array, places: Array
+) -> tuple[int, int, int]:
     """Fill the bag. Returns the distinct tokens, all tokens (over the limit if cut) and the next position."""
     tokens, following = vocabulary.find_tokens(text, head.position, head.shortest, edges)
     kept = min(tokens, head.max_tokens)
@@ -94,7 +96,15 @@ def _set_odds(head: Any, counts: Array, totals: Array, lines: Array, odds: Array
 
 @helper
 def _add_terms(
-    head: Any, bag: Array, known: Array, table: Array, totals: Array, lines: Array, logs: Array, out: Array, trace: Array
+    head: Any,
+    bag: Array,
+    known: Array,
+    table: Array,
+    totals: Array,
+    lines: Array,
+    logs: Array,
+    out: Array,
+    trace: Array,
 ) -> None:
     classes = len(out)
     for i in range(len(known)):

@@ -96,7 +96,17 @@ class Counts(Block):
             trace = np.empty((most + 1, 3 + self.context.classes))
         steps, evidence, clock = sheet.steps, sheet.evidence, sheet.clock
         while not count_kernel.walk(
-            self._heads, text, column.counts, *self._arrays, steps, evidence, sheet.notes, amounts, trace, clock, sheet.decay
+            self._heads,
+            text,
+            column.counts,
+            *self._arrays,
+            steps,
+            evidence,
+            sheet.notes,
+            amounts,
+            trace,
+            clock,
+            sheet.decay,
         ):
             self._load(self.statistics(0))
             clock = -1
@@ -110,7 +120,9 @@ class Counts(Block):
         if self.tfidf and undo.receipt is not None and feature.channel < len(undo.receipt):
             amounts = undo.receipt[int(undo.receipt[feature.channel]) :]
         text = np.frombuffer(column.text, np.uint8)
-        count_kernel.unlearn(self._heads, text, column.counts, *self._arrays, amounts, undo.label, undo.weight, undo.clock)
+        count_kernel.unlearn(
+            self._heads, text, column.counts, *self._arrays, amounts, undo.label, undo.weight, undo.clock
+        )
 
     def describe(self, index: int, classes: list[str]) -> dict[str, Any]:
         counts = self._table[: self._head["size"], COUNTS:] / self._head["gain"]
@@ -141,7 +153,7 @@ class Counts(Block):
             extra = min(max(tokens / documents - 1, 0), self.context.max_tokens)
             lengths = 1 + random.poisson(0 if self.model == count_kernel.CATEGORY else extra, count)
             bags = np.split(draw(counts, lengths.sum(), random), lengths.cumsum())[:count]
-        return [list(map(self._word, bag)) for bag in bags]
+        return [list(map(self._word, bag.tolist())) for bag in bags]
 
     def _word(self, entry: int) -> str:
         return self._vocabulary.word(entry)

@@ -105,8 +105,8 @@ def _fit(moments: Array, ddof: float, bells: Array) -> float:
 
 @helper
 def _tier(x: float) -> int:
-    exponent = (np.float64(abs(x)).view(np.int64) >> 52) - 1023
-    return int(max(exponent + 28, 0) // 8)
+    exponent = int(np.float64(abs(x)).view(np.int64) >> 52) - 1023
+    return max(exponent + 28, 0) // 8
 
 
 @kernel

@@ -45,7 +45,9 @@ class MultinomialOptions(Options):
 class Multinomial(Counts):
     def read(self, events: list[Event], problems: Problems) -> Bags:
         texts, counts = [], []
-        for pairs in self.features[0].options.convert([event.get(self._name) for event in events], self._name, problems):
+        for pairs in self.features[0].options.convert(
+            [event.get(self._name) for event in events], self._name, problems
+        ):
             kept = list(islice(pairs or (), self.context.max_tokens + 1))
             texts.append(b"" if pairs is None else documents.document(token for token, _ in kept))
             counts += [count for _, count in kept]

@@ -202,7 +202,9 @@ def _walk(
 
 
 @kernel
-def _unlearn(readings: Array, channels: Array, moments: Array, bins: Array, notes: Array, k: int, weight: float) -> None:
+def _unlearn(
+    readings: Array, channels: Array, moments: Array, bins: Array, notes: Array, k: int, weight: float
+) -> None:
     for f in range(len(channels)):
         if abs(readings[f]) < HUGE:
             if channels[f] + 1 < len(notes):

@@ -37,7 +37,10 @@ class Sketched(Spread):
         return fits and bool((weights >= 0).all()) and Spread.consistent(options, statistics)
 
     def statistics(self, index: int) -> Statistics:
-        return super().statistics(index) | {"points": self._points[: self._used], "weights": self._weights[: self._used]}
+        return super().statistics(index) | {
+            "points": self._points[: self._used],
+            "weights": self._weights[: self._used],
+        }
 
     def unlearn(self, column: Array, undo: Undo) -> None:
         super().unlearn(column, undo)

@@ -12,9 +12,7 @@ _UNSPACED_SCRIPTS = re.compile(
     "\U00020000-\U000323af]"
 )
 # Lines through and under letters, joiners, blank fillers and variation selectors.
-_DECORATION = re.compile(
-    "[\u0332-\u0338\u034f\u115f\u1160\u20d0-\u20f0\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
-)
+_DECORATION = re.compile("[\u0332-\u0338\u034f\u115f\u1160\u20d0-\u20f0\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
 _CYRILLIC = "аеорсухіјѕԁһԛԝӏкАВЕКМНОРСТУХІЈЅ"
 _AS_LATIN = "aeopcyxijsdhqwlkABEKMHOPCTYXIJS"
 _TO_LATIN = str.maketrans(_CYRILLIC + "οανικρυΑΒΕΖΗΙΚΜΝΟΡΤΥΧ", _AS_LATIN + "oavikpuABEZHIKMNOPTYX")

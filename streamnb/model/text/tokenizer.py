@@ -40,7 +40,9 @@ class Tokenizer:
     def encode(self, texts: list[str]) -> bytes:
         """Raises AttributeError or UnicodeError if a text is not a proper string."""
         if self._plain:
-            return self._split(documents.join([text.encode() if text.isascii() else self._wide(text) for text in texts]))
+            return self._split(
+                documents.join([text.encode() if text.isascii() else self._wide(text) for text in texts])
+            )
         return documents.join([documents.document(self._tokens(text)) if text.encode() else b"" for text in texts])
 
     def _translated(self, byte: int) -> int:

@@ -153,7 +153,9 @@ def fill_bag(text: Array, edges: Array, tokens: int, counts: Array, bag: Array, 
         slot = _home(key, seed) & mask
         while places[slot] >= 0:
             other = bag[_U(places[slot])]
-            if other.key == key and (length < 8 or (other.length == length and _same(text, start, text, other.start, length))):
+            if other.key == key and (
+                length < 8 or (other.length == length and _same(text, start, text, other.start, length))
+            ):
                 break
             slot = (slot + _U(1)) & mask
         if places[slot] < 0:

@@ -1,0 +1,39 @@
+"""The command line. Commands import the rest of streamnb only when they run, so that `--help` is quick."""
+
+import logging
+import os
+import sys
+from typing import Any
+
+import click
+
+from streamnb import __version__
+from streamnb.cli import demo, evaluate, export, init, inspect, predict, restore, run, sample, send
+from streamnb.errors import StreamnbError
+from streamnb.monitoring.logs import start_logging
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        start_logging()
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # as under `| head`; Python would complain again when it flushes at exit
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(1)
+        except (StreamnbError, OSError) as error:
+            logging.getLogger("streamnb").error("%s", error)
+            ctx.exit(getattr(error, "exit_code", 1))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="streamnb")
+def main() -> None:
+    """A streaming Naive Bayes classifier for Kafka and files. Start with `streamnb demo`."""
+
+
+for _module in (demo, init, evaluate, run, send, predict, inspect, sample, export, restore):
+    main.add_command(_module.command)

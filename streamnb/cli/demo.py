@@ -1,0 +1,81 @@
+import signal
+import time
+from contextlib import nullcontext
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from streamnb.runtime.status import Summary
+
+_RECORDS = 25_000
+
+
+@click.command("demo")
+@click.argument("name", metavar="[line|spam]", type=click.Choice(["line", "spam"]), default="line")
+@click.option("--serve", is_flag=True, help="Keep the stream going, and show it on the status page.")
+@click.option("--listen", default="127.0.0.1:9464", show_default=True, help="Where --serve listens.")
+@click.option("--emit", is_flag=True, help="Only print the stream, without end, as for `streamnb send CONFIG -`.")
+@click.option("--rate", type=click.FloatRange(0.1, 1e6), default=200, show_default=True, help="Records a second.")
+def command(name: str, serve: bool, listen: str, emit: bool, rate: float) -> None:
+    """Run the real pipeline on a simulated stream, with no broker."""
+    from streamnb.cli.terminal import say
+    from streamnb.config import HttpSettings
+    from streamnb.monitoring.http import serving
+    from streamnb.onboarding.demo_session import DemoSession, paced
+    from streamnb.onboarding.simulation import SCENARIOS, stream
+    from streamnb.pipeline.settings import PipelineSettings
+    from streamnb.runtime.status import Status
+    from streamnb.runtime.worker import Worker
+
+    scenario, status = SCENARIOS[name], Status(f"demo-{name}")
+    signal.signal(signal.SIGTERM, status.stop)
+    signal.signal(signal.SIGINT, status.stop)
+    if emit:  # ids are numbered from the clock, so that a second run does not repeat the first's
+        for lines in paced(stream(scenario, None, time.time_ns() // 1000), rate):
+            click.echo(b"".join(line + b"\n" for line in lines), nl=False)
+            if status.stopping:
+                return
+    session = DemoSession(PipelineSettings.read(scenario.config), paced(stream(scenario), rate * serve, _RECORDS))
+    with serving(HttpSettings.read({"listen": listen}).listen, status) if serve else nullcontext():
+        Worker(session, status, checkpoint_seconds=3600).run()
+    if status.summary and len(status.summary.graded.truths):
+        predicted, labels = status.summary.activity.tally.outcomes["predicted"], status.summary.labels_seen
+        say(f"{scenario.title}: {predicted:,} events, of which {labels:,} got a label a little later.")
+        say()
+        _show_predictions(session.latest, scenario.config["alert"]["class"])
+        _show_quality(status.summary)
+
+
+def _show_predictions(lines: list[bytes], focus: str) -> None:
+    import orjson
+
+    from streamnb.cli.terminal import print_table
+
+    predictions = list(map(orjson.loads, lines))
+    chosen = [each for each in predictions if each["alert"]][-3:] + [each for each in predictions if not each["alert"]][
+        -2:
+    ]
+    rows = [
+        (
+            each["id"],
+            each["probabilities"][focus],
+            "ALERT" if each["alert"] else "",
+            ", ".join(f"{why['feature']} {why['value']} ({why['weight']:+.1f})" for why in each.get("because", [])),
+        )
+        for each in chosen
+    ]
+    print_table(["event", f"P({focus})", "", "because (log-odds)"], rows, left=(0, 2, 3))
+
+
+def _show_quality(summary: "Summary") -> None:
+    from streamnb.cli.terminal import print_table, say
+    from streamnb.pipeline.scores import base_rate_loss, scores
+
+    figures = scores(summary.graded, summary.classes, summary.focus)
+    rows = [
+        ("streamnb", figures["log_loss"], figures["roc_auc"], figures["calibration_error"]),
+        ("always the base rate", base_rate_loss(summary.graded), 0.5, None),
+    ]
+    print_table([f"last {len(summary.graded.truths):,} labels", "log loss", "ROC AUC", "calibration error"], rows)
+    say("Next: `streamnb demo --serve` shows it live, and `streamnb init FILE --label FIELD` starts on your own data.")

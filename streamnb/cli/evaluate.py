@@ -1,0 +1,90 @@
+import logging
+from pathlib import Path
+from typing import Any
+
+import click
+
+from streamnb.cli.options import INPUT, OUTPUT, config_argument, file_options, json_option
+from streamnb.transports.files.chunk import FileOptions
+
+_MEASURES = {
+    "accuracy": "accuracy",
+    "macro_f1": "macro F1",
+    "log_loss": "log loss",
+    "brier_score": "Brier score",
+    "roc_auc": "ROC AUC",
+    "average_precision": "average precision",
+    "calibration_error": "calibration error",
+}
+
+
+@click.command("evaluate")
+@config_argument
+@click.argument("file", type=INPUT)
+@click.option("--test", type=INPUT, metavar="FILE", help="Learn FILE, then score this one without learning it.")
+@click.option("--delay", type=click.IntRange(0, 10**7), default=0, metavar="N", help="Give each label N events late.")
+@click.option("--shuffle", is_flag=True, help="Shuffle FILE first, the same way each time.")
+@click.option(
+    "--skip",
+    type=click.FloatRange(0, 1, max_open=True),
+    default=0,
+    metavar="SHARE",
+    help="Do not score the first events.",
+)
+@json_option
+@click.option("--report", type=OUTPUT, metavar="OUT.html", help="Also write a page with charts.")
+@file_options
+def command(
+    config_path: Path,
+    file: str,
+    test: str | None,
+    as_json: bool,
+    report: Path | None,
+    reading: FileOptions,
+    **order: Any,
+) -> None:
+    """Test-then-train on a labelled file, touching no state."""
+    from streamnb.cli.terminal import batches, print_json
+    from streamnb.config import load_config
+    from streamnb.report.page import report_page
+    from streamnb.runtime.evaluation import evaluate
+    from streamnb.runtime.inputs import open_source
+
+    config = load_config(config_path, with_kafka=False)
+    train = open_source(file, reading, config)
+    held_out = open_source(test, reading, config) if test else None
+    evaluation = evaluate(config, batches(train), batches(held_out) if held_out else None, **order)
+    method = f"learned {train.name}, scored {held_out.name}" if held_out else f"test-then-train on {train.name}"
+    method += ", shuffled" * order["shuffle"] + f", labels {order['delay']} events late" * bool(order["delay"])
+    heading = f"{evaluation.figures['scored']:,} events scored: {method}"
+    if as_json:
+        print_json(evaluation.figures)
+    else:
+        _show(evaluation.figures, heading)
+    if report:
+        report.write_text(report_page(evaluation, config.name, heading), encoding="utf-8")
+        logging.getLogger("streamnb").info("wrote %s", report)
+
+
+def _show(figures: dict[str, Any], heading: str) -> None:
+    from streamnb.cli.terminal import print_table, say
+
+    say(heading + f"; {figures['rejected']:,} rejected" * bool(figures["rejected"]))
+    say()
+    baselines = figures["baselines"]
+    rows = [(title, figures[key], *(each.get(key) for each in baselines.values())) for key, title in _MEASURES.items()]
+    print_table(["", "streamnb", *(name.replace("_", " ") for name in baselines)], rows)
+    by_class = figures["classes"]
+    print_table(
+        ["class", "precision", "recall", "F1", "events"], [(name, *each.values()) for name, each in by_class.items()]
+    )
+    many = len(by_class) > 6
+    columns = [str(number) if many else name for number, name in enumerate(by_class, 1)]
+    rows = [
+        (f"{head} {name}" if many else name, *row.values())
+        for head, (name, row) in zip(columns, figures["confusion"].items())
+    ]
+    print_table(["true \\ predicted", *columns], rows)
+    if alert := figures.get("alert"):
+        row = alert["class"], alert["alerts"], f"{alert['share']:.2%}", alert["precision"], alert["recall"]
+        print_table(["alert on", "alerts", "share of events", "precision", "recall"], [row])

@@ -1,0 +1,50 @@
+"""Arguments and options that several commands share."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from streamnb.transports.files.chunk import FileOptions
+
+EXISTING = click.Path(exists=True, dir_okay=False, path_type=Path)
+INPUT = click.Path(exists=True, dir_okay=False, allow_dash=True)
+
+
+class _Output(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        path = Path(str(super().convert(value, param, ctx)))
+        if not path.parent.is_dir():
+            self.fail(f"the directory {str(path.parent)!r} does not exist.", param, ctx)
+        return path
+
+
+OUTPUT = _Output(dir_okay=False, writable=True)
+config_argument = click.argument("config_path", metavar="CONFIG", type=EXISTING)
+model_argument = click.argument("model_path", metavar="MODEL", type=EXISTING)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+state_option = click.option(
+    "--state", type=click.Path(file_okay=False, path_type=Path), help="The state directory, instead of state.path."
+)
+reset_option = click.option(
+    "--reset-feature", "reset", metavar="NAME", multiple=True, help="Drop what was learned about a feature. Repeatable."
+)
+
+
+def file_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options that settle how a file is read, and passes them on as `reading`."""
+
+    @click.option(
+        "--format", "form", type=click.Choice(["jsonl", "csv", "tsv"]), help="Default: by the name or content."
+    )
+    @click.option("--encoding", default="utf-8", show_default=True, help="The file's text encoding.")
+    @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark of a table's numbers.")
+    @click.option("--columns", metavar="A,B,...", help="Column names, for a table with no header.")
+    @functools.wraps(command)
+    def with_reading(form: str | None, encoding: str, decimal: str | None, columns: str | None, **others: Any) -> None:
+        names = [name.strip() for name in columns.split(",")] if columns else None
+        command(reading=FileOptions(form, encoding, decimal, names), **others)
+
+    return with_reading

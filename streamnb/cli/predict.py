@@ -1,0 +1,47 @@
+import logging
+from pathlib import Path
+
+import click
+
+from streamnb.cli.options import INPUT, file_options, model_argument, state_option
+from streamnb.errors import InputError
+from streamnb.transports.files.chunk import FileOptions
+
+log = logging.getLogger("streamnb")
+
+
+@click.command("predict")
+@model_argument
+@click.argument("file", type=INPUT)
+@click.option("--explain", type=click.IntRange(0, 1000), metavar="N", help="Attach N reasons to each prediction.")
+@state_option
+@file_options
+def command(model_path: Path, file: str, explain: int | None, state: Path | None, reading: FileOptions) -> None:
+    """Score every event of a file; learn nothing. MODEL is a .npz or a config."""
+    from streamnb.cli.model_argument import open_model
+    from streamnb.cli.terminal import batches
+    from streamnb.model.evolve import evolve
+    from streamnb.pipeline.pipeline import Mode, Pipeline
+    from streamnb.pipeline.settings import PipelineSettings
+    from streamnb.pipeline.tally import Tally
+    from streamnb.runtime.inputs import open_source
+    from streamnb.runtime.warm_up import warm_up
+    from streamnb.transports.files.sink import Sink
+
+    opened = open_model(model_path, state)
+    settings = opened.config or PipelineSettings.read(opened.model.spec.table())
+    if explain is not None:
+        settings = settings.model_copy(update={"output": settings.output.model_copy(update={"explain": explain})})
+    pipeline, tally, stdout = Pipeline(settings, evolve(opened.model, settings), mode=Mode.SCORE), Tally(), Sink(None)
+    source = open_source(file, reading, settings, [*pipeline.model.fields.known, *settings.output.copied])
+    warm_up(pipeline)
+    for batch in batches(source, prints_results=True):
+        results = pipeline.process(batch)
+        stdout.write(b"".join(results.output.chunks))
+        tally.add(results, pipeline.model)
+        for record, reason, message in results.output.dead:
+            log.warning("rejected line %d (%s): %s", record.offset, reason, message)
+    for sentence in tally.absent_features(pipeline.model):
+        log.warning("%s", sentence)
+    if tally.outcomes["rejected"] and not tally.scored:
+        raise InputError("every event was rejected")

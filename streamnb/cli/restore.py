@@ -1,0 +1,20 @@
+import logging
+from pathlib import Path
+
+import click
+
+from streamnb.cli.options import EXISTING, config_argument, reset_option, state_option
+
+
+@click.command("restore")
+@config_argument
+@click.argument("model_path", metavar="IN.npz", type=EXISTING)
+@state_option
+@reset_option
+def command(config_path: Path, model_path: Path, state: Path | None, reset: tuple[str, ...]) -> None:
+    """Replace a deployment's model, and keep its offsets. A single worker must be stopped."""
+    from streamnb.config import load_config
+    from streamnb.runtime.models import restore
+
+    model = restore(load_config(config_path, state), model_path.read_bytes(), str(model_path), reset)
+    logging.getLogger("streamnb").info("restored %s, with %s labels", model_path, f"{model.labels_seen:,}")

@@ -1,0 +1,135 @@
+import logging
+import signal
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from streamnb.cli.options import INPUT, config_argument, file_options, reset_option, state_option
+from streamnb.errors import InputError
+from streamnb.monitoring.logs import start_logging
+from streamnb.transports.files.chunk import FileOptions
+
+if TYPE_CHECKING:
+    from streamnb.config import Config
+    from streamnb.runtime.status import Status
+
+log = logging.getLogger("streamnb")
+
+
+@click.command("run")
+@config_argument
+@click.option(
+    "--input", "input_path", type=INPUT, metavar="FILE", help="Read a file, or - for stdin, instead of Kafka."
+)
+@click.option(
+    "--output", type=click.Path(dir_okay=False, allow_dash=True), metavar="FILE", help="With --input. Default: stdout."
+)
+@click.option("--until-end", is_flag=True, help="Stop once the input topics are drained.")
+@state_option
+@reset_option
+@click.option("--reconfigure", is_flag=True, help="In a cluster, make this config's model settings the cluster's.")
+@click.option("--listen", metavar="HOST:PORT", help="Serve HTTP here, instead of at http.listen.")
+@click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@click.option("--verbose", is_flag=True, help="Show the Kafka client's own log too.")
+@file_options
+def command(
+    config_path: Path,
+    input_path: str | None,
+    output: str | None,
+    until_end: bool,
+    state: Path | None,
+    reset: tuple[str, ...],
+    reconfigure: bool,
+    listen: str | None,
+    log_format: str,
+    verbose: bool,
+    reading: FileOptions,
+) -> None:
+    """Learn from labeled events and predict the others, on Kafka or a file."""
+    signal.signal(signal.SIGTERM, lambda *_: click.get_current_context().exit(0))  # until there is something to save
+    from streamnb.config import HttpSettings, load_config
+    from streamnb.runtime.status import Status
+    from streamnb.state.store import storage_errors
+
+    if output and not input_path:
+        raise click.UsageError("--output needs --input; on Kafka, predictions go to kafka.output_topic.")
+    start_logging(log_format == "json", timestamps=not input_path, verbose=verbose)
+    config = load_config(config_path, state, with_kafka=not input_path)
+    status = Status(config.name)
+    signal.signal(signal.SIGTERM, status.stop)
+    signal.signal(signal.SIGINT, status.stop)
+    with ExitStack() as resources:
+        chosen = HttpSettings.read({"listen": listen}) if listen else config.http
+        if chosen or (config.kafka and not input_path):
+            from streamnb.monitoring.http import serving
+
+            resources.enter_context(serving((chosen or HttpSettings()).listen, status, any_port=not chosen))
+        with storage_errors(config.state_directory):
+            if input_path:
+                _run_file(
+                    config, status, reset, input_path, None if output in (None, "-") else Path(output or ""), reading
+                )
+            else:
+                _run_kafka(config, status, reset, until_end, reconfigure)
+
+
+def _run_kafka(config: "Config", status: "Status", reset: tuple[str, ...], until_end: bool, reconfigure: bool) -> None:
+    from streamnb.runtime.cluster.session import ClusterSession
+    from streamnb.runtime.kafka_session import KafkaSession
+    from streamnb.runtime.link import kafka_settings
+    from streamnb.runtime.local import Local
+    from streamnb.runtime.worker import Session, Worker
+    from streamnb.transports.kafka.client import make_client
+
+    settings = kafka_settings(config)
+    client = make_client(settings)
+    with ExitStack() as resources:
+        if settings.cluster:
+            session: Session = ClusterSession(config, client, status, until_end, reconfigure, reset)
+        else:
+            local = Local(config, status, reset)
+            resources.callback(local.store.close)
+            session = KafkaSession(local, client, status, until_end)
+        Worker(session, status, config.state.checkpoint_seconds).run()
+    _log_outcomes(status)
+
+
+def _run_file(
+    config: "Config", status: "Status", reset: tuple[str, ...], path: str, output: Path | None, reading: FileOptions
+) -> None:
+    from streamnb.cli.terminal import progress
+    from streamnb.runtime.file_session import DEAD_LETTERS, FileSession
+    from streamnb.runtime.inputs import open_source
+    from streamnb.runtime.local import Local
+    from streamnb.runtime.worker import Worker
+
+    if output and not output.parent.is_dir():
+        raise InputError(f"--output: the directory {output.parent} does not exist")
+    if output and path != "-" and output.is_file() and output.samefile(path):
+        raise InputError("--output is the input file")
+    source = open_source(path, reading, config, config.output.copied)
+    local = Local(config, status, reset)
+    with closing(local.store), progress(source, prints_results=not output) as advance:
+        session = FileSession(local, source, output)
+        Worker(session, status, config.state.checkpoint_seconds, advance).run()
+    outcomes = status.activity.tally.outcomes
+    if session.skipped:
+        log.info(
+            "the first %s records of %s were already processed, and were skipped", f"{session.skipped:,}", source.name
+        )
+    _log_outcomes(status)
+    if outcomes["rejected"]:
+        log.warning("%s rejected; see %s", f"{outcomes['rejected']:,}", config.state_directory / DEAD_LETTERS)
+        if outcomes["rejected"] == outcomes.total():
+            raise InputError("every event was rejected")
+
+
+def _log_outcomes(status: "Status") -> None:
+    counts = [f"{count:,} {outcome}" for outcome, count in status.activity.tally.outcomes.items() if count]
+    summary = status.summary
+    if summary and summary.ledger and summary.ledger[1]:
+        counts.append(f"{summary.ledger[1]:,} labels waiting for their event")
+    held = f"; the model holds {summary.labels_seen:,} labels" if summary else ""
+    log.info("%s: %s%s", "stopped" if status.stopping else "done", ", ".join(counts) or "nothing new", held)

@@ -1,0 +1,33 @@
+import logging
+from pathlib import Path
+
+import click
+
+from streamnb.cli.options import INPUT, config_argument, file_options
+from streamnb.errors import InputError
+from streamnb.transports.files.chunk import FileOptions
+
+
+@click.command("send")
+@config_argument
+@click.argument("file", type=INPUT)
+@click.option("--topic", metavar="NAME", help="Default: the first of kafka.input_topics.")
+@click.option(
+    "--partitions", type=click.IntRange(1), metavar="N", help="If the topic must be created. Default: the broker's."
+)
+@file_options
+def command(config_path: Path, file: str, topic: str | None, partitions: int | None, reading: FileOptions) -> None:
+    """Publish a file's events to the input topic, keyed by id."""
+    from streamnb.cli.terminal import batches
+    from streamnb.config import load_config
+    from streamnb.runtime.inputs import open_source
+    from streamnb.runtime.link import kafka_settings
+    from streamnb.runtime.publish import publish
+
+    config = load_config(config_path)
+    topic = topic or kafka_settings(config).input_topics[0]
+    source = open_source(file, reading, config, config.output.copied)
+    sent, unsent = publish(config, batches(source), topic, partitions)
+    logging.getLogger("streamnb").info("sent %s events to %r", f"{sent:,}", topic)
+    if unsent:
+        raise InputError(f"{unsent:,} could not be sent; see the warnings above")

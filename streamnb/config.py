@@ -1,0 +1,97 @@
+"""A deployment's whole config, read from TOML."""
+
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from streamnb.errors import ConfigError
+from streamnb.pipeline.settings import PipelineSettings
+from streamnb.settings import Section
+from streamnb.transports.kafka.settings import TOPIC_NAME, KafkaSettings
+
+_VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)\}")  # $${ stands for a literal ${
+
+
+class StateSettings(Section):
+    path: str | None = None
+    checkpoint_seconds: Annotated[float, Field(gt=0)] = 30
+    keep_days: Annotated[float, Field(ge=0)] = 7
+
+
+class HttpSettings(Section):
+    listen: str = "127.0.0.1:9464"
+
+    @field_validator("listen")
+    @classmethod
+    def _check_address(cls, listen: str) -> str:
+        host, _, port = listen.rpartition(":")
+        if not (host and port.isascii() and port.isdigit() and int(port) < 2**16):
+            raise ValueError('should be a host and a port, as in "127.0.0.1:9464"')
+        return listen
+
+
+class Config(PipelineSettings):
+    name: Annotated[str, Field(min_length=1)]
+    state: StateSettings = Field(default_factory=StateSettings)
+    kafka: KafkaSettings | None = None
+    http: HttpSettings | None = None
+
+    @model_validator(mode="after")
+    def _check_kafka(self) -> Self:
+        if self.kafka:
+            if not re.fullmatch(TOPIC_NAME, self.name):
+                raise ValueError("with [kafka], name may only hold letters, digits, '.', '_' and '-'")
+            if self.kafka.alert_topic and not self.alert:
+                raise ValueError("kafka.alert_topic needs an [alert] table")
+            self.kafka.check_topics(self.name)
+        return self
+
+    @property
+    def state_directory(self) -> Path:
+        return Path(self.state.path or f"{self.name}.state")
+
+    def pipeline_table(self) -> dict[str, Any]:
+        """What a checkpoint keeps of the config. Secrets live only in the other tables."""
+        return self.model_dump(include=set(PipelineSettings.model_fields), by_alias=True)
+
+
+def load_config(path: Path, state: Path | None = None, with_kafka: bool = True) -> Config:
+    """Without `with_kafka`, the variables that `[kafka]` names need not be set, unless it is a cluster's."""
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        kafka = table.get("kafka")
+        if not with_kafka and isinstance(kafka, dict) and not kafka.get("cluster"):
+            del table["kafka"]
+        table = _expanded(table)
+        if kafka is None:
+            table.setdefault("name", path.stem)
+        config = Config.read(table)
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise ConfigError(f"{path} is not a TOML file in UTF-8: {error}") from None
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+    located: dict[str, Any] = {
+        "state": config.state.model_copy(update={"path": str(state or path.parent / config.state_directory)})
+    }
+    if config.kafka:
+        located["kafka"] = config.kafka.relative_to(path.parent)
+    return config.model_copy(update=located)
+
+
+def _expanded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _expanded(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_expanded, value))
+    if not isinstance(value, str):
+        return value
+    for name in filter(None, _VARIABLE.findall(value)):
+        if name not in os.environ:
+            raise ConfigError(f"the environment variable {name} is not set")
+    return _VARIABLE.sub(lambda match: os.environ[match[1]] if match[1] else "${", value)

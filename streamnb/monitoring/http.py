@@ -1,0 +1,104 @@
+"""The read-only HTTP listener. It only ever sees summaries, so it cannot disturb the loop's state."""
+
+import logging
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from streamnb.errors import StreamnbError
+from streamnb.monitoring.metrics import registry
+from streamnb.report.page import status_page
+from streamnb.runtime.status import Status
+
+log = logging.getLogger("streamnb")
+_STALLED_SECONDS = 120  # longer than any run of calls that wait on a broker which is down
+_RENDER_SHARE = 0.02  # of the time, at most: rendering takes the interpreter away from the loop
+_TEXT = "text/plain; charset=utf-8"
+
+
+class _Server(ThreadingHTTPServer):
+    def __init__(self, host: str, port: int, status: Status) -> None:
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        super().__init__((host, port), _Handler)
+        self._status, self._registry = status, registry(status)
+        self._rendering = threading.Lock()
+        self._page, self._fresh_until = b"", 0.0
+
+    def answer(self, path: str) -> tuple[int, str, bytes]:
+        status = self._status
+        if path == "/metrics":
+            return 200, CONTENT_TYPE_PLAIN_0_0_4, generate_latest(self._registry)
+        if path == "/livez":
+            return (
+                (200, _TEXT, b"ok\n")
+                if time.monotonic() - status.pulse < _STALLED_SECONDS
+                else (503, _TEXT, b"stalled\n")
+            )
+        if path == "/readyz":
+            return (200, _TEXT, b"ok\n") if status.ready else (503, _TEXT, b"not ready\n")
+        if path == "/":
+            return 200, "text/html; charset=utf-8", self._status_page()
+        return 404, _TEXT, b"not found; try /, /metrics, /livez or /readyz\n"
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        log.debug("an HTTP request failed", exc_info=True)
+
+    def _status_page(self) -> bytes:
+        status = self._status
+        with self._rendering:
+            if time.monotonic() >= self._fresh_until:
+                status.portrait_wanted = True
+                for _ in range(10 if status.ready else 0):
+                    time.sleep(0.05 * status.portrait_wanted)
+                began = time.thread_time()
+                self._page = status_page(status).encode()
+                self._fresh_until = time.monotonic() + (time.thread_time() - began) / _RENDER_SHARE
+            return self._page
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Server
+    timeout = 10
+
+    def do_GET(self) -> None:
+        code, content_type, body = self.server.answer(self.path.partition("?")[0])
+        self.send_response(code)
+        self.send_header("Content-Type", content_type)
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("Cache-Control", "no-store")
+        self.send_header("X-Content-Type-Options", "nosniff")
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    do_HEAD = do_GET
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
+
+
+@contextmanager
+def serving(listen: str, status: Status, any_port: bool = False) -> Iterator[None]:
+    """With `any_port`, a port that is taken gives way to a free one: several workers may share a machine."""
+    host, _, port = listen.rpartition(":")
+    server, ports = None, [int(port), 0] if any_port else [int(port)]
+    while server is None:
+        try:
+            server = _Server(host.strip("[]"), ports.pop(0), status)
+        except OSError as error:
+            if not ports:
+                raise StreamnbError(f"cannot listen on {listen}: {error.strerror}. Change http.listen") from None
+            log.warning("%s is taken; set http.listen or --listen to choose this worker's port", listen)
+    threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
+    log.info("status page at http://%s:%d/", host, server.server_port)
+    try:
+        yield
+    finally:
+        server.shutdown()
+        server.server_close()

@@ -1,0 +1,37 @@
+"""One line on stderr for each notable thing, as text or as JSON."""
+
+import json
+import logging
+import sys
+from datetime import UTC, datetime
+
+
+def printable(text: str) -> str:
+    """Text that cannot move a terminal's cursor or start a new line."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+class _Lines(logging.Handler):
+    def __init__(self, as_json: bool, timestamps: bool) -> None:
+        super().__init__()
+        self._as_json, self._timestamps = as_json, timestamps
+
+    def emit(self, record: logging.LogRecord) -> None:
+        moment = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        level, message = record.levelname.lower(), record.getMessage()
+        if self._as_json:
+            line = json.dumps({"time": moment, "level": level, "message": message})
+        else:
+            line = f"{moment} " * self._timestamps + f"{level}: " * (level != "info") + printable(message)
+        # Looked up each time, since a progress bar puts its own stream there.
+        print(line, file=sys.stderr, flush=True)
+
+
+def start_logging(as_json: bool = False, timestamps: bool = False, verbose: bool = False) -> None:
+    """The Kafka clients' own logs are long and mostly alarming, so they are only shown when asked for."""
+    handler = _Lines(as_json, timestamps)
+    ours, clients = logging.getLogger("streamnb"), logging.getLogger("kafka")
+    ours.handlers, ours.propagate, clients.propagate = [handler], False, False
+    ours.setLevel(logging.INFO)
+    clients.setLevel(logging.INFO if verbose else logging.ERROR)
+    clients.addHandler(handler if verbose else logging.NullHandler())

@@ -1,0 +1,58 @@
+"""A session whose input is a simulated stream, and which keeps nothing."""
+
+import time
+from collections.abc import Iterator
+from itertools import islice
+
+import orjson
+
+from streamnb.model.model import Model
+from streamnb.onboarding.simulation import Event
+from streamnb.pipeline.pipeline import Pipeline, Results
+from streamnb.pipeline.settings import PipelineSettings
+from streamnb.records import Batch, Record
+from streamnb.runtime.warm_up import warm_up
+from streamnb.state.ledger import SqliteLedger
+
+_TICK = 0.1
+
+
+def paced(events: Iterator[Event], rate: float, head_start: int = 0) -> Iterator[list[bytes]]:
+    """Lines in batches, `rate` of them a second once `head_start` of them have gone at full speed."""
+    while head_start > 0:
+        yield list(map(orjson.dumps, islice(events, min(head_start, 500))))
+        head_start -= 500
+    began, sent = time.monotonic(), 0
+    while rate:
+        time.sleep(_TICK)
+        due = min(int((time.monotonic() - began) * rate) - sent, 10_000)
+        sent += due
+        yield list(map(orjson.dumps, islice(events, due)))
+
+
+class DemoSession:
+    wants_checkpoint = False
+
+    def __init__(self, settings: PipelineSettings, batches: Iterator[list[bytes]]) -> None:
+        self._store, self._batches = SqliteLedger.temporary(), batches
+        self.pipeline = Pipeline(settings, Model.new(settings), self._store)
+        self.latest: list[bytes] = []
+
+    def recover(self) -> None:
+        warm_up(self.pipeline)
+
+    def poll(self) -> Batch | None:
+        values = next(self._batches, None)
+        return None if values is None else Batch.of([Record("demo", -1, 0, 0, None, value, ()) for value in values])
+
+    def deliver(self, results: Results | None) -> None:
+        self.latest = results.output.lines() if results else self.latest
+
+    def checkpoint(self, final: bool = False) -> None:
+        """There is no state to keep."""
+
+    def measure(self) -> None:
+        """There is no lag."""
+
+    def close(self) -> None:
+        self._store.close()

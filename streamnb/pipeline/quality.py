@@ -1,0 +1,107 @@
+"""How good the predictions have been, judged on each before its label was learned, and whether that has changed."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streamnb.model.compiled import Array, helper, kernel
+from streamnb.model.maths import ln
+
+WINDOW = 2000  # labels
+SMALLEST_PROBABILITY = 1e-6
+# Drift is a mean loss over the last _RECENT labels that stands _SIGMAS standard errors above the labels' before.
+_RECENT, _CHECK_EVERY, _SIGMAS, _SMALLEST_RISE, _LOSS_CAP = 200, 50, 5.5, 0.05, 3.0
+_GRADED, _SINCE_DRIFT, _DRIFTS, _BLOCK = range(4)
+_CURVE_POINTS = 128
+
+
+class Graded(NamedTuple):
+    truths: Array
+    probabilities: Array  # [label, class]
+
+
+class Quality:
+    def __init__(self, stored: dict[str, Array]) -> None:
+        self._truths = stored.get("truths", np.zeros(WINDOW, np.int32)).copy()
+        self._probabilities = stored.get("probabilities", np.zeros((WINDOW, 0), np.float32)).copy()
+        self._losses = stored.get("losses", np.zeros(WINDOW)).copy()
+        self._curve = stored.get("curve", np.zeros((_CURVE_POINTS, 2))).copy()  # [block, (labels, summed loss)]
+        self._counts = stored.get("counts", np.array([0, 0, 0, 8])).copy()
+
+    def state(self) -> dict[str, Array]:
+        names = "truths", "probabilities", "losses", "curve", "counts"
+        return dict(zip(names, (self._truths, self._probabilities, self._losses, self._curve, self._counts)))
+
+    @property
+    def drifts(self) -> int:
+        return int(self._counts[_DRIFTS])
+
+    def grade(self, truths: Array, probabilities: Array, classes: int) -> None:
+        """A truth of -1 is skipped. There may be fewer probabilities than classes, if a class is new."""
+        if classes > self._probabilities.shape[1]:
+            self._probabilities = widened(self._probabilities, classes)
+        _grade(truths, probabilities, self._truths, self._probabilities, self._losses, self._curve, self._counts)
+
+    def recent(self, classes: int) -> Graded:
+        """The last WINDOW labels, oldest first."""
+        graded = self._counts[_GRADED]
+        order = np.arange(max(graded - WINDOW, 0), graded) % WINDOW
+        return Graded(self._truths[order], widened(self._probabilities[order], classes).astype(np.float64))
+
+    def curve(self) -> list[tuple[int, float]]:
+        """The mean loss of each block of labels since the start, against the labels so far."""
+        blocks = self._curve[self._curve[:, 0] > 0]
+        return list(zip(blocks[:, 0].cumsum().astype(int).tolist(), (blocks[:, 1] / blocks[:, 0]).tolist()))
+
+
+def widened(probabilities: Array, classes: int) -> Array:
+    return np.pad(probabilities, ((0, 0), (0, classes - probabilities.shape[1])))
+
+
+@helper
+def _has_drifted(losses: Array, graded: int, usable: int) -> bool:
+    recent = before = squares = 0.0
+    for age in range(usable):
+        loss = min(losses[(graded - 1 - age) % WINDOW], _LOSS_CAP)
+        squares += loss * loss
+        if age < _RECENT:
+            recent += loss
+        else:
+            before += loss
+    variance = max(squares / usable - ((recent + before) / usable) ** 2, 0.0)
+    rise = recent / _RECENT - before / (usable - _RECENT)
+    return rise > max(_SMALLEST_RISE, _SIGMAS * math.sqrt(variance * (1 / _RECENT + 1 / (usable - _RECENT))))
+
+
+@helper
+def _extend_curve(curve: Array, counts: Array, loss: float) -> None:
+    if counts[_GRADED] == counts[_BLOCK] * len(curve):  # full, so merge the blocks in pairs
+        counts[_BLOCK] *= 2
+        for i in range(len(curve)):
+            for j in range(2):
+                curve[i, j] = curve[2 * i, j] + curve[2 * i + 1, j] if 2 * i < len(curve) else 0.0
+    block = counts[_GRADED] // counts[_BLOCK]
+    curve[block, 0] += 1.0
+    curve[block, 1] += loss
+
+
+@kernel
+def _grade(
+    truths: Array, given: Array, kept_truths: Array, kept: Array, losses: Array, curve: Array, counts: Array
+) -> None:
+    for row in range(len(truths)):
+        if truths[row] < 0 or given.shape[1] == 0:
+            continue
+        place = counts[_GRADED] % WINDOW
+        for k in range(kept.shape[1]):
+            kept[place, k] = given[row, k] if k < given.shape[1] else 0.0
+        kept_truths[place] = truths[row]
+        losses[place] = -ln(max(float(kept[place, truths[row]]), SMALLEST_PROBABILITY))
+        _extend_curve(curve, counts, losses[place])
+        counts[_GRADED] += 1
+        counts[_SINCE_DRIFT] += 1
+        due = counts[_GRADED] % _CHECK_EVERY == 0 and counts[_SINCE_DRIFT] >= 2 * _RECENT
+        if due and _has_drifted(losses, counts[_GRADED], min(counts[_SINCE_DRIFT], WINDOW)):
+            counts[_SINCE_DRIFT] = 0
+            counts[_DRIFTS] += 1

@@ -1,0 +1,86 @@
+"""Measures of a set of graded predictions. One that is undefined is None."""
+
+from typing import Any
+
+import numpy as np
+
+from streamnb.model.compiled import Array
+from streamnb.pipeline.quality import SMALLEST_PROBABILITY, Graded
+
+CALIBRATION_BINS = 10
+
+
+def scores(graded: Graded, classes: list[str], focus: int | None = None) -> dict[str, Any]:
+    """With two classes, ROC AUC and average precision are those of `focus`; with more, the mean over classes."""
+    truths, probabilities = graded
+    hits = np.eye(len(classes), dtype=bool)[truths]
+    table = confusion(graded)
+    by_class = {name: _class_scores(table, k) for k, name in enumerate(classes)}
+    ranked = [focus_class(graded, focus)] if len(classes) == 2 else range(len(classes))
+    rankings = [_ranking(hits[:, k], probabilities[:, k]) for k in ranked if 0 < hits[:, k].sum() < len(truths)]
+    squared_error = float(((probabilities - hits) ** 2).sum(axis=1).mean())
+    return {
+        "accuracy": float(table.trace() / len(truths)),
+        "macro_f1": float(np.mean([each["f1"] for each in by_class.values() if each["f1"] is not None])),
+        "log_loss": float(-np.log(np.maximum(probabilities[hits], SMALLEST_PROBABILITY)).mean()),
+        "brier_score": squared_error / 2 if len(classes) == 2 else squared_error,
+        "roc_auc": float(np.mean([auc for auc, _ in rankings])) if rankings else None,
+        "average_precision": float(np.mean([precision for _, precision in rankings])) if rankings else None,
+        "calibration_error": calibration_error(graded),
+        "classes": by_class,
+        "confusion": {name: dict(zip(classes, row)) for name, row in zip(classes, table.tolist())},
+    }
+
+
+def base_rate_loss(graded: Graded) -> float:
+    """The log loss of always predicting these labels' own shares."""
+    return float(-np.log(np.bincount(graded.truths)[graded.truths] / len(graded.truths)).mean()) + 0.0
+
+
+def focus_class(graded: Graded, chosen: int | None) -> int:
+    """The class that people act on: the alert's, or else the rarest."""
+    counts = np.bincount(graded.truths)
+    return int(np.where(counts, counts, np.inf).argmin()) if chosen is None else chosen
+
+
+def confusion(graded: Graded) -> Array:
+    """[true class, predicted class]"""
+    classes = graded.probabilities.shape[1]
+    cells = graded.truths.astype(np.int64) * classes + graded.probabilities.argmax(axis=1)
+    return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
+
+
+def reliability(stated: Array, came_true: Array) -> list[tuple[int, float, float]]:
+    """For each bin of probability that is not empty: its size, mean probability, and the share that came true."""
+    bins = np.minimum((stated * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
+    members = (bins == each for each in np.unique(bins))
+    return [(int(own.sum()), float(stated[own].mean()), float(came_true[own].mean())) for own in members]
+
+
+def calibration_error(graded: Graded) -> float:
+    truths, probabilities = graded
+    bins = reliability(probabilities.max(axis=1), probabilities.argmax(axis=1) == truths)
+    return sum(size * abs(stated - observed) for size, stated, observed in bins) / len(truths)
+
+
+def by_threshold(positive: Array, probabilities: Array) -> tuple[Array, Array, Array]:
+    """Each distinct probability, falling, with the positives and the events at or above it."""
+    order = np.argsort(-probabilities, kind="stable")
+    ends = np.r_[np.flatnonzero(np.diff(probabilities[order])), len(order) - 1]
+    return probabilities[order][ends], positive[order].cumsum()[ends], ends + 1
+
+
+def _ranking(positive: Array, probabilities: Array) -> tuple[float, float]:
+    _, caught, flagged = by_threshold(positive, probabilities)
+    recall, false_alarms = np.r_[0, caught / caught[-1]], np.r_[0, flagged - caught]
+    return float(np.trapezoid(recall, false_alarms / false_alarms[-1])), float(np.diff(recall) @ (caught / flagged))
+
+
+def _class_scores(table: Array, k: int) -> dict[str, Any]:
+    right, actual, predicted = int(table[k, k]), int(table[k].sum()), int(table[:, k].sum())
+    return {
+        "precision": right / predicted if predicted else None,
+        "recall": right / actual if actual else None,
+        "f1": 2 * right / (actual + predicted) if actual + predicted else None,
+        "support": actual,
+    }

@@ -1,0 +1,65 @@
+"""The config tables that the pipeline reads, beyond the model's own."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from streamnb.model.names import class_key
+from streamnb.model.spec import ClassName, Spec
+from streamnb.settings import Section, did_you_mean
+
+Share = Annotated[float, Field(gt=0, lt=1)]
+
+
+class Costs(Section):
+    miss: Annotated[float, Field(gt=0)]
+    false_alarm: Annotated[float, Field(gt=0)]
+
+
+class AlertSettings(Section):
+    label: Annotated[ClassName, Field(alias="class")]
+    threshold: Annotated[float, Field(gt=0, le=1)] | None = None
+    costs: Costs | None = None
+    budget: Share | None = None
+
+    @model_validator(mode="after")
+    def _one_rule(self) -> Self:
+        if [self.threshold, self.costs, self.budget].count(None) != 2:
+            raise ValueError("give exactly one of threshold, costs and budget")
+        return self
+
+    @property
+    def cutoff(self) -> float | None:
+        """The probability from which to alert; None under a budget."""
+        return self.costs.false_alarm / (self.costs.false_alarm + self.costs.miss) if self.costs else self.threshold
+
+
+class OutputSettings(Section):
+    labeled: bool = False
+    explain: Annotated[int, Field(ge=0, le=1000)] = 0
+    copied: Annotated[list[str], Field(alias="copy", default_factory=list)]
+
+
+class FeedbackSettings(Section):
+    window: Annotated[int, Field(ge=1)] = 1_000_000
+    wait: Annotated[int, Field(ge=0)] | None = None
+
+    @property
+    def patience(self) -> int:
+        """For how many records a label waits for its event."""
+        return min(self.window, 100_000) if self.wait is None else self.wait
+
+
+class PipelineSettings(Spec):
+    alert: AlertSettings | None = None
+    output: OutputSettings = Field(default_factory=lambda: OutputSettings.read({}))
+    feedback: FeedbackSettings | None = None
+
+    @model_validator(mode="after")
+    def _check_alert_class(self) -> Self:
+        declared = self.declared_classes
+        if self.alert and declared and class_key(self.alert.label) not in map(class_key, declared):
+            raise ValueError(
+                f"alert.class {self.alert.label!r} is not a declared class{did_you_mean(self.alert.label, declared)}"
+            )
+        return self

@@ -1,0 +1,73 @@
+"""A cluster's first model: an empty one, or that of the single worker which it replaces."""
+
+import logging
+from collections.abc import Collection
+from contextlib import closing
+from itertools import islice
+from typing import Any
+
+from streamnb.config import Config
+from streamnb.errors import StateError
+from streamnb.model import archive
+from streamnb.model.model import Model
+from streamnb.records import Offsets, offsets_from_json, offsets_to_json
+from streamnb.runtime.cluster.log import ClusterLog
+from streamnb.runtime.link import Link
+from streamnb.runtime.local import Local
+from streamnb.runtime.status import Status
+from streamnb.state.store import read_checkpoint
+from streamnb.transports.kafka.topics import partitions_of
+
+log = logging.getLogger("streamnb")
+_LABELS_PER_PARCEL = 20_000
+
+
+def found(
+    config: Config, link: Link, cluster: ClusterLog, status: Status, committed: Offsets, reset: Collection[str]
+) -> None:
+    """If several workers do this at once, the first model in the log wins."""
+    if read_checkpoint(config.state_directory):
+        local = Local(config, status, reset)
+        with closing(local.store):
+            _hand_over(local, link, cluster, committed)
+    elif committed:
+        raise StateError(
+            f"the consumer group {config.name!r} has read part of its input, but the cluster has no model. Start the "
+            "first worker where the single worker's state directory is, or run `streamnb restore` with a saved model"
+        )
+    else:
+        publish_genesis(link, cluster, Model.new(config), {})
+
+
+def publish_genesis(
+    link: Link, cluster: ClusterLog, model: Model, offsets: Offsets, ids: dict[str, str] | None = None
+) -> None:
+    if not offsets and link.settings.start == "latest":
+        offsets = link.admin.ends(partitions_of(link.topics))
+    head = {"kind": "genesis", "offsets": offsets_to_json(offsets), "topics": ids or link.topic_ids}
+    link.committer.commit([cluster.parcel(head, archive.dumps(model))])
+
+
+def _hand_over(local: Local, link: Link, cluster: ClusterLog, committed: Offsets) -> None:
+    local.load()
+    stored = local.facts.get("kafka") or {"offsets": offsets_to_json(committed), "topics": {}}
+    offsets = offsets_from_json(stored["offsets"])
+    if any(offset > offsets.get(partition, 0) for partition, offset in committed.items()):
+        raise StateError(
+            f"the checkpoint in {local.store.directory} is behind the group's offsets. "
+            "Run the worker once more without cluster = true, and stop it with SIGTERM"
+        )
+    local.adopt_config()
+    model, store = local.pipeline.model, local.store.ledger
+    standing = store.labels()
+    while labels := list(islice(standing, _LABELS_PER_PARCEL)):
+        known = [(key, -1, -1, label, weight, age, None, 0, None) for key, label, weight, age in labels]
+        link.committer.commit([cluster.parcel(_notes(known, []))])
+    waits = [(key, w.partition, w.label, w.weight, store.release(key).as_json()) for key, w in list(store.waiting())]
+    link.committer.commit([cluster.parcel(_notes([], waits))])
+    publish_genesis(link, cluster, model, offsets, stored["topics"])
+    log.info("handed %d labels from %s over to the cluster", model.labels_seen, local.store.directory)
+
+
+def _notes(lessons: list[Any], waits: list[Any]) -> dict[str, Any]:
+    return {"kind": "lessons", "lessons": lessons, "waits": waits, "offsets": [], "era": 0}

@@ -1,0 +1,109 @@
+"""A run on a file or on standard input.
+
+The checkpoint holds a bookmark for each input and the synced length of each output. After a crash the outputs are
+cut back to those lengths and the input is read on from its bookmark, so nothing appears twice.
+"""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import astuple, replace
+from pathlib import Path
+
+from streamnb.pipeline.pipeline import Pipeline, Results
+from streamnb.records import Batch
+from streamnb.runtime.local import Local
+from streamnb.transports.files.bookmark import Bookmark, furthest_match, skipping
+from streamnb.transports.files.chunk import Chunk
+from streamnb.transports.files.sink import Sink, dead_letter_line
+from streamnb.transports.files.source import Source
+
+log = logging.getLogger("streamnb")
+DEAD_LETTERS = "dead-letters.jsonl"
+_FILES_REMEMBERED = 10_000
+
+
+class FileSession:
+    _chunks: Iterator[Chunk]
+
+    def __init__(self, local: Local, source: Source, output: Path | None) -> None:
+        self._local, self._source = local, source
+        self._output = Sink(output and output.resolve())
+        self._dead_letters = Sink(local.store.directory / DEAD_LETTERS)
+        self._bookmark = Bookmark()
+        self._others: list[Bookmark] = []
+        self._content: list[bytes] = []
+        self._finished = False
+        self.skipped = 0  # records that an earlier run had read
+
+    @property
+    def pipeline(self) -> Pipeline:
+        return self._local.pipeline
+
+    @property
+    def wants_checkpoint(self) -> bool:
+        return self._local.wants_checkpoint
+
+    def recover(self) -> None:
+        self._local.load()
+        self._local.adopt_config()
+        files = self._local.facts.setdefault(
+            "files", {"inputs": [], "unfinished": None, "outputs": {}, "dead_letters": None}
+        )
+        if files["dead_letters"] is not None:
+            self._dead_letters.cut_back(files["dead_letters"])
+        if self._output.path:
+            # A file that this state has not written to is replaced, as the shell's > would do.
+            length = files["outputs"].get(str(self._output.path), 0)
+            if length is not None:
+                self._output.cut_back(length)
+            self._output.write(b"")
+        self._find_place([Bookmark(*mark) for mark in files["inputs"]], files["unfinished"])
+        self.checkpoint()
+
+    def poll(self) -> Batch | None:
+        chunk = next(self._chunks, None)
+        self._finished = chunk is None
+        if chunk is None:
+            return None
+        self._content = chunk.content
+        return chunk.batch(self._source.name)
+
+    def deliver(self, results: Results | None) -> None:
+        if results:
+            self._output.write(b"".join(results.output.chunks))
+            if results.output.dead:
+                self._dead_letters.write(b"".join(map(dead_letter_line, results.output.dead)))
+            if not self._source.is_stdin:
+                self._bookmark.advance(self._content)
+
+    def checkpoint(self, final: bool = False) -> None:
+        files, own = self._local.facts["files"], [self._bookmark] if self._bookmark.records else []
+        files["inputs"] = list(dict.fromkeys(map(astuple, [*self._others, *own])))[-_FILES_REMEMBERED:]
+        files["unfinished"] = list(astuple(self._bookmark)) if own and not self._finished else None
+        # After a clean stop there is nothing to cut, and whatever is added to the files later is someone else's.
+        lengths = [None if final else length for length in (self._output.sync(), self._dead_letters.sync())]
+        files["dead_letters"] = lengths[1]
+        if self._output.path:
+            outputs = files["outputs"] | {str(self._output.path): lengths[0]}
+            files["outputs"] = dict(list(outputs.items())[-_FILES_REMEMBERED:])
+        self._local.save()
+
+    def measure(self) -> None:
+        """A file has no lag."""
+
+    def close(self) -> None:
+        self._output.close()
+        self._dead_letters.close()
+
+    def _find_place(self, bookmarks: list[Bookmark], unfinished: list[int] | None) -> None:
+        source, found = self._source, None
+        if bookmarks and not source.is_stdin:
+            found, begins_alike = furthest_match(source.chunks(), bookmarks)
+            if begins_alike:
+                log.warning("%s begins like a file that was read before, then differs; reading all of it", source.name)
+        self._bookmark = replace(found) if found else Bookmark()
+        # A finished file keeps its own bookmark even if this one extends it, in case it is given again.
+        superseded = found if found and list(astuple(found)) == unfinished else None
+        self._others = [mark for mark in bookmarks if mark is not superseded]
+        self.skipped = self._bookmark.records
+        self._chunks = skipping(source.chunks(), self.skipped)

@@ -1,0 +1,127 @@
+"""A deployment's model from outside its loop: reading it, and replacing it."""
+
+import logging
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import NamedTuple
+from uuid import uuid4
+
+from streamnb.config import Config
+from streamnb.errors import StateError, StreamnbError
+from streamnb.model import archive
+from streamnb.model.evolve import evolve
+from streamnb.model.model import Model
+from streamnb.runtime.cluster.genesis import publish_genesis
+from streamnb.runtime.cluster.log import ClusterLog
+from streamnb.runtime.kafka_session import KafkaSession
+from streamnb.runtime.link import Link, kafka_settings
+from streamnb.runtime.local import Local
+from streamnb.runtime.status import Status
+from streamnb.state.history import History
+from streamnb.state.store import Damaged, read_checkpoint, set_aside, storage_errors
+from streamnb.transports.kafka.client import Interrupted, make_client
+from streamnb.transports.kafka.topics import connect
+
+log = logging.getLogger("streamnb")
+
+
+class Stored(NamedTuple):
+    data: bytes
+    earlier: list[float]  # the times of the earlier models kept
+
+
+def read_model(config: Config, before: float | None = None) -> Stored:
+    """The latest model, or the latest one kept from `before` or earlier. A worker may be running."""
+    if config.kafka and config.kafka.cluster:
+        data, earlier = _read_from_cluster(config, before)
+    else:
+        models = History(config.state_directory, 0).models()
+        earlier = [moment for moment, _ in models]
+        if before is None:
+            checkpoint = read_checkpoint(config.state_directory)
+            data = checkpoint.model if checkpoint else None
+        else:
+            data = next((path.read_bytes() for moment, path in reversed(models) if moment <= before), None)
+    if data is None and before is not None:
+        raise StateError("no model is kept from that time or earlier; `streamnb inspect` lists those that are")
+    if data is None:
+        place = f"the cluster {config.name!r}" if config.kafka and config.kafka.cluster else config.state_directory
+        raise StateError(f"there is no model in {place} yet; `streamnb run` makes one")
+    return Stored(data, earlier)
+
+
+def restore(config: Config, data: bytes, source: str, reset: Collection[str]) -> Model:
+    model = evolve(archive.loads(data, source), config, reset)
+    with broker_errors():
+        own = (_restore_cluster if config.kafka and config.kafka.cluster else _restore_local)(config, data, model)
+    if config.feedback and not own:
+        log.info("this is not one of the deployment's own earlier models, so the ledger now holds no labels")
+    return model
+
+
+@contextmanager
+def broker_errors() -> Iterator[None]:
+    """Outside the loop, nothing is retried."""
+    try:
+        yield
+    except Interrupted as error:
+        raise StreamnbError(str(error)) from error
+
+
+def _read_from_cluster(config: Config, before: float | None) -> tuple[bytes | None, list[float]]:
+    settings = kafka_settings(config)
+    client = make_client(settings)
+    with broker_errors(), ExitStack() as resources:
+        admin = resources.enter_context(closing(connect(client, settings)))
+        cluster = ClusterLog(client, admin, config.name, lambda: None, resources)
+        if not cluster.exists():
+            return None, []
+        if before is not None:
+            return cluster.earlier_model(before), []
+        replica = cluster.load()
+        return replica.export() if replica.model else None, sorted(map(float, cluster.earlier))
+
+
+def _restore_cluster(config: Config, data: bytes, model: Model) -> bool:
+    client = make_client(kafka_settings(config))
+    with ExitStack() as resources:
+        link = Link(client, config, Status(config.name), resources)
+        link.open_producer(uuid4().hex)
+        cluster = ClusterLog(client, link.admin, config.name, lambda: None, resources)
+        cluster.ensure_topics()
+        if cluster.load().model is None:
+            publish_genesis(link, cluster, model, link.admin.group_offsets(config.name))
+        head = cluster.replica.restore_head(data)
+        link.committer.commit([cluster.parcel(head, archive.dumps(model))])
+        return bool(head["valid_before"])
+
+
+def _restore_local(config: Config, data: bytes, model: Model) -> bool:
+    with storage_errors(config.state_directory):
+        try:
+            return _replace(config, data, model)
+        except Damaged:
+            log.warning(
+                "the damaged checkpoint is now in %s. Its ledger and its bookmarks in files are lost; "
+                "on Kafka, reading goes on from the group's offsets",
+                set_aside(config.state_directory),
+            )
+            return _replace(config, data, model)
+
+
+def _replace(config: Config, data: bytes, model: Model) -> bool:
+    status = Status(config.name)
+    local = Local(config, status)
+    with closing(local.store), storage_errors(config.state_directory), ExitStack() as resources:
+        local.load(check_config=False)
+        if local.store.is_damaged():
+            raise Damaged
+        if config.kafka and not local.facts.get("kafka", {}).get("stopped_cleanly", True):
+            # Batches delivered since the last checkpoint belong to the old model, and to the ledger.
+            session = resources.enter_context(closing(KafkaSession(local, make_client(config.kafka), status)))
+            session.catch_up(check_config=False)
+            session.checkpoint(final=True)
+        own = local.replace_model(data, model)
+        local.facts["restored"] = True
+        local.save()
+        return own

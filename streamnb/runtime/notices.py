@@ -1,0 +1,69 @@
+"""Things that deserve a line in the log, each said when it happens and not on every batch."""
+
+import logging
+import time
+from collections import Counter
+
+from streamnb.errors import shown
+from streamnb.pipeline.pipeline import Pipeline, Results
+from streamnb.runtime.status import Activity
+from streamnb.settings import did_you_mean
+
+log = logging.getLogger("streamnb")
+_REPEAT_SECONDS = 60
+_EVENTS_BEFORE_JUDGING = 1000
+_SHARES_APART = 0.25
+
+
+class Notices:
+    def __init__(self, activity: Activity) -> None:
+        self._activity = activity
+        self._said: dict[str, float] = {}
+        self._checked_fields = False
+        self._marks: tuple[int, Counter[str], Counter[str]] = 0, Counter(), Counter()
+
+    def rejections(self, results: Results) -> None:
+        for record, reason, message in results.output.dead:
+            if self._is_due(reason):
+                place = (
+                    f"line {record.offset}"
+                    if record.partition < 0
+                    else f"{record.topic}[{record.partition}] offset {record.offset}"
+                )
+                log.warning("rejected %s (%s): %s", place, reason, message)
+
+    def review(self, pipeline: Pipeline, final: bool = False) -> None:
+        tally, model = self._activity.tally, pipeline.model
+        if not self._checked_fields and (final or tally.scored >= _EVENTS_BEFORE_JUDGING):
+            self._checked_fields = True
+            for sentence in tally.absent_features(model):
+                log.warning("%s", sentence)
+            if pipeline.alerts and pipeline.focus is None and model.labels_seen:
+                label = pipeline.alerts.label
+                log.warning(
+                    "no label so far is of the alert class %s%s", shown(label), did_you_mean(label, model.classes.names)
+                )
+        self._compare_shares(pipeline)
+
+    def _compare_shares(self, pipeline: Pipeline) -> None:
+        """Labels that come mostly for flagged events teach the wrong prior."""
+        tally = self._activity.tally
+        count, labels, predictions = self._marks
+        labels, predictions = tally.label_weights - labels, tally.predictions - predictions
+        if tally.labels.total() - count < 300 or predictions.total() < 1000 or not labels:
+            return
+        self._marks = tally.labels.total(), tally.label_weights.copy(), tally.predictions.copy()
+        for name in labels:
+            taught, predicted = labels[name] / labels.total(), predictions[name] / predictions.total()
+            if taught - predicted > _SHARES_APART and pipeline.settings.model.priors == "learned" and self._is_due(""):
+                log.warning(
+                    "%s is %.0f%% of recent labels but %.0f%% of predictions. If mainly flagged events get labels, "
+                    "add a weighted audit sample or fix model.priors",
+                    *(shown(name), 100 * taught, 100 * predicted),
+                )
+
+    def _is_due(self, topic: str) -> bool:
+        due = time.monotonic() - self._said.get(topic, -_REPEAT_SECONDS) >= _REPEAT_SECONDS
+        if due:
+            self._said[topic] = time.monotonic()
+        return due

@@ -1,0 +1,141 @@
+"""The loop: poll, process, deliver, checkpoint. Files, one Kafka worker and a cluster's workers all run it."""
+
+import logging
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Protocol
+
+from streamnb.errors import StreamnbError
+from streamnb.pipeline.pipeline import Pipeline, Results
+from streamnb.records import Batch
+from streamnb.runtime.notices import Notices
+from streamnb.runtime.status import Status, Stopped
+from streamnb.transports.kafka.client import Displaced, Interrupted
+from streamnb.transports.kafka.topics import Unreachable
+
+log = logging.getLogger("streamnb")
+_PUBLISH_SECONDS = 0.2
+_FAILURES_BEFORE_READY = 8
+
+
+class Session(Protocol):
+    """Ties a pipeline to its input, output and state. Any method may raise `Interrupted`."""
+
+    @property
+    def pipeline(self) -> Pipeline: ...
+
+    @property
+    def wants_checkpoint(self) -> bool:
+        """Whether so much has changed that a later checkpoint would pause for long."""
+
+    def recover(self) -> None:
+        """Forget what is in memory, and rebuild it from what was saved and delivered."""
+
+    def poll(self) -> Batch | None:
+        """The next batch, which is empty after a short wait, or None at the end of the input."""
+
+    def deliver(self, results: Results | None) -> None:
+        """Make the last batch's output, if it had records, and its consumption final."""
+
+    def checkpoint(self, final: bool = False) -> None:
+        """Save. Only ever called when everything processed has been delivered."""
+
+    def measure(self) -> None:
+        """Bring the lag in the status up to date."""
+
+    def close(self) -> None: ...
+
+
+class Worker:
+    def __init__(
+        self,
+        session: Session,
+        status: Status,
+        checkpoint_seconds: float,
+        observe: Callable[[Results], None] | None = None,
+    ) -> None:
+        self._session, self._status, self._checkpoint_seconds = session, status, checkpoint_seconds
+        self._observe = observe
+        self._notices = Notices(status.activity)
+        self._progress: deque[tuple[float, int]] = deque(maxlen=25)
+
+    def run(self) -> None:
+        try:
+            with suppress(Stopped):
+                self._run_through_interruptions()
+        finally:
+            self._status.ready = False
+            self._session.close()
+
+    def _run_through_interruptions(self) -> None:
+        status, failures, has_served = self._status, 0, False
+        while True:
+            try:
+                self._session.recover()
+                has_served = status.ready = True
+                failures = 0
+                self._serve()
+                return
+            except Interrupted as error:
+                status.ready, failures = False, failures + 1
+                # At the start, a failure is more likely a wrong address than an outage to sit out.
+                if not has_served and (isinstance(error, Unreachable) or failures > _FAILURES_BEFORE_READY):
+                    raise StreamnbError(str(error)) from error
+                status.activity.recoveries += 1
+                log.warning("recovering from the last checkpoint: %s", error)
+                status.tick()
+                status.sleep(min(0.1 * 2 ** min(failures, 10), 5))
+
+    def _serve(self) -> None:
+        session, status = self._session, self._status
+        published, checkpointed = -math.inf, time.monotonic()
+        while not status.stopping:
+            try:
+                if time.monotonic() - published >= _PUBLISH_SECONDS:
+                    published = time.monotonic()
+                    self._publish()
+                batch = session.poll()
+            except Displaced:
+                session.checkpoint()  # nothing is in doubt, and the records since the last one may be gone
+                raise
+            if batch is None:
+                break
+            self._handle(batch)
+            now = status.pulse = time.monotonic()
+            if now - checkpointed >= self._checkpoint_seconds or session.wants_checkpoint:
+                session.checkpoint()
+                checkpointed = time.monotonic()
+        session.checkpoint(final=True)
+        status.publish(session.pipeline)
+        self._notices.review(session.pipeline, final=True)
+
+    def _handle(self, batch: Batch) -> None:
+        pipeline, activity = self._session.pipeline, self._status.activity
+        drifts = pipeline.quality.drifts
+        results = pipeline.process(batch) if batch.values else None
+        self._session.deliver(results)
+        if results is None:
+            return
+        activity.tally.add(results, pipeline.model)
+        if results.truths is not None:
+            activity.last_label_time = time.time()
+        if pipeline.quality.drifts > drifts:
+            activity.drifts += pipeline.quality.drifts - drifts
+            log.warning(
+                "drift: recent predictions are clearly worse than earlier ones (%d labels)", pipeline.model.labels_seen
+            )
+        self._notices.rejections(results)
+        if self._observe:
+            self._observe(results)
+
+    def _publish(self) -> None:
+        activity = self._status.activity
+        self._progress.append((time.monotonic(), activity.tally.outcomes.total()))
+        (began, before), (now, after) = self._progress[0], self._progress[-1]
+        activity.events_per_second = (after - before) / (now - began) if now > began else 0.0
+        self._session.measure()
+        self._status.publish(self._session.pipeline)
+        self._notices.review(self._session.pipeline)

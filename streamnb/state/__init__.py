@@ -1,0 +1,1 @@
+"""A worker's state directory: its checkpoint, ledger, journal and earlier models."""

@@ -1,0 +1,1 @@
+"""Kafka, with each client library behind the interface in `client`."""
