@@ -1,6 +1,7 @@
 """Events per CPU second, JSON in to JSON out, as ratios to peers that run interleaved in the same process.
 
-With 10% labeled, a labeled event is learned and the others are predicted. With 100%, each is predicted and then learned.
+With 10% labeled, a labeled event is learned and the others are predicted. With 100%, each is predicted, then learned.
+Contenders take turns every few batches, so that a machine whose speed wanders slows them all alike.
 """
 
 import argparse
@@ -24,7 +25,7 @@ from streamnb.pipeline.settings import PipelineSettings
 from streamnb.pipeline.tally import Tally
 from streamnb.records import Batch
 
-BATCH = 256
+BATCH, TURN = 256, 2048
 EVENTS = {"ai4i2020": 10_000, "sms-spam": 5574, "20news-train": 4000, "secom": 1567}
 
 
@@ -140,13 +141,17 @@ def measure(name, share, rounds, contenders=CONTENDERS):
     gc.collect()
     gc.freeze()  # the collector should not charge anyone for walking the data set
     for _ in range(rounds):
-        counts = set()
-        for contender, make in contenders.items():
-            run = make(stream, events, share == 1)
-            began = time.process_time()
-            counts.add(len(run(lines)))
-            times[contender].append((time.process_time() - began) / len(lines) * 1e6)
-        assert len(counts) == 1, "the contenders did not make the same number of predictions"
+        runs = {contender: make(stream, events, share == 1) for contender, make in contenders.items()}
+        seconds = dict.fromkeys(runs, 0.0)
+        for start in range(0, len(lines), TURN):
+            counts = set()
+            for contender, run in runs.items():
+                began = time.process_time()
+                counts.add(len(run(lines[start : start + TURN])))
+                seconds[contender] += time.process_time() - began
+            assert len(counts) == 1, "the contenders did not make the same number of predictions"
+        for contender, total in seconds.items():
+            times[contender].append(total / len(lines) * 1e6)
     return times
 
 

@@ -46,6 +46,8 @@ STREAMS = {
         Stream("20news-train", texts=("text",)),
     )
 }
+# The most log loss that the default method may have on each, after the first tenth.
+TARGETS = dict(zip(STREAMS, (0.052, 0.220, 0.050, 0.085, 0.222, 0.790, 0.160, 0.950)))
 
 
 def classes_of(events):

@@ -15,7 +15,7 @@ from streamnb.model.features.block import Event, Problems
 from streamnb.model.model import Model
 from streamnb.model.names import label_text, label_weight
 from streamnb.model.plan import Admission, Plan, Run
-from streamnb.model.sheet import STEP, Sheet
+from streamnb.model.sheet import Sheet
 from streamnb.model.spec import Spec
 
 
@@ -65,7 +65,10 @@ class Classifier:
     def predict_proba_one(self, event: Mapping[str, Any]) -> dict[str, float]:
         """Each class's probability; empty until a class is known."""
         probabilities = self._walk_one(event, 0, 0.0).probabilities.tolist()[0]
-        return {name: probabilities[k] for k, name in self._model.visible.items()}
+        model = self._model
+        if model.hidden:
+            return {name: probabilities[k] for k, name in model.visible.items()}
+        return dict(zip(model.classes.names, probabilities))
 
     def predict_proba_many(self, events: Iterable[Mapping[str, Any]]) -> list[dict[str, float]]:
         checked, columns = self._read(events)
@@ -115,11 +118,15 @@ class Classifier:
 
     def _walk_one(self, event: Mapping[str, Any], label: int, weight: float) -> Sheet:
         """What `Run` does for a plan of one row that makes nothing grow, without the cost of planning."""
-        model, steps = self._model, np.zeros(1, STEP)
-        columns = self._read([event])[1]
-        if weight:
-            steps[0] = label, 0, weight, 0, 0, 0
-        sheet = model.sheet(steps)
+        model = self._model
+        problems: Problems = {}
+        if type(event) is dict and not model.fields.paths and not model.fields.known.isdisjoint(event):
+            columns = model.read([event], problems)
+        else:
+            columns = []
+        if problems or not columns:
+            columns = self._read([event])[1]
+        sheet = model.single_row(label, weight)
         model.gather(columns, sheet)
         model.weigh(sheet, 1 if weight else 0)
         return sheet

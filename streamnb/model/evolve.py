@@ -94,7 +94,7 @@ def _declare_classes(contents: Contents) -> None:
     for name, labels in zip(contents.classes, contents.by_class[layer.LABELS]):
         if declared and labels and class_key(name) not in declared:
             raise StateError(
-                f"the model holds {labels:,.0f} labels of the class {shown(name)}, which the config no longer declares. "
+                f"the model holds {labels:,.0f} labels of {shown(name)}, a class that the config no longer declares. "
                 "Declare it again, or start afresh in another state directory"
             )
     contents.classes = [declared.pop(class_key(name), name) for name in contents.classes]

@@ -58,8 +58,8 @@ class Fields:
         return not self.known.isdisjoint(event) or any(self._candidates(event))
 
     def has_values(self, event: Event) -> bool:
-        named = ((self.options(name), value) for name, value in event.items())
-        return any(options and not options.is_missing(value) for options, value in named)
+        """Null does not count: producers with a fixed schema send it in every field that a late label lacks."""
+        return any(value is not None and self.source(name) for name, value in event.items())
 
     def none_present(self, event: Event) -> EventError:
         wanted = next(iter(self._features))

@@ -99,6 +99,13 @@ class Model:
     def sheet(self, steps: Array) -> Sheet:
         return Sheet(steps, self._channels, self._width, self.clock, self._decay)
 
+    def single_row(self, label: int, weight: float) -> Sheet:
+        """A sheet that is reused, since for one event allocating it would cost as much as a kernel."""
+        sheet = self._single_row
+        sheet.evidence.fill(0)
+        sheet.steps[0], sheet.clock = (label, 0, weight, 0, 0, 0), self.clock
+        return sheet
+
     def gather(self, columns: list[Any], sheet: Sheet) -> None:
         """The first half of a walk: each feature writes its evidence, and learns."""
         if self._width:
@@ -155,6 +162,7 @@ class Model:
         self.by_channel = contents.by_channel.copy()
         self.by_class = np.vstack([contents.by_class, *self._configured(contents.classes)])
         self._channels, self._width = self.by_channel.shape[1], len(self.classes)
+        self._single_row = self.sheet(np.zeros(1, STEP))
         share = numeric_share([each.options for each in features], spec.weighted)
         context = Context(spec.weighted, self._width, share, spec.limits.max_tokens, spec.limits.max_features)
         groups: dict[tuple[BlockType, str], list[tuple[Feature, Statistics]]] = {}

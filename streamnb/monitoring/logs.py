@@ -33,5 +33,5 @@ def start_logging(as_json: bool = False, timestamps: bool = False, verbose: bool
     ours, clients = logging.getLogger("streamnb"), logging.getLogger("kafka")
     ours.handlers, ours.propagate, clients.propagate = [handler], False, False
     ours.setLevel(logging.INFO)
-    clients.setLevel(logging.INFO if verbose else logging.ERROR)
+    clients.setLevel(logging.INFO if verbose else logging.WARNING)
     clients.addHandler(handler if verbose else logging.NullHandler())

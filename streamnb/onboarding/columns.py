@@ -14,9 +14,8 @@ CONSTANT, IDENTIFIER, TIMESTAMP, MIXED = (
     "it is a time",
     "its values are of mixed kinds",
 )
-_TIME_VALUE = re.compile(
-    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})|\d\d?[- ][A-Z][a-z]{2}[- ]\d{2,4}|\d\d?:\d\d)([T ,:].*)?"
-)
+_DATES = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})|\d\d?[- ][A-Z][a-z]{2}[- ]\d{2,4}"
+_TIME_VALUE = re.compile(rf"({_DATES}|\d\d?:\d\d)([T ,:].*)?")
 _ID_WORDS = frozenset({"id", "uid", "udi", "uuid", "guid", "key", "serial", "index", "row", "no", "nr", "unnamed"})
 _CODE_WORDS = _ID_WORDS | {"code", "zip", "postcode"}
 _TIME_WORDS = frozenset({"timestamp", "ts", "date", "datetime", "epoch"})

@@ -13,28 +13,29 @@ from streamnb.model.compiled import Array, helper, kernel
 from streamnb.model.sheet import EVIDENCE, NOVEL, TRUNCATED, WARMING_UP
 
 _ALERT = 16  # joins the flags, in choosing a line's ending
-_OPENING, _SEEN, _ENDINGS, _PREDICTIONS = 0, 1, 2, 2 + 2 * _ALERT
-NO_ALERTS = np.zeros(0, np.bool_)
+_OPENING, _SEEN, _ENDINGS, _CLASSES = 0, 1, 2, 2 + 2 * _ALERT
+NO_ALERTS, NO_LABELS = np.zeros(0, np.bool_), np.zeros(0, np.int32)
 
 
 class Encoder:
-    def __init__(self, visible: dict[int, str], classes: int, alerting: bool) -> None:
-        self.visible = visible
-        self._columns = None if len(visible) == classes else list(visible)
-        names = [orjson.dumps(visible.get(k)) for k in range(-1, classes)]
+    def __init__(self, visible: dict[int, str], classes: list[str], alerting: bool) -> None:
+        self.visible, self.classes = visible, len(classes)
+        names = list(map(orjson.dumps, [None, *classes]))
         pieces = [b'{"id":', b'},"labels_seen":', *(_ending(code, alerting) for code in range(2 * _ALERT))]
-        pieces += [b',"prediction":%b,"probabilities":{' % name for name in names]
+        for name in names:  # two pieces for each class, the first pair being for none
+            pieces += [b',"prediction":%b,"probabilities":{' % name, b',"label":%b' % name * (name != b"null")]
         pieces += [b"%b%b:" % (b"," * bool(i), orjson.dumps(name)) for i, name in enumerate(visible.values())]
         self._pieces = np.frombuffer(b"".join(pieces), np.uint8)
         self._starts = np.cumsum([0, *map(len, pieces)])
-        self._room = 4 * max(map(len, pieces)) + sum(map(len, pieces[len(pieces) - len(visible) :])) + 20
+        self._room = 5 * max(map(len, pieces)) + sum(map(len, pieces[len(pieces) - len(visible) :])) + 20
 
-    def encode(self, ids: list[Any], steps: Array, probabilities: Array, alerts: Array) -> bytes:
-        shown = probabilities if self._columns is None else probabilities[:, self._columns]
+    def encode(self, ids: list[Any], steps: Array, probabilities: Array, alerts: Array, labels: Array) -> bytes:
+        """`alerts` and `labels` may be empty. A label of -1 is not written."""
+        shown = probabilities if probabilities.shape[1] == len(self.visible) else probabilities[:, list(self.visible)]
         id_list = np.frombuffer(orjson.dumps(ids), np.uint8)
         numbers = np.frombuffer(orjson.dumps(shown.ravel(), option=orjson.OPT_SERIALIZE_NUMPY), np.uint8)
         out = np.empty(len(id_list) + len(numbers) + self._room * len(ids), np.uint8)
-        size = _deal(id_list, numbers, steps, alerts, self._pieces, self._starts, len(self.visible), out)
+        size = _deal(id_list, numbers, steps, alerts, labels, self._pieces, self._starts, len(self.visible), out)
         return out[:size].tobytes()
 
 
@@ -93,7 +94,15 @@ def _put_integer(value: int, out: Array, at: int) -> int:
 
 @kernel
 def _deal(
-    ids: Array, numbers: Array, steps: Array, alerts: Array, pieces: Array, starts: Array, classes: int, out: Array
+    ids: Array,
+    numbers: Array,
+    steps: Array,
+    alerts: Array,
+    labels: Array,
+    pieces: Array,
+    starts: Array,
+    classes: int,
+    out: Array,
 ) -> int:
     at, next_id, next_number = 0, 1, np.uint64(1)
     first_name = len(starts) - 1 - classes
@@ -101,7 +110,7 @@ def _deal(
         end = _end_of_item(ids, next_id)
         at = _copy(ids, next_id, end, out, _put(_OPENING, pieces, starts, out, at))
         next_id = end + 1
-        at = _put(_PREDICTIONS + 1 + steps[row].best, pieces, starts, out, at)
+        at = _put(_CLASSES + 2 * (1 + steps[row].best), pieces, starts, out, at)
         for k in range(classes):
             at = _put(first_name + k, pieces, starts, out, at)
             while numbers[next_number] != ord(",") and numbers[next_number] != ord("]"):
@@ -109,5 +118,7 @@ def _deal(
                 at, next_number = at + 1, next_number + np.uint64(1)
             next_number += np.uint64(1)
         at = _put_integer(steps[row].seen, out, _put(_SEEN, pieces, starts, out, at))
+        if len(labels):
+            at = _put(_CLASSES + 2 * (1 + labels[row]) + 1, pieces, starts, out, at)
         at = _put(_ENDINGS + steps[row].flags + (_ALERT if len(alerts) and alerts[row] else 0), pieces, starts, out, at)
     return at

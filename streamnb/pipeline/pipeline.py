@@ -16,7 +16,7 @@ from streamnb.model.sheet import STEP, WARMING_UP
 from streamnb.pipeline import parse
 from streamnb.pipeline.alerts import Alerts
 from streamnb.pipeline.decode import decode
-from streamnb.pipeline.encode import NO_ALERTS, Encoder, extend
+from streamnb.pipeline.encode import NO_ALERTS, NO_LABELS, Encoder, extend
 from streamnb.pipeline.feedback import Join
 from streamnb.pipeline.ledger import Ledger, LedgerStore
 from streamnb.pipeline.quality import Quality
@@ -38,6 +38,7 @@ class Emitted(NamedTuple):
     steps: Array
     probabilities: Array
     alerts: Array
+    labels: Array
 
 
 @dataclass(slots=True)
@@ -65,7 +66,7 @@ class Pipeline:
         self.alerts = Alerts(settings.alert, stored) if settings.alert else None
         self._records = int(stored["records"][0]) if "records" in stored else 0
         self.ledger = Ledger(store, settings.feedback, self._records) if store and settings.feedback else None
-        self._encoder = Encoder({}, 0, bool(self.alerts))
+        self._encoder = Encoder({}, [], bool(self.alerts))
 
     def state(self) -> dict[str, Array]:
         """What a checkpoint needs beside the model and the ledger's store."""
@@ -81,8 +82,8 @@ class Pipeline:
         """Compile the kernels, or load them from disk, so that no event waits for that."""
         self.model.warm_up()
         parse.warm_up()
-        self._encoder.encode([], np.zeros(0, STEP), np.zeros((0, 0)), NO_ALERTS)
-        self.quality.grade(np.zeros(0, np.int32), np.zeros((0, 0)), 0)
+        self._encoder.encode([], np.zeros(0, STEP), np.zeros((0, 0)), NO_ALERTS, NO_LABELS)
+        self.quality.grade(NO_LABELS, np.zeros((0, 0)), 0)
         if self.alerts:
             self.alerts.decide(np.zeros(0), NO_ALERTS)
 
@@ -118,20 +119,22 @@ class Pipeline:
     def _choose(self, scored: Scored, results: Results) -> Emitted:
         work, sheet, start = results.work, scored.sheet, scored.start
         rows: Sequence[int] = range(start, start + len(sheet.steps))
-        steps, probabilities, alerts = sheet.steps, sheet.probabilities, NO_ALERTS
-        if results.truths is not None and not self.settings.output.labeled and self.mode is not Mode.SCORE:
-            labels = work.plan.labels
-            rows = [row for row in rows if labels[row] is None]
+        steps, probabilities, alerts, labels = sheet.steps, sheet.probabilities, NO_ALERTS, NO_LABELS
+        if results.truths is not None and self.settings.output.labeled:
+            labels = results.truths[start : start + len(steps)]
+        elif results.truths is not None and self.mode is not Mode.SCORE:
+            rows = [row for row, label in zip(rows, work.plan.labels[start:]) if label is None]
         if work.feedback:
             rows = [row for row in rows if row not in work.feedback]
         if len(rows) < len(steps):
-            chosen = np.array(rows, np.intp) - start
+            chosen = np.fromiter(rows, np.intp, len(rows)) - start
             steps, probabilities = steps.take(chosen), probabilities.take(chosen, 0)
+            labels = labels.take(chosen) if len(labels) else labels
         if self.alerts:
             known = self.focus in scored.visible
             ready = (steps["flags"] & WARMING_UP == 0) & known
             alerts = self.alerts.decide(probabilities[:, self.focus] if known else np.zeros(len(rows)), ready)
-        return Emitted(rows, steps, probabilities, alerts)
+        return Emitted(rows, steps, probabilities, alerts, labels)
 
     def _emit(self, scored: Scored, results: Results, batch: Batch) -> None:
         emitted, work, output = self._choose(scored, results), results.work, results.output
@@ -142,11 +145,11 @@ class Pipeline:
         origins = emitted.rows if type(work.rows) is range else [work.rows[row] for row in emitted.rows]
         if None in ids:
             ids = [batch.record(row).identity if given is None else given for given, row in zip(ids, origins)]
-        if self._encoder.visible is not scored.visible:
-            self._encoder = Encoder(scored.visible, emitted.probabilities.shape[1], bool(self.alerts))
+        if self._encoder.visible is not scored.visible or self._encoder.classes != len(self.model.classes):
+            self._encoder = Encoder(scored.visible, self.model.classes.names, bool(self.alerts))
         lines = self._encoder.encode(ids, *emitted[1:])
         wanted = self.settings.output
-        if wanted.explain or wanted.copied or (wanted.labeled and results.truths is not None):
+        if wanted.explain or wanted.copied or (self.mode is not Mode.LEARN and -1 in emitted.labels):
             lines = extend(lines, self._extras(scored, emitted, results))
         if self.alerts:
             output.alerts.extend((np.flatnonzero(emitted.alerts) + len(output.rows)).tolist())
@@ -161,9 +164,8 @@ class Pipeline:
         extras = []
         for row in emitted.rows:
             more: dict[str, Any] = {}
-            if wanted.labeled and plan.labels[row] is not None and results.truths is not None:
-                k = results.truths[row]
-                more["label"] = self.model.classes.names[k] if k >= 0 else plan.labels[row]
+            if wanted.labeled and plan.labels[row] and self.model.classes.find(plan.labels[row]) is None:
+                more["label"] = plan.labels[row]  # of a class that the encoder does not know
             if terms and (because := terms.pushes(row - scored.start, plan.events[row], focus, wanted.explain)):
                 more["because"] = because
             if wanted.copied:

@@ -6,12 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from streamnb.model.compiled import Array, helper, kernel
-from streamnb.model.maths import ln
+from streamnb.model.maths import ln, total
 
 WINDOW = 2000  # labels
 SMALLEST_PROBABILITY = 1e-6
-# Drift is a mean loss over the last _RECENT labels that stands _SIGMAS standard errors above the labels' before.
-_RECENT, _CHECK_EVERY, _SIGMAS, _SMALLEST_RISE, _LOSS_CAP = 200, 50, 5.5, 0.05, 3.0
+# Drift is a rise in the capped loss, of either kind: lasting, or a burst from which the model soon recovers.
+_LOSS_CAP = 3.0
+_RECENT, _RISE_CHECK_EVERY, _SIGMAS, _SMALLEST_RISE = 200, 50, 5.5, 0.05
+_BURST, _BURST_CHECK_EVERY, _SURPRISE = 20, 5, 9.0
 _GRADED, _SINCE_DRIFT, _DRIFTS, _BLOCK = range(4)
 _CURVE_POINTS = 128
 
@@ -60,18 +62,40 @@ def widened(probabilities: Array, classes: int) -> Array:
 
 
 @helper
-def _has_drifted(losses: Array, graded: int, usable: int) -> bool:
-    recent = before = squares = 0.0
-    for age in range(usable):
-        loss = min(losses[(graded - 1 - age) % WINDOW], _LOSS_CAP)
-        squares += loss * loss
-        if age < _RECENT:
-            recent += loss
-        else:
-            before += loss
-    variance = max(squares / usable - ((recent + before) / usable) ** 2, 0.0)
-    rise = recent / _RECENT - before / (usable - _RECENT)
+def _sums(losses: Array, graded: int, newest: int, oldest: int) -> tuple[float, float]:
+    """The sum of the capped losses, and of their squares, between two ages."""
+    plain = squares = 0.0
+    for age in range(newest, oldest):
+        loss = min(losses[np.uint64(graded - 1 - age) % np.uint64(WINDOW)], _LOSS_CAP)
+        plain, squares = plain + loss, squares + loss * loss
+    return plain, squares
+
+
+@helper
+def _has_risen(losses: Array, graded: int, usable: int) -> bool:
+    """A two-sample z-test."""
+    recent, before = _sums(losses, graded, 0, _RECENT), _sums(losses, graded, _RECENT, usable)
+    variance = max((recent[1] + before[1]) / usable - ((recent[0] + before[0]) / usable) ** 2, 0.0)
+    rise = recent[0] / _RECENT - before[0] / (usable - _RECENT)
     return rise > max(_SMALLEST_RISE, _SIGMAS * math.sqrt(variance * (1 / _RECENT + 1 / (usable - _RECENT))))
+
+
+@helper
+def _is_burst(losses: Array, graded: int) -> bool:
+    """Chernoff's bound, since a few labels' losses are far from normal: by chance, at most exp(-_SURPRISE)."""
+    share = _sums(losses, graded, 0, _BURST)[0] / (_BURST * _LOSS_CAP)
+    if share < 0.1:
+        return False
+    usual = _sums(losses, graded, 0, 2 * _RECENT)[0] / (2 * _RECENT * _LOSS_CAP)
+    divergence = share * ln(share / usual) + (1.0 - share) * ln(max(1.0 - share, 1e-9) / (1.0 - usual))
+    return bool(share > usual and _BURST * divergence > _SURPRISE)
+
+
+@helper
+def _has_drifted(losses: Array, graded: int, usable: int) -> bool:
+    if usable < 2 * _RECENT or graded % _BURST_CHECK_EVERY:
+        return False
+    return _is_burst(losses, graded) or (graded % _RISE_CHECK_EVERY == 0 and _has_risen(losses, graded, usable))
 
 
 @helper
@@ -91,7 +115,7 @@ def _grade(
     truths: Array, given: Array, kept_truths: Array, kept: Array, losses: Array, curve: Array, counts: Array
 ) -> None:
     for row in range(len(truths)):
-        if truths[row] < 0 or given.shape[1] == 0:
+        if truths[row] < 0 or total(given[row]) == 0.0:  # no class was known yet
             continue
         place = counts[_GRADED] % WINDOW
         for k in range(kept.shape[1]):
@@ -101,7 +125,6 @@ def _grade(
         _extend_curve(curve, counts, losses[place])
         counts[_GRADED] += 1
         counts[_SINCE_DRIFT] += 1
-        due = counts[_GRADED] % _CHECK_EVERY == 0 and counts[_SINCE_DRIFT] >= 2 * _RECENT
-        if due and _has_drifted(losses, counts[_GRADED], min(counts[_SINCE_DRIFT], WINDOW)):
+        if _has_drifted(losses, counts[_GRADED], min(counts[_SINCE_DRIFT], WINDOW)):
             counts[_SINCE_DRIFT] = 0
             counts[_DRIFTS] += 1

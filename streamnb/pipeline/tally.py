@@ -2,7 +2,7 @@
 
 from collections import Counter, deque
 from copy import copy
-from itertools import islice
+from itertools import filterfalse, islice
 
 import numpy as np
 
@@ -51,7 +51,7 @@ class Tally:
             lines = results.output.lines()
             self.recent_alerts.extend(lines[i] for i in results.output.alerts[-10:])
         if self.scored < _EVENTS_SAMPLED:
-            for event in plan.events:
+            for event in filterfalse(self._fields.issuperset, plan.events):
                 self._fields.update(name[:200] for name in islice(event, max(_FIELDS_KEPT - len(self._fields), 0)))
         self.scored += own
         self._count_missing(results)

@@ -14,7 +14,7 @@ from streamnb.pipeline.pipeline import Results
 from streamnb.records import Batch, Offsets, Partition, Record
 from streamnb.runtime.status import Status
 from streamnb.transports.kafka import topics
-from streamnb.transports.kafka.client import Client, Consumer, Displaced
+from streamnb.transports.kafka.client import Client, Consumer, Displaced, Interrupted
 from streamnb.transports.kafka.delivery import Committer, Outlets, Sending
 from streamnb.transports.kafka.reader import BATCH_RECORDS, Reader
 from streamnb.transports.kafka.settings import KafkaSettings
@@ -66,7 +66,13 @@ class Link:
     def join(self) -> list[Partition]:
         while (partitions := self.consumer.join()) is None:
             self._status.tick()
-        self._committed = self.consumer.committed(partitions)
+        try:
+            self._committed = self.consumer.committed(partitions)
+        except Interrupted as error:
+            raise Interrupted(
+                f"cannot read the group's offsets ({error}). If this goes on, the broker has left a transaction "
+                "hanging: see `kafka-transactions.sh find-hanging`"
+            ) from error
         return partitions
 
     @property

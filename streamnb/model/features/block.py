@@ -64,10 +64,6 @@ class Options(Section):
     def has_value(self, value: Any) -> bool:
         return self.convert([value], "", {})[0] is not None
 
-    def is_missing(self, value: Any) -> bool:
-        problems: Problems = {}
-        return self.convert([value], "", problems)[0] is None and not problems
-
 
 @dataclass(frozen=True)
 class Feature:

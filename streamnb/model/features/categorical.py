@@ -37,7 +37,6 @@ class Categorical(Counts):
         self._tokens: dict[Any, bytes] = {None: b""}  # strings only: to a dict, 1 and True are one key
         spellings = statistics[0]["spellings"].tobytes().split(documents.AFTER)
         self._spellings = {born: text for born, text in zip(statistics[0]["born"].tolist(), spellings) if text}
-        self._added = self._head["size"] + self.pruned
 
     @staticmethod
     def empty(options: Any, classes: int) -> Statistics:
@@ -55,21 +54,15 @@ class Categorical(Counts):
         except (KeyError, TypeError):
             values = [event.get(name) for event in events]
             tokens = list(map(self._token, values, self.features[0].options.convert(values, name, problems)))
-        return Bags(documents.join(tokens), EACH_ONCE, events)
-
-    def walk(self, column: Bags, sheet: Sheet) -> None:
-        Counts.walk(self, column, sheet)
-        if self._head["size"] + self.pruned > self._added:
-            self._note_spellings(column, sheet)
+        return documents.join(tokens), EACH_ONCE, events
 
     def sample(self, index: int, label: int, count: int, random: np.random.Generator) -> list[Any]:
         return [tokens and tokens[0] for tokens in self._draw_tokens(label, count, random)]
 
-    def _note_spellings(self, column: Bags, sheet: Sheet) -> None:
-        self._added = self._head["size"] + self.pruned
+    def _note_new_entries(self, column: Bags, sheet: Sheet) -> None:
         born, labeled = self._table[: self._head["size"], BORN], np.flatnonzero(sheet.steps["weight"])
         for clock in born[born >= sheet.clock].tolist():
-            text = as_text(column.events[labeled[int(clock) - sheet.clock]][self._name]) or ""
+            text = as_text(column[2][labeled[int(clock) - sheet.clock]][self._name]) or ""
             if text != text.casefold():
                 self._spellings[clock] = documents.token_bytes(text)
         if len(self._spellings) > 2 * len(born):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from streamnb.model.compiled import Array, helper, kernel
+from streamnb.model.compiled import Array, helper, kernel, prefetch
 from streamnb.model.features import absence
 from streamnb.model.maths import CLIP, centre, fade, ln, total
 from streamnb.model.sheet import EVIDENCE, TRUNCATED
@@ -37,6 +37,15 @@ def _read_document(
     tokens, following = vocabulary.find_tokens(text, head.position, head.shortest, edges)
     kept = min(tokens, head.max_tokens)
     return vocabulary.fill_bag(text, edges, kept, counts[head.counted :], bag, places, head.seed), tokens, following
+
+
+@helper
+def _look_up(head: Any, bag: Array, text: Array, slots: Array, letters: Array, starts: Array, table: Array) -> None:
+    """Most of a long text's time would go to waiting for memory, so each row is asked for well ahead of its use."""
+    for i in range(len(bag)):
+        bag[i].entry = vocabulary.look_up(slots, letters, starts, text, bag[i], head.seed)
+        for column in range(0, table.shape[1] + 7, 8):
+            prefetch(table[max(bag[i].entry, 0)], column)
 
 
 @helper
@@ -112,7 +121,7 @@ def _add_terms(
     for i in range(len(known) * classes):
         logs[i] = ln(logs[i])
     for i in range(len(known)):
-        token, terms = bag[known[i]], logs[i * classes :]
+        token, terms = bag[known[i]], logs[i * classes : (i + 1) * classes]
         amount = token.amount
         for k in range(classes):
             out[k] += amount * terms[k]
@@ -231,7 +240,7 @@ def _scratch(head: Any, text: Array) -> tuple[Array, Array, Array]:
 @kernel
 def walk(
     heads: Array,
-    text: Array,
+    data: bytes,
     counts: Array,
     slots: Array,
     letters: Array,
@@ -246,9 +255,9 @@ def walk(
     trace: Array,
     clock: int,
     decay: float,
-) -> bool:
-    """Returns whether it is done. If not, make room and call again with a clock of -1."""
-    head = heads[0]
+) -> int:
+    """Returns the table's size, or -1 if it is not done: then make room, and call again with a clock of -1."""
+    head, text = heads[0], np.frombuffer(data, np.uint8)
     if clock >= 0:
         head.row = head.position = head.counted = head.noted = head.traced = 0
         head.clock = clock
@@ -258,10 +267,9 @@ def walk(
         step = steps[head.row]
         distinct, tokens, following = _read_document(head, text, counts, edges, whole_bag, places)
         bag, present = whole_bag[:distinct], following > head.position + 1
-        for i in range(distinct):
-            bag[i].entry = vocabulary.look_up(slots, letters, starts, text, bag[i], head.seed)
+        _look_up(head, bag, text, slots, letters, starts, table)
         if step.weight > 0.0 and not _has_room(head, bag, letters, starts):
-            return False
+            return -1
         if present:
             _set_amounts(head, bag, table, totals, logs)
             out = evidence[head.row, head.channel]
@@ -281,13 +289,13 @@ def walk(
                 _note(head, bag, notes, amounts)
             head.clock += 1
         head.row, head.position, head.counted = head.row + 1, following, head.counted + tokens
-    return bool(head.size <= head.max_features)
+    return int(head.size if head.size <= head.max_features else -1)
 
 
 @kernel
 def unlearn(
     heads: Array,
-    text: Array,
+    data: bytes,
     counts: Array,
     slots: Array,
     letters: Array,
@@ -301,12 +309,11 @@ def unlearn(
     clock: int,
 ) -> None:
     """Take back one document. An entry born after `clock` was pruned since, and no longer holds it."""
-    head = heads[0]
+    head, text = heads[0], np.frombuffer(data, np.uint8)
     head.position = head.counted = 0
     edges, bag, places = _scratch(head, text)
     bag = bag[: _read_document(head, text, counts, edges, bag, places)[0]]
-    for i in range(len(bag)):
-        bag[i].entry = vocabulary.look_up(slots, letters, starts, text, bag[i], head.seed)
+    _look_up(head, bag, text, slots, letters, starts, table)
     _set_amounts(head, bag, table, totals, np.empty(len(bag)))
     for i in range(len(bag)):
         if i < len(amounts):

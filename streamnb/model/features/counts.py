@@ -1,7 +1,6 @@
 """A bounded table of token counts by class: the storage and upkeep around `count_kernel`."""
 
-from collections.abc import Sequence
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
@@ -21,10 +20,8 @@ _LISTED = 12
 _PER_ENTRY = {"frequency": FREQUENCY, "labels": LABELS, "born": BORN}
 
 
-class Bags(NamedTuple):
-    text: bytes  # see text/documents.py
-    counts: Array  # one for each token, or EACH_ONCE
-    events: Sequence[Event] = ()
+# The documents (see text/documents.py), a count for each token or EACH_ONCE, and the events that they came from.
+Bags = tuple[bytes, Array, list[Event]]
 
 
 class Counts(Block):
@@ -34,7 +31,7 @@ class Counts(Block):
 
     def __init__(self, features: list[Feature], statistics: list[Statistics], context: Context) -> None:
         super().__init__(features, statistics, context)
-        self._name, options = features[0].name, features[0].options
+        self._name, self._channel, options = features[0].name, features[0].channel, features[0].options
         self._heads = np.zeros(1, count_kernel.HEAD)
         self._head = head = self._heads[0]
         head["model"], head["weighted"], head["tfidf"] = self.model, context.weighted, self.tfidf
@@ -44,6 +41,7 @@ class Counts(Block):
         # These two models divide by a count, so they cannot take an alpha of exactly zero.
         head["alpha"] = max(options.alpha, 1e-10 if self.model in (BERNOULLI, count_kernel.COMPLEMENT) else 0)
         self._load(statistics[0])
+        self._ever_added = int(head["size"]) + self.pruned
 
     @staticmethod
     def empty(options: Any, classes: int) -> Statistics:
@@ -82,47 +80,35 @@ class Counts(Block):
         }
 
     def missing(self, column: Bags) -> Array | None:
-        ends = np.flatnonzero(np.frombuffer(column.text, np.uint8)[:-8] == END)
+        ends = np.flatnonzero(np.frombuffer(column[0], np.uint8)[:-8] == END)
         ends[1:] -= ends[:-1] + 1
         return None if ends.all() else ends[:, None] == 0
 
     def walk(self, column: Bags, sheet: Sheet) -> None:
-        text, channel = np.frombuffer(column.text, np.uint8), self.features[0].channel
-        amounts, trace = EACH_ONCE, NOTHING
-        if self.tfidf and sheet.notes is not NOTHING:
-            amounts = sheet.amounts[channel] = np.empty(len(text) + len(sheet.steps))
+        text, counts, _ = column
+        amounts, trace, notes, clock = EACH_ONCE, NOTHING, sheet.notes, sheet.clock
+        if notes is not NOTHING and self.tfidf:
+            amounts = sheet.amounts[self._channel] = np.empty(len(text) + len(sheet.steps))
         if sheet.trust is not NOTHING and self.model != count_kernel.CATEGORY:
             most = min(len(text) // 2, len(sheet.steps) * self.context.max_tokens)
             trace = np.empty((most + 1, 3 + self.context.classes))
-        steps, evidence, clock = sheet.steps, sheet.evidence, sheet.clock
-        while not count_kernel.walk(
-            self._heads,
-            text,
-            column.counts,
-            *self._arrays,
-            steps,
-            evidence,
-            sheet.notes,
-            amounts,
-            trace,
-            clock,
-            sheet.decay,
-        ):
+        results = sheet.steps, sheet.evidence, notes, amounts, trace
+        while (size := count_kernel.walk(self._heads, text, counts, *self._arrays, *results, clock, sheet.decay)) < 0:
             self._load(self.statistics(0))
             clock = -1
+        if size + self.pruned > self._ever_added:
+            self._ever_added = size + self.pruned
+            self._note_new_entries(column, sheet)
         if trace is not NOTHING:
-            sheet.traces[channel] = Trace(column.text, trace[: self._head["traced"]])
+            sheet.traces[self._channel] = Trace(text, trace[: self._head["traced"]])
 
     def unlearn(self, column: Bags, undo: Undo) -> None:
-        feature, amounts = self.features[0], EACH_ONCE
-        if feature.born > undo.clock or column.text.startswith(AFTER):
+        feature, amounts, (text, counts, _) = self.features[0], EACH_ONCE, column
+        if feature.born > undo.clock or text.startswith(AFTER):
             return
         if self.tfidf and undo.receipt is not None and feature.channel < len(undo.receipt):
             amounts = undo.receipt[int(undo.receipt[feature.channel]) :]
-        text = np.frombuffer(column.text, np.uint8)
-        count_kernel.unlearn(
-            self._heads, text, column.counts, *self._arrays, amounts, undo.label, undo.weight, undo.clock
-        )
+        count_kernel.unlearn(self._heads, text, counts, *self._arrays, amounts, undo.label, undo.weight, undo.clock)
 
     def describe(self, index: int, classes: list[str]) -> dict[str, Any]:
         counts = self._table[: self._head["size"], COUNTS:] / self._head["gain"]
@@ -154,6 +140,9 @@ class Counts(Block):
             lengths = 1 + random.poisson(0 if self.model == count_kernel.CATEGORY else extra, count)
             bags = np.split(draw(counts, lengths.sum(), random), lengths.cumsum())[:count]
         return [list(map(self._word, bag.tolist())) for bag in bags]
+
+    def _note_new_entries(self, column: Bags, sheet: Sheet) -> None:
+        """Called after a walk that added entries."""
 
     def _word(self, entry: int) -> str:
         return self._vocabulary.word(entry)

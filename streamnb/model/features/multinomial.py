@@ -51,7 +51,7 @@ class Multinomial(Counts):
             kept = list(islice(pairs or (), self.context.max_tokens + 1))
             texts.append(b"" if pairs is None else documents.document(token for token, _ in kept))
             counts += [count for _, count in kept]
-        return Bags(documents.join(texts), np.array(counts, np.float64))
+        return documents.join(texts), np.array(counts, np.float64), events
 
     def sample(self, index: int, label: int, count: int, random: np.random.Generator) -> list[Any]:
         return self._draw_tokens(label, count, random)

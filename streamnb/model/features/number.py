@@ -1,6 +1,7 @@
 """The recommended model of a reading: three views of it, among which the layer learns to choose.
 
 A Gaussian needs few labels, a histogram fits any shape, and a Gaussian of the last few labels follows drift.
+They learn clamped readings, so that one wild value does no harm. The raw moments are kept too, for people.
 """
 
 import math
@@ -22,7 +23,7 @@ _SMOOTHING = np.exp(-0.5 * np.arange(-3, 4) ** 2)
 _RECENT_DECAY = 0.95
 _RECENT_FLOOR = 1e-6  # of the overall variance, for a reading that has lately been constant
 _CLAMP_AFTER, _CLAMP_DEVIATIONS = 10, 6.0
-_ALL, _RECENT = 0, 1
+_ALL, _RECENT, _RAW = range(3)
 
 
 class NumberOptions(ReadingOptions):
@@ -39,14 +40,14 @@ class Numbers(Readings):
 
     def __init__(self, features: list[Feature], statistics: list[Statistics], context: Context) -> None:
         super().__init__(features, statistics, context)
-        self._moments = np.stack([stored["moments"] for stored in statistics])  # [feature, all|recent, moment, class]
+        self._moments = np.stack([stored["moments"] for stored in statistics])  # [feature, view, moment, class]
         self._bins = np.stack([stored["histogram"] for stored in statistics])  # [feature, bin, class]
         self._channels = np.array([feature.channel for feature in features])
         self._born = np.array([feature.born for feature in features])
 
     @staticmethod
     def empty(options: Any, classes: int) -> Statistics:
-        return {"moments": np.zeros((2, 4, classes)), "histogram": np.zeros((_BINS, classes))}
+        return {"moments": np.zeros((3, 4, classes)), "histogram": np.zeros((_BINS, classes))}
 
     @staticmethod
     def consistent(options: Any, statistics: Statistics) -> bool:
@@ -69,11 +70,13 @@ class Numbers(Readings):
         _unlearn(readings, self._channels, self._moments, self._bins, notes, undo.label, undo.weight)
 
     def describe(self, index: int, classes: list[str]) -> dict[str, Any]:
-        return {"classes": welford.summary(self._moments[index, _ALL], classes)}
+        return {"classes": welford.summary(self._moments[index, _RAW], classes)}
 
     def sample(self, index: int, label: int, count: int, random: np.random.Generator) -> list[Any]:
         """The histogram gives the shape, and the moments the place and spread."""
-        weight, mean, squares, _ = self._moments[index, _ALL, :, label]
+        clamped, _, raw = self._moments[index, :, :, label]
+        is_wild = raw[SQUARES] > 100 * self._moments[index, _ALL, SQUARES].sum()
+        weight, mean, squares, _ = clamped if is_wild else raw
         bins = self._bins[index, :, label]
         if not weight or not bins.any():
             return [None] * count
@@ -143,10 +146,23 @@ def _score(x: float, bells: Array, counts: Array, bin_scales: Array, share: floa
 
 
 @helper
+def _is_novel(moments: Array, x: float, variance: float) -> bool:
+    """A rare class far from the others has been clamped toward them, so its raw mean gets a say too."""
+    if not welford.is_novel(moments[_ALL], x, variance):
+        return False
+    for k in range(moments.shape[2]):
+        reach = welford.NOVEL_DEVIATIONS**2 * min(welford.own_variance(moments[_RAW], k, 0.0, variance), variance)
+        if moments[_RAW, WEIGHT, k] > 0.0 and (x - moments[_RAW, MEAN, k]) ** 2 <= reach:
+            return False
+    return True
+
+
+@helper
 def _forget(moments: Array, bins: Array, decay: float) -> None:
     welford.forget(moments[_RECENT], _RECENT_DECAY)
     if decay < 1.0:
         welford.forget(moments[_ALL], decay)
+        welford.forget(moments[_RAW], decay)
         for place in range(_BINS):
             fade(bins[place], decay)
 
@@ -170,11 +186,12 @@ def _walk_feature(
         step, x = steps[row], readings[row]
         place = _bin(x, mean, variance)
         if abs(x) < HUGE and variance > 0.0:
-            step.flags |= EVIDENCE | NOVEL * welford.is_novel(moments[_ALL], x, variance)
+            step.flags |= EVIDENCE | NOVEL * _is_novel(moments, x, variance)
             _score(x, bells, bins[place], bin_scales, share, evidence[row, channel:])
         if step.weight > 0.0:
             _forget(moments, bins, decay)
             if abs(x) < HUGE:
+                welford.add(moments[_RAW], step.label, x, step.weight)
                 x = _clamped(moments[_ALL], x, mean, variance)
                 welford.add(moments[_ALL], step.label, x, step.weight)
                 welford.add(moments[_RECENT], step.label, x, step.weight)
@@ -214,3 +231,8 @@ def _unlearn(
                 x, place = _clamped(moments[f, _ALL], readings[f], mean, variance), _bin(readings[f], mean, variance)
             welford.remove(moments[f, _ALL], k, x, weight)
             _spread(bins[f], place, k, -weight)
+            squares = moments[f, _RAW, SQUARES, k]
+            welford.remove(moments[f, _RAW], k, readings[f], weight)
+            if moments[f, _RAW, SQUARES, k] < 1e-9 * squares:  # it was so wild that only rounding error is left
+                for moment in range(4):
+                    moments[f, _RAW, moment, k] = moments[f, _ALL, moment, k]

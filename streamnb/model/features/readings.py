@@ -1,7 +1,6 @@
 """Numeric fields as a matrix."""
 
 import numbers
-import struct
 from decimal import Decimal
 from itertools import chain
 from operator import itemgetter
@@ -14,8 +13,7 @@ from streamnb.model.features.block import Block, Context, Event, Feature, Option
 
 HUGE = 1e30  # sensors report faults as numbers like 9.9e37, so from here on a reading is missing, as NaN is
 _NOT_AVAILABLE = frozenset({"", "na", "n/a"})
-_PLAIN = frozenset({float, int})
-_PLAIN_OR_NULL = _PLAIN | {type(None)}
+_PLAIN = frozenset({float, int, type(None)})
 
 
 def reading(value: Any) -> float | None:
@@ -57,25 +55,20 @@ class Readings(Block):
             values = list(chain.from_iterable(picked) if width > 1 else picked)
         except KeyError:
             values = list(chain.from_iterable([map(event.get, self._names) for event in events]))
-        types = set(map(type, values))
-        try:
-            if types <= _PLAIN:
-                return np.ndarray((len(events), width), np.float64, struct.pack(f"{len(values)}d", *values))
-            if types <= _PLAIN_OR_NULL:
-                return frozen(values, (len(events), width))
-        except (struct.error, OverflowError):
-            pass  # an integer too large for a float
-        for index, feature in enumerate(self.features):
-            values[index::width] = feature.options.convert(values[index::width], feature.name, problems)
-        return frozen(values, (len(events), width))
+        if not _PLAIN.issuperset(map(type, values)):
+            for index, feature in enumerate(self.features):
+                if not _PLAIN.issuperset(map(type, column := values[index::width])):
+                    values[index::width] = feature.options.convert(column, feature.name, problems)
+        return as_matrix(values, len(events), width)
 
     def missing(self, column: Array) -> Array | None:
         present = np.abs(column) < HUGE
         return None if present.all() else ~present
 
 
-def frozen(values: list[Any], shape: tuple[int, int]) -> Array:
-    """Read-only, like an array over packed bytes: otherwise Numba would compile each kernel twice."""
-    matrix = np.array(values, np.float64).reshape(shape)
-    matrix.flags.writeable = False
-    return matrix
+def as_matrix(values: list[Any], rows: int, width: int) -> Array:
+    """None becomes NaN."""
+    try:
+        return np.fromiter(values, np.float64, rows * width).reshape(rows, width)
+    except OverflowError:  # an integer too large for a float
+        return as_matrix(list(map(reading, values)), rows, width)

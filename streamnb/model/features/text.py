@@ -93,10 +93,10 @@ class Text(Counts):
         name = self._name
         texts = [event.get(name, "") for event in events]
         try:
-            return Bags(self._tokenizer.encode(texts), EACH_ONCE)
+            return self._tokenizer.encode(texts), EACH_ONCE, events
         except (AttributeError, UnicodeError):
             texts = [text or "" for text in self.features[0].options.convert(texts, name, problems)]
-            return Bags(self._tokenizer.encode(texts), EACH_ONCE)
+            return self._tokenizer.encode(texts), EACH_ONCE, events
 
     def sample(self, index: int, label: int, count: int, random: np.random.Generator) -> list[Any]:
         return [None if tokens is None else " ".join(tokens) for tokens in self._draw_tokens(label, count, random)]

@@ -10,7 +10,7 @@ from streamnb.model.compiled import Array
 from streamnb.model.features import moments as welford
 from streamnb.model.features.block import BlockType, Event, Options, Problems
 from streamnb.model.features.gaussian import Gaussians
-from streamnb.model.features.readings import HUGE, frozen, reading
+from streamnb.model.features.readings import HUGE, as_matrix, reading
 
 
 class VectorOptions(Options):
@@ -37,7 +37,7 @@ class Vector(Gaussians):
     def read(self, events: list[Event], problems: Problems) -> Array:
         feature, absent = self.features[0], [None] * self._size
         vectors = feature.options.convert([event.get(feature.name) for event in events], feature.name, problems)
-        return frozen(list(chain.from_iterable([vector or absent for vector in vectors])), (len(events), self._size))
+        return as_matrix(list(chain.from_iterable([vector or absent for vector in vectors])), len(events), self._size)
 
     def missing(self, column: Array) -> Array | None:
         return np.logical_not((np.abs(column) < HUGE).any(axis=1, keepdims=True))

@@ -19,7 +19,7 @@ _SYMBOLS = [(symbol, b" %b " % symbol) for symbol in (b"$", b"%", b"!")]
 _PIECE = re.compile(r"\S{1,256}")
 _TWO_LETTERS = re.compile(r"\w\w+")
 _TOKEN = re.compile(rb"[^\xfe]+")
-_CACHED_LENGTH = 24
+_CACHED_BYTES = 64
 
 
 class Tokenizer:
@@ -61,23 +61,30 @@ class Tokenizer:
                 data = data.replace(symbol, spaced)
         return data.translate(self._table)
 
-    def _word(self, word: str) -> str:
-        if self._universal:
-            return " ".join(fold(word, self._lowercase))
-        return " ".join(_TWO_LETTERS.findall(word.lower() if self._lowercase else word))
+    def _word(self, word: bytes) -> bytes:
+        """Pieces are of bounded length, because normalising a long run of combining marks takes quadratic time."""
+        tokens = []
+        for piece in _PIECE.findall(word.decode()):
+            if self._universal:
+                tokens += fold(piece, self._lowercase)
+            else:
+                tokens += _TWO_LETTERS.findall(piece.lower() if self._lowercase else piece)
+        return " ".join(tokens).encode()
 
     def _wide(self, text: str) -> bytes:
-        text.encode()  # refuses half a surrogate pair
-        words = text.split()
-        if len(text) <= self._max_tokens and max(map(len, words), default=0) <= _CACHED_LENGTH:
-            return " ".join([word if word.isascii() else self._cached_word(word) for word in words]).encode() + b" "
+        data = text.encode()  # refuses half a surrogate pair
+        if len(text) <= self._max_tokens:
+            words = data.split()
+            for i in [i for i, word in enumerate(words) if not word.isascii()]:
+                words[i] = self._cached_word(words[i]) if len(words[i]) <= _CACHED_BYTES else self._word(words[i])
+            return b" ".join(words) + b" "
         pieces, tokens = [b""], 0
         for match in _PIECE.finditer(text):
-            word = match[0]
+            word = match[0].encode()
             if not word.isascii():
-                word = self._cached_word(word) if len(word) <= _CACHED_LENGTH else self._word(word)
+                word = self._cached_word(word) if len(word) <= _CACHED_BYTES else self._word(word)
                 tokens += len(word.split())
-            pieces.append(word.encode())
+            pieces.append(word)
             if tokens > self._max_tokens:
                 break
         return b" ".join(pieces) + b" "

@@ -30,7 +30,7 @@ def read_lines(blocks: Iterator[bytes], encoding: str, longest: int) -> Iterator
     partial, number = b"", 1
     for block in blocks:
         lines = decoder.decode(block).encode(errors="surrogateescape").split(b"\n")
-        lines[0] = (partial + lines[0])[: longest + 1]
+        lines[0] = partial if len(partial) > longest else (partial + lines[0])[: longest + 1]
         partial = lines.pop()
         yield from _chunks(lines, number)
         number += len(lines)

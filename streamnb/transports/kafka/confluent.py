@@ -59,6 +59,7 @@ class Confluent:
     def __init__(self, settings: KafkaSettings) -> None:
         own = {"bootstrap.servers": settings.bootstrap_servers, "logger": logging.getLogger("kafka")}
         defaults = {"client.id": "streamnb", "socket.nagle.disable": True, "allow.auto.create.topics": False}
+        defaults["metadata.recovery.strategy"] = "none"  # after an outage, the session makes new clients anyway
         self._properties = defaults | settings.client_properties | own
 
     def admin(self) -> "_Admin":

@@ -78,11 +78,12 @@ class _LastComplaint(logging.Handler):
     text = ""
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.text = record.getMessage()[:300]
+        if str(record.msg).startswith("Bootstrap connection") and isinstance(record.args, tuple):
+            self.text = str(record.args[1])[:300]
 
 
-_complaint = _LastComplaint(logging.ERROR)
-logging.getLogger("kafka").addHandler(_complaint)
+_complaint = _LastComplaint()
+logging.getLogger("kafka.net.manager").addHandler(_complaint)
 
 
 class KafkaPython:
@@ -113,7 +114,10 @@ class KafkaPython:
             with _translated():
                 return kind(**(own | taken))
         except Interrupted as error:
-            raise Interrupted(_complaint.text or str(error)) from error
+            cause = _complaint.text or str(error)
+            if "disconnected" in cause and "sasl_mechanism" in taken:  # the broker's reason is lost with the socket
+                cause = "it closed the connection, as it does when SASL authentication failed"
+            raise Interrupted(cause) from error
         except (ValueError, AssertionError) as error:
             raise ConfigError(f"kafka.properties: {error}") from error
 

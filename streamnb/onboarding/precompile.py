@@ -1,0 +1,25 @@
+"""Compile every kernel ahead of time, as an image's build does: `python -m streamnb.onboarding.precompile`."""
+
+import orjson
+
+from streamnb.model.features.registry import TYPES
+from streamnb.model.model import Model
+from streamnb.pipeline.pipeline import Pipeline
+from streamnb.pipeline.settings import PipelineSettings
+from streamnb.records import Batch, Record
+from streamnb.state.ledger import SqliteLedger
+
+
+def precompile() -> None:
+    features = {name: {"type": name} for name in TYPES}
+    features |= {"vector": {"type": "vector", "size": 1}, "edges": {"type": "binned", "edges": [0]}}
+    settings = PipelineSettings.read({"features": features, "feedback": {}, "alert": {"class": "a", "budget": 0.1}})
+    pipeline = Pipeline(settings, Model.new(settings), SqliteLedger.temporary())
+    pipeline.warm_up()
+    # Unlearning has kernels of its own, which warming up leaves until the first correction.
+    events = [{"id": 1, "binned": 1, "text": "a", "label": "a"}, {"id": 1, "retract": True}]
+    pipeline.process(Batch.of([Record("", -1, 0, 0, None, orjson.dumps(event), ()) for event in events]))
+
+
+if __name__ == "__main__":
+    precompile()

@@ -1,0 +1,15 @@
+from functools import partial
+
+import pytest
+
+from tests.support.deployment import Deployment
+
+
+@pytest.fixture(params=["kafka-python", "confluent"])
+def client(request):
+    return request.param
+
+
+@pytest.fixture
+def deploy(broker, tmp_path, client):
+    return partial(Deployment, broker, tmp_path, client)

@@ -1,0 +1,60 @@
+import pytest
+
+from streamnb.model.features.registry import options_from
+from streamnb.model.text.tokenizer import Tokenizer
+from tests.support.pipelines import Driven, labeled
+
+
+def tokens(text, **options):
+    encoded = Tokenizer(options_from({"type": "text", **options}).settled(True, False), 1000).encode([text])
+    return [token.decode() for token in encoded.rstrip(b"\xff").split(b"\xfe") if token]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("WIN £500, 70% off!!", ["win", "£", "000", "00", "%", "off", "!", "!"]),
+        ("免费奖品", ["免费", "费奖", "奖品"]),
+        ("iPhoneを無料で", ["iphone", "を無", "無料", "料で"]),
+        ("मुफ़्त इनाम", ["मुफ़्त", "इनाम"]),
+        ("win🎁💰️ 👍🏽", ["win", "🎁", "💰", "👍"]),
+        ("pri\u200bze pr\u0456ze ｐｒｉｚｅ 𝐩𝐫𝐢𝐳𝐞 p\u0336r\u0336ize \u0420RIZE", ["prize"] * 6),
+        ("сорока ПРИЗ οικος", ["сорока", "приз", "οικοσ"]),
+        ("бecплатно", ["бесплатно"]),
+        ("Straße\u00a0café cafe\u0301", ["strasse", "café", "café"]),
+    ],
+)
+def test_the_default_tokeniser(text, expected):
+    assert tokens(text) == expected
+    assert tokens(text, stop_words=["unused"]) == expected, "the fast path and the general one agree"
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"stop_words": "english"}, ["mice", "not", "running", "free"]),
+        ({"stem": "english"}, ["the", "mice", "were", "not", "run", "free"]),
+        ({"lemmatize": "en"}, ["the", "mouse", "be", "not", "run", "free"]),
+        ({"ngrams": [2, 2], "stop_words": ["The", "were"]}, ["mice not", "not running", "running free"]),
+        ({"token_pattern": r"\b(\w)\w{3}\b"}, ["m", "w", "f"]),
+        ({"lowercase": False}, ["The", "mice", "were", "NOT", "running", "free"]),
+    ],
+)
+def test_options(options, expected):
+    assert tokens("The mice were NOT running free", **options) == expected
+
+
+def test_unspaced_text_shares_tokens():
+    run = Driven({"text": "text"}, output={"explain": 5})
+    run.feed(labeled("text", ["今天领取免费奖品"], "spam") + labeled("text", ["明天开会"], "ham"))
+    answer = run.ask(text="免费奖品")
+    assert answer["prediction"] == "spam" and {each["value"] for each in answer["because"]} == {"免费", "费奖", "奖品"}
+
+
+def test_categories_are_printed_as_first_spelled_and_long_ones_stay_distinct():
+    run, long = Driven({"x": "categorical"}), "x" * 1000
+    run.feed(labeled("x", ["Night ", "NIGHT", 7, 7.0, "7", long + "a"], "one") + labeled("x", [long + "b"] * 9, "two"))
+    run.restart()
+    commonest = run.summary["features"]["x"]["classes"]["one"]["commonest"]
+    assert (commonest["Night"], commonest["7"]) == (2, 3)
+    assert run.summary["features"]["x"]["size"] == 4

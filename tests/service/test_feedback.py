@@ -1,0 +1,113 @@
+import math
+
+import pytest
+
+from tests.support.pipelines import Driven
+from tests.support.traffic import TEXTBOOK, Traffic
+
+M1 = {"id": "m1", "text": "win a prize"}
+both_methods = pytest.mark.parametrize("method", ["textbook", "weighted"])
+
+
+def mail(method="textbook", **feedback):
+    run = Driven({"text": "text"}, method, feedback=feedback)
+    run.feed([{"id": "h", "text": "lunch soon", "label": "ham"}, {"id": "s", "text": "claim prize", "label": "spam"}])
+    run.tally.outcomes.clear()
+    return run
+
+
+def label(name, identifier="m1"):
+    return {"id": identifier, "label": name}
+
+
+@both_methods
+@pytest.mark.parametrize("batch", [1, 256])
+@pytest.mark.parametrize(
+    ("records", "outcomes"),
+    [
+        ([M1 | label(name) for name in ("spam", "Spam", "ham", "ham")], {"learned": 1, "ignored": 2, "corrected": 1}),
+        ([M1, label("ham"), M1, label("ham")], {"predicted": 2, "joined": 1, "ignored": 1}),
+        ([label("spam"), label("ham"), M1], {"predicted": 1, "joined": 1, "ignored": 1}),
+        ([M1, label("ham") | {"text": ["not", "a", "text"]}], {"predicted": 1, "joined": 1}),
+        ([M1, M1 | {"text": "something else"}, label("ham") | {"text": None}], {"predicted": 2, "joined": 1}),
+        ([M1 | label("ham"), {"id": "m1", "retract": True}, label("ham")], {"learned": 1, "retracted": 1, "joined": 1}),
+    ],
+)
+def test_an_event_is_learned_once_with_its_last_label(method, batch, records, outcomes):
+    run, clean = mail(method), mail(method)
+    run.feed(records, batch)
+    clean.feed([M1 | label("ham")])
+    assert run.outcomes == outcomes and run.summary["classes"] == {"ham": 2, "spam": 1}
+    if method == "textbook":
+        assert run.ask(text="a prize")["probabilities"] == pytest.approx(clean.ask(text="a prize")["probabilities"])
+
+
+@both_methods
+def test_retracting_twice_or_an_unknown_id_does_nothing(method):
+    run = mail(method)
+    run.feed([M1 | label("typo"), *[{"id": name, "retract": True} for name in ("m1", "m1", "unknown")]])
+    assert run.outcomes == {"learned": 1, "retracted": 1, "ignored": 2}
+    assert run.summary["classes"] == {"ham": 1, "spam": 1}
+    assert run.ask(text="win")["probabilities"] == {"ham": 0.5, "spam": 0.5}
+
+
+@both_methods
+def test_a_label_after_a_restart_is_graded_on_the_prediction_made_at_the_time(method):
+    run = mail(method)
+    (then,) = run.feed([M1])
+    run.feed([{"id": number, "text": "win a prize", "label": "ham"} for number in range(30)])
+    run.restart()
+    run.feed([label("spam")])
+    truths, probabilities = run.pipeline.quality.recent(2)
+    assert truths[-1] == 1 and probabilities[-1].tolist() == pytest.approx(list(then["probabilities"].values()))
+    assert run.summary["classes"] == {"ham": 31, "spam": 2}
+
+
+def test_a_late_label_trains_the_layer_on_the_evidence_of_the_time():
+    run = mail("weighted")
+    run.feed([M1, *({"id": number, "text": "win a prize", "label": "ham"} for number in range(30))])
+    before = run.summary["features"]["text"]["weights"]["all"]
+    run.feed([label("spam")])
+    assert run.summary["features"]["text"]["weights"]["all"] > before, "the text pointed to spam then, though not now"
+
+
+def test_a_label_waits_within_a_bound_and_events_expire():
+    run = mail(window=3, wait=2)
+    filler = [{"id": f"f{number}", "text": "x"} for number in range(3)]
+    run.feed([label("ham", "never"), M1, *filler, label("ham"), label("spam", "f0"), M1 | {"id": "x"}])
+    assert [(letter.reason, letter.record.offset) for letter in run.dead] == [("unknown_id", 3), ("unknown_id", 8)]
+    assert run.outcomes == {"predicted": 5, "joined": 1, "rejected": 2}
+
+
+def test_a_retraction_cancels_a_waiting_label():
+    run = mail()
+    run.feed([label("ham"), {"id": "m1", "retract": True}, M1])
+    assert run.outcomes == {"predicted": 1, "ignored": 2}
+
+
+def test_what_counts_as_one_id():
+    run, long = mail(), "x" * 500
+    ids = [(17, "17"), (" 18", 18.0), (long + "a", long + "a"), (0, "0")]
+    run.feed([record for first, second in ids for record in (M1 | {"id": first}, label("ham", second))])
+    run.feed([label("ham", long + "b"), {"text": "x"}, M1 | {"id": [1]}, b'{"id":%d,"text":"x"}' % 2**70])
+    assert run.outcomes["joined"] == 4 and run.reasons == ["missing_id", "bad_id", "bad_id"]
+
+
+def test_a_correction_skips_what_was_pruned_since():
+    run = Driven({"text": {"type": "text", "max_features": 5}}, "textbook", feedback={})
+    flood = [{"id": n, "text": f"aa{n} bb{n} cc{n}", "label": "ham"} for n in range(5)]
+    run.feed(
+        [M1 | label("spam"), *flood, {"id": "m2", "text": "prize", "label": "spam"}, {"id": "m1", "retract": True}]
+    )
+    assert [each["token"] for each in run.summary["features"]["text"]["classes"]["spam"]["strongest"]] == ["prize"]
+
+
+@pytest.mark.parametrize("batch", [1, 64, 5000])
+def test_a_long_mixed_stream_equals_an_offline_fit(batch, tmp_path):
+    from streamnb import Classifier
+
+    run, traffic = Driven(**TEXTBOOK), Traffic(batch)
+    run.feed(traffic.records(5000), batch)
+    (tmp_path / "model.npz").write_bytes(run.saved)
+    traffic.check_model(Classifier.load(tmp_path / "model.npz"))
+    assert run.tally.outcomes.total() == 5000 and math.prod(run.tally.outcomes.values()) > 0

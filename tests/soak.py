@@ -1,0 +1,46 @@
+"""SIGKILL a worker at random moments, then check every label and every prediction. `make soak` runs this."""
+
+import argparse
+import random
+import tempfile
+import time
+from pathlib import Path
+
+from tests.support.broker import start_broker
+from tests.support.deployment import Deployment
+from tests.support.traffic import TEXTBOOK, Traffic
+
+
+def soak(broker, directory, client, kills, records):
+    rng, traffic = random.Random(0), Traffic()
+    deployment = Deployment(broker, directory, client, partitions=3, state={"checkpoint_seconds": 0.7}, **TEXTBOOK)
+    deployment.configure(kafka={"properties": {"session.timeout.ms": 1500}})
+    replays = 0
+    for _ in range(kills):
+        with deployment.start() as worker:
+            deployment.send(traffic.records(records // kills))
+            if rng.random() < 0.85:  # the other kills land in start-up or in a replay
+                worker.ready()
+            time.sleep(rng.uniform(0, 1.5))
+            assert worker.child.poll() is None, worker.log
+        replays += "replayed" in worker.log
+    deployment.drain()
+    traffic.check(deployment)
+    return (
+        f"{client}: {kills} kills over {records:,} records, {replays} followed by a replay. "
+        f"{traffic.unlabeled.total():,} predictions and {traffic.bad:,} dead letters, each exactly once; "
+        f"the model equals an offline fit of the {len(traffic.final):,} final labels."
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--client", default="kafka-python")
+    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--records", type=int, default=2_000_000)
+    with tempfile.TemporaryDirectory() as scratch:
+        arguments, own = parser.parse_args(), start_broker(Path(scratch))
+        try:
+            print(soak(own, Path(scratch), **vars(arguments)))
+        finally:
+            own.stop()

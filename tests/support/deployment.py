@@ -1,0 +1,118 @@
+"""A config with topics of its own on a broker. It is fed and read with a client that is not the product's adapter."""
+
+import subprocess
+from collections import Counter
+from typing import NamedTuple
+from uuid import uuid4
+
+import orjson
+from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, IsolationLevel, KafkaError, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
+
+from tests.support.commands import STREAMNB, Outcome, Process, as_bytes, wait_for, write_config
+
+QUICK = {"session.timeout.ms": 2000, "transaction.timeout.ms": 4000}
+
+
+class Partition(NamedTuple):
+    admin: AdminClient
+    topic: str
+
+    def end(self, settled):
+        isolation = IsolationLevel.READ_COMMITTED if settled else IsolationLevel.READ_UNCOMMITTED
+        asked = self.admin.list_offsets({TopicPartition(self.topic, 0): OffsetSpec.latest()}, isolation_level=isolation)
+        return next(iter(asked.values())).result().offset
+
+    def delete_before(self, offset):
+        next(iter(self.admin.delete_records([TopicPartition(self.topic, 0, offset)]).values())).result()
+
+
+class Deployment:
+    def __init__(self, broker, directory, client="kafka-python", partitions=1, **tables):
+        self.directory, self.name = directory, f"t{uuid4().hex[:10]}"
+        self.input, self.output, self.dead = (f"{self.name}-{role}" for role in ("in", "out", "dead-letters"))
+        self.connection = {"bootstrap.servers": broker.bootstrap, "log_level": 0, "metadata.recovery.strategy": "none"}
+        self.reconnect()
+        self.create(self.input, partitions)
+        kafka = {"bootstrap_servers": broker.bootstrap, "input_topics": [self.input], "output_topic": self.output}
+        self.tables = {"name": self.name, "kafka": kafka | {"client": client, "properties": QUICK}}
+        self.configure(**tables)
+
+    def reconnect(self):
+        self.admin = AdminClient(self.connection)
+        self.producer = Producer(self.connection | {"partitioner": "murmur2_random", "enable.idempotence": True})
+
+    def configure(self, **tables):
+        """Merges into the config's tables."""
+        self.tables |= {name: self.tables.get(name, {}) | table for name, table in tables.items()}
+        self.config = write_config(self.directory / "config.toml", **self.tables)
+
+    def create(self, topic, partitions=1, **settings):
+        self.admin.create_topics([NewTopic(topic, partitions, config=settings)])[topic].result()
+        wait_for(lambda: self.partitions(topic), f"the topic {topic}")
+
+    def delete(self, topic):
+        self.admin.delete_topics([topic])[topic].result()
+        wait_for(lambda: not self.partitions(topic), f"the deletion of {topic}")
+
+    def partitions(self, topic):
+        return sorted(self.admin.list_topics(topic, timeout=30).topics[topic].partitions)
+
+    def partition(self, topic):
+        """The topic's first partition."""
+        return Partition(self.admin, topic)
+
+    def send(self, events, topic=None, **options):
+        for event in events:
+            key = str(event["id"]) if isinstance(event, dict) and "id" in event else None
+            self.producer.produce(topic or self.input, as_bytes(event), **({"key": key} | options))
+        assert self.producer.flush(120) == 0
+
+    def messages(self, topic):
+        """Everything that a read_committed reader sees."""
+        options = {"group.id": "reader", "enable.auto.commit": False, "enable.partition.eof": True}
+        consumer = Consumer(self.connection | options | {"fetch.wait.max.ms": 10, "fetch.queue.backoff.ms": 10})
+        unfinished = set(self.partitions(topic))
+        consumer.assign([TopicPartition(topic, partition, -2) for partition in unfinished])
+        try:
+            while unfinished:
+                for message in consumer.consume(10_000, 0.05):
+                    if message.error() is None:
+                        yield message
+                    elif message.error().code() == KafkaError._PARTITION_EOF:
+                        unfinished.discard(message.partition())
+        finally:
+            consumer.close()
+
+    def predictions(self):
+        return [orjson.loads(message.value()) for message in self.messages(self.output)]
+
+    def predicted(self):
+        return Counter(orjson.loads(message.value())["id"] for message in self.messages(self.output))
+
+    def committed(self):
+        (future,) = self.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(self.name)]).values()
+        return sum(max(each.offset, 0) for each in future.result().topic_partitions)
+
+    def command(self, name, *arguments, code=0):
+        done = subprocess.run(
+            [*STREAMNB, name, self.config, *arguments], capture_output=True, text=True, timeout=240, cwd=self.directory
+        )
+        assert done.returncode == code, done.stderr
+        assert "Traceback" not in done.stderr, done.stderr
+        return Outcome(done.returncode, done.stdout, done.stderr)
+
+    def drain(self, *arguments, code=0):
+        return self.command("run", "--until-end", "--listen", "127.0.0.1:0", *arguments, code=code)
+
+    def start(self, *arguments, **options):
+        return Process(self.directory, "run", self.config, *arguments, **options)
+
+    def model(self):
+        from streamnb import Classifier
+        from streamnb.config import load_config
+        from streamnb.runtime.models import read_model
+
+        path = self.directory / "model.npz"
+        path.write_bytes(read_model(load_config(self.config)).data)
+        return Classifier.load(path)

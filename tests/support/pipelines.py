@@ -1,0 +1,60 @@
+"""The real pipeline, driven from memory."""
+
+import orjson
+
+from streamnb.model import archive
+from streamnb.model.describe import describe
+from streamnb.model.model import Model
+from streamnb.pipeline.pipeline import Pipeline
+from streamnb.pipeline.settings import PipelineSettings
+from streamnb.pipeline.tally import Tally
+from streamnb.records import Batch, Record
+from streamnb.state.ledger import SqliteLedger
+from tests.support.commands import as_bytes
+
+
+class Driven:
+    def __init__(self, features, method="weighted", **tables):
+        model = {"method": method} | tables.pop("model", {})
+        self.settings = PipelineSettings.read({"features": features, "model": model, **tables})
+        self._store = SqliteLedger.temporary()
+        self.pipeline = Pipeline(self.settings, Model.new(self.settings), self._store)
+        self.tally, self.output, self.dead, self._count = Tally(), b"", [], 0
+
+    def feed(self, events, batch=256):
+        """Returns these events' predictions."""
+        records = [Record("test", -1, n, 0, None, as_bytes(each), ()) for n, each in enumerate(events, self._count + 1)]
+        self._count, before = self._count + len(records), len(self.output)
+        for start in range(0, len(records), batch):
+            results = self.pipeline.process(Batch.of(records[start : start + batch]))
+            self.tally.add(results, self.pipeline.model)
+            self.output += b"".join(results.output.chunks)
+            self.dead += results.output.dead
+        return [orjson.loads(line) for line in self.output[before:].splitlines()]
+
+    def ask(self, **event):
+        (answer,) = self.feed([{"id": "asked"} | event])
+        return answer
+
+    def restart(self):
+        self.pipeline = Pipeline(self.settings, archive.loads(self.saved), self._store, self.pipeline.state())
+
+    @property
+    def saved(self):
+        return archive.dumps(self.pipeline.model)
+
+    @property
+    def summary(self):
+        return describe(self.pipeline.model)
+
+    @property
+    def outcomes(self):
+        return +self.tally.outcomes
+
+    @property
+    def reasons(self):
+        return [letter.reason for letter in self.dead]
+
+
+def labeled(field, values, label):
+    return [{field: value, "label": label} for value in values]
