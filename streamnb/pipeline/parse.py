@@ -15,7 +15,7 @@ from streamnb.model.spec import Limits
 
 _MAY_BE_INFINITE = re.compile(rb"NaN|Infinity|[eE]\+?\d{3}|(?<!\d)\d{309}")
 _STRING_OR_NUMBER = re.compile(
-    rb'"(?:[^"\\]++|\\.)*+"?|(-?(?:NaN|Infinity|\d{309,}+|\d++(?:\.\d++)?[eE]\+?\d{3,}+))|[\d.]++', re.DOTALL
+    rb'"(?:[^"\\]++|\\.)*+"?|(-?(?:NaN|Infinity|(?<![\d.])(?:\d{309,}+|\d++(?:\.\d++)?[eE]\+?\d{3,}+)))', re.DOTALL
 )
 
 

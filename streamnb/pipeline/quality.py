@@ -11,9 +11,8 @@ from streamnb.model.maths import ln, total
 WINDOW = 2000  # labels
 SMALLEST_PROBABILITY = 1e-6
 # Drift is a rise in the capped loss, of either kind: lasting, or a burst from which the model soon recovers.
-_LOSS_CAP = 3.0
-_RECENT, _RISE_CHECK_EVERY, _SIGMAS, _SMALLEST_RISE = 200, 50, 5.5, 0.05
-_BURST, _BURST_CHECK_EVERY, _SURPRISE = 20, 5, 9.0
+_RECENT, _RISE_CHECK_EVERY, _RISE_CAP, _SIGMAS, _SMALLEST_RISE = 200, 50, 3.0, 5.5, 0.05
+_BURST, _BURST_CHECK_EVERY, _BURST_REFERENCE, _SURPRISE = 30, 10, 1000, 11.5
 _GRADED, _SINCE_DRIFT, _DRIFTS, _BLOCK = range(4)
 _CURVE_POINTS = 128
 
@@ -62,11 +61,11 @@ def widened(probabilities: Array, classes: int) -> Array:
 
 
 @helper
-def _sums(losses: Array, graded: int, newest: int, oldest: int) -> tuple[float, float]:
+def _sums(losses: Array, graded: int, newest: int, oldest: int, cap: float) -> tuple[float, float]:
     """The sum of the capped losses, and of their squares, between two ages."""
     plain = squares = 0.0
     for age in range(newest, oldest):
-        loss = min(losses[np.uint64(graded - 1 - age) % np.uint64(WINDOW)], _LOSS_CAP)
+        loss = min(losses[np.uint64(graded - 1 - age) % np.uint64(WINDOW)], cap)
         plain, squares = plain + loss, squares + loss * loss
     return plain, squares
 
@@ -74,19 +73,19 @@ def _sums(losses: Array, graded: int, newest: int, oldest: int) -> tuple[float, 
 @helper
 def _has_risen(losses: Array, graded: int, usable: int) -> bool:
     """A two-sample z-test."""
-    recent, before = _sums(losses, graded, 0, _RECENT), _sums(losses, graded, _RECENT, usable)
+    recent, before = _sums(losses, graded, 0, _RECENT, _RISE_CAP), _sums(losses, graded, _RECENT, usable, _RISE_CAP)
     variance = max((recent[1] + before[1]) / usable - ((recent[0] + before[0]) / usable) ** 2, 0.0)
     rise = recent[0] / _RECENT - before[0] / (usable - _RECENT)
     return rise > max(_SMALLEST_RISE, _SIGMAS * math.sqrt(variance * (1 / _RECENT + 1 / (usable - _RECENT))))
 
 
 @helper
-def _is_burst(losses: Array, graded: int) -> bool:
+def _is_burst(losses: Array, graded: int, reference: int) -> bool:
     """Chernoff's bound, since a few labels' losses are far from normal: by chance, at most exp(-_SURPRISE)."""
-    share = _sums(losses, graded, 0, _BURST)[0] / (_BURST * _LOSS_CAP)
-    if share < 0.1:
+    share = _sums(losses, graded, 0, _BURST, 1.0)[0] / _BURST
+    if share < 0.15:
         return False
-    usual = _sums(losses, graded, 0, 2 * _RECENT)[0] / (2 * _RECENT * _LOSS_CAP)
+    usual = min(_sums(losses, graded, 0, reference, 1.0)[0] / reference, 1.0 - 1e-9)
     divergence = share * ln(share / usual) + (1.0 - share) * ln(max(1.0 - share, 1e-9) / (1.0 - usual))
     return bool(share > usual and _BURST * divergence > _SURPRISE)
 
@@ -95,7 +94,9 @@ def _is_burst(losses: Array, graded: int) -> bool:
 def _has_drifted(losses: Array, graded: int, usable: int) -> bool:
     if usable < 2 * _RECENT or graded % _BURST_CHECK_EVERY:
         return False
-    return _is_burst(losses, graded) or (graded % _RISE_CHECK_EVERY == 0 and _has_risen(losses, graded, usable))
+    return _is_burst(losses, graded, min(usable, _BURST_REFERENCE)) or (
+        graded % _RISE_CHECK_EVERY == 0 and _has_risen(losses, graded, usable)
+    )
 
 
 @helper

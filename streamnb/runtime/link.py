@@ -14,7 +14,7 @@ from streamnb.pipeline.pipeline import Results
 from streamnb.records import Batch, Offsets, Partition, Record
 from streamnb.runtime.status import Status
 from streamnb.transports.kafka import topics
-from streamnb.transports.kafka.client import Client, Consumer, Displaced, Interrupted
+from streamnb.transports.kafka.client import HANGING, Client, Consumer, Displaced, Interrupted
 from streamnb.transports.kafka.delivery import Committer, Outlets, Sending
 from streamnb.transports.kafka.reader import BATCH_RECORDS, Reader
 from streamnb.transports.kafka.settings import KafkaSettings
@@ -69,10 +69,7 @@ class Link:
         try:
             self._committed = self.consumer.committed(partitions)
         except Interrupted as error:
-            raise Interrupted(
-                f"cannot read the group's offsets ({error}). If this goes on, the broker has left a transaction "
-                "hanging: see `kafka-transactions.sh find-hanging`"
-            ) from error
+            raise Interrupted(f"cannot read the group's offsets ({error}). {HANGING}") from error
         return partitions
 
     @property

@@ -52,12 +52,12 @@ def test_three_workers_stay_exact_and_identical_through_faults(deploy, broker):
         settle(deployment, [third, fourth], 6)
         second.signal(signal.SIGCONT)
         deployment.send(traffic.records(3000))
-        if broker.can_restart:
-            broker.shut_down()
-            broker.start()
-            deployment.reconnect()
-        deployment.send(traffic.records(1000))
         workers = [second, third, fourth]
+        if broker.can_restart:
+            settle(deployment, workers, 6)
+            deployment.send(traffic.records(3000))
+            deployment.restart_broker(workers)
+        deployment.send(traffic.records(1000))
         settle(deployment, workers, 6)
 
         probe = traffic.event()

@@ -79,12 +79,7 @@ def test_a_broker_restart(broker, running):
         pytest.skip("the given broker is not ours to restart")
     deployment, traffic, worker = running
     deployment.send(traffic.records(5000))
-    broker.shut_down()
-    try:
-        assert worker.get("/livez")[0] == 200
-    finally:
-        broker.start()
-    deployment.reconnect()
+    deployment.restart_broker([worker])
     finish(*running)
 
 

@@ -41,10 +41,6 @@ transaction.abort.timed.out.transaction.cleanup.interval.ms=300
 group.initial.rebalance.delay.ms=0
 group.min.session.timeout.ms=500
 log.cleaner.backoff.ms=300
-# A lone broker's controlled shutdown leaves partitions leaderless, and can then drop a transaction's markers.
-controlled.shutdown.enable=false
-broker.session.timeout.ms=3000
-broker.heartbeat.interval.ms=500
 """
 
 

@@ -1,6 +1,7 @@
 """Configs and event files for tests, and streamnb as a child process."""
 
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -132,3 +133,8 @@ class Process:
     def kill(self):
         self.child.kill()
         self.child.wait()
+
+
+def shell_environment():
+    """In which `streamnb` and `python` are those under test."""
+    return os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}

@@ -1,6 +1,8 @@
 """A config with topics of its own on a broker. It is fed and read with a client that is not the product's adapter."""
 
+import signal
 import subprocess
+import time
 from collections import Counter
 from typing import NamedTuple
 from uuid import uuid4
@@ -29,7 +31,7 @@ class Partition(NamedTuple):
 
 class Deployment:
     def __init__(self, broker, directory, client="kafka-python", partitions=1, **tables):
-        self.directory, self.name = directory, f"t{uuid4().hex[:10]}"
+        self._broker, self.directory, self.name = broker, directory, f"t{uuid4().hex[:10]}"
         self.input, self.output, self.dead = (f"{self.name}-{role}" for role in ("in", "out", "dead-letters"))
         self.connection = {"bootstrap.servers": broker.bootstrap, "log_level": 0, "metadata.recovery.strategy": "none"}
         self.reconnect()
@@ -107,6 +109,21 @@ class Deployment:
 
     def start(self, *arguments, **options):
         return Process(self.directory, "run", self.config, *arguments, **options)
+
+    def restart_broker(self, workers):
+        """The workers are frozen in mid-stride only while the broker resigns its partitions. A lone broker that
+        ends a transaction in that instant never writes its markers; see docs/guarantees.md."""
+        for worker in workers:
+            worker.signal(signal.SIGSTOP)
+        time.sleep(0.3)
+        self._broker.shut_down()
+        try:
+            for worker in workers:
+                worker.signal(signal.SIGCONT)
+            assert all(worker.get("/livez")[0] == 200 for worker in workers)
+        finally:
+            self._broker.start()
+        self.reconnect()
 
     def model(self):
         from streamnb import Classifier

@@ -13,6 +13,7 @@ from streamnb.transports.kafka.settings import KafkaSettings
 
 PATIENCE = 20.0  # seconds allowed to any one call
 CONNECT_PATIENCE = 8.0
+HANGING = "If this goes on, the broker has left a transaction hanging: see `kafka-transactions.sh find-hanging`"
 Message = tuple[bytes | None, bytes | None, Headers]  # key, value, headers
 
 

@@ -72,17 +72,19 @@ def _within(seconds: float, call: Callable[[], Any]) -> Any:
     return result
 
 
-class _LastComplaint(logging.Handler):
+class _Complaint(logging.Handler):
     """kafka-python only logs why a connection failed, and then raises a timeout."""
 
     text = ""
 
     def emit(self, record: logging.LogRecord) -> None:
         if str(record.msg).startswith("Bootstrap connection") and isinstance(record.args, tuple):
-            self.text = str(record.args[1])[:300]
+            cause = str(record.args[1])[:300]
+            # The last attempt usually just runs out of time, which says less than the others.
+            self.text = cause if "Authentication" in cause or not self.text else self.text
 
 
-_complaint = _LastComplaint()
+_complaint = _Complaint()
 logging.getLogger("kafka.net.manager").addHandler(_complaint)
 
 

@@ -12,7 +12,7 @@ from itertools import groupby, islice
 from operator import itemgetter
 
 from streamnb.records import Offsets, Partition, Record
-from streamnb.transports.kafka.client import PATIENCE, Consumer, Interrupted
+from streamnb.transports.kafka.client import HANGING, PATIENCE, Consumer, Interrupted
 
 BATCH_RECORDS = 5000
 _BUFFER_RECORDS, _BUFFER_BYTES = 4 * BATCH_RECORDS, 2**24
@@ -58,7 +58,7 @@ class Reader:
                 yield self._take(ready, BATCH_RECORDS, incomplete)
             elif not self._fetch(0.05) & incomplete:
                 if time.monotonic() > deadline:
-                    raise Interrupted(f"no progress in reading {min(incomplete)[0]!r}")
+                    raise Interrupted(f"no progress in reading {min(incomplete)[0]!r}. {HANGING}")
                 continue
             deadline = time.monotonic() + 3 * PATIENCE
 

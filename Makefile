@@ -1,0 +1,55 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-install lint soak fuzz bench bench-quality bench-kafka
+
+demo: .venv/has-core
+	@$(BIN)/streamnb demo
+
+test: .venv/has-test
+	$(BIN)/pytest -n 4 --dist worksteal
+
+# Installs a built wheel, and a git URL, outside the checkout. Each compiles afresh, so this is not part of `test`.
+test-install: .venv/has-test
+	$(BIN)/pytest -n 2 -m install
+
+lint: .venv/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+soak: .venv/has-test
+	$(BIN)/python -m tests.soak
+
+fuzz: .venv/has-fuzz
+	$(BIN)/python -m tests.fuzz.run
+
+bench: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks.speed
+	.venv-bench/bin/python -m benchmarks.growth
+
+bench-quality: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks.quality
+
+bench-kafka: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks.on_kafka
+	.venv-bench/bin/python -m benchmarks.cluster
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "streamnb needs Python 3.11 or later: make PYTHON=...")'
+	$(PYTHON) -m venv .venv
+
+.venv/has-core: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+.venv/has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	@touch $@
+
+# The peers pin old versions of streamnb's own dependencies, so they get an environment of their own.
+.venv-bench/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/python -m pip install --quiet --editable '.[bench]'
+	@touch $@

@@ -1,0 +1,49 @@
+# Any number of workers with one model. The config must have cluster = true. All lasting state is in Kafka.
+#   kubectl create configmap streamnb --from-file=streamnb.toml=YOUR.toml
+#   kubectl apply -f service.yaml -f cluster.yaml
+#   kubectl scale deployment streamnb --replicas 6
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: streamnb
+spec:
+  replicas: 3  # more than the input has partitions are idle
+  selector:
+    matchLabels: { app: streamnb }
+  template:
+    metadata:
+      labels: { app: streamnb }
+      annotations: { prometheus.io/scrape: "true", prometheus.io/port: "9464" }
+    spec:
+      terminationGracePeriodSeconds: 60
+      securityContext: { runAsNonRoot: true, runAsUser: 10001, fsGroup: 10001 }
+      containers:
+        - name: streamnb
+          image: streamnb:0.1.0  # built from deploy/Dockerfile, and pushed to your registry
+          args: [run, /etc/streamnb/streamnb.toml, --listen, "0.0.0.0:9464", --log-format, json]
+          envFrom:
+            - secretRef: { name: streamnb, optional: true }  # for ${...} in the config
+          ports:
+            - { name: http, containerPort: 9464 }
+          livenessProbe:
+            httpGet: { path: /livez, port: http }
+            initialDelaySeconds: 15
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: { path: /readyz, port: http }
+            timeoutSeconds: 5
+          resources:
+            requests: { cpu: "1", memory: 512Mi }
+            limits: { memory: 1Gi }
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: { drop: [ALL] }
+          volumeMounts:
+            - { name: config, mountPath: /etc/streamnb, readOnly: true }
+            - { name: scratch, mountPath: /var/tmp }
+      volumes:
+        - name: config
+          configMap: { name: streamnb }
+        - name: scratch  # the ledger, which a new worker rebuilds
+          emptyDir: {}

@@ -1,0 +1,54 @@
+# One worker, with its state on a volume.
+#   kubectl create configmap streamnb --from-file=streamnb.toml=YOUR.toml
+#   kubectl apply -f service.yaml -f single.yaml
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: streamnb
+spec:
+  replicas: 1  # for more, see cluster.yaml
+  serviceName: streamnb
+  selector:
+    matchLabels: { app: streamnb }
+  template:
+    metadata:
+      labels: { app: streamnb }
+      annotations: { prometheus.io/scrape: "true", prometheus.io/port: "9464" }
+    spec:
+      terminationGracePeriodSeconds: 60
+      securityContext: { runAsNonRoot: true, runAsUser: 10001, fsGroup: 10001 }
+      containers:
+        - name: streamnb
+          image: streamnb:0.1.0  # built from deploy/Dockerfile, and pushed to your registry
+          args: [run, /etc/streamnb/streamnb.toml, --state, /var/lib/streamnb/state, --listen, "0.0.0.0:9464", --log-format, json]
+          envFrom:
+            - secretRef: { name: streamnb, optional: true }  # for ${...} in the config
+          ports:
+            - { name: http, containerPort: 9464 }
+          livenessProbe:
+            httpGet: { path: /livez, port: http }
+            initialDelaySeconds: 15
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: { path: /readyz, port: http }
+            timeoutSeconds: 5
+          resources:
+            requests: { cpu: "1", memory: 512Mi }
+            limits: { memory: 1Gi }
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: { drop: [ALL] }
+          volumeMounts:
+            - { name: config, mountPath: /etc/streamnb, readOnly: true }
+            - { name: state, mountPath: /var/lib/streamnb }
+      volumes:
+        - name: config
+          configMap: { name: streamnb }
+  volumeClaimTemplates:
+    - metadata:
+        name: state
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: { storage: 10Gi }

@@ -1,0 +1,102 @@
+groups:
+  - name: streamnb
+    rules:
+      - alert: StreamnbDown
+        expr: up{job=~"streamnb.*"} == 0
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: A worker cannot be scraped.
+          runbook: docs/runbook.md#streamnbdown
+
+      - alert: StreamnbStalled
+        expr: |
+          max by (job, instance) (streamnb_ready) == 0
+          or (
+            sum by (job, instance) (streamnb_consumer_lag_records) > 0
+            and sum by (job, instance) (rate(streamnb_events_total[5m])) == 0
+          )
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: A worker is not ready, or has records waiting and processes none.
+          runbook: docs/runbook.md#streamnbstalled
+
+      - alert: StreamnbLagging
+        expr: |
+          sum by (job, instance) (streamnb_consumer_lag_records)
+            > 1000 + 60 * sum by (job, instance) (rate(streamnb_events_total[5m]))
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: A worker is over a minute's work behind its input.
+          runbook: docs/runbook.md#streamnblagging
+
+      - alert: StreamnbLessonsLagging
+        expr: streamnb_lesson_lag_records > 500
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: A worker's model is behind the cluster's lessons.
+          runbook: docs/runbook.md#streamnblessonslagging
+
+      - alert: StreamnbRejectsRising
+        expr: |
+          sum by (job) (rate(streamnb_events_total{outcome="rejected"}[10m]))
+            / sum by (job) (rate(streamnb_events_total[10m])) > 0.01
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Over 1% of records are going to the dead-letter topic.
+          runbook: docs/runbook.md#streamnbrejectsrising
+
+      - alert: StreamnbCheckpointStale
+        expr: time() - max by (job) (streamnb_checkpoint_last_success_timestamp_seconds) > 600
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: No checkpoint has been saved for ten minutes.
+          runbook: docs/runbook.md#streamnbcheckpointstale
+
+      - alert: StreamnbQualityDropped
+        expr: |
+          (
+            streamnb_log_loss > 0.02 + 1.5 * avg_over_time(streamnb_log_loss[1d] offset 1h)
+            or streamnb_log_loss > 0.02 + streamnb_base_rate_log_loss
+          )
+          and streamnb_warming_up == 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: The log loss is half as large again as usual, or worse than the base rate's.
+          runbook: docs/runbook.md#streamnbqualitydropped
+
+      - alert: StreamnbDrift
+        expr: sum by (job) (increase(streamnb_drift_detected_total[15m])) > 0
+        labels: { severity: info }
+        annotations:
+          summary: The relation between events and labels has changed.
+          runbook: docs/runbook.md#streamnbdrift
+
+      - alert: StreamnbFeatureMissing
+        expr: |
+          sum by (job, feature) (rate(streamnb_feature_missing_total[10m]))
+            / on (job) group_left sum by (job) (rate(streamnb_events_total{outcome=~"predicted|learned"}[10m])) > 0.95
+          unless
+          sum by (job, feature) (rate(streamnb_feature_missing_total[1d] offset 1h))
+            / on (job) group_left sum by (job) (rate(streamnb_events_total{outcome=~"predicted|learned"}[1d] offset 1h)) > 0.8
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: A feature that usually has a value is missing from nearly every event.
+          runbook: docs/runbook.md#streamnbfeaturemissing
+
+      - alert: StreamnbLabelsDriedUp
+        expr: |
+          sum by (job) (increase(streamnb_events_total{outcome=~"learned|joined|corrected"}[6h])) == 0
+          and sum by (job) (increase(streamnb_events_total{outcome="predicted"}[6h])) > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: Events are being predicted, but no label has come for six hours.
+          runbook: docs/runbook.md#streamnblabelsdriedup

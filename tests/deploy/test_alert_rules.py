@@ -1,0 +1,92 @@
+"""Under promtool, each rule is quiet on a healthy worker, and fires on its own fault."""
+
+import shutil
+import subprocess
+
+import pytest
+import yaml
+
+from tests.support.commands import ROOT
+from tests.support.needs import need
+
+RULES_FILE = ROOT / "deploy" / "prometheus" / "alerts.yml"
+RULES = {rule["alert"]: rule for rule in yaml.safe_load(RULES_FILE.read_text())["groups"][0]["rules"]}
+JOB, WORKER = {"job": "streamnb"}, {"job": "streamnb", "instance": "a"}
+PREDICTED, JOINED, REJECTED = (f'events_total{{outcome="{name}"}}' for name in ("predicted", "joined", "rejected"))
+# Ten hours, a sample a minute. "a+bxn" is promtool's notation for n steps of b from a.
+HEALTHY = {
+    "ready": "1x600",
+    "warming_up": "0x600",
+    PREDICTED: "0+6000x600",
+    JOINED: "0+600x600",
+    REJECTED: "0+6x600",
+    'consumer_lag_records{partition="0"}': "50x600",
+    "lesson_lag_records": "2x600",
+    "checkpoint_last_success_timestamp_seconds": "0+60x600",
+    "log_loss": "0.1x600",
+    "base_rate_log_loss": "0.4x600",
+    "drift_detected_total": "1x600",
+    'feature_missing_total{feature="weight"}': "0+60x600",
+    'feature_missing_total{feature="usually absent"}': "0+5900x600",
+    "up": "1x600",
+}
+FAULTS = [
+    ("StreamnbDown", {"up": "1x590 0x10"}, WORKER),
+    ("StreamnbStalled", {"ready": "1x590 0x10"}, WORKER),
+    ("StreamnbStalled", {PREDICTED: "5x600", JOINED: "5x600", REJECTED: "5x600"}, WORKER),
+    ("StreamnbLagging", {'consumer_lag_records{partition="0"}': "50x570 50+3000x30"}, WORKER),
+    ("StreamnbLessonsLagging", {"lesson_lag_records": "2x590 900x10"}, WORKER),
+    ("StreamnbRejectsRising", {REJECTED: "0x570 0+300x30"}, JOB),
+    ("StreamnbCheckpointStale", {"checkpoint_last_success_timestamp_seconds": "0+60x580 34800x20"}, JOB),
+    ("StreamnbQualityDropped", {"log_loss": "0.1x570 0.25x30"}, WORKER),
+    ("StreamnbQualityDropped", {"log_loss": "0.5x600"}, WORKER),
+    ("StreamnbDrift", {"drift_detected_total": "1x595 2x5"}, JOB),
+    (
+        "StreamnbFeatureMissing",
+        {'feature_missing_total{feature="weight"}': "0x570 0+6000x30"},
+        JOB | {"feature": "weight"},
+    ),
+    ("StreamnbLabelsDriedUp", {JOINED: "0+600x100 60000x500"}, JOB),
+]
+
+
+def promtool_test(directory, series, expected):
+    def selector(name):
+        metric, _, labels = name.partition("{")
+        return f'{"streamnb_" * (metric != "up")}{metric}{{job="streamnb",instance="a",{labels or "}"}'
+
+    checks = [
+        {
+            "eval_time": "10h",
+            "alertname": name,
+            "exp_alerts": [
+                {"exp_labels": each | RULES[name]["labels"], "exp_annotations": RULES[name]["annotations"]}
+                for each in firing
+            ],
+        }
+        for name, firing in expected.items()
+    ]
+    inputs = [{"series": selector(name), "values": values} for name, values in series.items()]
+    suite = {
+        "rule_files": [str(RULES_FILE)],
+        "tests": [{"interval": "1m", "input_series": inputs, "alert_rule_test": checks}],
+    }
+    (directory / "suite.yml").write_text(yaml.safe_dump(suite))
+    command = [need(shutil.which("promtool"), "promtool"), "test", "rules", directory / "suite.yml"]
+    return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
+
+
+def test_all_are_quiet_on_a_healthy_worker(tmp_path):
+    assert "SUCCESS" in promtool_test(tmp_path, HEALTHY, {name: [] for name in RULES})
+
+
+@pytest.mark.parametrize(("name", "fault", "labels"), FAULTS)
+def test_each_fires_on_its_fault(tmp_path, name, fault, labels):
+    assert "SUCCESS" in promtool_test(tmp_path, HEALTHY | fault, {name: [labels]})
+
+
+def test_each_has_a_firing_test_and_a_runbook_entry():
+    assert {name for name, _, _ in FAULTS} == set(RULES)
+    for name, rule in RULES.items():
+        assert rule["annotations"]["runbook"] == f"docs/runbook.md#{name.lower()}"
+        assert f"\n## {name}\n" in (ROOT / "docs" / "runbook.md").read_text()

@@ -1,0 +1,101 @@
+"""The compose file's own commands, outside containers, scraped by a real Prometheus that answers the dashboard."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import urllib.parse
+import urllib.request
+from contextlib import ExitStack, suppress
+from uuid import uuid4
+
+import pytest
+import yaml
+
+from streamnb.cli import main
+from tests.deploy.test_alert_rules import RULES, RULES_FILE
+from tests.support.commands import ROOT, STREAMNB, Process, free_port, shell_environment, wait_for
+from tests.support.needs import need
+
+DEPLOY = ROOT / "deploy"
+SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
+MOUNTED = "/etc/streamnb/streamnb.toml"
+
+
+def test_the_compose_file_is_valid_and_publishes_on_loopback_only():
+    plugin = (
+        shutil.which("docker") and subprocess.run(["docker", "compose", "version"], capture_output=True).returncode == 0
+    )
+    compose = ["docker", "compose"] if plugin else [need(shutil.which("docker-compose"), "Docker Compose")]
+    services = json.loads(subprocess.check_output([*compose, "config", "--format", "json"], cwd=ROOT))["services"]
+    assert {port["host_ip"] for each in services.values() for port in each.get("ports", [])} == {"127.0.0.1"}
+    mounts = [mount for each in services.values() for mount in each.get("volumes", []) if mount["type"] == "bind"]
+    assert mounts and all(os.path.exists(mount["source"]) for mount in mounts)
+    assert "ports" not in services["worker"], "a service with a published port cannot be scaled"
+
+
+@pytest.mark.parametrize("name", ["single", "cluster"])
+def test_the_kubernetes_manifests_start_a_valid_command_and_probe_its_port(name):
+    manifest = yaml.safe_load((DEPLOY / "kubernetes" / f"{name}.yaml").read_text())["spec"]
+    (container,) = manifest["template"]["spec"]["containers"]
+    arguments = [str(DEPLOY / "streamnb.toml") if each == MOUNTED else each for each in container["args"]]
+    options = main.commands[arguments[0]].make_context("run", arguments[1:]).params
+    assert options["listen"].endswith(f":{container['ports'][0]['containerPort']}")
+    volumes = [each["name"] for each in manifest["template"]["spec"]["volumes"]]
+    volumes += [each["metadata"]["name"] for each in manifest.get("volumeClaimTemplates", [])]
+    assert [each["name"] for each in container["volumeMounts"]] == volumes
+
+
+def start_prometheus(directory, workers):
+    settings, port = yaml.safe_load((DEPLOY / "prometheus" / "prometheus.yml").read_text()), free_port()
+    del settings["scrape_configs"][0]["dns_sd_configs"]
+    settings["scrape_configs"][0]["static_configs"] = [{"targets": [f"127.0.0.1:{each.port}" for each in workers]}]
+    settings |= {"global": {"scrape_interval": "500ms", "evaluation_interval": "1s"}, "rule_files": [str(RULES_FILE)]}
+    (directory / "prometheus.yml").write_text(yaml.safe_dump(settings))
+    options = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", f"--web.listen-address=127.0.0.1:{port}"]
+    process = subprocess.Popen([shutil.which("prometheus"), *options], cwd=directory, stderr=subprocess.DEVNULL)
+
+    def ask(query):
+        address = f"http://127.0.0.1:{port}/api/v1/query?{urllib.parse.urlencode({'query': query})}"
+        with suppress(OSError), urllib.request.urlopen(address) as response:
+            return [each for each in json.load(response)["data"]["result"] if each["value"][1] != "NaN"]
+
+    return process, ask
+
+
+def test_every_dashboard_query_has_data_and_every_rules_metric_exists(broker, tmp_path):
+    promtool = need(shutil.which("prometheus") and shutil.which("promtool"), "Prometheus")
+    subprocess.run([promtool, "check", "config", DEPLOY / "prometheus" / "prometheus.yml"], check=True)
+    config, unique = tmp_path / "streamnb.toml", uuid4().hex[:8]  # its own topics, should the broker be a shared one
+    config.write_text(
+        re.sub(r'"(line|parts|predictions|defect-alerts)"', rf'"\1-{unique}"', (DEPLOY / "streamnb.toml").read_text())
+    )
+    environment = shell_environment() | {"KAFKA_BOOTSTRAP": broker.bootstrap}
+
+    def command(service):
+        return [each.replace(MOUNTED, str(config)) for each in SERVICES[service]["command"]]
+
+    subprocess.run([*STREAMNB, *command("topic")], env=environment, check=True)
+    with ExitStack() as stack:
+        source = subprocess.Popen(
+            [*SERVICES["source"]["entrypoint"], *command("source")], env=environment, start_new_session=True
+        )
+        stack.callback(os.killpg, source.pid, signal.SIGKILL)
+        # Process adds a --listen of its own, on loopback, and the last one counts.
+        workers = [
+            stack.enter_context(Process(tmp_path, *command(name), env=environment)) for name in ("streamnb", "worker")
+        ]
+        prometheus, ask = start_prometheus(tmp_path, workers)
+        stack.callback(prometheus.kill)
+        panels = json.loads((DEPLOY / "grafana" / "dashboards" / "streamnb.json").read_text())["panels"]
+        queries = [target["expr"] for panel in panels for target in panel["targets"]]
+        queries += {metric for rule in RULES.values() for metric in re.findall(r"streamnb_\w+", rule["expr"])}
+        for query in [*queries, "count(streamnb_lesson_lag_records) == 2"]:
+            wait_for(lambda: ask(query.replace("$job", "streamnb").replace("$__rate_interval", "1m")), query)  # noqa: B023
+        exposition = workers[0].get("/metrics")[1]
+        lint = subprocess.run([promtool, "check", "metrics"], input=exposition, capture_output=True, text=True)
+        assert lint.returncode == 0, lint.stderr
+        documented = (ROOT / "docs" / "metrics.md").read_text()
+        assert [name for name in re.findall(r"# TYPE streamnb_(\w+)", exposition) if f"`{name}" not in documented] == []
