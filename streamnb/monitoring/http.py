@@ -18,7 +18,7 @@ from streamnb.runtime.status import Status
 
 log = logging.getLogger("streamnb")
 _STALLED_SECONDS = 120  # longer than any run of calls that wait on a broker which is down
-_RENDER_SHARE = 0.02  # of the time, at most: rendering takes the interpreter away from the loop
+_RENDER_SHARE = 0.02  # of the time, or once in 4 s: rendering takes the interpreter away from the loop
 _TEXT = "text/plain; charset=utf-8"
 
 
@@ -58,7 +58,7 @@ class _Server(ThreadingHTTPServer):
                     time.sleep(0.05 * status.portrait_wanted)
                 began = time.thread_time()
                 self._page = status_page(status).encode()
-                self._fresh_until = time.monotonic() + (time.thread_time() - began) / _RENDER_SHARE
+                self._fresh_until = time.monotonic() + min((time.thread_time() - began) / _RENDER_SHARE, 4)
             return self._page
 
 

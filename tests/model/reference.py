@@ -1,4 +1,4 @@
-"""docs/maths.md in plain Python. It keeps every lesson and recomputes from them, so it shares no trick with the kernels.
+"""docs/maths.md in plain Python. It recomputes everything from its lessons, and shares no trick with the kernels.
 
 Classes are numbers here. A feature's `evidence` is a list of channels, each a list by class, or None if it has none.
 """

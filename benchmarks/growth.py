@@ -1,0 +1,215 @@
+"""How time and memory grow with the stream, the vocabulary and the ledger, and how fast a start is.
+
+The events are simulated. Each memory figure is the peak of a process of its own.
+"""
+
+import multiprocessing
+import random
+import resource
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import uuid
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import orjson
+
+from benchmarks.reporting import print_machine, print_table, short, spread
+from streamnb.config import Config
+from streamnb.records import Batch
+from streamnb.runtime.local import Local
+from streamnb.runtime.status import Status
+from tests.support.commands import STREAMNB, Process, write_config, write_events
+
+FEATURES = {"size": "number", "shift": "categorical", "note": "text"}
+BATCH = 500
+_LETTERS = str.maketrans("0123456789", "ghijklmnop")
+
+
+class Events:
+    """Random ids, and words with an endless tail. A tenth of the events are labeled."""
+
+    def __init__(self, vocabulary=None):
+        self._random, self._numpy, self._vocabulary = random.Random(0), np.random.default_rng(0), vocabulary
+        self.ids = []
+
+    def event(self, ranks):
+        rng = self._random
+        note = " ".join(map(str, ranks)).translate(_LETTERS)
+        return {
+            "id": str(uuid.UUID(int=rng.getrandbits(128))),
+            "size": rng.gauss(0, 1),
+            "shift": rng.choice("abc"),
+            "note": note,
+        }
+
+    def batch(self, labeled=0.1):
+        shape = BATCH, 12
+        ranks = self._numpy.zipf(1.1, shape)
+        ranks = ranks % self._vocabulary if self._vocabulary else ranks
+        events = list(map(self.event, ranks.tolist()))
+        self.ids = [event["id"] for event in events]
+        return [
+            event | {"label": self._random.choice("ab")} if self._random.random() < labeled else event
+            for event in events
+        ]
+
+
+def open_state(directory, **tables):
+    local = Local(
+        Config.read({"name": "growth", "features": FEATURES, "state": {"path": directory}} | tables), Status("")
+    )
+    local.load()
+    return local
+
+
+def timed(local, events):
+    """CPU seconds, with any checkpoint that the ledger calls for."""
+    lines = list(map(orjson.dumps, events))
+    began = time.process_time()
+    local.pipeline.process(Batch(lines, None, {}))
+    if local.wants_checkpoint:
+        local.save()
+    return time.process_time() - began
+
+
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def long_stream():
+    """The machine's speed wanders, so each batch is timed against orjson on the same lines."""
+    events, rows, seconds, yardstick = Events(), [], [], []
+    with tempfile.TemporaryDirectory() as directory:
+        local = open_state(directory)
+        for done in range(BATCH, 3_000_001, BATCH):
+            batch = events.batch(labeled=0.3)
+            seconds.append(timed(local, batch))
+            began = time.process_time()
+            list(map(orjson.loads, map(orjson.dumps, batch)))
+            yardstick.append(time.process_time() - began)
+            if done in (300_000, 3_000_000):
+                local.save()
+                ours, theirs = sum(seconds[-400:]), sum(yardstick[-400:])
+                rows.append(
+                    [f"{done:,}", short(ours / 400 / BATCH * 1e6), short(ours / theirs), short(peak_megabytes())]
+                )
+    print_table(
+        "A long stream, over its last 200,000 events", ["events", "µs per event", "× orjson's time", "peak MB"], rows
+    )
+
+
+def vocabulary():
+    with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
+        pairs = [(open_state(first), Events(2000)), (open_state(second), Events(190_000))]
+        for local, events in pairs:
+            for _ in range(400):
+                timed(local, events.batch(labeled=1))
+        asked = Events(2000)
+        times = np.array(
+            [[timed(local, batch) for local, _ in pairs] for batch in (asked.batch(0) for _ in range(200))]
+        )
+        sizes = [local.pipeline.model.blocks[-1].size for local, _ in pairs]
+    ratio = median(times[:, 1] / times[:, 0])
+    print(f"\nPrediction with {sizes[1]:,} words takes {ratio:.2f}× as long as with {sizes[0]:,}.")
+
+
+def ledger():
+    """Each batch goes to a plain pipeline, and to one with feedback. There, its labels come alone, for random ids."""
+    rng, events, rows, costs, old_ids = random.Random(1), Events(2000), [], [], []
+    with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
+        plain, remembering = open_state(first), open_state(second, feedback={})
+        for done in range(BATCH, 1_500_001, BATCH):
+            batch = events.batch()
+            bare = [{name: value for name, value in event.items() if name != "label"} for event in batch]
+            old_ids = [*old_ids[-1900:], events.ids[:60]]
+            late = [
+                {"id": rng.choice(rng.choice(old_ids)), "label": event["label"]} for event in batch if "label" in event
+            ]
+            costs.append((timed(plain, batch), timed(remembering, bare + late)))
+            if done in (100_000, 1_500_000):
+                without, with_feedback = np.sum(costs[-800:], axis=0) / len(costs[-800:]) / BATCH * 1e6
+                pauses = [_pause(remembering, events) for _ in range(5)]
+                held = f"{len(remembering.pipeline.ledger.numbers):,}"
+                rows.append(
+                    [held, short(without), short(with_feedback - without), spread(pauses), short(peak_megabytes())]
+                )
+    header = [
+        "events in the ledger",
+        "µs per event without",
+        "added by feedback",
+        "checkpoint after 10,000 events, ms",
+        "peak MB",
+    ]
+    print_table("The ledger", header, rows)
+
+
+def _pause(local, events):
+    local.save()
+    for _ in range(10_000 // BATCH):
+        timed(local, events.batch())
+    began = time.perf_counter()
+    local.save()
+    return (time.perf_counter() - began) * 1000
+
+
+def start_up():
+    def seconds(*command):
+        began = time.perf_counter()
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
+            assert child.stdout.readline()
+            took = time.perf_counter() - began
+            child.stdout.read()
+        return took
+
+    with tempfile.TemporaryDirectory() as directory:
+        config = write_config(Path(directory) / "start.toml", features=FEATURES)
+        events = write_events(Path(directory) / "in.jsonl", Events().batch())
+        rounds = [
+            (
+                seconds(*STREAMNB, "--help"),
+                seconds(*STREAMNB, "run", config, "--input", events, "--state", f"{directory}/{number}"),
+                seconds(sys.executable, "-c", "import numba; print()"),
+            )
+            for number in range(7)
+        ]
+    print_table(
+        "Seconds to the first line", ["--help", "first prediction", "import numba alone"], [map(spread, zip(*rounds))]
+    )
+
+
+def status_page():
+    """The time that a worker takes for the same events, unwatched and with the page reloaded every second."""
+    events, ratios = Events(), []
+    lines = b"".join(orjson.dumps(event) + b"\n" for _ in range(400) for event in events.batch())
+    with tempfile.TemporaryDirectory() as directory:
+        config = write_config(Path(directory) / "page.toml", features=FEATURES)
+        with Process(
+            directory, "run", config, "--input", "-", stdin=subprocess.PIPE, stdout=subprocess.DEVNULL
+        ) as worker:
+            worker.ready().get("/")
+            for _ in range(8):
+                ratios.append(_feed(worker, lines, watched=True) / _feed(worker, lines, watched=False))
+    print(f"\nWith the status page reloaded every second, the stream takes {spread(ratios[1:])}× as long.")
+
+
+def _feed(worker, lines, watched):
+    began = reloaded = time.perf_counter()
+    for start in range(0, len(lines), 2**20):
+        worker.child.stdin.write(lines[start : start + 2**20])
+        if watched and time.perf_counter() >= reloaded:
+            reloaded += 1
+            threading.Thread(target=worker.get, args=("/",)).start()
+    return time.perf_counter() - began
+
+
+if __name__ == "__main__":
+    print_machine()
+    for name in sys.argv[1:] or ["start_up", "long_stream", "vocabulary", "ledger", "status_page"]:
+        sys.stdout.flush()
+        (child := multiprocessing.get_context("spawn").Process(target=globals()[name])).start()
+        child.join()
