@@ -87,9 +87,7 @@ def particular_uses():
     print(f"\nElec2 with labels 48 events late: log loss {late['log_loss']:.3f}")
     events = STREAMS["ai4i2020"].events()
     alert = ours(STREAMS["ai4i2020"].config(events) | {"alert": {"class": "failure", "budget": 0.02}}, events)["alert"]
-    print(
-        f"AI4I on a 2% budget: {alert['share']:.2%} alerted, recall {alert['recall']:.2f}"
-    )
+    print(f"AI4I on a 2% budget: {alert['share']:.2%} alerted, recall {alert['recall']:.2f}")
 
 
 if __name__ == "__main__":

@@ -39,6 +39,10 @@ class EventError(StreamnbError, ValueError):
         return self.message
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def shown(value: object) -> str:
     """A user's value as it may appear in a message: quoted, escaped and short."""
     if isinstance(value, list | dict):

@@ -14,20 +14,25 @@ from tests.support.traffic import TEXTBOOK, Traffic
 def soak(broker, directory, client, kills, records):
     rng, traffic = random.Random(0), Traffic()
     deployment = Deployment(broker, directory, client, partitions=3, state={"checkpoint_seconds": 0.7}, **TEXTBOOK)
-    deployment.configure(kafka={"properties": {"session.timeout.ms": 1500}})
+    deployment.configure(kafka={"properties": {"session.timeout.ms": 1500}}, feedback={"window": 200_000})
     replays = 0
     for _ in range(kills):
         with deployment.start() as worker:
             deployment.send(traffic.records(records // kills))
-            if rng.random() < 0.85:  # the other kills land in start-up or in a replay
+            moment = rng.random()
+            if moment > 0.25:
+                worker.until(lambda: worker.metric("events_total"), "a first batch")
+            elif moment > 0.15:
                 worker.ready()
-            time.sleep(rng.uniform(0, 1.5))
+            time.sleep(rng.uniform(0, 1 if moment > 0.15 else 4))  # the early kills land in start-up or in a replay
             assert worker.child.poll() is None, worker.log
         replays += "replayed" in worker.log
+    killed_through = deployment.committed()
     deployment.drain()
     traffic.check(deployment)
     return (
-        f"{client}: {kills} kills over {records:,} records, {replays} followed by a replay. "
+        f"{client}: {kills} kills and {replays} replays over {records:,} records, of which {killed_through:,} were "
+        "delivered between kills. "
         f"{traffic.unlabeled.total():,} predictions and {traffic.bad:,} dead letters, each exactly once; "
         f"the model equals an offline fit of the {len(traffic.final):,} final labels."
     )

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from streamnb.cli.options import INPUT, OUTPUT, config_argument, file_options, json_option
+from streamnb.cli.options import INPUT, OUTPUT, config_argument, file_options, json_option, refuse_to_overwrite
 from streamnb.transports.files.chunk import FileOptions
 
 _MEASURES = {
@@ -50,6 +50,8 @@ def command(
     from streamnb.runtime.evaluation import evaluate
     from streamnb.runtime.inputs import open_source
 
+    if report:
+        refuse_to_overwrite(report, "--report", file, test)
     config = load_config(config_path, with_kafka=False)
     train = open_source(file, reading, config)
     held_out = open_source(test, reading, config) if test else None

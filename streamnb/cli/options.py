@@ -33,6 +33,15 @@ reset_option = click.option(
 )
 
 
+def refuse_to_overwrite(output: Path, option: str, *inputs: str | None) -> None:
+    """An output replaces its file, so it may not be an input, or what is plainly a model, a config or a table."""
+    if output.is_file() and (
+        output.suffix.lower() in (".npz", ".toml", ".csv", ".tsv", ".gz", ".xlsx")
+        or any(output.samefile(path) for path in inputs if path and path != "-")
+    ):
+        raise click.UsageError(f"{option} would overwrite {str(output)!r}; choose another file.")
+
+
 def file_options(command: Callable[..., None]) -> Callable[..., None]:
     """Adds the options that settle how a file is read, and passes them on as `reading`."""
 

@@ -4,7 +4,6 @@ from pathlib import Path
 import click
 
 from streamnb.cli.options import INPUT, file_options, model_argument, state_option
-from streamnb.errors import InputError
 from streamnb.transports.files.chunk import FileOptions
 
 log = logging.getLogger("streamnb")
@@ -24,7 +23,7 @@ def command(model_path: Path, file: str, explain: int | None, state: Path | None
     from streamnb.pipeline.pipeline import Mode, Pipeline
     from streamnb.pipeline.settings import PipelineSettings
     from streamnb.pipeline.tally import Tally
-    from streamnb.runtime.inputs import open_source
+    from streamnb.runtime.inputs import all_rejected, open_source
     from streamnb.runtime.warm_up import warm_up
     from streamnb.transports.files.sink import Sink
 
@@ -44,4 +43,4 @@ def command(model_path: Path, file: str, explain: int | None, state: Path | None
     for sentence in tally.absent_features(pipeline.model):
         log.warning("%s", sentence)
     if tally.outcomes["rejected"] and not tally.scored:
-        raise InputError("every event was rejected")
+        raise all_rejected(source)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from streamnb.cli.options import INPUT, config_argument, file_options, reset_option, state_option
-from streamnb.errors import InputError
+from streamnb.cli.options import INPUT, config_argument, file_options, refuse_to_overwrite, reset_option, state_option
+from streamnb.errors import InputError, counted
 from streamnb.monitoring.logs import start_logging
 from streamnb.transports.files.chunk import FileOptions
 
@@ -101,14 +101,14 @@ def _run_file(
 ) -> None:
     from streamnb.cli.terminal import progress
     from streamnb.runtime.file_session import DEAD_LETTERS, FileSession
-    from streamnb.runtime.inputs import open_source
+    from streamnb.runtime.inputs import all_rejected, open_source
     from streamnb.runtime.local import Local
     from streamnb.runtime.worker import Worker
 
     if output and not output.parent.is_dir():
         raise InputError(f"--output: the directory {output.parent} does not exist")
-    if output and path != "-" and output.is_file() and output.samefile(path):
-        raise InputError("--output is the input file")
+    if output:
+        refuse_to_overwrite(output, "--output", path)
     source = open_source(path, reading, config, config.output.copied)
     local = Local(config, status, reset)
     with closing(local.store), progress(source, prints_results=not output) as advance:
@@ -116,20 +116,18 @@ def _run_file(
         Worker(session, status, config.state.checkpoint_seconds, advance).run()
     outcomes = status.activity.tally.outcomes
     if session.skipped:
-        log.info(
-            "the first %s records of %s were already processed, and were skipped", f"{session.skipped:,}", source.name
-        )
+        log.info("skipped %s of %s, already processed", counted(session.skipped, "record"), source.name)
     _log_outcomes(status)
     if outcomes["rejected"]:
         log.warning("%s rejected; see %s", f"{outcomes['rejected']:,}", config.state_directory / DEAD_LETTERS)
         if outcomes["rejected"] == outcomes.total():
-            raise InputError("every event was rejected")
+            raise all_rejected(source)
 
 
 def _log_outcomes(status: "Status") -> None:
     counts = [f"{count:,} {outcome}" for outcome, count in status.activity.tally.outcomes.items() if count]
     summary = status.summary
     if summary and summary.ledger and summary.ledger[1]:
-        counts.append(f"{summary.ledger[1]:,} labels waiting for their event")
-    held = f"; the model holds {summary.labels_seen:,} labels" if summary else ""
+        counts.append(f"{counted(summary.ledger[1], 'label')} waiting for an event")
+    held = f"; the model holds {counted(summary.labels_seen, 'label')}" if summary else ""
     log.info("%s: %s%s", "stopped" if status.stopping else "done", ", ".join(counts) or "nothing new", held)

@@ -33,7 +33,15 @@ class Classifier:
 
     def __init__(self, features: Mapping[str, Any], *, classes: Iterable[Any] | None = None, **options: Any) -> None:
         events = {"classes": None if classes is None else list(classes)}
-        self._model = Model.new(Spec.read({"features": dict(features), "model": options, "events": events}))
+        self._model = Model.new(
+            Spec.read(
+                {
+                    "features": dict(features) if isinstance(features, Mapping) else features,
+                    "model": options,
+                    "events": events,
+                }
+            )
+        )
 
     def learn_one(self, event: Mapping[str, Any], label: Any, weight: float = 1.0) -> None:
         """Learn a labeled event, as if it stood for `weight` events."""
@@ -48,6 +56,8 @@ class Classifier:
         self, events: Iterable[Mapping[str, Any]], labels: Iterable[Any], weights: Iterable[float] | None = None
     ) -> None:
         """Learn events in order. If one of them is bad, none is learned."""
+        if isinstance(labels, str):
+            raise TypeError("labels must be a list with one label for each event, not a string")
         checked, columns = self._read(events)
         plan = Plan(
             checked, list(map(label_text, labels)), None if weights is None else list(map(label_weight, weights))

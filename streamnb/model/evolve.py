@@ -34,6 +34,11 @@ def evolve(model: Model, spec: Spec, reset: Collection[str] = ()) -> Model:
             conflicts[source] = conflict
         else:
             new.features.append((replace(feature, options=fields.options(feature.name)), stored))
+    if model.clock and conflicts and not any(map(fields.source, model.fields.known)):
+        raise StateError(
+            f"the model and the config have no feature in common: the model has {', '.join(map(shown, conflicts))}. "
+            "Use the config that goes with it, or start afresh in another state directory"
+        )
     if conflicts and model.clock:
         reasons = "; ".join(f"{shown(name)} {conflict}" for name, conflict in conflicts.items())
         flags = " ".join(f"--reset-feature {name!r}" for name in conflicts)

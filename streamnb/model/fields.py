@@ -64,10 +64,8 @@ class Fields:
     def none_present(self, event: Event) -> EventError:
         wanted = next(iter(self._features))
         others = [str(name)[:_LONGEST_MATCH] for name, _ in zip(event, range(200)) if name not in self._reserved]
-        return EventError(
-            "no_features",
-            f"the event has none of the configured fields, such as {shown(wanted)}{did_you_mean(wanted, others)}",
-        )
+        hint = did_you_mean(wanted, others) if others else " (a label or retraction alone needs [feedback])"
+        return EventError("no_features", f"the event has none of the configured fields, such as {shown(wanted)}{hint}")
 
     def _candidates(self, event: Event) -> list[tuple[str, Options]]:
         if not self.patterns or self._settled.issuperset(event):

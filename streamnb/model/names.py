@@ -3,6 +3,7 @@
 import math
 import numbers
 import re
+import unicodedata
 
 import numpy as np
 
@@ -41,9 +42,14 @@ def label_text(value: object) -> str | None:
     return text
 
 
+def folded(text: str) -> str:
+    """Without letter case, and with one spelling for characters that Unicode has several ways to write."""
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
 def class_key(label: str) -> str:
     whole = _WHOLE_NUMBER.fullmatch(label)
-    return whole[1] if whole else label.casefold()
+    return whole[1] if whole else folded(label)
 
 
 def label_weight(value: object) -> float:

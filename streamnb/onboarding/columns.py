@@ -20,6 +20,10 @@ _ID_WORDS = frozenset({"id", "uid", "udi", "uuid", "guid", "key", "serial", "ind
 _CODE_WORDS = _ID_WORDS | {"code", "zip", "postcode"}
 _TIME_WORDS = frozenset({"timestamp", "ts", "date", "datetime", "epoch"})
 _NEARLY_ALL = 0.98
+_CODE = re.compile(r"0\d+|\d{16,}")
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]?|-+")
+_WITH_UNIT = re.compile(r"[$€£¥] ?-?[\d.,]+|-?[\d.,]+ ?[%$€£¥]|-?\d*[.,]\d+ ?[^\d\s]{1,4}")
+WITH_UNITS = "its numbers carry a unit or a sign; export them bare"
 
 
 class Column(NamedTuple):
@@ -28,6 +32,7 @@ class Column(NamedTuple):
     type: str | None = None
     left_out: str | None = None
     size: int | None = None
+    has_bad_values: bool = False
 
 
 def words(name: str) -> set[str]:
@@ -41,10 +46,10 @@ def is_named_like_an_id(name: str) -> bool:
 def looks_numeric(values: list[Any]) -> bool:
     """Of a table's cells, under either decimal mark. Digits after a leading zero are a code."""
     cells = {value for value in values if value is not None}
-    if any(re.fullmatch(r"0\d+|\d{16,}", cell) for cell in cells):
+    if any(_CODE.fullmatch(cell) for cell in cells):
         return False
     numeric = {cell for cell in cells if readings(cell) or _parses(reading, cell)}
-    return _nearly_all([value in numeric for value in values if value is not None])
+    return _nearly_all([value in numeric for value in values if _counts(value)])
 
 
 def classify(name: str, values: list[Any]) -> Column:
@@ -56,9 +61,12 @@ def classify(name: str, values: list[Any]) -> Column:
         return Column(name, values, left_out=CONSTANT)
     if all(_parses(truth, value) for value in distinct):
         return Column(name, values, "bernoulli")
-    numeric = {value for value in distinct if _parses(reading, value) and not re.fullmatch(r"0\d+|\d{16,}", str(value))}
-    if _nearly_all([value in numeric for value in present]):
-        return _classify_numbers(name, [reading(value) if value in numeric else None for value in values])
+    numeric = {value for value in distinct if _parses(reading, value) and not _CODE.fullmatch(str(value))}
+    if _nearly_all([value in numeric for value in present if _counts(value)]):
+        column = _classify_numbers(name, [reading(value) if value in numeric else None for value in values])
+        return column._replace(has_bad_values=column.type == "number" and numeric != distinct)
+    if len(distinct) > 20 and _nearly_all([bool(_WITH_UNIT.fullmatch(str(value))) for value in present]):
+        return Column(name, values, left_out=WITH_UNITS)
     return _classify_strings(name, values, list(map(str, present)))
 
 
@@ -107,6 +115,11 @@ def _classify_strings(name: str, values: list[Any], present: list[str]) -> Colum
     return Column(
         name, values, "text" if is_text and all(isinstance(value, str | None) for value in values) else "categorical"
     )
+
+
+def _counts(value: Any) -> bool:
+    """Whether a cell says anything about its column's type."""
+    return value is not None and not _SPREADSHEET_ERROR.fullmatch(str(value))
 
 
 def _parses(parse: Any, value: Any) -> bool:

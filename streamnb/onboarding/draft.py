@@ -9,11 +9,12 @@ from streamnb.errors import EventError, InputError, shown
 from streamnb.model.classes import Classes
 from streamnb.model.names import label_text
 from streamnb.model.spec import RETRACT, Limits
-from streamnb.onboarding.columns import IDENTIFIER, Column, classify, is_named_like_an_id
+from streamnb.onboarding.columns import IDENTIFIER, WITH_UNITS, Column, classify, is_named_like_an_id
 from streamnb.onboarding.leaks import find_leaks
 from streamnb.onboarding.sample import Sample
 
 _FEWEST_FOR_A_PATTERN = 20
+_PLACEHOLDERS = frozenset({"n/a", "#n/a", "na", "nan", "null", "-", "?", "tbd", "pending"})
 _OPTIONAL_TABLES = """
 # Alert on a class. Give one of threshold, costs = {{ miss = 20, false_alarm = 1 }}, or budget (a share of events).
 # [alert]
@@ -24,7 +25,7 @@ _OPTIONAL_TABLES = """
 # [output]
 # explain = 3
 
-# Remember events, so that a label can come later with only the id, and can be corrected.
+# Remember events by id, so that a label can come later or be corrected, and a repeated row is not learned twice.
 # [feedback]
 
 # Without this table, run on a file: streamnb run CONFIG --input FILE
@@ -61,6 +62,13 @@ def draft(sample: Sample, name: str, label_field: str, id_field: str | None) -> 
         + ("It is commented out" if excluded else "Remove it unless it is known before the label is")
         for field, reason in leaks.items()
     ]
+    warnings += [f"{shown(each.name)} is left out: {WITH_UNITS}" for each in columns if each.left_out == WITH_UNITS]
+    warnings += [
+        f"the label {shown(label)} is taken as a class; empty those cells if it means that there is no verdict"
+        for label in counts
+        if label.casefold() in _PLACEHOLDERS
+    ]
+    dirty = ", ".join(_quoted(column.name) for column in columns if column.has_bad_values)
     if len(counts) < 2:
         warnings.append("the sample has only one class")
     rarest, rarest_count = counts.most_common()[-1]
@@ -77,6 +85,7 @@ def draft(sample: Sample, name: str, label_field: str, id_field: str | None) -> 
         + ". Any other label is rejected.",
         "# " * (not sample.whole or len(counts) < 2)
         + f"classes = [{', '.join(_quoted(label) for label, _ in counts.most_common())}]",
+        *([f'on_bad_value = "skip"  # some values of {dirty} are not numbers; read them as missing'] if dirty else []),
         "\n[features]",
         *_feature_lines(columns, excluded),
     ]
@@ -127,7 +136,8 @@ def _feature_lines(columns: list[Column], leaks: dict[str, str]) -> list[str]:
         elif column.name in leaks:
             lines.append(f"# {entry}  # WARNING, may give the label away: {leaks[column.name]}")
         elif stem(column) not in patterns:
-            lines.append(entry)
+            few = column.type == "number" and len(set(column.values)) <= min(8, len(column.values) // 10)
+            lines.append(entry + '  # or "categorical", if its few values are codes' * few)
     return lines
 
 

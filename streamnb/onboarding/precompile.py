@@ -11,7 +11,7 @@ from streamnb.state.ledger import SqliteLedger
 
 
 def precompile() -> None:
-    features = {name: {"type": name} for name in TYPES}
+    features: dict[str, object] = {name: {"type": name} for name in TYPES}
     features |= {"vector": {"type": "vector", "size": 1}, "edges": {"type": "binned", "edges": [0]}}
     settings = PipelineSettings.read({"features": features, "feedback": {}, "alert": {"class": "a", "budget": 0.1}})
     pipeline = Pipeline(settings, Model.new(settings), SqliteLedger.temporary())

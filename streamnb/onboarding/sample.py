@@ -28,7 +28,7 @@ def read_sample(path: str, options: FileOptions, required: list[str]) -> Sample:
     sample = _read(source, limits)
     if source.is_table:  # again, now that its numbers and lists can be told from its text
         kinds = {name: _kind(values) for name, values in sample.columns.items() if name not in required}
-        source.lay_out(Layout(required, kinds.get, limits.max_event_bytes))
+        source.lay_out(Layout([*required, *kinds], kinds.get, limits.max_event_bytes))
         sample = _read(source, limits)
     for name in required:
         if name not in sample.columns:

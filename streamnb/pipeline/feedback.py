@@ -84,7 +84,7 @@ class Join:
     def _record(self, row: int, key: str, label: str | None) -> None:
         event, weights = self._decoded.events[row], self._decoded.weights
         weight = weights[row] if weights else 1.0
-        if RETRACT in event and _retracts(event):
+        if retracts(event):
             self._retract(row, key)
         elif label is not None and key in self._ledger.numbers:
             self._label(row, key, label, weight)
@@ -201,8 +201,8 @@ class Join:
             self.work.dead.append(DeadLetter(self._end_wait(key)[1], "unknown_id", message))
 
 
-def _retracts(event: Event) -> bool:
+def retracts(event: Event) -> bool:
     try:
-        return bool(truth(event[RETRACT]))
+        return RETRACT in event and bool(truth(event[RETRACT]))
     except ValueError as error:
         raise EventError("bad_value", f"{RETRACT!r} must be {error}") from None

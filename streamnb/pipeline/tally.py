@@ -6,7 +6,7 @@ from itertools import filterfalse, islice
 
 import numpy as np
 
-from streamnb.errors import shown
+from streamnb.errors import counted, shown
 from streamnb.model.compiled import Array
 from streamnb.model.model import Model
 from streamnb.pipeline.pipeline import Results
@@ -69,7 +69,7 @@ class Tally:
         absent += [pattern for pattern in fields.patterns if pattern not in matched]
         others = self._fields - fields.known - set(model.spec.reserved_fields)
         return [
-            f"the feature {shown(name)} had no value in any of {self.scored:,} events{did_you_mean(name, others)}"
+            f"the feature {shown(name)} had no value in {counted(self.scored, 'event')}{did_you_mean(name, others)}"
             for name in absent
             if self.scored
         ]

@@ -34,7 +34,7 @@ def learning_chart(curve: list[tuple[int, float]], graded: Graded) -> Chart:
     smoothed = [
         np.average(losses[max(i - 3, 0) : i + 1], weights=sizes[max(i - 3, 0) : i + 1]) for i in range(len(labels))
     ]
-    top = 1.15 * max(base, float(np.quantile([*smoothed, *overall], 0.97)))
+    top = 1.1 * max(base, *smoothed[len(smoothed) // 16 :], *overall[len(overall) // 16 :])  # the first few may be wild
     chart = Chart(axis("labels", 0, labels[-1]), axis("log loss", 0, top))
     chart.line("recent", "c0 light", zip(labels, smoothed))
     chart.line("so far", "c0", zip(labels, overall))

@@ -94,6 +94,8 @@ def evaluate(
     predictions = run(pipeline, batches)
     notices.review(pipeline, final=True)
     _warn_if_sorted(predictions.labels)
+    if delay >= len(predictions.labels) > 0 and test is None:
+        log.warning("--delay is longer than the file, so every event was scored before anything was learned")
     if test is not None and pipeline.model.labels_seen:
         predictions = run(Pipeline(settings, pipeline.model, mode=Mode.SCORE), test)
     evaluation = _measure(predictions, pipeline, test is not None, delay, skip)

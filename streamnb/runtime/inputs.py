@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from streamnb.errors import InputError
 from streamnb.model.fields import Fields
 from streamnb.model.spec import Spec
 from streamnb.transports.files.chunk import JSON, NUMBER, FileOptions, Layout
@@ -20,3 +21,8 @@ def open_source(path: str, options: FileOptions, spec: Spec, more_names: Iterabl
 
     names = [*spec.features, *spec.reserved_fields, *more_names]
     return Source(path, options, Layout(names, kind, spec.limits.max_event_bytes))
+
+
+def all_rejected(source: Source) -> InputError:
+    hint = "; if stdin is a table, add --format csv or --format tsv" if source.is_stdin and not source.is_table else ""
+    return InputError(f"every event was rejected{hint}")

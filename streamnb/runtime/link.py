@@ -97,6 +97,10 @@ class Link:
         self.records = self.reader.next_batch(_POLL_SECONDS, most)
         return Batch.of(self.records)
 
+    def nothing(self) -> Batch:
+        self.records = []
+        return Batch.of([])
+
     def is_drained(self) -> bool:
         offsets = self.reader.offsets
         if self.records or offsets != self._committed or any(self.reader.lag().values()):

@@ -13,6 +13,7 @@ log = logging.getLogger("streamnb")
 _REPEAT_SECONDS = 60
 _EVENTS_BEFORE_JUDGING = 1000
 _SHARES_APART = 0.25
+_REMEDIES = {"bad_value": '. To read such a value as missing instead, set on_bad_value = "skip" under [events]'}
 
 
 class Notices:
@@ -30,7 +31,7 @@ class Notices:
                     if record.partition < 0
                     else f"{record.topic}[{record.partition}] offset {record.offset}"
                 )
-                log.warning("rejected %s (%s): %s", place, reason, message)
+                log.warning("rejected %s (%s): %s%s", place, reason, message, _REMEDIES.get(reason, ""))
 
     def review(self, pipeline: Pipeline, final: bool = False) -> None:
         tally, model = self._activity.tally, pipeline.model

@@ -167,3 +167,17 @@ def test_a_large_checkpoint_survives_compaction_and_a_kill_while_it_is_written(d
     assert deployment.model().predict_proba_one({"note": notes[5][:40] + " more"}) == model.predict_proba_one(
         {"note": notes[5][:40] + " more"}
     )
+
+
+def test_a_new_owner_remembers_what_the_last_one_did(deploy, cli):
+    deployment = deploy(kafka=CLUSTER, events={"classes": ["a", "b"]}, feedback={"window": 6, "wait": 50}, **SIZE)
+    deployment.send([{"id": "waits", "label": "a"}, {"id": "reused", "size": 1, "label": "a"}])
+    cli("run", deployment.config, *RUN)
+    deployment.send([{"id": number, "size": 0} for number in range(10)])
+    deployment.send([{"id": "mended", "size": 100, "label": "typo"}, {"id": "mended", "size": 3}])
+    deployment.send([{"id": "reused", "size": 5, "retract": "false"}])
+    cli("run", deployment.config, *RUN)
+    deployment.send([{"id": "mended", "label": "a"}, {"id": "reused", "label": "a"}, {"id": "waits", "size": 7}])
+    assert "3 joined" in cli("run", deployment.config, *RUN).err
+    learned = cli("inspect", deployment.config, "--json").json["features"]["size"]["classes"]["a"]
+    assert (learned["count"], learned["mean"]) == (4, 4)

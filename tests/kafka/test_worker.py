@@ -92,10 +92,14 @@ def test_a_backlog_on_two_topics_is_read_in_timestamp_order(deploy, cli):
     deployment = deploy(partitions=2, features={"size": "number"}, feedback={"window": 50})
     labels = f"{deployment.name}-labels"
     deployment.create(labels)
+    deployment.delete(deployment.input)
+    deployment.create(deployment.input, 2, **{"message.timestamp.after.max.ms": str(10**15)})
+    deployment.reconnect()
     deployment.configure(kafka={"input_topics": [deployment.input, labels]})
     for number in range(12_000):  # more than one fetch or batch, and far more than the window
         event, label = {"id": number, "size": number % 7, "padding": "x" * 200}, {"id": number, "label": number % 2}
-        deployment.producer.produce(deployment.input, orjson.dumps(event), str(number), timestamp=10**12 + number)
+        stamp = 10**12 + number if number else 10**14  # one wrong clock must not hold its partition back
+        deployment.producer.produce(deployment.input, orjson.dumps(event), str(number), timestamp=stamp)
         if number % 4 == 0:
             deployment.producer.produce(labels, orjson.dumps(label), timestamp=10**12 + number + number % 20 - 10)
     deployment.producer.flush()

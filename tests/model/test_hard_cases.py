@@ -105,10 +105,10 @@ def test_new_categories_and_classes(method):
 
 @both_methods
 def test_spellings_of_a_label(method):
-    labels = [1, "1", 1.0, "1.0", 0, "Spam ", "spam", True, "true", False, None, ""]
+    labels = [1, "1", 1.0, "1.0", 0, "Spam ", "spam", True, "true", False, None, "", "ｓｐａｍ"]
     run = taught({"x": "number"}, [{"x": 1, "label": label} for label in labels], method)
-    assert run.summary["classes"] == {"1": 4, "0": 1, "Spam": 2, "true": 2, "false": 1}
-    assert run.outcomes == {"learned": 10, "predicted": 2}
+    assert run.summary["classes"] == {"1": 4, "0": 1, "Spam": 3, "true": 2, "false": 1}
+    assert run.outcomes == {"learned": 11, "predicted": 2}
 
 
 def test_a_copied_sensor_does_not_count_ten_times():

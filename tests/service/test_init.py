@@ -84,3 +84,15 @@ def test_public_files_as_found(cli, name, label, options, identifier, features):
     assert (config["events"].get("id"), config["features"]) == (identifier, features)
     figures = cli("evaluate", "draft.toml", DATA / name, "--json", *options).json
     assert figures["rejected"] == 0 and figures["log_loss"] < figures["baselines"]["base_rate"]["log_loss"]
+
+
+def test_a_spreadsheets_error_cells_units_and_placeholders(cli):
+    rows = [
+        f"{n},{'#DIV/0!' if n % 10 == 3 else n * 7 % 31},{n * 3 % 50}.5%,{('ok', 'ng', 'ok', 'n/a')[n % 4]}"
+        for n in range(100)
+    ]
+    Path("export.csv").write_text("\n".join(["Part No,Width,Yield,Result", *rows]))
+    config, outcome = drafted(cli, "export.csv", "--label", "Result")
+    assert (config["features"], config["events"]["on_bad_value"]) == ({"Width": "number"}, "skip")
+    assert "'Yield' is left out" in outcome.err and "'n/a' is taken as a class" in outcome.err
+    assert "would overwrite" in cli("evaluate", "draft.toml", "export.csv", "--report", "export.csv", code=2).err

@@ -38,7 +38,7 @@ def test_a_file_is_known_by_its_content(cli, taught):
     before, output = model(cli), Path("out.jsonl").read_bytes()
     Path("renamed.jsonl.gz").write_bytes(gzip.compress(Path("first.jsonl").read_bytes().replace(b"\n", b"\r\n")))
     assert (
-        "400 records of renamed.jsonl.gz were already"
+        "400 records of renamed.jsonl.gz, already"
         in cli("run", "line.toml", "--input", "renamed.jsonl.gz", "--output", "out.jsonl").err
     )
     assert (model(cli), Path("out.jsonl").read_bytes()) == (before, output)
@@ -55,8 +55,7 @@ def test_rejections_are_kept_and_only_all_of_them_fail_the_run(cli):
     write_config("line.toml", features=FEATURES)
     outcome = run(cli, [{"size": 1, "Shift": "a"}, b"", b"\xff{"])
     assert (
-        "dead-letters.jsonl" in outcome.err
-        and "'shift' had no value in any of 1 events (did you mean 'Shift'?)" in outcome.err
+        "dead-letters.jsonl" in outcome.err and "'shift' had no value in 1 event (did you mean 'Shift'?)" in outcome.err
     )
     assert "every event was rejected" in run(cli, [{"weight": 1}], code=2).err
     letters = [orjson.loads(line) for line in Path("line.state/dead-letters.jsonl").read_bytes().splitlines()]

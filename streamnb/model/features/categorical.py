@@ -8,7 +8,7 @@ from streamnb.model.compiled import Array
 from streamnb.model.features.block import Alpha, BlockType, Context, Event, Feature, Options, Problems, Statistics
 from streamnb.model.features.count_kernel import BORN, CATEGORY
 from streamnb.model.features.counts import EACH_ONCE, Bags, Counts, MaxFeatures, largest
-from streamnb.model.names import as_text
+from streamnb.model.names import as_text, folded
 from streamnb.model.sheet import Sheet
 from streamnb.model.text import documents
 
@@ -63,7 +63,7 @@ class Categorical(Counts):
         born, labeled = self._table[: self._head["size"], BORN], np.flatnonzero(sheet.steps["weight"])
         for clock in born[born >= sheet.clock].tolist():
             text = as_text(column[2][labeled[int(clock) - sheet.clock]][self._name]) or ""
-            if text != text.casefold():
+            if text != folded(text):
                 self._spellings[clock] = documents.token_bytes(text)
         if len(self._spellings) > 2 * len(born):
             self._spellings = {clock: self._spellings[clock] for clock in born.tolist() if clock in self._spellings}
@@ -77,7 +77,7 @@ class Categorical(Counts):
     def _token(self, value: Any, text: str | None) -> bytes:
         if text is None:
             return b""
-        token = documents.token_bytes(text if self.features[0].options.case_sensitive else text.casefold())
+        token = documents.token_bytes(text if self.features[0].options.case_sensitive else folded(text))
         if type(value) is str and len(self._tokens) < _SPELLINGS_KEPT and len(value) <= documents.LONGEST_TOKEN:
             self._tokens[value] = token
         return token

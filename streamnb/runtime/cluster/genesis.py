@@ -4,13 +4,13 @@ import logging
 from collections.abc import Collection
 from contextlib import closing
 from itertools import islice
-from typing import Any
 
 from streamnb.config import Config
 from streamnb.errors import StateError
 from streamnb.model import archive
 from streamnb.model.model import Model
 from streamnb.records import Offsets, offsets_from_json, offsets_to_json
+from streamnb.runtime.cluster.lessons import Lesson, notes
 from streamnb.runtime.cluster.log import ClusterLog
 from streamnb.runtime.link import Link
 from streamnb.runtime.local import Local
@@ -61,13 +61,9 @@ def _hand_over(local: Local, link: Link, cluster: ClusterLog, committed: Offsets
     model, store = local.pipeline.model, local.store.ledger
     standing = store.labels()
     while labels := list(islice(standing, _LABELS_PER_PARCEL)):
-        known = [(key, -1, -1, label, weight, age, None, 0, None) for key, label, weight, age in labels]
-        link.committer.commit([cluster.parcel(_notes(known, []))])
+        known = [tuple(Lesson(key, -1, -1, label, weight, age, None, 0, None)) for key, label, weight, age in labels]
+        link.committer.commit([cluster.parcel(notes(known, []))])
     waits = [(key, w.partition, w.label, w.weight, store.release(key).as_json()) for key, w in list(store.waiting())]
-    link.committer.commit([cluster.parcel(_notes([], waits))])
+    link.committer.commit([cluster.parcel(notes([], waits))])
     publish_genesis(link, cluster, model, offsets, stored["topics"])
     log.info("handed %d labels from %s over to the cluster", model.labels_seen, local.store.directory)
-
-
-def _notes(lessons: list[Any], waits: list[Any]) -> dict[str, Any]:
-    return {"kind": "lessons", "lessons": lessons, "waits": waits, "offsets": [], "era": 0}

@@ -4,9 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamnb.errors import EventError
 from streamnb.model.model import Model
-from streamnb.model.plan import Admission, Plan, Taught
+from streamnb.model.plan import Plan, Taught
 from streamnb.pipeline.parse import loads
 from streamnb.pipeline.pipeline import Results
 from streamnb.records import Record
@@ -23,6 +22,11 @@ class Lesson(NamedTuple):
     undo: tuple[str, float, int, float] | None  # the label that it replaces: class, weight, era and age
     size: int  # of its event in the parcel's body; 0 if the model has it already
     saved: tuple[int, ...] | None  # for a late label, the shape of what follows its event; () if nothing
+
+
+def notes(lessons: list[Any], waits: list[Any]) -> dict[str, Any]:
+    """A parcel's head. A worker adds the input's offsets and the era."""
+    return {"kind": "lessons", "lessons": lessons, "waits": waits, "offsets": [], "era": 0}
 
 
 def write_lessons(results: Results, records: list[Record], model: Model) -> tuple[dict[str, Any], bytes] | None:
@@ -49,13 +53,15 @@ def write_lessons(results: Results, records: list[Record], model: Model) -> tupl
         (key, waiting.partition, waiting.label, waiting.weight, record and record.as_json())
         for key, waiting, record in (join.waits if join else [])
     ]
-    return ({"kind": "lessons", "lessons": lessons, "waits": waits}, b"".join(body)) if lessons or waits else None
+    return (notes(lessons, waits), b"".join(body)) if lessons or waits else None
 
 
 def read_lessons(parcel: Parcel, model: Model, eras: list[int]) -> Plan:
-    """`eras` holds the model's clock at each change of config or model."""
-    plan, weights, admission, at = Plan([], []), list[float](), Admission(model), 0
-    usual = model.classes.by_spelling if not model.fields.patterns else {None: -1}
+    """`eras` holds the model's clock at each change of config or model.
+
+    The sender has checked the limits. Labels in flight may take the model a little past them, but none is lost.
+    """
+    plan, weights, at = Plan([], []), list[float](), 0
     for _, _, _, label, weight, _, undo, size, shape in parcel.head["lessons"]:
         if not size:
             continue
@@ -68,11 +74,6 @@ def read_lessons(parcel: Parcel, model: Model, eras: list[int]) -> Plan:
             # A label from before a change must not be taken out of the features that the change added.
             clock = eras[undo[2]] - 1 if undo[2] < len(eras) else model.clock + len(parcel.head["lessons"]) * 2
             plan.undo[len(weights)] = Taught(undo[0], undo[1], clock, undo[3])
-        try:
-            if label not in usual:
-                admission.admit(label, event)
-        except EventError:  # two workers each brought the last class or field that the limits allow
-            label = None
         plan.events.append(event)
         plan.labels.append(label)
         weights.append(weight)

@@ -4,14 +4,14 @@ Partition 0 of the checkpoints topic holds the latest one, and partition 1 the e
 """
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import asdict
 from typing import Any
 
 from streamnb.errors import ConfigError, StateError
 from streamnb.model import archive
-from streamnb.records import Partition
+from streamnb.records import Partition, Record
 from streamnb.runtime.cluster.replica import Facts, Replica
 from streamnb.state.history import worth_keeping
 from streamnb.transports.kafka import topics
@@ -28,6 +28,7 @@ _CHECKPOINT_SETTINGS = {
     "segment.ms": "600000",
     "min.cleanable.dirty.ratio": "0.1",
 }
+_PARCELS_AT_A_TIME = 256
 _MESSAGE_BYTES = CHUNK_BYTES + 2048
 
 
@@ -90,17 +91,19 @@ class ClusterLog:
         """To the high watermark, since an open transaction can hide committed ones behind it."""
         for records in self._reader.read_to(self._admin.ends([self.lessons], settled=False), self._tick):
             self._apply(self._unwrapper.feed(records))
-        self._apply(iter(()))
+        self._apply(())
 
-    def follow(self, timeout: float = 0) -> None:
-        """Apply what has arrived. A worker that is behind learns before it scores any more."""
+    def follow(self, timeout: float = 0) -> bool:
+        """Apply what has arrived, for up to half a second. False if there is more: learning comes before scoring."""
+        deadline, records = time.monotonic() + 0.5, list[Record]()
         try:
-            while records := self._reader.next_batch(timeout):
+            while time.monotonic() < deadline and (records := self._reader.next_batch(timeout, _PARCELS_AT_A_TIME)):
                 self._apply(self._unwrapper.feed(records))
                 timeout = 0.05 if self.lag > 100 else 0
         except Displaced as error:
             raise Interrupted(f"in the lessons topic, {error}") from error
-        self._apply(iter(()))
+        self._apply(())
+        return not records
 
     @property
     def lag(self) -> int:
@@ -169,9 +172,9 @@ class ClusterLog:
                 yield from reversed(found)
                 if start == low:
                     return
-                limit, stride = start, min(2 * stride, 4096)
+                limit, stride = start, min(2 * stride, _PARCELS_AT_A_TIME)
 
-    def _apply(self, parcels: Iterator[Parcel]) -> None:
+    def _apply(self, parcels: Iterable[Parcel]) -> None:
         for parcel in parcels:
             self.replica.apply(parcel)
         self.replica.facts.offset = self._reader.offsets[self.lessons]

@@ -1,67 +1,70 @@
 """A new owner's ledger for its partitions: events from the input, and their labels from the lessons."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 from streamnb.errors import EventError
 from streamnb.model.model import Model
-from streamnb.model.plan import Taught
-from streamnb.model.spec import RETRACT
+from streamnb.model.plan import Admission, Taught
 from streamnb.pipeline.decode import decode
+from streamnb.pipeline.feedback import retracts
 from streamnb.pipeline.ledger import Ledger, ledger_key
-from streamnb.records import Batch, Offsets, Record, offsets_from_json
+from streamnb.records import Batch, Offsets, Partition, Record, offsets_from_json
 from streamnb.runtime.cluster.lessons import Lesson
-from streamnb.runtime.cluster.log import ClusterLog
+from streamnb.transports.kafka.parcels import Parcel
 
 
-def remember_events(ledger: Ledger, model: Model, records: list[Record]) -> None:
-    """What was saved when they were scored is gone, so their labels will train the counts but not the layer."""
-    decoded, new = decode(Batch.of(records), model), []
-    flawed = decoded.faults | decoded.bad_labels | decoded.bad_features
-    for row, (record, event, label) in enumerate(zip(records, decoded.events, decoded.labels)):
-        if row in flawed or event.get(RETRACT) or (label is not None and not model.fields.has_values(event)):
-            continue
-        try:
-            key = ledger_key(event.get(model.spec.events.id), record.key)
-        except EventError:
-            continue
-        if key not in ledger.numbers:
-            new.append((ledger.enter(key), key, record.value or b"", b"", 0))
-    ledger.store.add(new)
+class Rebuild:
+    def __init__(self, ledger: Ledger, model: Model, ends: Offsets) -> None:
+        """`ends` are the offsets from which the partitions will be read."""
+        self._ledger, self._model, self._ends = ledger, model, ends
+        self._numbers = {number for _, number in ends}
+        self._firsts: Offsets = {}  # each partition's first remembered event
+        self._unlabeled: dict[str, tuple[Partition, int]] = {}  # where each event is, until its label is found
 
+    def add_events(self, records: list[Record]) -> None:
+        """What was saved when they were scored is gone, so their labels will train the counts but not the layer."""
+        model, ledger, new = self._model, self._ledger, []
+        decoded, admission = decode(Batch.of(records), model), Admission(model)
+        flawed = decoded.faults | decoded.bad_labels | decoded.bad_features
+        for row, (record, event, label) in enumerate(zip(records, decoded.events, decoded.labels)):
+            with suppress(EventError):  # it was rejected at the time
+                if row in flawed or retracts(event) or (label is not None and not model.fields.has_values(event)):
+                    continue
+                if label is not None:
+                    admission.admit(label, event)
+                key = ledger_key(event.get(model.spec.events.id), record.key)
+                if key not in ledger.numbers:
+                    new.append((ledger.enter(key), key, record.value or b"", b"", 0))
+                    self._unlabeled[key] = record[:2], record.offset
+                    self._firsts.setdefault(record[:2], record.offset)
+        ledger.store.add(new)
 
-def remember_labels(ledger: Ledger, log: ClusterLog, starts: Offsets) -> None:
-    """Read the lessons backwards, to before `starts`. An id's last word counts, so that is the first one met."""
-    numbers, unreached = {number for _, number in starts}, dict(starts)
-    labeled: set[str] = set()
-    waited: set[str] = set()
-    waiting = []
-    for parcel in log.backwards(log.lessons, 256):
-        head = parcel.head
-        if head["kind"] != "lessons":
-            continue
-        if not any(start <= parcel.offset < end for start, end in log.replica.facts.voids):
-            changes = []
-            for lesson in _last_words(map(Lesson._make, head["lessons"]), numbers, labeled):
-                if lesson.key in ledger.numbers:
-                    taught = Taught(lesson.label, lesson.weight, head["era"], lesson.age) if lesson.label else None
-                    changes.append((ledger.numbers[lesson.key], taught))
-            ledger.store.relabel(changes, 0)
-        for key, partition, label, weight, record in reversed(head["waits"]):
-            if partition in numbers and key not in waited:
-                waited.add(key)
-                waiting += [(key, label, weight, Record.from_json(record))] if record else []
-        for partition, offset in offsets_from_json(head["offsets"]).items():
-            if offset < unreached.get(partition, 0):
-                del unreached[partition]
-        if not unreached:
-            break
-    for entry in reversed(waiting):
-        ledger.hold(*entry)
+    def add_labels(self, newest_first: Iterable[Parcel], voids: list[list[int]]) -> None:
+        """An id's last word counts, so that is the first one met."""
+        waits: dict[str, tuple[str, float, Record] | None] = {}
+        reached = dict(self._ends)
+        for parcel in (each for each in newest_first if each.head["kind"] == "lessons"):
+            offsets = offsets_from_json(parcel.head["offsets"])
+            if not any(start <= parcel.offset < end for start, end in voids):
+                self._ledger.store.relabel(list(self._last_words(parcel, offsets)), 0)
+            may_still_wait = sum(self._ends.values()) - sum(reached.values()) <= self._ledger.patience
+            for key, partition, label, weight, record in reversed(parcel.head["waits"] if may_still_wait else []):
+                if partition in self._numbers:
+                    waits.setdefault(key, (label, weight, Record.from_json(record)) if record else None)
+            if not may_still_wait and all(reached[partition] <= first for partition, first in self._firsts.items()):
+                break
+            reached |= {partition: offsets[partition] for partition in reached.keys() & offsets.keys()}
+        for key, waiting in reversed(waits.items()):
+            if waiting:
+                self._ledger.hold(key, *waiting)
 
-
-def _last_words(lessons: Iterable[Lesson], numbers: set[int], seen: set[str]) -> Iterable[Lesson]:
-    for lesson in reversed(list(lessons)):
-        # Partition -1 marks a label handed over by a single worker, which did not record partitions.
-        if lesson.key is not None and lesson.key not in seen and (lesson.partition in numbers or lesson.partition < 0):
-            seen.add(lesson.key)
-            yield lesson
+    def _last_words(self, parcel: Parcel, offsets: Offsets) -> Iterator[tuple[int, Taught | None]]:
+        for lesson in map(Lesson._make, reversed(parcel.head["lessons"])):
+            if lesson.key in self._unlabeled and lesson.key in self._ledger.numbers:
+                partition, offset = self._unlabeled.pop(lesson.key)
+                if offsets.get(partition, offset + 1) > offset:  # else it was about an earlier event with this id
+                    taught = (
+                        Taught(lesson.label, lesson.weight, parcel.head["era"], lesson.age) if lesson.label else None
+                    )
+                    yield self._ledger.numbers[lesson.key], taught

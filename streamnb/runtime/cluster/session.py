@@ -8,6 +8,7 @@ import logging
 import time
 from collections.abc import Collection
 from contextlib import ExitStack
+from typing import Any
 from uuid import uuid4
 
 from streamnb.config import Config
@@ -18,14 +19,15 @@ from streamnb.pipeline.ledger import Ledger
 from streamnb.pipeline.pipeline import Mode, Pipeline, Results
 from streamnb.records import Batch, Offsets, offsets_to_json
 from streamnb.runtime.cluster import genesis
-from streamnb.runtime.cluster.lessons import write_lessons
+from streamnb.runtime.cluster.lessons import notes, write_lessons
 from streamnb.runtime.cluster.log import ClusterLog
-from streamnb.runtime.cluster.rebuild import remember_events, remember_labels
+from streamnb.runtime.cluster.rebuild import Rebuild
 from streamnb.runtime.link import Link
 from streamnb.runtime.status import Status
 from streamnb.runtime.warm_up import warm_up
 from streamnb.state.ledger import SqliteLedger
 from streamnb.transports.kafka.client import Client, Displaced, Interrupted
+from streamnb.transports.kafka.delivery import Sending
 from streamnb.transports.kafka.reader import BATCH_RECORDS
 from streamnb.transports.kafka.topics import partitions_of
 
@@ -83,7 +85,8 @@ class ClusterSession:
 
     def poll(self) -> Batch | None:
         link = self._link
-        self._log.follow()
+        if not self._log.follow():
+            return link.nothing()
         if self._model is not self.pipeline.model:
             raise Interrupted("the cluster's model was restored or reconfigured")
         try:
@@ -92,7 +95,7 @@ class ClusterSession:
                 return batch
         except Displaced:
             self._take_partitions(link.committed)
-            return Batch.of([])
+            return link.nothing()
         self._log.catch_up()
         return None
 
@@ -104,10 +107,7 @@ class ClusterSession:
         if written is None:
             link.commit(results)
             return
-        place = {"offsets": offsets_to_json(link.reader.offsets), "topics": link.topic_ids}
-        link.commit(
-            results, [self._log.parcel(written[0] | place | {"era": len(self._log.replica.facts.eras)}, written[1])]
-        )
+        link.commit(results, [self._parcel(*written)])
         if len(link.records) >= self._batch_limit < BATCH_RECORDS:
             self._batch_limit = min(2 * self._batch_limit, BATCH_RECORDS)
             self._log.follow(0.2)
@@ -140,6 +140,10 @@ class ClusterSession:
         assert self._log.replica.model
         return self._log.replica.model
 
+    def _parcel(self, head: dict[str, Any], body: bytes = b"") -> Sending:
+        place = {"offsets": offsets_to_json(self._link.reader.offsets), "topics": self._link.topic_ids}
+        return self._log.parcel(head | place | {"era": len(self._log.replica.facts.eras)}, body)
+
     def _start_pipeline(self) -> None:
         if found := differences(self._model.spec, self._config):
             raise StateError(
@@ -153,7 +157,6 @@ class ClusterSession:
         link, activity = self._link, self._status.activity
         while True:
             try:
-                link.records = []
                 partitions = link.join()
                 if link.admin.topics(link.settings.input_topics) != link.topics:
                     raise Interrupted("an input topic has changed")
@@ -165,7 +168,10 @@ class ClusterSession:
                 break
             except Displaced:
                 delivered = {}
-        if link.has_moved:
+        progress = self._log.replica.progress
+        if any(offset < progress.get(partition, 0) for partition, offset in starts.items()):  # after a gap
+            link.commit(None, [self._parcel(notes([], []))])
+        elif link.has_moved:
             link.commit(None)
         self._checkpointed = activity.checkpoint_time = None
         if partitions_of(link.topics)[0] in starts:
@@ -205,6 +211,7 @@ class ClusterSession:
         reach = settings.window // max(len(owned), 1)
         firsts = {p: max(low, ends[p] - reach) for p, low in link.admin.starts(list(ends)).items()}
         if firsts:
+            rebuild = Rebuild(ledger, self._model, ends)
             for records in link.read_from(firsts).read_to(ends, self._status.tick):
-                remember_events(ledger, self._model, records)
-            remember_labels(ledger, self._log, firsts)
+                rebuild.add_events(records)
+            rebuild.add_labels(self._log.backwards(self._log.lessons, 64), self._log.replica.facts.voids)

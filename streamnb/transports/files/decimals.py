@@ -6,6 +6,7 @@ from typing import NamedTuple
 from streamnb.errors import InputError, shown
 
 _GROUPING = re.compile(r"(?<=\d)[ '\u2019\u00a0\u202f](?=\d{3}(?!\d))")
+_FULL_WIDTH = str.maketrans("０１２３４５６７８９．，－", "0123456789.,-")
 _READS_WITH = {
     mark: re.compile(
         rf"[-+]?(?=[{mark}]?\d)(?:\d*|[1-9]\d{{0,2}}(?:[{other}]\d{{3}})+)(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?"
@@ -36,11 +37,9 @@ def number(text: str, mark: str) -> float | int | str:
 
 
 def _tidy(text: str) -> str:
-    return (
-        text
-        if text.isascii() and " " not in text and "'" not in text
-        else _GROUPING.sub("", text).replace("\u2212", "-")
-    )
+    if text.isascii() and " " not in text and "'" not in text:
+        return text
+    return _GROUPING.sub("", text).replace("\u2212", "-").translate(_FULL_WIDTH)
 
 
 class Survey:

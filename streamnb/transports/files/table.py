@@ -24,8 +24,8 @@ class Table:
         self._lines, self._form, self._names = lines, form, Names(layout.names)
         self._max_bytes = layout.max_event_bytes
         head = list(islice(lines(), _HEAD_LINES))
-        if "\0" in "".join(head[:2]):
-            raise UnicodeError("it holds zero bytes")
+        if "".join(head[:2]).count("\0") > len("".join(head[:2])) / 4:
+            raise UnicodeError("it is full of zero bytes")
         delimiters = "\t" if form == "tsv" else ",;\t|"
         if options.columns:
             self._header_line, self._header = 0, options.columns

@@ -206,9 +206,11 @@ class _Consumer:
         for m in messages:
             topic, partition, offset = m.topic(), m.partition(), m.offset()
             if m.error() is None:
-                records.append(
-                    make(Record, (topic, partition, offset, m.timestamp()[1], m.key(), m.value(), m.headers() or ()))
-                )
+                try:
+                    headers = m.headers() or ()
+                except (UnicodeError, SystemError):  # a name that is not UTF-8
+                    headers = ()
+                records.append(make(Record, (topic, partition, offset, m.timestamp()[1], m.key(), m.value(), headers)))
                 positions[topic, partition] = offset + 1
             elif m.error().code() == KafkaError._PARTITION_EOF:
                 positions[topic, partition] = max(offset, positions.get((topic, partition), 0))

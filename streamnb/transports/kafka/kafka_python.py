@@ -39,6 +39,10 @@ def _translated() -> Iterator[None]:
         yield
     except (errors.OffsetOutOfRangeError, errors.LogTruncationError) as error:
         raise Displaced("an offset is no longer in the log") from error
+    except errors.CorruptRecordError as error:
+        raise StreamnbError(
+            f'a record cannot be read ({error}). If one of its header names is not UTF-8, set client = "confluent"'
+        ) from error
     except errors.KafkaConfigurationError as error:
         raise ConfigError(f"kafka.properties: {error}") from error
     except (errors.KafkaError, OSError) as error:

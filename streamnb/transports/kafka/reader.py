@@ -17,6 +17,7 @@ from streamnb.transports.kafka.client import HANGING, PATIENCE, Consumer, Interr
 BATCH_RECORDS = 5000
 _BUFFER_RECORDS, _BUFFER_BYTES = 4 * BATCH_RECORDS, 2**24
 _FAR_BEHIND = 1000  # records; a smaller lag is usually just a producer's open transaction
+_CLOCK_SKEW_SECONDS = 3600
 _STALL_SECONDS = 3.0  # how long one silent partition may hold up the others
 _PARTITION, _OFFSET, _TIMESTAMP = itemgetter(0, 1), itemgetter(2), itemgetter(3)
 
@@ -96,8 +97,11 @@ class Reader:
             elif fullness < 0.5 and partition in self._paused:
                 self._paused.remove(partition)
                 self._consumer.resume(partition)
-        heard = set()
-        for partition, records in groupby(self._consumer.poll(timeout, 2 * BATCH_RECORDS), _PARTITION):
+        heard, fetched = set(), self._consumer.poll(timeout, 2 * BATCH_RECORDS)
+        latest = (time.time() + _CLOCK_SKEW_SECONDS) * 1000
+        if max(map(_TIMESTAMP, fetched), default=0) > latest:  # it would hold its whole partition back
+            fetched = [record._replace(timestamp=0) if record.timestamp > latest else record for record in fetched]
+        for partition, records in groupby(fetched, _PARTITION):
             self._buffers[partition] += records
             heard.add(partition)
         self._stalled -= heard
