@@ -7,7 +7,7 @@ demo: .venv/has-core
 	@$(BIN)/streamnb demo
 
 test: .venv/has-test
-	$(BIN)/pytest -n 4 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal
 
 # Installs a built wheel, and a git URL, outside the checkout. Each compiles afresh, so this is not part of `test`.
 test-install: .venv/has-test

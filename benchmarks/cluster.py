@@ -16,7 +16,7 @@ from streamnb.runtime.cluster.replica import Facts, Replica
 from streamnb.transports.kafka.parcels import Unwrapper
 
 PARTITIONS, ROUNDS = 4, 3
-BACKLOG = {"kafka-python": 40_000, "confluent": 90_000}
+BACKLOG = {"kafka-python": 20_000, "confluent": 60_000}
 
 
 def learning_cost(rig):
@@ -36,7 +36,7 @@ def learning_cost(rig):
 def label_delay(rig):
     """From sending the nth label until every partition has shown a prediction by a model with n labels."""
     before = sum("label" in orjson.loads(each.value()) for each in rig.deployment.messages(rig.deployment.input))
-    sent, arrivals = rig.steady(seconds=15)
+    sent, arrivals = rig.steady(seconds=10)
     times = np.array([moment for moment, event in sent.values() if "label" in event])[
         :-150
     ]  # the last get no later events

@@ -8,8 +8,8 @@ import numpy as np
 from benchmarks.reporting import print_machine, print_table, short, spread
 from benchmarks.rig import Rig, running_broker
 
-ROUNDS = 5
-BACKLOGS = {"kafka-python": 30_000, "bare_kafka_python": 30_000, "confluent": 90_000, "bare_confluent": 90_000}
+ROUNDS = 3
+BACKLOGS = {"kafka-python": 25_000, "bare_kafka_python": 25_000, "confluent": 90_000, "bare_confluent": 90_000}
 BACKLOGS |= {"river_script": 10_000, "river_in_quix": 20_000}
 BARE = [("kafka-python", "bare_kafka_python"), ("confluent", "bare_confluent")]
 
@@ -26,7 +26,7 @@ def throughput(broker):
 
 
 def p99(rig):
-    sent, arrivals = rig.steady(seconds=10)
+    sent, arrivals = rig.steady(seconds=8)
     return np.percentile([each.time - sent[each.value["id"]][0] for each in arrivals], 99) * 1000
 
 

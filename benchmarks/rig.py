@@ -67,8 +67,8 @@ class Rig:
             subprocess.Popen(self._command, cwd=ROOT, stderr=subprocess.DEVNULL) for _ in range(self._workers)
         ]
         wait_for(self._group_is_settled, "the workers to join")
-        for _ in range(8):  # warms the processes, and lets a cluster's batches reach full size
-            self.backlog(3000)
+        for _ in range(2):  # warms the processes, and lets a cluster's batches reach full size
+            self.backlog(4000 * self._workers)
         return self
 
     def __exit__(self, *_):

@@ -120,4 +120,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as made:
         make_fixture(Path(made))
         with tarfile.open(Path(__file__).parent / "fixtures" / f"format-{archive.VERSION}.tar.gz", "x:gz") as packed:
-            packed.add(made, ".")
+            packed.add(made, ".", filter=lambda entry: entry.replace(uid=0, gid=0, uname="", gname="", deep=False))

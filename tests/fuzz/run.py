@@ -1,5 +1,6 @@
 """Coverage-guided fuzzing: `python -m tests.fuzz.run [TARGET [SECONDS]]`. What it finds lands in `found/`."""
 
+import inspect
 import os
 import subprocess
 import sys
@@ -7,26 +8,33 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 CACHE = HERE.parents[1] / ".cache"
-# Numba cannot compile instrumented code, so the modules with kernels are covered only by their bounds checks.
-GUIDING = ["pipeline.decode", "pipeline.feedback", "pipeline.ledger", "pipeline.work", "pipeline.pipeline"]
-GUIDING += ["model.archive", "model.fields", "model.names", "model.plan", "model.spec", "model.explain"]
-GUIDING += ["model.text.folding", "model.text.tokenizer", "model.features.block", "model.features.readings"]
-GUIDING += [
-    f"model.features.{name}" for name in ("counts", "categorical", "multinomial", "text", "vector", "bernoulli")
-]
+
+
+def python_functions():
+    """streamnb's own. Numba cannot compile instrumented code, so kernels are covered only by their bounds checks."""
+    for name, module in list(sys.modules.items()):
+        own = [
+            each
+            for each in vars(module).values()
+            if name.startswith("streamnb") and getattr(each, "__module__", "") == name
+        ]
+        members = [member for each in own if inspect.isclass(each) for member in vars(each).values()]
+        for each in [*own, *(getattr(member, "__func__", member) for member in members)]:
+            if inspect.isfunction(each) and each.__code__.co_filename == module.__file__:
+                yield each
 
 
 def fuzz(target, seconds="600"):
     os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=str(CACHE / "numba-checked"))
     import atheris
 
-    with atheris.instrument_imports(include=[f"streamnb.{name}" for name in GUIDING], exclude=["streamnb"]):
-        from streamnb.pipeline import parse
-        from tests.fuzz.targets import TARGETS, seeds
-    for function in parse.parse_batch, parse.parse_one, parse.loads:
+    from tests.fuzz.targets import TARGETS, seeds
+
+    for function in set(python_functions()):
         atheris.instrument_func(function)
     corpus = CACHE / "fuzz" / target
     corpus.mkdir(parents=True, exist_ok=True)
+    (HERE / "found").mkdir(exist_ok=True)
     for number, seed in enumerate(seeds(target)):
         (corpus / f"seed-{number}").write_bytes(seed)
     options = [f"-max_total_time={seconds}", "-timeout=60", f"-artifact_prefix={HERE / 'found' / target}-"]

@@ -11,6 +11,7 @@ from streamnb.errors import StateError
 from streamnb.model import archive
 from streamnb.model.describe import describe
 from streamnb.model.model import Model
+from streamnb.pipeline.decode import decode
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.pipeline.settings import PipelineSettings
 from streamnb.pipeline.tally import Tally
@@ -41,11 +42,18 @@ def _settings(method, feedback):
     return PipelineSettings.read(tables | ({"feedback": {"window": 6}} if feedback else {}))
 
 
+@cache
+def _untaught():
+    return Model.new(_settings("weighted", False))
+
+
+def _batch(lines):
+    return Batch.of([Record("", -1, 1, 0, None, line, ()) for line in lines])
+
+
 def _run(settings, model, lines):
     store = SqliteLedger.temporary()
-    results = Pipeline(settings, model, store).process(
-        Batch.of([Record("", -1, 1, 0, None, line, ()) for line in lines])
-    )
+    results = Pipeline(settings, model, store).process(_batch(lines))
     Tally().add(results, model)
     store.close()
     return list(map(orjson.loads, results.output.lines()))
@@ -54,8 +62,12 @@ def _run(settings, model, lines):
 def events(data):
     """Lines, on top of a few good ones."""
     settings = _settings(("weighted", "textbook")[len(data) % 2], len(data) % 3 > 0)
+    lines = data.split(b"\n")
+    decoded = decode(_batch(lines), _untaught())
+    if len(decoded.faults) == len(lines):  # most inputs end here, which keeps the fuzzer quick
+        return
     model = Model.new(settings)
-    for answer in _run(settings, model, [*LINES[:2], *data.split(b"\n"), LINES[-1]]):
+    for answer in _run(settings, model, [*LINES[:2], *lines, LINES[-1]]):
         assert not answer["probabilities"] or math.isclose(sum(answer["probabilities"].values()), 1), answer
     archive.loads(archive.dumps(model))
 

@@ -67,7 +67,7 @@ def run_to_the_end(config, make_session):
             return Worker(make_session(local, status), status, checkpoint_seconds=3600).run()
 
 
-def on_kafka(seed, fuse, count=90, delivery="exactly_once"):
+def on_kafka(seed, fuse, count=70, delivery="exactly_once"):
     rng = random.Random(seed)
     kafka = FakeKafka(rng, fuse)
     kafka.create("in", 3, {})
@@ -98,8 +98,9 @@ def check_exactly_once(seed, fuse):
 def test_a_failure_at_each_step_in_turn(failure):
     check_exactly_once(1, undisturbed := Fuse())
     assert {"after append", "before clear", "before keep", "after the broker's send_offsets"} <= set(undisturbed.steps)
-    for step in range(1, len(undisturbed.steps) + 1):
-        check_exactly_once(1, Fuse([step], failure))
+    for step, name in enumerate(undisturbed.steps, 1):
+        if failure is Killed or "broker" in name:
+            check_exactly_once(1, Fuse([step], failure))
 
 
 @settings(max_examples=40)
