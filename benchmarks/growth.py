@@ -35,7 +35,6 @@ class Events:
 
     def __init__(self, vocabulary=None):
         self._random, self._numpy, self._vocabulary = random.Random(0), np.random.default_rng(0), vocabulary
-        self.ids = []
 
     def event(self, ranks):
         rng = self._random
@@ -52,7 +51,6 @@ class Events:
         ranks = self._numpy.zipf(1.1, shape)
         ranks = ranks % self._vocabulary if self._vocabulary else ranks
         events = list(map(self.event, ranks.tolist()))
-        self.ids = [event["id"] for event in events]
         return [
             event | {"label": self._random.choice("ab")} if self._random.random() < labeled else event
             for event in events
@@ -119,20 +117,22 @@ def vocabulary():
 
 
 def ledger():
-    """Each batch goes to a plain pipeline, and to one with feedback. There, its labels come alone, for random ids."""
-    rng, events, rows, costs, old_ids = random.Random(1), Events(2000), [], [], []
+    """Each batch goes to a plain pipeline, and to one with feedback. There, its labels come later, alone."""
+    rng, events, rows, costs, unlabeled = random.Random(1), Events(2000), [], [], []
     with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
         plain, remembering = open_state(first), open_state(second, feedback={})
-        for done in range(BATCH, 1_500_001, BATCH):
+        for done in range(BATCH, 1_300_001, BATCH):
             batch = events.batch()
             bare = [{name: value for name, value in event.items() if name != "label"} for event in batch]
-            old_ids = [*old_ids[-1900:], events.ids[:60]]
-            late = [
-                {"id": rng.choice(rng.choice(old_ids)), "label": event["label"]} for event in batch if "label" in event
-            ]
+            unlabeled += [event for event in batch if "label" in event]
+            late = []
+            while len(unlabeled) > 5000:  # so a label comes some 50,000 events late, and in no order
+                event, unlabeled[place] = unlabeled[place := rng.randrange(len(unlabeled))], unlabeled[-1]
+                unlabeled.pop()
+                late.append({"id": event["id"], "label": event["label"]})
             costs.append((timed(plain, batch), timed(remembering, bare + late)))
-            if done in (100_000, 1_500_000):
-                without, with_feedback = np.sum(costs[-800:], axis=0) / len(costs[-800:]) / BATCH * 1e6
+            if done in (150_000, 1_300_000):
+                without, with_feedback = np.sum(costs[-180:], axis=0) / len(costs[-180:]) / BATCH * 1e6
                 pauses = [_pause(remembering, events) for _ in range(5)]
                 held = f"{len(remembering.pipeline.ledger.numbers):,}"
                 rows.append(
@@ -213,3 +213,5 @@ if __name__ == "__main__":
         sys.stdout.flush()
         (child := multiprocessing.get_context("spawn").Process(target=globals()[name])).start()
         child.join()
+        if child.exitcode:
+            sys.exit(child.exitcode)

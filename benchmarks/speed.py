@@ -157,7 +157,7 @@ def measure(name, share, rounds, contenders=CONTENDERS):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("streams", nargs="*", default=list(EVENTS))
     arguments = parser.parse_args()
     if not DATA.exists():
