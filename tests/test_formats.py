@@ -47,7 +47,7 @@ def test_the_current_format_has_a_fixture():
 def test_a_released_model_and_state_give_the_same_answers(cli, released, method):
     expected = orjson.loads((released / f"{method}.json").read_bytes())
     same(cli("predict", f"{method}.npz", "first.jsonl").lines, expected["predict"])
-    assert "nothing new" in cli("run", f"{method}.toml", "--input", "first.jsonl").err
+    assert "skipped 6 records" in cli("run", f"{method}.toml", "--input", "first.jsonl").err
     same(cli("run", f"{method}.toml", "--input", "later.jsonl").lines, expected["run"])
 
 

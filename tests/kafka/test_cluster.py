@@ -151,19 +151,21 @@ def test_a_large_checkpoint_survives_compaction_and_a_kill_while_it_is_written(d
     assert path.stat().st_size > 20e6
     cli("restore", deployment.config, path)
     checkpoints = deployment.partition(f"{deployment.name}-checkpoints")
+    labels, caught = 0, False
     with deployment.start() as worker:
-        for _ in range(3):
+        while not caught:  # frozen in the act, after two whole checkpoints that compaction can work on
+            worker.signal(signal.SIGCONT)
             worker.until(lambda: checkpoints.end(settled=True) == checkpoints.end(settled=False) > 0, "a checkpoint")
-            before = checkpoints.end(settled=False)
+            before, labels = checkpoints.end(settled=False), labels + 1
             deployment.send([{"note": "one more", "label": "c0"}])
-            while checkpoints.end(settled=False) < before + 2:  # no pause: the kill must land inside the writing
-                assert worker.child.poll() is None, worker.log
-        worker.kill()
-        assert checkpoints.end(settled=True) < checkpoints.end(settled=False), "the kill came too late"
+            while checkpoints.end(settled=False) < before + 2:
+                assert worker.child.poll() is None and labels < 20, worker.log
+            worker.signal(signal.SIGSTOP)
+            caught = labels >= 2 and checkpoints.end(settled=True) < checkpoints.end(settled=False)
     wait_for(lambda: next(deployment.messages(checkpoints.topic)).offset() > 0, "compaction")
     wait_for(lambda: checkpoints.end(settled=True) == checkpoints.end(settled=False), "the broker to abort")
     deployment.partition(f"{deployment.name}-lessons").delete_before(45)  # the restore: only a checkpoint can serve now
-    model.learn_many([{"note": "one more"}] * 3, ["c0"] * 3)
+    model.learn_many([{"note": "one more"}] * labels, ["c0"] * labels)
     assert deployment.model().predict_proba_one({"note": notes[5][:40] + " more"}) == model.predict_proba_one(
         {"note": notes[5][:40] + " more"}
     )

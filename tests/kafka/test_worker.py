@@ -158,12 +158,12 @@ def test_a_wrong_password_is_reported_but_not_shown(deploy, broker, cli):
 def test_a_second_worker_is_refused_and_the_first_is_not_disturbed(deploy, cli):
     deployment = deploy(**SIZE)
     with deployment.start() as worker:
-        worker.ready()
+        recoveries = worker.ready().metric("recoveries_total")  # a new broker may have needed a second try
         assert "another streamnb process" in cli("run", deployment.config, *RUN, code=3).err
         assert "cluster = true" in cli("run", deployment.config, *RUN, "--state", "other", code=3).err
         deployment.send([{"size": 1, "label": "a"}])
         worker.holds(1)
-        assert worker.metric("recoveries_total") == 0
+        assert worker.metric("recoveries_total") == recoveries
 
 
 def test_lost_state_is_refused_until_a_model_is_restored(deploy, cli):
