@@ -9,7 +9,6 @@ import resource
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 import uuid
 from pathlib import Path
@@ -23,7 +22,7 @@ from streamnb.config import Config
 from streamnb.records import Batch
 from streamnb.runtime.local import Local
 from streamnb.runtime.status import Status
-from tests.support.commands import STREAMNB, Process, write_config, write_events
+from tests.support.commands import STREAMNB, write_config, write_events
 
 FEATURES = {"size": "number", "shift": "categorical", "note": "text"}
 BATCH = 500
@@ -182,34 +181,9 @@ def start_up():
     )
 
 
-def status_page():
-    """The time that a worker takes for the same events, unwatched and with the page reloaded every second."""
-    events, ratios = Events(), []
-    lines = b"".join(orjson.dumps(event) + b"\n" for _ in range(400) for event in events.batch())
-    with tempfile.TemporaryDirectory() as directory:
-        config = write_config(Path(directory) / "page.toml", features=FEATURES)
-        with Process(
-            directory, "run", config, "--input", "-", stdin=subprocess.PIPE, stdout=subprocess.DEVNULL
-        ) as worker:
-            worker.ready().get("/")
-            for _ in range(8):
-                ratios.append(_feed(worker, lines, watched=True) / _feed(worker, lines, watched=False))
-    print(f"\nWith the status page reloaded every second, the stream takes {spread(ratios[1:])}× as long.")
-
-
-def _feed(worker, lines, watched):
-    began = reloaded = time.perf_counter()
-    for start in range(0, len(lines), 2**20):
-        worker.child.stdin.write(lines[start : start + 2**20])
-        if watched and time.perf_counter() >= reloaded:
-            reloaded += 1
-            threading.Thread(target=worker.get, args=("/",)).start()
-    return time.perf_counter() - began
-
-
 if __name__ == "__main__":
     print_machine()
-    for name in sys.argv[1:] or ["start_up", "long_stream", "vocabulary", "ledger", "status_page"]:
+    for name in sys.argv[1:] or ["start_up", "long_stream", "vocabulary", "ledger"]:
         sys.stdout.flush()
         (child := multiprocessing.get_context("spawn").Process(target=globals()[name])).start()
         child.join()
