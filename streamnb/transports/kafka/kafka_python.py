@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -74,6 +75,18 @@ def _within(seconds: float, call: Callable[[], Any]) -> Any:
         with _translated():
             raise failure
     return result
+
+
+def _ask_coordinator(call: Callable[[], Any]) -> Any:
+    """A new or restarted broker has no coordinator for a moment, and the admin client does not wait for one."""
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        try:
+            return _within(PATIENCE, call)
+        except Interrupted as error:
+            if "Coordinator" not in str(error) or time.monotonic() > deadline:
+                raise
+            time.sleep(0.1)
 
 
 class _Complaint(logging.Handler):
@@ -160,14 +173,14 @@ class _Admin:
         return {name: entry["value"] for name, entry in found.get("topic", {}).get(topic, {}).items()}
 
     def members(self, group: str) -> int:
-        described = _within(PATIENCE, lambda: self._admin.describe_groups([group]))[group]
+        described = _ask_coordinator(lambda: self._admin.describe_groups([group]))[group]
         error = str(described.get("error") or "")
         if "Coordinator" in error:
             raise Interrupted(error)
         return len(described["members"])
 
     def group_offsets(self, group: str) -> Offsets:
-        offsets = _within(PATIENCE, lambda: self._admin.list_group_offsets(group))[group]
+        offsets = _ask_coordinator(lambda: self._admin.list_group_offsets(group))[group]
         return {(p.topic, p.partition): entry.offset for p, entry in offsets.items() if entry.offset >= 0}
 
     def starts(self, partitions: list[Partition]) -> Offsets:
