@@ -3,9 +3,11 @@
 An adapter raises `Interrupted` for whatever a fresh start might cure, and `StreamnbError` for the rest.
 """
 
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
+from functools import wraps
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, ParamSpec, Protocol, TypeVar
 
 from streamnb.errors import ConfigError
 from streamnb.records import Headers, Offsets, Partition, Record
@@ -15,6 +17,8 @@ PATIENCE = 20.0  # seconds allowed to any one call
 CONNECT_PATIENCE = 8.0
 HANGING = "If this goes on, the broker has left a transaction hanging: see `kafka-transactions.sh find-hanging`"
 Message = tuple[bytes | None, bytes | None, Headers]  # key, value, headers
+_Arguments = ParamSpec("_Arguments")
+_Answer = TypeVar("_Answer")
 
 
 class Interrupted(Exception):
@@ -23,6 +27,27 @@ class Interrupted(Exception):
 
 class Displaced(Interrupted):
     """The consumer's place changed between batches: a rebalance, or an offset that the log no longer holds."""
+
+
+class Leaderless(Interrupted):
+    """A partition has no leader, or a group no coordinator, as for a moment after either is created or moved."""
+
+
+def awaiting_leader(ask: Callable[_Arguments, _Answer]) -> Callable[_Arguments, _Answer]:
+    """For questions that change nothing. Consumers and producers wait for a leader, but admin clients do not."""
+
+    @wraps(ask)
+    def patiently(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Answer:
+        deadline = time.monotonic() + CONNECT_PATIENCE
+        while True:
+            try:
+                return ask(*arguments, **options)
+            except Leaderless:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.05)
+
+    return patiently
 
 
 class TopicInfo(NamedTuple):

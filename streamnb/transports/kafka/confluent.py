@@ -20,7 +20,16 @@ from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetS
 
 from streamnb.errors import ConfigError, StreamnbError
 from streamnb.records import Offsets, Partition, Record
-from streamnb.transports.kafka.client import CONNECT_PATIENCE, PATIENCE, Displaced, Interrupted, Message, TopicInfo
+from streamnb.transports.kafka.client import (
+    CONNECT_PATIENCE,
+    PATIENCE,
+    Displaced,
+    Interrupted,
+    Leaderless,
+    Message,
+    TopicInfo,
+    awaiting_leader,
+)
 from streamnb.transports.kafka.settings import KafkaSettings
 
 _INCURABLE = (
@@ -33,6 +42,7 @@ _INCURABLE = (
     "INVALID_RECORD",
     "TOO_LARGE",
 )
+_LEADERLESS = "LEADER", "COORDINATOR", "OFFSET_NOT_AVAILABLE"
 
 
 def _failure(error: Any) -> Exception:
@@ -42,7 +52,7 @@ def _failure(error: Any) -> Exception:
         return ConfigError(f"kafka.properties: {error.str()}")
     if any(word in error.name() for word in _INCURABLE):
         return StreamnbError(f"Kafka refused: {error.str()}")
-    return Interrupted(error.str())
+    return (Leaderless if any(word in error.name() for word in _LEADERLESS) else Interrupted)(error.str())
 
 
 @contextmanager
@@ -103,6 +113,7 @@ class _Admin:
     def __init__(self, admin: Any) -> None:
         self._admin = admin
 
+    @awaiting_leader
     def topics(self, names: list[str]) -> dict[str, TopicInfo]:
         found = {}
         for name, future in self._admin.describe_topics(TopicCollection(names), request_timeout=PATIENCE).items():
@@ -133,9 +144,11 @@ class _Admin:
             return {}
         return {name: entry.value for name, entry in entries.items()}
 
+    @awaiting_leader
     def members(self, group: str) -> int:
         return len(_only(self._admin.describe_consumer_groups([group], request_timeout=PATIENCE)).members)
 
+    @awaiting_leader
     def group_offsets(self, group: str) -> Offsets:
         asked = self._admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)], request_timeout=PATIENCE)
         return _as_offsets(_only(asked).topic_partitions)
@@ -150,6 +163,7 @@ class _Admin:
     def close(self) -> None:
         self._admin = None
 
+    @awaiting_leader
     def _offsets(self, partitions: list[Partition], which: Any, isolation: Any) -> Offsets:
         wanted = {TopicPartition(*partition): which for partition in partitions}
         futures = (

@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -14,7 +13,16 @@ from kafka.structs import OffsetAndMetadata
 
 from streamnb.errors import ConfigError, StreamnbError
 from streamnb.records import Offsets, Partition, Record
-from streamnb.transports.kafka.client import CONNECT_PATIENCE, PATIENCE, Displaced, Interrupted, Message, TopicInfo
+from streamnb.transports.kafka.client import (
+    CONNECT_PATIENCE,
+    PATIENCE,
+    Displaced,
+    Interrupted,
+    Leaderless,
+    Message,
+    TopicInfo,
+    awaiting_leader,
+)
 from streamnb.transports.kafka.kafka_python_options import options
 from streamnb.transports.kafka.settings import KafkaSettings
 
@@ -32,6 +40,7 @@ _INCURABLE = (
     "InvalidRecord",
     "TooLarge",
 )
+_LEADERLESS = "Leader", "Coordinator", "OffsetNotAvailable"
 
 
 @contextmanager
@@ -52,7 +61,7 @@ def _translated() -> Iterator[None]:
             word in type(error).__name__ or f"{word}Error" in cause or f"{word}Failed" in cause for word in _INCURABLE
         ):
             raise StreamnbError(f"Kafka refused: {cause}") from error
-        raise Interrupted(cause) from error
+        raise (Leaderless if any(word in cause for word in _LEADERLESS) else Interrupted)(cause) from error
 
 
 def _within(seconds: float, call: Callable[[], Any]) -> Any:
@@ -75,18 +84,6 @@ def _within(seconds: float, call: Callable[[], Any]) -> Any:
         with _translated():
             raise failure
     return result
-
-
-def _ask_coordinator(call: Callable[[], Any]) -> Any:
-    """A new or restarted broker has no coordinator for a moment, and the admin client does not wait for one."""
-    deadline = time.monotonic() + PATIENCE
-    while True:
-        try:
-            return _within(PATIENCE, call)
-        except Interrupted as error:
-            if "Coordinator" not in str(error) or time.monotonic() > deadline:
-                raise
-            time.sleep(0.1)
 
 
 class _Complaint(logging.Handler):
@@ -145,6 +142,7 @@ class _Admin:
     def __init__(self, admin: Any) -> None:
         self._admin = admin
 
+    @awaiting_leader
     def topics(self, names: list[str]) -> dict[str, TopicInfo]:
         found = {}
         for topic in _within(PATIENCE, lambda: self._admin.describe_topics(names)):
@@ -172,15 +170,17 @@ class _Admin:
             return {}
         return {name: entry["value"] for name, entry in found.get("topic", {}).get(topic, {}).items()}
 
+    @awaiting_leader
     def members(self, group: str) -> int:
-        described = _ask_coordinator(lambda: self._admin.describe_groups([group]))[group]
+        described = _within(PATIENCE, lambda: self._admin.describe_groups([group]))[group]
         error = str(described.get("error") or "")
         if "Coordinator" in error:
-            raise Interrupted(error)
+            raise Leaderless(error)
         return len(described["members"])
 
+    @awaiting_leader
     def group_offsets(self, group: str) -> Offsets:
-        offsets = _ask_coordinator(lambda: self._admin.list_group_offsets(group))[group]
+        offsets = _within(PATIENCE, lambda: self._admin.list_group_offsets(group))[group]
         return {(p.topic, p.partition): entry.offset for p, entry in offsets.items() if entry.offset >= 0}
 
     def starts(self, partitions: list[Partition]) -> Offsets:
@@ -193,6 +193,7 @@ class _Admin:
         with suppress(Exception):
             _within(2, self._admin.close)
 
+    @awaiting_leader
     def _offsets(self, partitions: list[Partition], which: Any, isolation: str) -> Offsets:
         wanted = {TopicPartition(*partition): which for partition in partitions}
         found = _within(PATIENCE, lambda: self._admin.list_partition_offsets(wanted, isolation)) if wanted else {}
