@@ -1,5 +1,7 @@
 """The command line. Commands import the rest of streamnb only when they run, so that `--help` is quick."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -19,6 +21,9 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         start_logging()
+        # Full collections over Numba's many objects would take a sixth of the start, and most of the exit.
+        gc.set_threshold(2000, 10, 50)
+        atexit.register(gc.freeze)
         try:
             return super().invoke(ctx)
         except BrokenPipeError:  # as under `| head`; Python would complain again when it flushes at exit
