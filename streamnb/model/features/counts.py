@@ -80,9 +80,10 @@ class Counts(Block):
         }
 
     def missing(self, column: Bags) -> Array | None:
-        ends = np.flatnonzero(np.frombuffer(column[0], np.uint8)[:-8] == END)
-        ends[1:] -= ends[:-1] + 1
-        return None if ends.all() else ends[:, None] == 0
+        is_end = np.frombuffer(column[0], np.uint8)[:-8] == END
+        if not is_end[0] and not np.count_nonzero(is_end[1:] & is_end[:-1]):
+            return None
+        return np.diff(np.flatnonzero(is_end), prepend=-1).reshape(-1, 1) < 2
 
     def walk(self, column: Bags, sheet: Sheet) -> None:
         text, counts, _ = column

@@ -49,10 +49,14 @@ class Readings(Block):
         self._pick = itemgetter(*self._names)
 
     def read(self, events: list[Event], problems: Problems) -> Array:
-        width = len(self._names)
+        width, pick = len(self._names), self._pick
+        values: list[Any] = []
         try:
-            picked = map(self._pick, events)
-            values = list(chain.from_iterable(picked) if width > 1 else picked)
+            if width == 1:
+                values += map(pick, events)
+            else:
+                for event in events:
+                    values += pick(event)
         except KeyError:
             values = list(chain.from_iterable([map(event.get, self._names) for event in events]))
         if not _PLAIN.issuperset(map(type, values)):
