@@ -123,13 +123,14 @@ def ledger():
         for done in range(BATCH, 1_300_001, BATCH):
             batch = events.batch()
             bare = [{name: value for name, value in event.items() if name != "label"} for event in batch]
-            unlabeled += [event for event in batch if "label" in event]
             late = []
             while len(unlabeled) > 5000:  # so a label comes some 50,000 events late, and in no order
                 event, unlabeled[place] = unlabeled[place := rng.randrange(len(unlabeled))], unlabeled[-1]
                 unlabeled.pop()
                 late.append({"id": event["id"], "label": event["label"]})
-            costs.append((timed(plain, batch), timed(remembering, bare + late)))
+            unlabeled += [event for event in batch if "label" in event]
+            mixed = rng.sample(bare + late, len(bare) + len(late))
+            costs.append((timed(plain, batch), timed(remembering, mixed)))
             if done in (150_000, 1_300_000):
                 without, with_feedback = np.sum(costs[-180:], axis=0) / len(costs[-180:]) / BATCH * 1e6
                 pauses = [_pause(remembering, events) for _ in range(5)]

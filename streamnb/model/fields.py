@@ -57,10 +57,6 @@ class Fields:
     def present(self, event: Event) -> bool:
         return not self.known.isdisjoint(event) or any(self._candidates(event))
 
-    def has_values(self, event: Event) -> bool:
-        """Null does not count: producers with a fixed schema send it in every field that a late label lacks."""
-        return any(value is not None and self.source(name) for name, value in event.items())
-
     def none_present(self, event: Event) -> EventError:
         wanted = next(iter(self._features))
         others = [str(name)[:_LONGEST_MATCH] for name, _ in zip(event, range(200)) if name not in self._reserved]

@@ -86,8 +86,8 @@ class Model:
     def labels_seen(self) -> int:
         return int(self.by_class[layer.LABELS].sum())
 
-    def age(self, labels_ago: int = 0) -> float:
-        """Half-lives gone by."""
+    def age(self, labels_ago: Any = 0) -> Any:
+        """Half-lives gone by. `labels_ago` may be an array."""
         return self._half_lives + (self._since - labels_ago) / (self.spec.model.half_life or math.inf)
 
     def read(self, events: list[Event], problems: Problems) -> list[Any]:

@@ -72,7 +72,10 @@ class Admission:
             raise EventError("unknown_class", f"the label {shown(label)} is not a declared class{hint}")
 
     def admit(self, label: str, event: Event) -> None:
-        model, limits = self._model, self._model.spec.limits
+        model = self._model
+        if label in model.classes.by_spelling and not model.fields.patterns:
+            return
+        limits = model.spec.limits
         fields = self._fields.union(model.fields.newcomers(event))
         if len(fields) > len(self._fields) and len(model.fields.known) + len(fields) > limits.max_fields:
             raise EventError("too_many_fields", f"its fields would exceed limits.max_fields ({limits.max_fields})")
@@ -144,45 +147,47 @@ class Run:
         if self._explain:
             sheet.keep_terms()
         model.gather(scored.columns, sheet)
-        late = {row: saved for row, saved in plan.late.items() if start <= row < stop} if plan.late else {}
-        if late and model.spec.weighted:
-            self._recall_evidence(scored, late)
-        model.weigh(sheet, lessons)
-        for row, source in late.items():
-            saved = self._saved(source, scored)
-            _fill(sheet.probabilities[row - start, None], None if saved is None else saved[:1])
+        late = {row - start: saved for row, saved in plan.late.items() if start <= row < stop} if plan.late else {}
+        if late:
+            self._weigh_with_late_labels(scored, late, lessons)
+        else:
+            model.weigh(sheet, lessons)
         if plan.taught and lessons:
             self._write_receipts(scored)
         return scored
 
-    def _recall_evidence(self, scored: Scored, late: dict[int, Array | int | None]) -> None:
-        """The layer must learn from the evidence that it had at the time, not from what hindsight would give."""
-        sheet = scored.sheet
-        flags, unscored = sheet.steps["flags"], sheet.steps["unscored"]
-        for row, source in late.items():
-            evidence = sheet.evidence[row - scored.start]
+    def _weigh_with_late_labels(self, scored: Scored, late: dict[int, Array | int | None], lessons: int) -> None:
+        """The layer learns from the evidence that it had at the time, and the prediction of that time is graded."""
+        sheet, weighted = scored.sheet, self._model.spec.weighted
+        rows, (_, channels, classes) = np.fromiter(late, np.intp, len(late)), sheet.evidence.shape
+        saved, here, sources = np.zeros((len(late), 1 + channels * weighted, classes), np.float32), [], []
+        for place, source in enumerate(late.values()):
             if isinstance(source, int) and source >= scored.start:
-                evidence[:] = sheet.evidence[source - scored.start].astype(np.float32)
-            else:
-                saved = self._saved(source, scored)
-                _fill(evidence, None if saved is None else saved[1:])
-        rows = np.fromiter(late, np.int64, len(late)) - scored.start
-        flags[rows] |= EVIDENCE
-        unscored[rows] |= ~sheet.evidence[rows].any(axis=(1, 2))
+                here.append(place)
+                sources.append(source - scored.start)
+            elif source is not None:
+                _fill(saved, place, self._saved_earlier(source) if isinstance(source, int) else source)
+        if weighted:
+            if here:
+                saved[here, 1:] = sheet.evidence[sources]
+            sheet.evidence[rows] = saved[:, 1:]
+            sheet.steps["flags"][rows] |= EVIDENCE
+            sheet.steps["unscored"][rows] |= ~saved[:, 1:].any(axis=(1, 2))
+        self._model.weigh(sheet, lessons)
+        if here:
+            saved[here, 0] = sheet.probabilities[sources]
+        sheet.probabilities[rows] = saved[:, 0]
 
-    def _saved(self, source: Array | int | None, current: Scored) -> Array | None:
-        if not isinstance(source, int):
-            return source
-        scored = next(each for each in [current, *reversed(self._done)] if each.start <= source)
-        return scored.saved(self._model.spec.weighted, source - scored.start)
+    def _saved_earlier(self, row: int) -> Array:
+        scored: Scored = next(each for each in reversed(self._done) if each.start <= row)
+        return scored.saved(self._model.spec.weighted, row - scored.start)
 
     def _write_receipts(self, scored: Scored) -> None:
-        sheet, model = scored.sheet, self._model
-        rows = np.flatnonzero(sheet.steps["weight"]).tolist()
-        for number, row in enumerate(rows):
+        sheet, rows = scored.sheet, np.flatnonzero(scored.sheet.steps["weight"])
+        ages = self._model.age(labels_ago=np.arange(len(rows))[::-1]).tolist()
+        for clock, (row, receipt, age) in enumerate(zip(rows.tolist(), sheet.receipts(rows), ages), sheet.clock):
             taught = self._plan.taught[scored.start + row]
-            taught.clock, taught.receipt = sheet.clock + number, sheet.receipt(row)
-            taught.age = model.age(labels_ago=len(rows) - 1 - number)
+            taught.clock, taught.receipt, taught.age = clock, receipt, age
 
     def _take_back(self, event: Event, taught: Taught) -> None:
         model = self._model
@@ -193,12 +198,10 @@ class Run:
             model.unlearn(event, Undo(label, max(weight, 1e-300), taught.clock, receipt))
 
 
-def _fill(target: Array, saved: Array | None) -> None:
-    """Channels and classes that did not exist at the time get zero."""
-    if saved is not None and saved.shape == target.shape:
-        target[:] = saved
-        return
-    target[:] = 0
-    if saved is not None:
-        channels, classes = map(min, saved.shape, target.shape)
-        target[:channels, :classes] = saved[:channels, :classes]
+def _fill(target: Array, place: int, saved: Array) -> None:
+    """Channels and classes that did not exist at the time stay zero."""
+    if saved.shape == target.shape[1:]:
+        target[place] = saved
+    else:
+        channels, classes = map(min, saved.shape, target.shape[1:])
+        target[place, :channels, :classes] = saved[:channels, :classes]

@@ -49,12 +49,15 @@ class Sheet:
         """Have the layer record each row's channel weights, and token features their terms."""
         self.trust = np.ones(self.evidence.shape[:2])
 
-    def receipt(self, row: int) -> bytes:
-        """A row's notes by channel. A channel with a list of amounts notes where, after the notes, its list starts."""
-        notes = self.notes[row].copy()
-        parts = [notes]
+    def receipts(self, rows: Array) -> list[bytes]:
+        """Each row's notes by channel. A channel with a list of amounts notes where, after the notes, that starts."""
+        notes = self.notes[rows]
+        lists, sizes = [], np.full(len(rows), notes.shape[1])
         for channel, amounts in self.amounts.items():
-            start = int(notes[channel])
-            notes[channel] = sum(map(len, parts))
-            parts.append(amounts[start + 1 : start + 1 + int(amounts[start])])
-        return b"".join([part.tobytes() for part in parts]) if notes.any() else b""
+            starts = notes[:, channel].astype(np.intp) + 1
+            ends = starts + amounts[starts - 1].astype(np.intp)
+            data = amounts[: ends[-1]].tobytes()
+            lists.append([data[8 * start : 8 * end] for start, end in zip(starts.tolist(), ends.tolist())])
+            notes[:, channel], sizes = sizes, sizes + ends - starts
+        heads = notes.view(f"V{8 * notes.shape[1]}").ravel().tolist()
+        return [b"".join(parts) for parts in zip(heads, *lists)] if notes.any() or lists else [b""] * len(rows)

@@ -16,10 +16,8 @@ class Decoded(NamedTuple):
     events: list[Event]
     labels: list[str | None]
     weights: list[float] | None
-    columns: list[Any]
     faults: Problems  # the record cannot be used at all
     bad_labels: Problems
-    bad_features: Problems  # its own features cannot be used, though a remembered event's might
     unusual_labels: bool  # some label is new, or new in its spelling
 
 
@@ -29,21 +27,26 @@ def decode(batch: Batch, model: Model) -> Decoded:
     events = parse_batch(batch.values, model.spec.limits, faults)
     if fields.paths:
         events = list(map(fields.flatten, events))
-    bad_features: Problems = {}
-    columns = model.read(events, bad_features)
-    if names.on_bad_value == "skip":
-        bad_features.clear()
-    if any(map(fields.known.isdisjoint, events)):
-        for row, event in enumerate(events):
-            if not fields.present(event):
-                bad_features[row] = EventError("no_features", "")  # see `explained`
     bad_labels: Problems = {}
     labels, unusual = _read_labels(events, model, bad_labels)
     weights = None
     if names.label_weight:
         given = [event.get(names.label_weight) if label else None for event, label in zip(events, labels)]
         weights = [weight or 1.0 for weight in _each(label_weight, given, bad_labels)]
-    return Decoded(batch, events, labels, weights, columns, faults, bad_labels, bad_features, unusual)
+    return Decoded(batch, events, labels, weights, faults, bad_labels, unusual)
+
+
+def read_features(events: list[Event], model: Model) -> tuple[list[Any], Problems]:
+    """The model's columns, and the events whose features cannot be used."""
+    fields, problems = model.fields, Problems()
+    columns = model.read(events, problems)
+    if model.spec.events.on_bad_value == "skip":
+        problems.clear()
+    if any(map(fields.known.isdisjoint, events)):
+        for row, event in enumerate(events):
+            if not fields.present(event):
+                problems[row] = EventError("no_features", "")  # see `explained`
+    return columns, problems
 
 
 def explained(problem: EventError, event: Event, model: Model) -> EventError:

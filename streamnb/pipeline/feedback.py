@@ -6,7 +6,11 @@ The rules, for a record with an id:
 - A label alone, for an id that is not remembered, waits. A newer label replaces it, and a retraction cancels it.
 """
 
+from bisect import bisect_left
+from operator import is_
 from typing import Any
+
+import numpy as np
 
 from streamnb.errors import EventError
 from streamnb.model.features.bernoulli import truth
@@ -15,8 +19,8 @@ from streamnb.model.model import Model
 from streamnb.model.names import class_key
 from streamnb.model.plan import Admission, Plan, Scored, Taught
 from streamnb.model.spec import RETRACT
-from streamnb.pipeline.decode import Decoded
-from streamnb.pipeline.ledger import Entry, Ledger, Waiting, ledger_key
+from streamnb.pipeline.decode import Decoded, read_features
+from streamnb.pipeline.ledger import Entry, Ledger, Waiting, read_keys
 from streamnb.pipeline.parse import loads
 from streamnb.pipeline.work import Work
 from streamnb.records import DeadLetter, Record
@@ -27,89 +31,112 @@ class Join:
 
     def __init__(self, ledger: Ledger, model: Model, decoded: Decoded) -> None:
         self._ledger, self._model, self._decoded = ledger, model, decoded
-        self._admission = Admission(model)
-        self._plan = Plan([], [], [] if decoded.weights else None)
+        self._admission, self._age = Admission(model), model.age()
+        self._plan = Plan([], [])
         self._rows: list[int] = []
         self.work = Work(self._plan, self._rows)
         self._first_number = ledger.next_number
-        self._new: list[tuple[int, str]] = []  # the plan's row and the key, of events in order of number
+        self._new: list[int] = []  # the plan's rows of the events entered, in order of number
         self._entries: dict[int, Entry] = {}
         self.lessons: dict[int, tuple[str, Entry]] = {}  # by row of the plan
         self.waits: list[tuple[str, Waiting, Record | None]] = []  # begun, or without a record, ended
+        self._problems = decoded.bad_labels | decoded.faults
+        self.keys = read_keys(decoded, model.spec.events.id, self._problems)
+        expected = self._expected_events()
+        columns, self._bad_features = read_features(expected, model)
         self._walk()
+        if len(self._rows) == len(expected) and all(map(is_, self._plan.events, expected)):
+            self.work.columns = columns
+        if any(taught.weight != 1 for taught in self._plan.taught.values()):
+            self._plan.weights = [1.0] * len(self._rows)
+            for step, taught in self._plan.taught.items():
+                self._plan.weights[step] = taught.weight
 
     def remember(self, stretches: list[Scored]) -> None:
-        store, values, new = (
-            self._ledger.store,
-            self._decoded.batch.values,
-            iter(enumerate(self._new, self._first_number)),
-        )
-        saved: list[tuple[bytes, int]] = []
+        store, new = self._ledger.store, self._new
+        values: list[Any] = self._decoded.batch.values
         for scored in stretches:
-            array = scored.saved(self._model.spec.weighted)
-            data, size, classes = array.tobytes(), array[0].nbytes, array.shape[2]
-            saved += [(data[row * size : (row + 1) * size], classes) for row in range(len(array))]
-        store.add([(number, key, values[self._rows[row]] or b"", *saved[row]) for number, (row, key) in new])
+            low, high = bisect_left(new, scored.start), bisect_left(new, scored.start + len(scored.sheet.steps))
+            if steps := new[low:high]:
+                rows = [self._rows[step] for step in steps]
+                saved = scored.saved(self._model.spec.weighted, np.fromiter(steps, np.intp, len(steps)) - scored.start)
+                store.add(self._first_number + low, [self.keys[r] for r in rows], [values[r] for r in rows], saved)
         if self.lessons:
-            changes = [(entry.number, self._plan.taught.get(row)) for row, (_, entry) in self.lessons.items()]
-            store.relabel(changes, self._model.clock)
+            # Only a batch's last word on an event is kept: a checkpoint never falls inside a batch.
+            store.relabel({entry.number: entry.taught for _, entry in self.lessons.values()}, self._model.clock)
         store.forget_before(self._ledger.oldest_number)
 
+    def _expected_events(self) -> list[Event]:
+        """The batch's events, with the remembered one in place of each label's, unless this batch might expire it."""
+        ledger, events = self._ledger, self._decoded.events.copy()
+        oldest_safe = max(ledger.next_number + len(events) - ledger.window, 0)
+        labeled = [row for row, label in enumerate(self._decoded.labels) if label is not None]
+        found = {row: number for row in labeled if (number := ledger.numbers.get(self.keys[row], -1)) >= oldest_safe}
+        if found:
+            self._entries = ledger.store.recall(list(found.values()))
+            for row, number in found.items():
+                events[row] = self._remembered(self._entries[number])
+        return events
+
     def _walk(self) -> None:
-        ledger, decoded, id_field = self._ledger, self._decoded, self._model.spec.events.id
-        flawed = decoded.faults | decoded.bad_labels | decoded.bad_features
-        for row, (event, label) in enumerate(zip(decoded.events, decoded.labels)):
-            ledger.records += 1
-            try:
-                key = event.get(id_field)
-                plain = label is None and row not in flawed and RETRACT not in event
-                if plain and type(key) is str and 0 < len(key) <= 40 and key == key.strip():
-                    self._event(row, key, None)
-                elif decoded.batch.values[row] is None:
-                    self.work.outcomes["ignored"] += 1
-                elif problem := decoded.faults.get(row) or decoded.bad_labels.get(row):
-                    raise problem
-                else:
-                    self._record(row, self._key(row, key), label)
-            except EventError as error:
-                self.work.reject(decoded, row, error, self._model)
+        """Most records are new events with no label, and a run of those is taken in one step."""
+        ledger, plan, events, labels = self._ledger, self._plan, self._decoded.events, self._decoded.labels
+        plain = ["" if label or RETRACT in event else key for key, event, label in zip(self.keys, events, labels)]
+        for row in [*self._problems, *self._bad_features]:
+            plain[row] = ""
+        plain.append("")
+        row = 0
+        while row < len(events):
+            stop = ledger.enter_run(plain, row, ledger.waiting) if plain[row] else row
+            ledger.records += stop - row or 1
+            if stop > row:
+                self._new += range(len(self._rows), len(self._rows) + stop - row)
+                self._rows += range(row, stop)
+                plan.events += events[row:stop]
+                plan.labels += labels[row:stop]
+            else:
+                stop += 1
+                try:
+                    self._record(row, self.keys[row], labels[row])
+                except EventError as error:
+                    self.work.reject(self._decoded, row, error, self._model)
             if ledger.waiting:
                 self._give_up_waiting()
-        if len(self._rows) == len(decoded.events) and not self.work.feedback:
-            self.work.columns = decoded.columns
-
-    def _key(self, row: int, identifier: Any) -> str:
-        return ledger_key(identifier, None if identifier else self._decoded.batch.record(row).key)
+            row = stop
 
     def _record(self, row: int, key: str, label: str | None) -> None:
-        event, weights = self._decoded.events[row], self._decoded.weights
-        weight = weights[row] if weights else 1.0
-        if retracts(event):
+        decoded = self._decoded
+        event, weight = decoded.events[row], decoded.weights[row] if decoded.weights else 1.0
+        if decoded.batch.values[row] is None:
+            self.work.outcomes["ignored"] += 1
+        elif row in self._problems:
+            raise self._problems[row]
+        elif retracts(event):
             self._retract(row, key)
         elif label is not None and key in self._ledger.numbers:
             self._label(row, key, label, weight)
-        elif label is not None and not self._model.fields.has_values(event):
+        elif label is not None and is_label_alone(event, label, self._model):
             self._admission.check_label(label)
             self._cancel_wait(key)
-            record = self._decoded.batch.record(row)
+            record = decoded.batch.record(row)
             self.waits.append((key, self._ledger.hold(key, label, weight, record), record))
-        elif row in self._decoded.bad_features:
-            raise self._decoded.bad_features[row]
+        elif row in self._bad_features:
+            raise self._bad_features[row]
         else:
             self._event(row, key, label, weight)
 
-    def _event(self, row: int, key: str, label: str | None, weight: float = 1.0) -> None:
+    def _event(self, row: int, key: str, label: str | None, weight: float) -> None:
         ledger, event = self._ledger, self._decoded.events[row]
         if label is not None:
             self._admission.admit(label, event)
-        step = self._add_row(row, event, label, weight)
+        step = self._add_row(row, event, label)
         if key in ledger.numbers:
             return
-        self._new.append((step, key))
+        self._new.append(step)
         number = ledger.enter(key)
         if label is not None:
             entry = self._entry(number)
-            entry.taught = self._plan.taught[step] = self._taught(label, weight)
+            entry.taught = self._plan.taught[step] = Taught(label, weight, ledger.era, self._age)
             entry.graded, self.lessons[step] = True, (key, entry)
         if key in ledger.waiting:
             waiting, record = self._end_wait(key)
@@ -123,9 +150,8 @@ class Join:
         if entry.taught and class_key(entry.taught.label) == class_key(label):
             self.work.outcomes["ignored"] += 1
             return
-        event = self._remembered(entry)
-        self._admission.admit(label, event)
-        step = self._add_lesson(row, key, entry, event, self._taught(label, weight))
+        self._admission.admit(label, self._remembered(entry))
+        step = self._add_lesson(row, key, entry, Taught(label, weight, self._ledger.era, self._age))
         self._plan.late[step] = entry.saved
         if entry.graded or entry.saved is None:
             self.work.ungraded.append(step)
@@ -134,13 +160,13 @@ class Join:
     def _retract(self, row: int, key: str) -> None:
         entry = self._entry(self._ledger.numbers[key]) if key in self._ledger.numbers else None
         if entry and entry.taught:
-            self._add_lesson(row, key, entry, self._remembered(entry), None)
+            self._add_lesson(row, key, entry, None)
         else:
             self._cancel_wait(key)
             self.work.outcomes["ignored"] += 1
 
-    def _add_lesson(self, row: int, key: str, entry: Entry, event: Event, taught: Taught | None) -> int:
-        step = self._add_row(row, event, taught.label if taught else None, taught.weight if taught else 1.0)
+    def _add_lesson(self, row: int, key: str, entry: Entry, taught: Taught | None) -> int:
+        step = self._add_row(row, self._remembered(entry), taught.label if taught else None)
         if entry.taught:
             self._plan.undo[step] = entry.taught
         if taught:
@@ -149,34 +175,27 @@ class Join:
         entry.taught, self.lessons[step] = taught, (key, entry)
         return step
 
-    def _taught(self, label: str, weight: float) -> Taught:
-        return Taught(label, weight, self._ledger.era, self._model.age())
-
-    def _add_row(self, row: int, event: Event, label: str | None, weight: float) -> int:
-        plan = self._plan
-        plan.events.append(event)
-        plan.labels.append(label)
-        if plan.weights is None and weight != 1.0:  # a label that waited through a change of config
-            plan.weights = [1.0] * len(self._rows)
-        if plan.weights is not None:
-            plan.weights.append(weight)
+    def _add_row(self, row: int, event: Event, label: str | None) -> int:
+        self._plan.events.append(event)
+        self._plan.labels.append(label)
         self._rows.append(row)
         return len(self._rows) - 1
 
     def _entry(self, number: int) -> Entry:
         if number not in self._entries:
             if number < self._first_number:
-                self._entries[number] = self._ledger.store.recall(number)
+                self._entries |= self._ledger.store.recall([number])
             else:
-                step = self._new[number - self._first_number][0]
-                self._entries[number] = Entry(
-                    number, self._decoded.batch.values[self._rows[step]] or b"", step, None, False
-                )
+                step = self._new[number - self._first_number]
+                value = self._decoded.batch.values[self._rows[step]] or b""
+                self._entries[number] = Entry(number, value, step, None, False, self._plan.events[step])
         return self._entries[number]
 
     def _remembered(self, entry: Entry) -> Event:
-        event: Event = loads(entry.value)
-        return self._model.fields.flatten(event) if self._model.fields.paths else event
+        if entry.event is None:
+            fields, event = self._model.fields, loads(entry.value)
+            entry.event = fields.flatten(event) if fields.paths else event
+        return entry.event
 
     def _end_wait(self, key: str) -> tuple[Waiting, Record]:
         waiting, record = self._ledger.release(key)
@@ -199,6 +218,12 @@ class Join:
                 f"or came within {ledger.patience:,} records (feedback.wait)"
             )
             self.work.dead.append(DeadLetter(self._end_wait(key)[1], "unknown_id", message))
+
+
+def is_label_alone(event: Event, label: str | None, model: Model) -> bool:
+    """Null does not count: producers with a fixed schema send it in every field that a late label lacks."""
+    source = model.fields.source
+    return label is not None and not any(value is not None and source(name) for name, value in event.items())
 
 
 def retracts(event: Event) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 from streamnb.errors import EventError
 from streamnb.model.model import Model
 from streamnb.model.plan import Admission, Plan
-from streamnb.pipeline.decode import Decoded, explained
+from streamnb.pipeline.decode import Decoded, explained, read_features
 from streamnb.records import DeadLetter
 
 
@@ -31,7 +31,8 @@ class Work:
 def plan_directly(decoded: Decoded, model: Model, learn: bool) -> Work:
     """Without feedback, each good event is one row."""
     events, labels, weights = decoded.events, decoded.labels, decoded.weights
-    problems = decoded.bad_features | (decoded.bad_labels if learn else {}) | decoded.faults
+    columns, bad_features = read_features(events, model)
+    problems = bad_features | (decoded.bad_labels if learn else {}) | decoded.faults
     if learn and (decoded.unusual_labels or model.fields.patterns):
         admission = Admission(model)
         for row, label in enumerate(labels):
@@ -41,7 +42,7 @@ def plan_directly(decoded: Decoded, model: Model, learn: bool) -> Work:
                 except EventError as error:
                     problems[row] = error
     if not problems:
-        return Work(Plan(events, labels, weights), range(len(events)), decoded.columns)
+        return Work(Plan(events, labels, weights), range(len(events)), columns)
     rows = [row for row in range(len(events)) if row not in problems]
     plan = Plan(
         [events[row] for row in rows], [labels[row] for row in rows], weights and [weights[row] for row in rows]

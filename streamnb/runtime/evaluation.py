@@ -16,7 +16,6 @@ from streamnb.model.compiled import Array
 from streamnb.model.fields import Fields
 from streamnb.model.model import Model
 from streamnb.pipeline.baselines import baselines
-from streamnb.pipeline.ledger import ledger_key
 from streamnb.pipeline.parse import parse_one
 from streamnb.pipeline.pipeline import Mode, Pipeline, Results
 from streamnb.pipeline.quality import Graded, widened
@@ -47,17 +46,16 @@ class _Predictions:
         self.alerts: list[bool] = []
         self._by_key: dict[str, int] = {}
 
-    def add(self, results: Results, batch: Batch, id_field: str) -> None:
-        plan = results.work.plan
+    def add(self, results: Results) -> None:
+        work, plan, keys = results.work, results.work.plan, results.join.keys if results.join else []
         for emitted in results.emitted:
-            for number, row in enumerate(emitted.rows if results.join else (), len(self.labels)):
-                key = ledger_key(plan.events[row].get(id_field), batch.record(results.work.rows[row]).key)
-                self._by_key.setdefault(key, number)
+            for number, row in enumerate(emitted.rows if keys else (), len(self.labels)):
+                self._by_key.setdefault(keys[work.rows[row]], number)
             self.labels += [plan.labels[row] for row in emitted.rows]
             self.probabilities.append(emitted.probabilities)
             self.alerts += emitted.alerts.tolist()
-        for row in results.work.feedback if results.join else ():
-            self.labels[self._by_key[results.join.lessons[row][0]]] = plan.labels[row]  # type: ignore[union-attr]
+        for row in work.feedback:
+            self.labels[self._by_key[keys[work.rows[row]]]] = plan.labels[row]
 
 
 def evaluate(
@@ -86,7 +84,7 @@ def evaluate(
             results = through.process(batch)
             if delay:  # such a label's event was rejected, and has been counted
                 results.output.dead[:] = [letter for letter in results.output.dead if letter.reason != "unknown_id"]
-            predictions.add(results, batch, settings.events.id)
+            predictions.add(results)
             activity.tally.add(results, through.model)
             notices.rejections(results)
         return predictions

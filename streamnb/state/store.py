@@ -95,7 +95,7 @@ class Store:
 
     def is_damaged(self) -> bool:
         """Reads the whole file."""
-        return bool(self._database.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok") or self.ledger.is_damaged()
+        return bool(self._database.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok")
 
     def close(self) -> None:
         self._database.close()

@@ -1,9 +1,12 @@
 import math
+import random
 
 import pytest
 
+from streamnb.pipeline.settings import FeedbackSettings
+from streamnb.pipeline.tally import OUTCOMES
 from tests.support.pipelines import Driven
-from tests.support.traffic import TEXTBOOK, Traffic
+from tests.support.traffic import FEATURES, TEXTBOOK, Traffic
 
 M1 = {"id": "m1", "text": "win a prize"}
 both_methods = pytest.mark.parametrize("method", ["textbook", "weighted"])
@@ -77,6 +80,45 @@ def test_a_label_waits_within_a_bound_and_events_expire():
     run.feed([label("ham", "never"), M1, *filler, label("ham"), label("spam", "f0"), M1 | {"id": "x"}])
     assert [(letter.reason, letter.record.offset) for letter in run.dead] == [("unknown_id", 3), ("unknown_id", 8)]
     assert run.outcomes == {"predicted": 5, "joined": 1, "rejected": 2}
+
+
+def test_a_wider_window_does_not_bring_expired_events_back():
+    run = mail(window=3, wait=0)
+    run.feed([M1 | label("ham"), *({"id": number, "text": "x"} for number in range(3))])  # all on one page
+    run.settings = run.settings.model_copy(update={"feedback": FeedbackSettings(window=100, wait=0)})
+    run.restart()
+    run.feed([label("ham"), label("ham", 0)])
+    assert run.reasons == ["unknown_id"] and run.summary["classes"] == {"ham": 3, "spam": 1}
+
+
+def tangle(seed, count=600):
+    """Few ids, so that they repeat, expire and come back, with every kind of record in between."""
+    rng, traffic, records = random.Random(seed), Traffic(seed), []
+    for number in range(count):
+        name = max(number // 2 - int(rng.expovariate(0.08)), 0) + rng.choice([0, 0, 3])
+        own = {"id": rng.choice([name, str(name), f"{name:050}"])}
+        taught = {"label": rng.choice("aaabbbc"), "weight": rng.choice([None, 1, 2.5])}
+        event = traffic.event() | own
+        flawed = [own | {"retract": True}, event | {"size": "?"}, event | taught | {"size": "?"}, {"size": 1}, None]
+        records.append(rng.choice([event] * 5 + [own | taught] * 3 + [event | taught, rng.choice(flawed)]))
+    return records
+
+
+@both_methods
+@pytest.mark.parametrize("seed", range(4))
+def test_feedback_does_not_depend_on_batches_or_restarts(method, seed):
+    def outcome(batch, cut):
+        tables = {"events": {"label_weight": "weight"}, "model": {"half_life": 50}}
+        run = Driven(FEATURES, method, feedback={"window": 25 * (seed + 1), "wait": 40}, **tables)
+        run.feed(records[:cut], batch)
+        run.restart()
+        run.feed(records[cut:], batch)
+        return run.output, run.saved, run.dead, run.outcomes, run.pipeline.quality.curve()
+
+    records = tangle(seed)
+    singly = outcome(1, 0)
+    assert len(singly[3]) == len(OUTCOMES)
+    assert [outcome(7, 300), outcome(30, 123), outcome(600, 0)] == [singly] * 3
 
 
 def test_a_retraction_cancels_a_waiting_label():

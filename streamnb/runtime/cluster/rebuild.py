@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+import numpy as np
+
 from streamnb.errors import EventError
 from streamnb.model.model import Model
 from streamnb.model.plan import Admission, Taught
-from streamnb.pipeline.decode import decode
-from streamnb.pipeline.feedback import retracts
-from streamnb.pipeline.ledger import Ledger, ledger_key
+from streamnb.pipeline.decode import decode, read_features
+from streamnb.pipeline.feedback import is_label_alone, retracts
+from streamnb.pipeline.ledger import Ledger, read_keys
 from streamnb.records import Batch, Offsets, Partition, Record, offsets_from_json
 from streamnb.runtime.cluster.lessons import Lesson
 from streamnb.transports.kafka.parcels import Parcel
@@ -24,21 +26,22 @@ class Rebuild:
 
     def add_events(self, records: list[Record]) -> None:
         """What was saved when they were scored is gone, so their labels will train the counts but not the layer."""
-        model, ledger, new = self._model, self._ledger, []
-        decoded, admission = decode(Batch.of(records), model), Admission(model)
-        flawed = decoded.faults | decoded.bad_labels | decoded.bad_features
-        for row, (record, event, label) in enumerate(zip(records, decoded.events, decoded.labels)):
+        model, ledger, first = self._model, self._ledger, self._ledger.next_number
+        decoded, admission, new = decode(Batch.of(records), model), Admission(model), []
+        flawed = decoded.faults | decoded.bad_labels | read_features(decoded.events, model)[1]
+        keys = read_keys(decoded, model.spec.events.id, flawed)
+        for row, (record, key, event, label) in enumerate(zip(records, keys, decoded.events, decoded.labels)):
             with suppress(EventError):  # it was rejected at the time
-                if row in flawed or retracts(event) or (label is not None and not model.fields.has_values(event)):
+                if row in flawed or key in ledger.numbers or retracts(event) or is_label_alone(event, label, model):
                     continue
                 if label is not None:
                     admission.admit(label, event)
-                key = ledger_key(event.get(model.spec.events.id), record.key)
-                if key not in ledger.numbers:
-                    new.append((ledger.enter(key), key, record.value or b"", b"", 0))
-                    self._unlabeled[key] = record[:2], record.offset
-                    self._firsts.setdefault(record[:2], record.offset)
-        ledger.store.add(new)
+                ledger.enter(key)
+                new.append(row)
+                self._unlabeled[key] = record[:2], record.offset
+                self._firsts.setdefault(record[:2], record.offset)
+        values = [records[row].value or b"" for row in new]
+        ledger.store.add(first, [keys[row] for row in new], values, np.empty((len(new), 0, 0), np.float32))
 
     def add_labels(self, newest_first: Iterable[Parcel], voids: list[list[int]]) -> None:
         """An id's last word counts, so that is the first one met."""
@@ -47,7 +50,7 @@ class Rebuild:
         for parcel in (each for each in newest_first if each.head["kind"] == "lessons"):
             offsets = offsets_from_json(parcel.head["offsets"])
             if not any(start <= parcel.offset < end for start, end in voids):
-                self._ledger.store.relabel(list(self._last_words(parcel, offsets)), 0)
+                self._ledger.store.relabel(dict(self._last_words(parcel, offsets)), 0)
             may_still_wait = sum(self._ends.values()) - sum(reached.values()) <= self._ledger.patience
             for key, partition, label, weight, record in reversed(parcel.head["waits"] if may_still_wait else []):
                 if partition in self._numbers:
