@@ -28,6 +28,7 @@ fuzz: .venv/has-fuzz
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.speed
 	.venv-bench/bin/python -m benchmarks.growth
+	.venv-bench/bin/python -m benchmarks.service
 
 bench-quality: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.quality

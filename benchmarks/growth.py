@@ -1,4 +1,4 @@
-"""How time and memory grow with the stream, the vocabulary and the ledger, and how fast a start is.
+"""How time and memory grow with the stream, the vocabulary and the ledger.
 
 The events are simulated. Each memory figure is the peak of a process of its own.
 """
@@ -6,54 +6,20 @@ The events are simulated. Each memory figure is the peak of a process of its own
 import multiprocessing
 import random
 import resource
-import subprocess
 import sys
 import tempfile
 import time
-import uuid
-from pathlib import Path
 from statistics import median
 
 import numpy as np
 import orjson
 
 from benchmarks.reporting import print_machine, print_table, short, spread
+from benchmarks.simulated import BATCH, FEATURES, Events
 from streamnb.config import Config
 from streamnb.records import Batch
 from streamnb.runtime.local import Local
 from streamnb.runtime.status import Status
-from tests.support.commands import STREAMNB, write_config, write_events
-
-FEATURES = {"size": "number", "shift": "categorical", "note": "text"}
-BATCH = 500
-_LETTERS = str.maketrans("0123456789", "ghijklmnop")
-
-
-class Events:
-    """Random ids, and words with an endless tail. A tenth of the events are labeled."""
-
-    def __init__(self, vocabulary=None):
-        self._random, self._numpy, self._vocabulary = random.Random(0), np.random.default_rng(0), vocabulary
-
-    def event(self, ranks):
-        rng = self._random
-        note = " ".join(map(str, ranks)).translate(_LETTERS)
-        return {
-            "id": str(uuid.UUID(int=rng.getrandbits(128))),
-            "size": rng.gauss(0, 1),
-            "shift": rng.choice("abc"),
-            "note": note,
-        }
-
-    def batch(self, labeled=0.1):
-        shape = BATCH, 12
-        ranks = self._numpy.zipf(1.1, shape)
-        ranks = ranks % self._vocabulary if self._vocabulary else ranks
-        events = list(map(self.event, ranks.tolist()))
-        return [
-            event | {"label": self._random.choice("ab")} if self._random.random() < labeled else event
-            for event in events
-        ]
 
 
 def open_state(directory, **tables):
@@ -157,34 +123,9 @@ def _pause(local, events):
     return (time.perf_counter() - began) * 1000
 
 
-def start_up():
-    def seconds(*command):
-        began = time.perf_counter()
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
-            assert child.stdout.readline()
-            took = time.perf_counter() - began
-            child.stdout.read()
-        return took
-
-    with tempfile.TemporaryDirectory() as directory:
-        config = write_config(Path(directory) / "start.toml", features=FEATURES)
-        events = write_events(Path(directory) / "in.jsonl", Events().batch())
-        rounds = [
-            (
-                seconds(*STREAMNB, "--help"),
-                seconds(*STREAMNB, "run", config, "--input", events, "--state", f"{directory}/{number}"),
-                seconds(sys.executable, "-c", "import numba; print()"),
-            )
-            for number in range(7)
-        ]
-    print_table(
-        "Seconds to the first line", ["--help", "first prediction", "import numba alone"], [map(spread, zip(*rounds))]
-    )
-
-
 if __name__ == "__main__":
     print_machine()
-    for name in sys.argv[1:] or ["start_up", "long_stream", "vocabulary", "ledger"]:
+    for name in sys.argv[1:] or ["long_stream", "vocabulary", "ledger"]:
         sys.stdout.flush()
         (child := multiprocessing.get_context("spawn").Process(target=globals()[name])).start()
         child.join()
