@@ -46,7 +46,7 @@ class Link:
             self.admin, settings, config.name, max(each.partitions for each in self.topics.values())
         )
         self._checked = time.monotonic()
-        self._committed: Offsets = {}
+        self.committed: Offsets = {}
         self.records: list[Record] = []
 
     @property
@@ -67,14 +67,10 @@ class Link:
         while (partitions := self.consumer.join()) is None:
             self._status.tick()
         try:
-            self._committed = self.consumer.committed(partitions)
+            self.committed = self.consumer.committed(partitions)
         except Interrupted as error:
             raise Interrupted(f"cannot read the group's offsets ({error}). {HANGING}") from error
         return partitions
-
-    @property
-    def committed(self) -> Offsets:
-        return self._committed
 
     def check_starts(self, wanted: Offsets, ids: dict[str, str]) -> Offsets:
         starts = topics.check_starts(self.admin, wanted, ids, self.topics, self.settings.on_gap)
@@ -103,18 +99,18 @@ class Link:
 
     def is_drained(self) -> bool:
         offsets = self.reader.offsets
-        if self.records or offsets != self._committed or any(self.reader.lag().values()):
+        if self.records or offsets != self.committed or any(self.reader.lag().values()):
             return False
         return all(offsets[partition] >= end for partition, end in self.admin.ends(list(offsets)).items())
 
     @property
     def has_moved(self) -> bool:
-        return self.reader.offsets != self._committed
+        return self.reader.offsets != self.committed
 
     def commit(self, results: Results | None, more: Iterable[Sending] = ()) -> None:
         sendings = self._outlets.sendings(self.records, results.output) if results else []
         self.committer.commit([*sendings, *more], self.reader.offsets, self.consumer)
-        self._committed = dict(self.reader.offsets)
+        self.committed = dict(self.reader.offsets)
         if results:
             timestamps = np.fromiter(map(itemgetter(3), self.records), np.float64, len(self.records))
             self._status.activity.add_latencies(timestamps)

@@ -1,8 +1,11 @@
 """One worker on a real broker, with each client."""
 
+from contextlib import closing
+
 import orjson
 import pytest
 from confluent_kafka import Producer
+from kafka import KafkaProducer
 
 from benchmarks.streams import STREAMS, as_lines
 from tests.support.broker import PASSWORD, USER
@@ -192,3 +195,18 @@ def test_a_restore_after_a_kill_applies_at_the_committed_offsets(deploy, cli):
     traffic.final[poison[0]["id"]] = poison[0], "good"
     cli("run", deployment.config, *RUN)
     traffic.check(deployment)
+
+
+class Latin1(str):
+    def encode(self, *_):
+        return super().encode("latin-1")
+
+
+def test_a_header_name_that_is_not_utf8(deploy, broker, cli, client):
+    deployment = deploy(**SIZE)
+    with closing(KafkaProducer(bootstrap_servers=broker.bootstrap)) as producer:
+        producer.send(deployment.input, b'{"size": 1}', headers=[(Latin1("größe"), b"1")]).get(30)
+    if client == "kafka-python":
+        assert 'client = "confluent"' in cli("run", deployment.config, *RUN, code=1).err
+        deployment.configure(kafka={"client": "confluent"})
+    assert "1 predicted" in cli("run", deployment.config, *RUN).err
