@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from operator import methodcaller
 from typing import Any
 
 from confluent_kafka import (
@@ -43,6 +44,8 @@ _INCURABLE = (
     "TOO_LARGE",
 )
 _LEADERLESS = "LEADER", "COORDINATOR", "OFFSET_NOT_AVAILABLE"
+# On a name that is not UTF-8, `headers` returns with its error still pending, and a direct call may not notice.
+_headers_of = methodcaller("headers")
 
 
 def _failure(error: Any) -> Exception:
@@ -221,8 +224,8 @@ class _Consumer:
             topic, partition, offset = m.topic(), m.partition(), m.offset()
             if m.error() is None:
                 try:
-                    headers = m.headers() or ()
-                except (UnicodeError, SystemError):  # a name that is not UTF-8
+                    headers = _headers_of(m) or ()
+                except (UnicodeError, SystemError):
                     headers = ()
                 records.append(make(Record, (topic, partition, offset, m.timestamp()[1], m.key(), m.value(), headers)))
                 positions[topic, partition] = offset + 1
