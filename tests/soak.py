@@ -13,15 +13,15 @@ from tests.support.traffic import TEXTBOOK, Traffic
 
 def soak(broker, directory, client, kills, records):
     rng, traffic = random.Random(0), Traffic()
-    deployment = Deployment(broker, directory, client, partitions=3, state={"checkpoint_seconds": 0.7}, **TEXTBOOK)
+    deployment = Deployment(broker, directory, client, partitions=3, state={"checkpoint_seconds": 1.5}, **TEXTBOOK)
     deployment.configure(kafka={"properties": {"session.timeout.ms": 1500}}, feedback={"window": 200_000})
-    replays = 0
-    for _ in range(kills):
+    replays, share = 0, records // kills
+    for sent_before in range(0, kills * share, share):
         with deployment.start() as worker:
-            deployment.send(traffic.records(records // kills))
+            deployment.send(traffic.records(share))
             moment = rng.random()
             if moment > 0.25:
-                worker.until(lambda: worker.metric("events_total"), "a first batch")
+                worker.ready().until(lambda: deployment.committed() > sent_before, "this round's records")  # noqa: B023
             elif moment > 0.15:
                 worker.ready()
             time.sleep(rng.uniform(0, 1 if moment > 0.15 else 4))  # the early kills land in start-up or in a replay
