@@ -116,7 +116,8 @@ def _run_file(
         Worker(session, status, config.state.checkpoint_seconds, advance).run()
     outcomes = status.activity.tally.outcomes
     if session.skipped:
-        log.info("skipped %s of %s, already processed", counted(session.skipped, "record"), source.name)
+        remedy = "" if outcomes.total() else ". To take them as new, pipe them to --input - (a table needs --format)"
+        log.info("skipped %s of %s, already processed%s", counted(session.skipped, "record"), source.name, remedy)
     _log_outcomes(status)
     if outcomes["rejected"]:
         log.warning("%s rejected; see %s", f"{outcomes['rejected']:,}", config.state_directory / DEAD_LETTERS)

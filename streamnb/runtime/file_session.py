@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import astuple, replace
 from pathlib import Path
 
+from streamnb.errors import InputError
 from streamnb.pipeline.pipeline import Pipeline, Results
 from streamnb.records import Batch
 from streamnb.runtime.local import Local
@@ -29,7 +30,13 @@ class FileSession:
         self._local, self._source = local, source
         self._output = Sink(output and output.resolve())
         self._dead_letters = Sink(local.store.directory / DEAD_LETTERS)
-        self._bookmark = Bookmark()
+        if self._dead_letters.path and source.is_same_file(self._dead_letters.path):
+            raise InputError(
+                f"{source.name} is where this run puts what it rejects. To try those events again, take them out "
+                f"first: jq -r .value {self._dead_letters.path} > retry.jsonl"
+            )
+        self._bookmark = self._began_at = Bookmark()
+        self._all_rejected = True
         self._others: list[Bookmark] = []
         self._content: list[bytes] = []
         self._finished = False
@@ -64,6 +71,8 @@ class FileSession:
         chunk = next(self._chunks, None)
         self._finished = chunk is None
         if chunk is None:
+            if self._all_rejected:  # the config is probably wrong, and once it is mended the file must be read
+                self._bookmark = self._began_at
             return None
         self._content = chunk.content
         return chunk.batch(self._source.name)
@@ -73,6 +82,8 @@ class FileSession:
             self._output.write(b"".join(results.output.chunks))
             if results.output.dead:
                 self._dead_letters.write(b"".join(map(dead_letter_line, results.output.dead)))
+            if results.work.plan.events or results.work.outcomes or (results.join and results.join.waits):
+                self._all_rejected = False
             if not self._source.is_stdin:
                 self._bookmark.advance(self._content)
 
@@ -101,7 +112,8 @@ class FileSession:
             found, begins_alike = furthest_match(source.chunks(), bookmarks)
             if begins_alike:
                 log.warning("%s begins like a file that was read before, then differs; reading all of it", source.name)
-        self._bookmark = replace(found) if found else Bookmark()
+        self._began_at = found or Bookmark()
+        self._bookmark = replace(self._began_at)
         # A finished file keeps its own bookmark even if this one extends it, in case it is given again.
         superseded = found if found and list(astuple(found)) == unfinished else None
         self._others = [mark for mark in bookmarks if mark is not superseded]

@@ -65,6 +65,30 @@ def test_rejections_are_kept_and_only_all_of_them_fail_the_run(cli):
     ]
 
 
+def test_a_file_that_was_all_rejected_is_read_once_the_config_is_mended(cli):
+    events = [{"size": 1, "label": "bad"}, {"size": 2, "label": "bad"}]
+    write_config("line.toml", features=FEATURES, events={"classes": ["good", "typo"]})
+    run(cli, events, code=2)
+    write_config("line.toml", features=FEATURES, events={"classes": ["good", "bad"]})
+    assert "2 learned" in run(cli, events).err
+    run(cli, [*events, {"size": 3, "label": "ugly"}], code=2)
+    write_config("line.toml", features=FEATURES)
+    assert "1 learned" in run(cli, [*events, {"size": 3, "label": "ugly"}]).err
+    assert "--input -" in run(cli, events).err and model(cli)["classes"] == {"bad": 2, "ugly": 1}
+
+
+def test_the_dead_letters_cannot_be_the_input(cli):
+    write_config("line.toml", features=FEATURES)
+    run(cli, [b"{broken"], code=2)
+    letters = Path("line.state/dead-letters.jsonl")
+    for name in letters, "-":  # in a child with a time limit, since it would otherwise feed itself without end
+        with letters.open() as stdin:
+            command = [*STREAMNB, "run", "line.toml", "--input", name]
+            done = subprocess.run(command, stdin=stdin, capture_output=True, text=True, timeout=60)
+        assert done.returncode == 2 and "take them out" in done.stderr
+    assert len(letters.read_bytes().splitlines()) == 1
+
+
 def test_stdin_is_answered_line_by_line_and_sigterm_saves(cli, tmp_path):
     write_config("line.toml", features=FEATURES)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}

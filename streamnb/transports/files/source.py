@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import os
 import shutil
 import sys
 import tempfile
@@ -51,6 +52,10 @@ class Source:
     @property
     def is_table(self) -> bool:
         return self._table is not None
+
+    def is_same_file(self, other: Path) -> bool:
+        own = os.fstat(sys.stdin.fileno()) if self._streams else self._path.stat()
+        return other.exists() and os.path.samestat(own, other.stat())
 
     def chunks(self) -> Iterator[Chunk]:
         with self._reading():
