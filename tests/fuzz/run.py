@@ -28,8 +28,10 @@ def fuzz(target, seconds="600"):
     os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=str(CACHE / "numba-checked"))
     import atheris
 
+    from streamnb.onboarding.precompile import precompile
     from tests.fuzz.targets import TARGETS, seeds
 
+    precompile()  # or the first input would seem to hang
     for function in set(python_functions()):
         atheris.instrument_func(function)
     corpus = CACHE / "fuzz" / target
