@@ -82,6 +82,15 @@ def test_a_label_waits_within_a_bound_and_events_expire():
     assert run.outcomes == {"predicted": 5, "joined": 1, "rejected": 2}
 
 
+def test_no_event_can_hold_the_byte_that_parts_a_page():
+    run, event = mail(), b'{"id":"%b","text":"lunch%b"}%b'
+    run.feed([event % (b"a", b"\0", b""), event % (b"b", b"", b"\0"), event % (b"c\\u0000", b"\\u0000", b""), M1])
+    run.restart()
+    run.feed([label("spam"), label("ham", "c\0")])
+    assert run.reasons == ["bad_json"] * 2 and run.outcomes["joined"] == 2
+    assert "win" in [each["token"] for each in run.summary["features"]["text"]["classes"]["spam"]["strongest"]]
+
+
 def test_a_wider_window_does_not_bring_expired_events_back():
     run = mail(window=3, wait=0)
     run.feed([M1 | label("ham"), *({"id": number, "text": "x"} for number in range(3))])  # all on one page
