@@ -129,14 +129,17 @@ class Classifier:
     def _walk_one(self, event: Mapping[str, Any], label: int, weight: float) -> Sheet:
         """What `Run` does for a plan of one row that makes nothing grow, without the cost of planning."""
         model = self._model
+        fields, sheet = model.fields, model.single_row
         problems: Problems = {}
-        if type(event) is dict and not model.fields.paths and not model.fields.known.isdisjoint(event):
-            columns = model.read([event], problems)
+        if type(event) is dict and not fields.paths and not fields.known.isdisjoint(event):
+            if fields.patterns:
+                fields.check_newcomers([event], problems)
+            columns = [block.read_one(event, problems) for block in model.blocks]
         else:
             columns = []
         if problems or not columns:
             columns = self._read([event])[1]
-        sheet = model.single_row(label, weight)
+        sheet.begin(label, weight, model.clock)
         model.gather(columns, sheet)
         model.weigh(sheet, 1 if weight else 0)
         return sheet

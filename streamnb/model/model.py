@@ -12,7 +12,7 @@ from streamnb.model.compiled import Array
 from streamnb.model.features.block import Block, BlockType, Context, Event, Feature, Problems, Statistics, Undo
 from streamnb.model.fields import Fields
 from streamnb.model.names import class_key
-from streamnb.model.sheet import STEP, Sheet
+from streamnb.model.sheet import STEP, Sheet, SingleRow
 from streamnb.model.spec import Spec
 
 
@@ -99,13 +99,6 @@ class Model:
     def sheet(self, steps: Array) -> Sheet:
         return Sheet(steps, self._channels, self._width, self.clock, self._decay)
 
-    def single_row(self, label: int, weight: float) -> Sheet:
-        """A sheet that is reused, since for one event allocating it would cost as much as a kernel."""
-        sheet = self._single_row
-        sheet.evidence.fill(0)
-        sheet.steps[0], sheet.clock = (label, 0, weight, 0, 0, 0), self.clock
-        return sheet
-
     def gather(self, columns: list[Any], sheet: Sheet) -> None:
         """The first half of a walk: each feature writes its evidence, and learns."""
         if self._width:
@@ -114,8 +107,9 @@ class Model:
 
     def weigh(self, sheet: Sheet, labels: int) -> None:
         """The second half: the layer writes the probabilities, and learns the sheet's `labels` labels."""
-        results = sheet.steps, sheet.evidence, sheet.probabilities, sheet.trust
-        layer.walk(self.by_class, self.by_channel, *results, *self._layer_mode)
+        method, min_labels, decay = self._layer_mode
+        steps, evidence, out = sheet.steps, sheet.evidence, sheet.probabilities
+        layer.walk(self.by_class, self.by_channel, steps, evidence, out, sheet.trust, method, min_labels, decay)
         self.clock += labels
         self._since += labels
 
@@ -162,7 +156,7 @@ class Model:
         self.by_channel = contents.by_channel.copy()
         self.by_class = np.vstack([contents.by_class, *self._configured(contents.classes)])
         self._channels, self._width = self.by_channel.shape[1], len(self.classes)
-        self._single_row = self.sheet(np.zeros(1, STEP))
+        self.single_row = SingleRow(self._channels, self._width, self._decay)
         share = numeric_share([each.options for each in features], spec.weighted)
         context = Context(spec.weighted, self._width, share, spec.limits.max_tokens, spec.limits.max_features)
         groups: dict[tuple[BlockType, str], list[tuple[Feature, Statistics]]] = {}

@@ -1,5 +1,6 @@
 """The worksheet that one run of rows fills in as it passes through the features and then the layer."""
 
+import struct
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ STEP = np.dtype(
         ("unscored", np.int32),  # a late label whose evidence was not saved, and so cannot train the layer
     ]
 )
+_pack_step = struct.Struct("iidqii").pack_into
 EVIDENCE, WARMING_UP, NOVEL, TRUNCATED = 1, 2, 4, 8
 NOTHING = np.empty((0, 0))
 
@@ -61,3 +63,19 @@ class Sheet:
             notes[:, channel], sizes = sizes, sizes + ends - starts
         heads = notes.view(f"V{8 * notes.shape[1]}").ravel().tolist()
         return [b"".join(parts) for parts in zip(heads, *lists)] if notes.any() or lists else [b""] * len(rows)
+
+
+class SingleRow(Sheet):
+    """A sheet for one event after another. Allocating it, or filling it through NumPy, costs as much as a kernel."""
+
+    __slots__ = ("_evidence_bytes", "_step_bytes", "_zeros")
+
+    def __init__(self, channels: int, classes: int, decay: float) -> None:
+        super().__init__(np.zeros(1, STEP), channels, classes, 0, decay)
+        self._step_bytes, self._evidence_bytes = self.steps.data, self.evidence.ravel().view(np.uint8).data
+        self._zeros = self.evidence.tobytes()
+
+    def begin(self, label: int, weight: float, clock: int) -> None:
+        _pack_step(self._step_bytes, 0, label, 0, weight, 0, 0, 0)
+        self._evidence_bytes[:] = self._zeros
+        self.clock = clock

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamnb import Classifier
+from streamnb import Classifier, EventError
 from tests.model.reference import Reference
 from tests.support.pipelines import Driven
 
@@ -105,6 +105,22 @@ def test_output_does_not_depend_on_batches_or_restarts(kind, method, seed, half_
     runs[2].feed(events[cut:], batch=7)
     outcomes = [(run.output, run.dead, run.saved, run.pipeline.quality.curve()) for run in runs]
     assert outcomes[0] == outcomes[1] == outcomes[2]
+
+
+@few
+@given(seeds)
+def test_one_event_per_call_gives_the_same_bits_as_a_batch(kind, method, seed):
+    options, rng = KINDS[kind][0], random.Random(seed)
+    one, many = (Classifier({"x": options, "y": options}, method=method) for _ in range(2))
+    odd = [None, ""] + ([7, "7.5", math.nan, 10**400] if KINDS[kind][1] is reading else [])
+    for event in stream(kind, seed):
+        fields = {"x": event["x"]} | rng.choice([{}, {"y": rng.choice(odd)}, *[{"y": KINDS[kind][1](rng, 1)}] * 3])
+        assert [one.predict_proba_one(fields)] == many.predict_proba_many([fields])
+        with pytest.raises(EventError):
+            one.learn_one(fields | {"y": [[{}]]}, "a")
+        if "label" in event:
+            one.learn_one(fields, event["label"], event["w"])
+            many.learn_many([fields], [event["label"]], [event["w"]])
 
 
 @few

@@ -119,6 +119,10 @@ class Block(ABC):
     def read(self, events: list[Event], problems: Problems) -> Any:
         """This block's column for a batch. It changes nothing."""
 
+    def read_one(self, event: Event, problems: Problems) -> Any:
+        """The column of a lone event, which the next call may overwrite."""
+        return self.read([event], problems)
+
     @abstractmethod
     def missing(self, column: Any) -> Array | None:
         """[row, feature]: which values are missing. None if none is."""

@@ -56,6 +56,12 @@ class Categorical(Counts):
             tokens = list(map(self._token, values, self.features[0].options.convert(values, name, problems)))
         return documents.join(tokens), EACH_ONCE, events
 
+    def read_one(self, event: Event, problems: Problems) -> Bags:
+        try:
+            return self._tokens[event.get(self._name)] + documents.TAIL, EACH_ONCE, [event]
+        except (KeyError, TypeError):
+            return self.read([event], problems)
+
     def sample(self, index: int, label: int, count: int, random: np.random.Generator) -> list[Any]:
         return [tokens and tokens[0] for tokens in self._draw_tokens(label, count, random)]
 

@@ -1,7 +1,9 @@
 """Numeric fields as a matrix."""
 
 import numbers
+import struct
 from decimal import Decimal
+from functools import partial
 from itertools import chain
 from operator import itemgetter
 from typing import Any
@@ -47,6 +49,8 @@ class Readings(Block):
         super().__init__(features, statistics, context)
         self._names = [feature.name for feature in features]
         self._pick = itemgetter(*self._names)
+        self._row = np.empty((1, len(features)))
+        self._fill_row = partial(struct.Struct(f"{len(features)}d").pack_into, self._row.data, 0)
 
     def read(self, events: list[Event], problems: Problems) -> Array:
         width, pick = len(self._names), self._pick
@@ -64,6 +68,16 @@ class Readings(Block):
                 if not _PLAIN.issuperset(map(type, column := values[index::width])):
                     values[index::width] = feature.options.convert(column, feature.name, problems)
         return as_matrix(values, len(events), width)
+
+    def read_one(self, event: Event, problems: Problems) -> Array:
+        values = [*map(event.get, self._names)]
+        if not _PLAIN.issuperset(map(type, values)):
+            return self.read([event], problems)
+        try:
+            self._fill_row(*values)
+        except struct.error:  # None, or an integer too large for a float
+            return as_matrix(values, 1, len(values))
+        return self._row
 
     def missing(self, column: Array) -> Array | None:
         present = np.abs(column) < HUGE

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from streamnb.model.compiled import Array
 from streamnb.model.features import moments as welford
-from streamnb.model.features.block import BlockType, Event, Options, Problems
+from streamnb.model.features.block import Block, BlockType, Event, Options, Problems
 from streamnb.model.features.gaussian import Gaussians
 from streamnb.model.features.readings import HUGE, as_matrix, reading
 
@@ -33,6 +33,7 @@ class VectorOptions(Options):
 
 class Vector(Gaussians):
     shared = False
+    read_one = Block.read_one
 
     def read(self, events: list[Event], problems: Problems) -> Array:
         feature, absent = self.features[0], [None] * self._size

@@ -10,6 +10,7 @@ SEPARATOR, END = 0xFE, 0xFF
 LONGEST_TOKEN = 256  # bytes; the kernel ignores the rest, so that the vocabulary's memory is bounded
 BETWEEN, AFTER = bytes([SEPARATOR]), bytes([END])
 _PADDING = [AFTER * 8]  # the kernel reads eight bytes at a time
+TAIL = AFTER + _PADDING[0]  # what `join` puts after the last document
 
 
 def token_bytes(token: str) -> bytes:
