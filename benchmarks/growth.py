@@ -45,7 +45,7 @@ def peak_megabytes():
 
 
 def long_stream():
-    """The machine's speed wanders, so each batch is timed against orjson on the same lines."""
+    """A machine's speed may wander, so each batch is timed against orjson on the same lines."""
     events, rows, seconds, yardstick = Events(), [], [], []
     with tempfile.TemporaryDirectory() as directory:
         local = open_state(directory)
