@@ -15,7 +15,7 @@ from streamnb.records import Record
 from streamnb.runtime.cluster.replica import Facts, Replica
 from streamnb.transports.kafka.parcels import Unwrapper
 
-PARTITIONS, ROUNDS = 4, 3
+PARTITIONS, ROUNDS = 4, 9
 BACKLOG = {"kafka-python": 20_000, "confluent": 60_000}
 
 
