@@ -131,9 +131,7 @@ class Classifier:
         model = self._model
         fields, sheet = model.fields, model.single_row
         problems: Problems = {}
-        if type(event) is dict and not fields.paths and not fields.known.isdisjoint(event):
-            if fields.patterns:
-                fields.check_newcomers([event], problems)
+        if type(event) is dict and not (fields.paths or fields.patterns or fields.known.isdisjoint(event)):
             columns = [block.read_one(event, problems) for block in model.blocks]
         else:
             columns = []

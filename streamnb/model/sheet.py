@@ -18,7 +18,7 @@ STEP = np.dtype(
         ("unscored", np.int32),  # a late label whose evidence was not saved, and so cannot train the layer
     ]
 )
-_pack_step = struct.Struct("iidqii").pack_into
+_pack_step = struct.Struct("".join(STEP[name].char for name in STEP.names or ())).pack_into
 EVIDENCE, WARMING_UP, NOVEL, TRUNCATED = 1, 2, 4, 8
 NOTHING = np.empty((0, 0))
 

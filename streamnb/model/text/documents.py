@@ -10,7 +10,6 @@ SEPARATOR, END = 0xFE, 0xFF
 LONGEST_TOKEN = 256  # bytes; the kernel ignores the rest, so that the vocabulary's memory is bounded
 BETWEEN, AFTER = bytes([SEPARATOR]), bytes([END])
 _PADDING = [AFTER * 8]  # the kernel reads eight bytes at a time
-TAIL = AFTER + _PADDING[0]  # what `join` puts after the last document
 
 
 def token_bytes(token: str) -> bytes:
@@ -27,3 +26,6 @@ def document(tokens: Iterable[str]) -> bytes:
 
 def join(documents: list[bytes]) -> bytes:
     return AFTER.join(documents + _PADDING)
+
+
+TAIL = join([b""])  # what follows the last document
