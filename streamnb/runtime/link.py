@@ -53,6 +53,10 @@ class Link:
     def topic_ids(self) -> dict[str, str]:
         return {name: topic.id for name, topic in self.topics.items()}
 
+    def group_offsets(self) -> Offsets:
+        """Without joining the group."""
+        return self.admin.group_offsets(self._name, topics.partitions_of(self.topics))
+
     def open_producer(self, identity: str) -> None:
         transactional_id = f"{self._name}-{identity}" if self.settings.transactional else None
         self.committer = Committer(self._client, transactional_id, self._outlets.room)

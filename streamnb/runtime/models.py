@@ -90,7 +90,7 @@ def _restore_cluster(config: Config, data: bytes, model: Model) -> bool:
         cluster = ClusterLog(client, link.admin, config.name, lambda: None, resources)
         cluster.ensure_topics()
         if cluster.load().model is None:
-            publish_genesis(link, cluster, model, link.admin.group_offsets(config.name))
+            publish_genesis(link, cluster, model, link.group_offsets())
         head = cluster.replica.restore_head(data)
         link.committer.commit([cluster.parcel(head, archive.dumps(model))])
         return bool(head["valid_before"])

@@ -1,11 +1,21 @@
-"""A broker answers "not me" for a moment after a topic or its coordinator is created. Commands must sit that out."""
+"""A broker answers "not me" for a moment after it starts or creates a topic. Commands must sit that out."""
 
-from contextlib import closing
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from types import SimpleNamespace
+from unittest.mock import Mock
 from uuid import uuid4
 
-from streamnb.transports.kafka import topics
-from streamnb.transports.kafka.client import make_client
+import pytest
+from confluent_kafka import OFFSET_INVALID, TopicPartition
+
+from streamnb.config import load_config
+from streamnb.transports.kafka import confluent, topics
+from streamnb.transports.kafka.client import Interrupted, make_client
 from streamnb.transports.kafka.settings import KafkaSettings
+from tests.kafka.test_worker import RUN, SIZE
+from tests.support.commands import wait_for
 
 
 def test_a_new_topics_offsets_can_be_asked_for_at_once(broker, client):
@@ -16,4 +26,39 @@ def test_a_new_topics_offsets_can_be_asked_for_at_once(broker, client):
             name = f"t{uuid4().hex[:10]}"
             partitions = topics.partitions_of({name: topics.ensure(admin, name, 60)})  # so many take a while to open
             assert ask(partitions) == dict.fromkeys(partitions, 0)
-            assert (admin.members(name), admin.group_offsets(name)) == (0, {})
+            assert (admin.members(name), admin.group_offsets(name, partitions)) == (0, {})
+
+
+def test_a_groups_offsets_are_right_or_refused_all_through_a_broker_restart(broker, deploy, cli):
+    if not broker.can_restart:
+        pytest.skip("the given broker is not ours to restart")
+    deployment = deploy(partitions=2, **SIZE)
+    deployment.send([{"size": 1}] * 3, partition=1)
+    cli("run", deployment.config, *RUN)
+    client, partition = make_client(load_config(deployment.config).kafka), (deployment.input, 1)
+    answers, done = [], threading.Event()
+
+    def keep_asking():
+        while not done.wait(0.01):
+            with suppress(Interrupted), closing(client.admin()) as admin:
+                while not done.wait(0.01):
+                    answers.append(admin.group_offsets(deployment.name, [partition]))
+
+    with ThreadPoolExecutor() as pool:
+        asking = pool.submit(keep_asking)
+        try:
+            wait_for(lambda: answers or asking.done(), "an answer")
+            deployment.restart_broker([])
+            before = len(answers)
+            wait_for(lambda: len(answers) > before or asking.done(), "an answer after the restart")
+        finally:
+            done.set()
+    asking.result()
+    assert answers == [{partition: 3}] * len(answers)
+
+
+def test_a_timeout_that_librdkafka_reports_as_an_offset_is_not_taken_for_one():
+    future = SimpleNamespace(result=lambda: SimpleNamespace(offset=OFFSET_INVALID))
+    admin = confluent._Admin(Mock(list_offsets=Mock(return_value={TopicPartition("in", 0): future})), {})
+    with pytest.raises(Interrupted, match="no answer"):
+        admin.ends([("in", 0)])

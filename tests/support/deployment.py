@@ -4,11 +4,12 @@ import signal
 import subprocess
 import time
 from collections import Counter
+from contextlib import suppress
 from typing import NamedTuple
 from uuid import uuid4
 
 import orjson
-from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, IsolationLevel, KafkaError, Producer, TopicPartition
+from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 from tests.support.commands import STREAMNB, Outcome, Process, as_bytes, wait_for, write_config
@@ -43,6 +44,8 @@ class Deployment:
     def reconnect(self):
         self.admin = AdminClient(self.connection)
         self.producer = Producer(self.connection | {"partitioner": "murmur2_random", "enable.idempotence": True})
+        onlooker = {"group.id": self.name, "enable.auto.commit": False, "isolation.level": "read_uncommitted"}
+        self._onlooker = Consumer(self.connection | onlooker)
 
     def configure(self, **tables):
         """Merges into the config's tables."""
@@ -93,8 +96,13 @@ class Deployment:
         return Counter(orjson.loads(message.value())["id"] for message in self.messages(self.output))
 
     def committed(self):
-        (future,) = self.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(self.name)]).values()
-        return sum(max(each.offset, 0) for each in future.result().topic_partitions)
+        """Not by the admin client, which segfaults if a restarted broker is not yet the coordinator."""
+
+        def ask():
+            with suppress(KafkaException):
+                return self._onlooker.committed([TopicPartition(self.input, n) for n in self.partitions(self.input)], 5)
+
+        return sum(max(each.offset, 0) for each in wait_for(ask, "the group's offsets"))
 
     def command(self, name, *arguments, code=0):
         done = subprocess.run(

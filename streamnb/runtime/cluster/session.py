@@ -67,7 +67,7 @@ class ClusterSession:
             raise ConfigError("with [feedback] in a cluster, all input topics must have the same number of partitions")
         link.open_producer(uuid4().hex)
         # Read before the log, so that offsets committed by a worker that has just founded the cluster do not mislead.
-        committed = link.admin.group_offsets(config.name)
+        committed = link.group_offsets()
         self._log = ClusterLog(self._client, link.admin, config.name, status.tick, self._resources)
         self._log.ensure_topics()
         if self._log.load().model is None:

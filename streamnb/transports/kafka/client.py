@@ -67,7 +67,8 @@ class Admin(Protocol):
 
     def members(self, group: str) -> int: ...
 
-    def group_offsets(self, group: str) -> Offsets: ...
+    def group_offsets(self, group: str, partitions: list[Partition]) -> Offsets:
+        """Of those that have one. Does not wait for open transactions."""
 
     def starts(self, partitions: list[Partition]) -> Offsets: ...
 

@@ -3,13 +3,12 @@
 import logging
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from operator import methodcaller
 from typing import Any
 
 from confluent_kafka import (
     Consumer,
-    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -83,7 +82,7 @@ class Confluent:
         while True:
             try:
                 admin.describe_cluster(request_timeout=1).result()
-                return _Admin(admin)
+                return _Admin(admin, self._properties)
             except KafkaException as error:
                 admin.poll(0)
                 causes = [each for each in complaints if each.code() != KafkaError._ALL_BROKERS_DOWN]
@@ -113,8 +112,8 @@ class Confluent:
 
 
 class _Admin:
-    def __init__(self, admin: Any) -> None:
-        self._admin = admin
+    def __init__(self, admin: Any, properties: dict[str, Any]) -> None:
+        self._admin, self._properties = admin, properties
 
     @awaiting_leader
     def topics(self, names: list[str]) -> dict[str, TopicInfo]:
@@ -152,9 +151,11 @@ class _Admin:
         return len(_only(self._admin.describe_consumer_groups([group], request_timeout=PATIENCE)).members)
 
     @awaiting_leader
-    def group_offsets(self, group: str) -> Offsets:
-        asked = self._admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)], request_timeout=PATIENCE)
-        return _as_offsets(_only(asked).topic_partitions)
+    def group_offsets(self, group: str, partitions: list[Partition]) -> Offsets:
+        """By a consumer that never joins: the admin client's call segfaults if the broker is not the coordinator."""
+        onlooker = {"group.id": group, "enable.auto.commit": False, "isolation.level": "read_uncommitted"}
+        with _translated(), closing(_Consumer(Consumer(self._properties | onlooker))) as consumer:
+            return consumer.committed(partitions)
 
     def starts(self, partitions: list[Partition]) -> Offsets:
         return self._offsets(partitions, OffsetSpec.earliest(), IsolationLevel.READ_UNCOMMITTED)
@@ -173,7 +174,10 @@ class _Admin:
             self._admin.list_offsets(wanted, isolation_level=isolation, request_timeout=PATIENCE) if wanted else {}
         )
         with _translated():
-            return {(p.topic, p.partition): future.result().offset for p, future in futures.items()}
+            found = {(p.topic, p.partition): future.result().offset for p, future in futures.items()}
+        if any(offset < 0 for offset in found.values()):  # a timeout can come as an answer of "invalid offset"
+            raise Interrupted("no answer from the broker")
+        return found
 
 
 class _Consumer:

@@ -179,9 +179,10 @@ class _Admin:
         return len(described["members"])
 
     @awaiting_leader
-    def group_offsets(self, group: str) -> Offsets:
+    def group_offsets(self, group: str, partitions: list[Partition]) -> Offsets:
         offsets = _within(PATIENCE, lambda: self._admin.list_group_offsets(group))[group]
-        return {(p.topic, p.partition): entry.offset for p, entry in offsets.items() if entry.offset >= 0}
+        found = {(p.topic, p.partition): entry.offset for p, entry in offsets.items() if entry.offset >= 0}
+        return {partition: found[partition] for partition in partitions if partition in found}
 
     def starts(self, partitions: list[Partition]) -> Offsets:
         return self._offsets(partitions, OffsetSpec.EARLIEST, "read_uncommitted")
