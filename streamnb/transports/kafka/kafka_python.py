@@ -180,9 +180,9 @@ class _Admin:
 
     @awaiting_leader
     def group_offsets(self, group: str, partitions: list[Partition]) -> Offsets:
-        offsets = _within(PATIENCE, lambda: self._admin.list_group_offsets(group))[group]
-        found = {(p.topic, p.partition): entry.offset for p, entry in offsets.items() if entry.offset >= 0}
-        return {partition: found[partition] for partition in partitions if partition in found}
+        asked = {group: [TopicPartition(*partition) for partition in partitions]}
+        offsets = _within(PATIENCE, lambda: self._admin.list_group_offsets(asked))[group]
+        return {(p.topic, p.partition): entry.offset for p, entry in offsets.items() if entry.offset >= 0}
 
     def starts(self, partitions: list[Partition]) -> Offsets:
         return self._offsets(partitions, OffsetSpec.EARLIEST, "read_uncommitted")
