@@ -13,7 +13,7 @@ from streamnb.config import load_config
 from streamnb.model.model import Model
 from streamnb.records import Record
 from streamnb.runtime.cluster.replica import Facts, Replica
-from streamnb.transports.kafka.parcels import Unwrapper
+from streamnb.transports.kafka.chunked import Reassembler
 
 PARTITIONS, ROUNDS = 4, 9
 BACKLOG = {"kafka-python": 20_000, "confluent": 60_000}
@@ -28,7 +28,7 @@ def learning_cost(rig):
     ]
     Model.new(load_config(deployment.config)).warm_up()
     replica, began = Replica(Facts("")), time.process_time()
-    for parcel in Unwrapper().feed(records):
+    for parcel in Reassembler().feed(records):
         replica.apply(parcel)
     return (time.process_time() - began) / replica.model.labels_seen * 1e6
 

@@ -18,12 +18,12 @@ from benchmarks.reporting import print_machine, print_table, short, spread
 from benchmarks.simulated import BATCH, FEATURES, Events
 from streamnb.config import Config
 from streamnb.records import Batch
-from streamnb.runtime.local import Local
+from streamnb.runtime.local_state import LocalState
 from streamnb.runtime.status import Status
 
 
 def open_state(directory, **tables):
-    local = Local(
+    local = LocalState(
         Config.read({"name": "growth", "features": FEATURES, "state": {"path": directory}} | tables), Status("")
     )
     local.load()

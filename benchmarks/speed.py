@@ -20,9 +20,9 @@ from benchmarks.reporting import print_machine, print_table, short, spread
 from benchmarks.streams import ABSENT, DATA, STREAMS, as_lines, classes_of
 from streamnb import Classifier
 from streamnb.model.model import Model
+from streamnb.pipeline.counters import Counters
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.pipeline.settings import PipelineSettings
-from streamnb.pipeline.tally import Tally
 from streamnb.records import Batch
 
 BATCH, TURN = 256, 2048
@@ -32,13 +32,13 @@ EVENTS = {"ai4i2020": 10_000, "sms-spam": 5574, "20news-train": 4000, "secom": 1
 def streamnb(stream, events, emit_labeled):
     """The service's own path, with validation, quality figures and metric counts."""
     settings = PipelineSettings.read(stream.config(events) | {"output": {"labeled": emit_labeled}})
-    pipeline, tally = Pipeline(settings, Model.new(settings)), Tally()
+    pipeline, counters = Pipeline(settings, Model.new(settings)), Counters()
 
     def run(lines):
         out = []
         for start in range(0, len(lines), BATCH):
             results = pipeline.process(Batch(lines[start : start + BATCH], None, {}))
-            tally.add(results, pipeline.model)
+            counters.add(results, pipeline.model)
             out += results.output.lines()
         return out
 

@@ -16,7 +16,7 @@ from streamnb.config import load_config
 from streamnb.model import archive
 from streamnb.records import Record
 from streamnb.runtime.cluster.replica import Facts, Replica
-from streamnb.transports.kafka.parcels import Unwrapper
+from streamnb.transports.kafka.chunked import Reassembler
 from tests.fuzz.targets import EVENTS, FEATURES
 from tests.support.commands import STREAMNB, write_config, write_events
 
@@ -54,7 +54,7 @@ def test_a_released_model_and_state_give_the_same_answers(cli, released, method)
 def test_a_released_clusters_topics_give_the_same_model(released):
     topics, model = orjson.loads((released / "cluster.json").read_bytes()), Replica(Facts(""))
     lessons, (*_, checkpoint) = (
-        Unwrapper().feed(map(Record.from_json, topics[name])) for name in ("lessons", "checkpoints")
+        Reassembler().feed(map(Record.from_json, topics[name])) for name in ("lessons", "checkpoints")
     )
     for parcel in lessons:
         model.apply(parcel)

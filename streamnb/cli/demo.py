@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
-    from streamnb.runtime.status import Summary
+    from streamnb.runtime.summary import Summary
 
 _RECORDS = 25_000
 
@@ -40,7 +40,7 @@ def command(name: str, serve: bool, listen: str, emit: bool, rate: float) -> Non
     with serving(HttpSettings.read({"listen": listen}).listen, status) if serve else nullcontext():
         Worker(session, status, checkpoint_seconds=3600).run()
     if status.summary and len(status.summary.graded.truths):
-        predicted, labels = status.summary.activity.tally.outcomes["predicted"], status.summary.labels_seen
+        predicted, labels = status.summary.activity.counters.outcomes["predicted"], status.summary.labels_seen
         say(f"{scenario.title}: {predicted:,} events, of which {labels:,} got a label a little later.")
         say()
         _show_predictions(session.latest, scenario.config["alert"]["class"])

@@ -19,10 +19,10 @@ def command(model_path: Path, file: str, explain: int | None, state: Path | None
     """Score every event of a file; learn nothing. MODEL is a .npz or a config."""
     from streamnb.cli.model_argument import open_model
     from streamnb.cli.terminal import batches
-    from streamnb.model.evolve import evolve
+    from streamnb.model.migrate import migrate
+    from streamnb.pipeline.counters import Counters
     from streamnb.pipeline.pipeline import Mode, Pipeline
     from streamnb.pipeline.settings import PipelineSettings
-    from streamnb.pipeline.tally import Tally
     from streamnb.runtime.inputs import all_rejected, open_source
     from streamnb.runtime.warm_up import warm_up
     from streamnb.transports.files.sink import Sink
@@ -31,16 +31,20 @@ def command(model_path: Path, file: str, explain: int | None, state: Path | None
     settings = opened.config or PipelineSettings.read(opened.model.spec.table())
     if explain is not None:
         settings = settings.model_copy(update={"output": settings.output.model_copy(update={"explain": explain})})
-    pipeline, tally, stdout = Pipeline(settings, evolve(opened.model, settings), mode=Mode.SCORE), Tally(), Sink(None)
+    pipeline, counters, stdout = (
+        Pipeline(settings, migrate(opened.model, settings), mode=Mode.SCORE),
+        Counters(),
+        Sink(None),
+    )
     source = open_source(file, reading, settings, [*pipeline.model.fields.known, *settings.output.copied])
     warm_up(pipeline)
     for batch in batches(source, prints_results=True):
         results = pipeline.process(batch)
         stdout.write(b"".join(results.output.chunks))
-        tally.add(results, pipeline.model)
+        counters.add(results, pipeline.model)
         for record, reason, message in results.output.dead:
             log.warning("rejected line %d (%s): %s", record.offset, reason, message)
-    for sentence in tally.absent_features(pipeline.model):
+    for sentence in counters.absent_features(pipeline.model):
         log.warning("%s", sentence)
-    if tally.outcomes["rejected"] and not tally.scored:
+    if counters.outcomes["rejected"] and not counters.scored:
         raise all_rejected(source)

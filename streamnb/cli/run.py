@@ -77,9 +77,9 @@ def command(
 
 def _run_kafka(config: "Config", status: "Status", reset: tuple[str, ...], until_end: bool, reconfigure: bool) -> None:
     from streamnb.runtime.cluster.session import ClusterSession
-    from streamnb.runtime.kafka_session import KafkaSession
-    from streamnb.runtime.link import kafka_settings
-    from streamnb.runtime.local import Local
+    from streamnb.runtime.connections import kafka_settings
+    from streamnb.runtime.local_state import LocalState
+    from streamnb.runtime.sessions.kafka import KafkaSession
     from streamnb.runtime.worker import Session, Worker
     from streamnb.transports.kafka.client import make_client
 
@@ -89,7 +89,7 @@ def _run_kafka(config: "Config", status: "Status", reset: tuple[str, ...], until
         if settings.cluster:
             session: Session = ClusterSession(config, client, status, until_end, reconfigure, reset)
         else:
-            local = Local(config, status, reset)
+            local = LocalState(config, status, reset)
             resources.callback(local.store.close)
             session = KafkaSession(local, client, status, until_end)
         Worker(session, status, config.state.checkpoint_seconds).run()
@@ -100,9 +100,9 @@ def _run_file(
     config: "Config", status: "Status", reset: tuple[str, ...], path: str, output: Path | None, reading: FileOptions
 ) -> None:
     from streamnb.cli.terminal import progress
-    from streamnb.runtime.file_session import DEAD_LETTERS, FileSession
     from streamnb.runtime.inputs import all_rejected, open_source
-    from streamnb.runtime.local import Local
+    from streamnb.runtime.local_state import LocalState
+    from streamnb.runtime.sessions.file import DEAD_LETTERS, FileSession
     from streamnb.runtime.worker import Worker
 
     if output and not output.parent.is_dir():
@@ -110,11 +110,11 @@ def _run_file(
     if output:
         refuse_to_overwrite(output, "--output", path)
     source = open_source(path, reading, config, config.output.copied)
-    local = Local(config, status, reset)
+    local = LocalState(config, status, reset)
     with closing(local.store), progress(source, prints_results=not output) as advance:
         session = FileSession(local, source, output)
         Worker(session, status, config.state.checkpoint_seconds, advance).run()
-    outcomes = status.activity.tally.outcomes
+    outcomes = status.activity.counters.outcomes
     if session.skipped:
         remedy = "" if outcomes.total() else ". To take them as new, pipe them to --input - (a table needs --format)"
         log.info("skipped %s of %s, already processed%s", counted(session.skipped, "record"), source.name, remedy)
@@ -126,7 +126,7 @@ def _run_file(
 
 
 def _log_outcomes(status: "Status") -> None:
-    counts = [f"{count:,} {outcome}" for outcome, count in status.activity.tally.outcomes.items() if count]
+    counts = [f"{count:,} {outcome}" for outcome, count in status.activity.counters.outcomes.items() if count]
     summary = status.summary
     if summary and summary.ledger and summary.ledger[1]:
         counts.append(f"{counted(summary.ledger[1], 'label')} waiting for an event")

@@ -20,8 +20,8 @@ def command(config_path: Path, file: str, topic: str | None, partitions: int | N
     """Publish a file's events to the input topic, keyed by id."""
     from streamnb.cli.terminal import batches
     from streamnb.config import load_config
+    from streamnb.runtime.connections import kafka_settings
     from streamnb.runtime.inputs import open_source
-    from streamnb.runtime.link import kafka_settings
     from streamnb.runtime.publish import publish
 
     config = load_config(config_path)

@@ -9,7 +9,9 @@ from prometheus_client.registry import Collector
 
 from streamnb import __version__
 from streamnb.pipeline.scores import base_rate_loss, scores
-from streamnb.runtime.status import LATENCY_BOUNDS, Activity, Status, Summary
+from streamnb.runtime.activity import LATENCY_BOUNDS, Activity
+from streamnb.runtime.status import Status
+from streamnb.runtime.summary import Summary
 
 
 def registry(status: Status) -> CollectorRegistry:
@@ -48,14 +50,14 @@ class _Metrics(Collector):
 
 
 def _throughput(summary: Summary) -> Iterator[Metric]:
-    tally = summary.activity.tally
+    counters = summary.activity.counters
     zeros = dict.fromkeys(summary.visible, 0)
-    yield _metric("events_total", "Records by what became of them.", tally.outcomes, "outcome")
-    yield _metric("rejected_total", "Dead letters by reason.", tally.reasons, "reason")
-    yield _metric("predictions_total", "Predictions sent, by likeliest class.", zeros | tally.predictions, "class")
-    yield _metric("labels_total", "Labels learned, by class.", zeros | tally.labels, "class")
-    yield _metric("alerts_total", "Alerts raised.", tally.alerts)
-    missing = dict.fromkeys(summary.features, 0) | tally.missing
+    yield _metric("events_total", "Records by what became of them.", counters.outcomes, "outcome")
+    yield _metric("rejected_total", "Dead letters by reason.", counters.reasons, "reason")
+    yield _metric("predictions_total", "Predictions sent, by likeliest class.", zeros | counters.predictions, "class")
+    yield _metric("labels_total", "Labels learned, by class.", zeros | counters.labels, "class")
+    yield _metric("alerts_total", "Alerts raised.", counters.alerts)
+    missing = dict.fromkeys(summary.features, 0) | counters.missing
     yield _metric("feature_missing_total", "Events with no value for a feature.", missing, "feature")
 
 

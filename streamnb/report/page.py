@@ -38,7 +38,7 @@ def status_page(status: Status) -> str:
         subtitle=f"Quality is test-then-train, over the last {len(graded.truths):,} labels",
         summary=summary,
         checkpoint_age=activity.checkpoint_time and time.time() - activity.checkpoint_time,
-        alerts=[orjson.loads(line) for line in reversed(activity.tally.recent_alerts)],
+        alerts=[orjson.loads(line) for line in reversed(activity.counters.recent_alerts)],
     )
 
 

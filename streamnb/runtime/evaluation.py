@@ -22,9 +22,9 @@ from streamnb.pipeline.quality import Graded, widened
 from streamnb.pipeline.scores import scores
 from streamnb.pipeline.settings import FeedbackSettings, OutputSettings, PipelineSettings
 from streamnb.records import Batch, Record
-from streamnb.runtime.notices import Notices
-from streamnb.runtime.status import Activity
+from streamnb.runtime.activity import Activity
 from streamnb.runtime.warm_up import warm_up
+from streamnb.runtime.warnings import RateLimitedWarnings
 from streamnb.state.ledger import SqliteLedger
 from streamnb.transports.files.chunk import CHUNK_ROWS
 
@@ -75,7 +75,7 @@ def evaluate(
         batches, feedback = _delayed(batches, delay, settings), FeedbackSettings(window=2 * delay + 2, wait=0)
     settings = settings.model_copy(update={"output": OutputSettings.read({"labeled": True}), "feedback": feedback})
     pipeline, activity = Pipeline(settings, Model.new(settings), SqliteLedger.temporary()), Activity()
-    notices = Notices(activity)
+    notices = RateLimitedWarnings(activity)
     warm_up(pipeline)
 
     def run(through: Pipeline, stream: Iterable[Batch]) -> _Predictions:
@@ -85,7 +85,7 @@ def evaluate(
             if delay:  # such a label's event was rejected, and has been counted
                 results.output.dead[:] = [letter for letter in results.output.dead if letter.reason != "unknown_id"]
             predictions.add(results)
-            activity.tally.add(results, through.model)
+            activity.counters.add(results, through.model)
             notices.rejections(results)
         return predictions
 
@@ -97,7 +97,7 @@ def evaluate(
     if test is not None and pipeline.model.labels_seen:
         predictions = run(Pipeline(settings, pipeline.model, mode=Mode.SCORE), test)
     evaluation = _measure(predictions, pipeline, test is not None, delay, skip)
-    evaluation.figures["rejected"] = activity.tally.outcomes["rejected"]
+    evaluation.figures["rejected"] = activity.counters.outcomes["rejected"]
     return evaluation
 
 

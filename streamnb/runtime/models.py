@@ -9,17 +9,17 @@ from uuid import uuid4
 from streamnb.config import Config
 from streamnb.errors import StateError, StreamnbError
 from streamnb.model import archive
-from streamnb.model.evolve import evolve
+from streamnb.model.migrate import migrate
 from streamnb.model.model import Model
-from streamnb.runtime.cluster.genesis import publish_genesis
+from streamnb.runtime.cluster.bootstrap import publish_first_model
 from streamnb.runtime.cluster.log import ClusterLog
-from streamnb.runtime.kafka_session import KafkaSession
-from streamnb.runtime.link import Link, kafka_settings
-from streamnb.runtime.local import Local
+from streamnb.runtime.connections import KafkaConnections, kafka_settings
+from streamnb.runtime.local_state import LocalState
+from streamnb.runtime.sessions.kafka import KafkaSession
 from streamnb.runtime.status import Status
 from streamnb.state.history import History
 from streamnb.state.store import Damaged, read_checkpoint, set_aside, storage_errors
-from streamnb.transports.kafka.client import Interrupted, make_client
+from streamnb.transports.kafka.client import RecoverableError, make_client
 from streamnb.transports.kafka.topics import connect
 
 log = logging.getLogger("streamnb")
@@ -51,7 +51,7 @@ def read_model(config: Config, before: float | None = None) -> Stored:
 
 
 def restore(config: Config, data: bytes, source: str, reset: Collection[str]) -> Model:
-    model = evolve(archive.loads(data, source), config, reset)
+    model = migrate(archive.loads(data, source), config, reset)
     with broker_errors():
         own = (_restore_cluster if config.kafka and config.kafka.cluster else _restore_local)(config, data, model)
     if config.feedback and not own:
@@ -64,7 +64,7 @@ def broker_errors() -> Iterator[None]:
     """Outside the loop, nothing is retried."""
     try:
         yield
-    except Interrupted as error:
+    except RecoverableError as error:
         raise StreamnbError(str(error)) from error
 
 
@@ -85,14 +85,14 @@ def _read_from_cluster(config: Config, before: float | None) -> tuple[bytes | No
 def _restore_cluster(config: Config, data: bytes, model: Model) -> bool:
     client = make_client(kafka_settings(config))
     with ExitStack() as resources:
-        link = Link(client, config, Status(config.name), resources)
-        link.open_producer(uuid4().hex)
-        cluster = ClusterLog(client, link.admin, config.name, lambda: None, resources)
+        kafka = KafkaConnections(client, config, Status(config.name), resources)
+        kafka.open_producer(uuid4().hex)
+        cluster = ClusterLog(client, kafka.admin, config.name, lambda: None, resources)
         cluster.ensure_topics()
         if cluster.load().model is None:
-            publish_genesis(link, cluster, model, link.group_offsets())
+            publish_first_model(kafka, cluster, model, kafka.group_offsets())
         head = cluster.replica.restore_head(data)
-        link.committer.commit([cluster.parcel(head, archive.dumps(model))])
+        kafka.committer.commit([cluster.parcel(head, archive.dumps(model))])
         return bool(head["valid_before"])
 
 
@@ -111,7 +111,7 @@ def _restore_local(config: Config, data: bytes, model: Model) -> bool:
 
 def _replace(config: Config, data: bytes, model: Model) -> bool:
     status = Status(config.name)
-    local = Local(config, status)
+    local = LocalState(config, status)
     with closing(local.store), storage_errors(config.state_directory), ExitStack() as resources:
         local.load(check_config=False)
         if local.store.is_damaged():

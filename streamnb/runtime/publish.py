@@ -11,7 +11,7 @@ from streamnb.model.fields import Fields
 from streamnb.model.names import as_text
 from streamnb.pipeline.parse import parse_one
 from streamnb.records import Batch
-from streamnb.runtime.link import kafka_settings
+from streamnb.runtime.connections import kafka_settings
 from streamnb.runtime.models import broker_errors
 from streamnb.transports.kafka import topics
 from streamnb.transports.kafka.client import Message, make_client

@@ -11,9 +11,9 @@ from typing import Protocol
 from streamnb.errors import StreamnbError
 from streamnb.pipeline.pipeline import Pipeline, Results
 from streamnb.records import Batch
-from streamnb.runtime.notices import Notices
 from streamnb.runtime.status import Status, Stopped
-from streamnb.transports.kafka.client import Displaced, Interrupted
+from streamnb.runtime.warnings import RateLimitedWarnings
+from streamnb.transports.kafka.client import AssignmentLost, RecoverableError
 from streamnb.transports.kafka.topics import Unreachable
 
 log = logging.getLogger("streamnb")
@@ -22,7 +22,7 @@ _FAILURES_BEFORE_READY = 8
 
 
 class Session(Protocol):
-    """Ties a pipeline to its input, output and state. Any method may raise `Interrupted`."""
+    """Ties a pipeline to its input, output and state. Any method may raise `RecoverableError`."""
 
     @property
     def pipeline(self) -> Pipeline: ...
@@ -59,7 +59,7 @@ class Worker:
     ) -> None:
         self._session, self._status, self._checkpoint_seconds = session, status, checkpoint_seconds
         self._observe = observe
-        self._notices = Notices(status.activity)
+        self._warnings = RateLimitedWarnings(status.activity)
         self._progress: deque[tuple[float, int]] = deque(maxlen=25)
 
     def run(self) -> None:
@@ -79,7 +79,7 @@ class Worker:
                 failures = 0
                 self._serve()
                 return
-            except Interrupted as error:
+            except RecoverableError as error:
                 status.ready, failures = False, failures + 1
                 # At the start, a failure is more likely a wrong address than an outage to sit out.
                 if not has_served and (isinstance(error, Unreachable) or failures > _FAILURES_BEFORE_READY):
@@ -98,7 +98,7 @@ class Worker:
                     published = time.monotonic()
                     self._publish()
                 batch = session.poll()
-            except Displaced:
+            except AssignmentLost:
                 session.checkpoint()  # nothing is in doubt, and the records since the last one may be gone
                 raise
             if batch is None:
@@ -110,7 +110,7 @@ class Worker:
                 checkpointed = time.monotonic()
         session.checkpoint(final=True)
         status.publish(session.pipeline)
-        self._notices.review(session.pipeline, final=True)
+        self._warnings.review(session.pipeline, final=True)
 
     def _handle(self, batch: Batch) -> None:
         pipeline, activity = self._session.pipeline, self._status.activity
@@ -119,7 +119,7 @@ class Worker:
         self._session.deliver(results)
         if results is None:
             return
-        activity.tally.add(results, pipeline.model)
+        activity.counters.add(results, pipeline.model)
         if results.truths is not None:
             activity.last_label_time = time.time()
         if pipeline.quality.drifts > drifts:
@@ -127,15 +127,15 @@ class Worker:
             log.warning(
                 "drift: recent predictions are clearly worse than earlier ones (%d labels)", pipeline.model.labels_seen
             )
-        self._notices.rejections(results)
+        self._warnings.rejections(results)
         if self._observe:
             self._observe(results)
 
     def _publish(self) -> None:
         activity = self._status.activity
-        self._progress.append((time.monotonic(), activity.tally.outcomes.total()))
+        self._progress.append((time.monotonic(), activity.counters.outcomes.total()))
         (began, before), (now, after) = self._progress[0], self._progress[-1]
         activity.events_per_second = (after - before) / (now - began) if now > began else 0.0
         self._session.measure()
         self._status.publish(self._session.pipeline)
-        self._notices.review(self._session.pipeline)
+        self._warnings.review(self._session.pipeline)

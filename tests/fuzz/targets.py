@@ -11,10 +11,10 @@ from streamnb.errors import StateError
 from streamnb.model import archive
 from streamnb.model.describe import describe
 from streamnb.model.model import Model
+from streamnb.pipeline.counters import Counters
 from streamnb.pipeline.decode import decode
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.pipeline.settings import PipelineSettings
-from streamnb.pipeline.tally import Tally
 from streamnb.records import Batch, Record
 from streamnb.state.ledger import SqliteLedger
 
@@ -54,7 +54,7 @@ def _batch(lines):
 def _run(settings, model, lines):
     store = SqliteLedger.temporary()
     results = Pipeline(settings, model, store).process(_batch(lines))
-    Tally().add(results, model)
+    Counters().add(results, model)
     store.close()
     return list(map(orjson.loads, results.output.lines()))
 

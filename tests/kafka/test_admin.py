@@ -12,7 +12,7 @@ from confluent_kafka import OFFSET_INVALID, TopicPartition
 
 from streamnb.config import load_config
 from streamnb.transports.kafka import confluent, topics
-from streamnb.transports.kafka.client import Interrupted, make_client
+from streamnb.transports.kafka.client import RecoverableError, make_client
 from streamnb.transports.kafka.settings import KafkaSettings
 from tests.kafka.test_worker import RUN, SIZE
 from tests.support.commands import wait_for
@@ -40,7 +40,7 @@ def test_a_groups_offsets_are_right_or_refused_all_through_a_broker_restart(brok
 
     def keep_asking():
         while not done.wait(0.01):
-            with suppress(Interrupted), closing(client.admin()) as admin:
+            with suppress(RecoverableError), closing(client.admin()) as admin:
                 while not done.wait(0.01):
                     answers.append(admin.group_offsets(deployment.name, [partition]))
 
@@ -60,5 +60,5 @@ def test_a_groups_offsets_are_right_or_refused_all_through_a_broker_restart(brok
 def test_a_timeout_that_librdkafka_reports_as_an_offset_is_not_taken_for_one():
     future = SimpleNamespace(result=lambda: SimpleNamespace(offset=OFFSET_INVALID))
     admin = confluent._Admin(Mock(list_offsets=Mock(return_value={TopicPartition("in", 0): future})), {})
-    with pytest.raises(Interrupted, match="no answer"):
+    with pytest.raises(RecoverableError, match="no answer"):
         admin.ends([("in", 0)])

@@ -146,7 +146,7 @@ def test_a_missing_input_topic_is_named(deploy, cli):
 
 def test_an_unreachable_broker_is_named(deploy, cli, monkeypatch):
     for adapter in ("kafka_python", "confluent"):
-        monkeypatch.setattr(f"streamnb.transports.kafka.{adapter}.CONNECT_PATIENCE", 1)
+        monkeypatch.setattr(f"streamnb.transports.kafka.{adapter}.CONNECT_TIMEOUT_S", 1)
     address = f"127.0.0.1:{free_port()}"
     deployment = deploy(**SIZE, kafka={"bootstrap_servers": address})
     assert f"cannot reach Kafka at {address}" in cli("run", deployment.config, *RUN, code=1).err

@@ -14,10 +14,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamnb.config import Config
-from streamnb.runtime.file_session import DEAD_LETTERS, FileSession
 from streamnb.runtime.inputs import open_source
-from streamnb.runtime.kafka_session import KafkaSession
-from streamnb.runtime.local import Local
+from streamnb.runtime.local_state import LocalState
+from streamnb.runtime.sessions.file import DEAD_LETTERS, FileSession
+from streamnb.runtime.sessions.kafka import KafkaSession
 from streamnb.runtime.status import Status
 from streamnb.runtime.worker import Worker
 from streamnb.state.history import History
@@ -25,7 +25,7 @@ from streamnb.state.journal import Journal
 from streamnb.state.store import Store, read_checkpoint
 from streamnb.transports.files.chunk import FileOptions
 from streamnb.transports.files.sink import Sink
-from streamnb.transports.kafka.client import Interrupted
+from streamnb.transports.kafka.client import RecoverableError
 from tests.support.commands import as_bytes, write_events
 from tests.support.fake_kafka import FakeKafka, Fuse, Killed
 from tests.support.pipelines import Driven
@@ -49,7 +49,7 @@ def wired(fuse, rng):
     """Every durable step can fail, nothing sleeps, and checkpoints fall at random."""
     patches = [mock.patch.object(kind, name, fuse.around(name, getattr(kind, name))) for kind, name in DURABLE_STEPS]
     patches += [mock.patch.object(Status, "sleep"), mock.patch("streamnb.transports.files.lines.CHUNK_ROWS", 20)]
-    patches += [mock.patch.object(Local, "wants_checkpoint", property(lambda _: rng.random() < 0.15))]
+    patches += [mock.patch.object(LocalState, "wants_checkpoint", property(lambda _: rng.random() < 0.15))]
     for patch in patches:
         patch.start()
     try:
@@ -62,7 +62,7 @@ def wired(fuse, rng):
 def run_to_the_end(config, make_session):
     while True:
         status = Status("test")
-        local = Local(config, status)
+        local = LocalState(config, status)
         with closing(local.store), suppress(Killed):
             return Worker(make_session(local, status), status, checkpoint_seconds=3600).run()
 
@@ -94,7 +94,7 @@ def check_exactly_once(seed, fuse):
     assert sorted(kafka.values("test-dead-letters")) == sorted(letter.record.value for letter in clean.dead)
 
 
-@pytest.mark.parametrize("failure", [Killed, Interrupted])
+@pytest.mark.parametrize("failure", [Killed, RecoverableError])
 def test_a_failure_at_each_step_in_turn(failure):
     check_exactly_once(1, undisturbed := Fuse())
     assert {"after append", "before clear", "before keep", "after the broker's send_offsets"} <= set(undisturbed.steps)
@@ -104,7 +104,7 @@ def test_a_failure_at_each_step_in_turn(failure):
 
 
 @settings(max_examples=40)
-@given(st.integers(0, 2**32), st.sets(st.integers(1, 300), max_size=7), st.sampled_from([Killed, Interrupted]))
+@given(st.integers(0, 2**32), st.sets(st.integers(1, 300), max_size=7), st.sampled_from([Killed, RecoverableError]))
 def test_many_failures_also_during_recovery(seed, steps, failure):
     check_exactly_once(seed, Fuse(steps, failure))
 

@@ -14,8 +14,8 @@ from streamnb.pipeline.alerts import BURST, Alerts
 from streamnb.pipeline.quality import Graded
 from streamnb.pipeline.scores import scores
 from streamnb.pipeline.settings import AlertSettings
-from streamnb.runtime.notices import Notices
-from streamnb.runtime.status import Activity
+from streamnb.runtime.activity import Activity
+from streamnb.runtime.warnings import RateLimitedWarnings
 from tests.support.needs import needs_data
 from tests.support.pipelines import Driven
 
@@ -113,5 +113,5 @@ def test_labels_that_follow_the_models_own_flags_draw_a_warning(caplog, monkeypa
     events = readings(1, 5000, 0.1, 3)
     answers = run.feed([{"x": event["x"]} for event in events])
     run.feed([event for event, answer in zip(events, answers) if answer["prediction"] == "bad" or not only_flagged])
-    Notices(Activity(run.tally)).review(run.pipeline)
+    RateLimitedWarnings(Activity(run.counters)).review(run.pipeline)
     assert ("audit sample" in caplog.text) == warns

@@ -55,7 +55,7 @@ def test_what_only_looks_bad_is_accepted():
 def test_skip_treats_a_bad_value_as_missing():
     run = Driven(X | {"y": "number"}, events={"on_bad_value": "skip"})
     run.feed([{"x": "heavy", "y": 1, "label": "a"}])
-    assert run.outcomes == {"learned": 1} and run.tally.missing == {"x": 1}
+    assert run.outcomes == {"learned": 1} and run.counters.missing == {"x": 1}
 
 
 def test_dotted_names_reach_into_objects_and_a_literal_key_wins():

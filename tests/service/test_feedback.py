@@ -3,8 +3,8 @@ import random
 
 import pytest
 
+from streamnb.pipeline.counters import OUTCOMES
 from streamnb.pipeline.settings import FeedbackSettings
-from streamnb.pipeline.tally import OUTCOMES
 from tests.support.pipelines import Driven
 from tests.support.traffic import FEATURES, TEXTBOOK, Traffic
 
@@ -15,7 +15,7 @@ both_methods = pytest.mark.parametrize("method", ["textbook", "weighted"])
 def mail(method="textbook", **feedback):
     run = Driven({"text": "text"}, method, feedback=feedback)
     run.feed([{"id": "h", "text": "lunch soon", "label": "ham"}, {"id": "s", "text": "claim prize", "label": "spam"}])
-    run.tally.outcomes.clear()
+    run.counters.outcomes.clear()
     return run
 
 
@@ -161,4 +161,4 @@ def test_a_long_mixed_stream_equals_an_offline_fit(batch, tmp_path):
     run.feed(traffic.records(5000), batch)
     (tmp_path / "model.npz").write_bytes(run.saved)
     traffic.check_model(Classifier.load(tmp_path / "model.npz"))
-    assert run.tally.outcomes.total() == 5000 and math.prod(run.tally.outcomes.values()) > 0
+    assert run.counters.outcomes.total() == 5000 and math.prod(run.counters.outcomes.values()) > 0

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from streamnb.records import Record
-from streamnb.transports.kafka.client import Interrupted, TopicInfo
+from streamnb.transports.kafka.client import RecoverableError, TopicInfo
 
 
 class Killed(BaseException):
@@ -136,7 +136,7 @@ class _Producer:
             assert not self._failed, "a producer was used after an error"
             try:
                 return function(*arguments)
-            except Interrupted:
+            except RecoverableError:
                 self._failed = True
                 raise
 

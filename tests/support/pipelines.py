@@ -5,9 +5,9 @@ import orjson
 from streamnb.model import archive
 from streamnb.model.describe import describe
 from streamnb.model.model import Model
+from streamnb.pipeline.counters import Counters
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.pipeline.settings import PipelineSettings
-from streamnb.pipeline.tally import Tally
 from streamnb.records import Batch, Record
 from streamnb.state.ledger import SqliteLedger
 from tests.support.commands import as_bytes
@@ -19,7 +19,7 @@ class Driven:
         self.settings = PipelineSettings.read({"features": features, "model": model, **tables})
         self._store = SqliteLedger.temporary()
         self.pipeline = Pipeline(self.settings, Model.new(self.settings), self._store)
-        self.tally, self.output, self.dead, self._count = Tally(), b"", [], 0
+        self.counters, self.output, self.dead, self._count = Counters(), b"", [], 0
 
     def feed(self, events, batch=256):
         """Returns these events' predictions."""
@@ -27,7 +27,7 @@ class Driven:
         self._count, before = self._count + len(records), len(self.output)
         for start in range(0, len(records), batch):
             results = self.pipeline.process(Batch.of(records[start : start + batch]))
-            self.tally.add(results, self.pipeline.model)
+            self.counters.add(results, self.pipeline.model)
             self.output += b"".join(results.output.chunks)
             self.dead += results.output.dead
         return [orjson.loads(line) for line in self.output[before:].splitlines()]
@@ -49,7 +49,7 @@ class Driven:
 
     @property
     def outcomes(self):
-        return +self.tally.outcomes
+        return +self.counters.outcomes
 
     @property
     def reasons(self):

@@ -9,7 +9,7 @@ from streamnb.model.plan import Plan, Taught
 from streamnb.pipeline.parse import loads
 from streamnb.pipeline.pipeline import Results
 from streamnb.records import Record
-from streamnb.transports.kafka.parcels import Parcel
+from streamnb.transports.kafka.chunked import ChunkedMessage
 
 
 class Lesson(NamedTuple):
@@ -56,7 +56,7 @@ def write_lessons(results: Results, records: list[Record], model: Model) -> tupl
     return (notes(lessons, waits), b"".join(body)) if lessons or waits else None
 
 
-def read_lessons(parcel: Parcel, model: Model, eras: list[int]) -> Plan:
+def read_lessons(parcel: ChunkedMessage, model: Model, eras: list[int]) -> Plan:
     """`eras` holds the model's clock at each change of config or model.
 
     The sender has checked the limits. Labels in flight may take the model a little past them, but none is lost.

@@ -15,9 +15,9 @@ from streamnb.records import Partition, Record
 from streamnb.runtime.cluster.replica import Facts, Replica
 from streamnb.state.history import worth_keeping
 from streamnb.transports.kafka import topics
-from streamnb.transports.kafka.client import Admin, Client, Displaced, Interrupted
+from streamnb.transports.kafka.chunked import CHUNK_BYTES, ChunkedMessage, Reassembler, chunk_key, wrap
+from streamnb.transports.kafka.client import Admin, AssignmentLost, Client, RecoverableError
 from streamnb.transports.kafka.delivery import Sending
-from streamnb.transports.kafka.parcels import CHUNK_BYTES, Parcel, Unwrapper, chunk_key, wrap
 from streamnb.transports.kafka.reader import Reader
 
 _DAY_MS = 86_400_000
@@ -42,7 +42,7 @@ class ClusterLog:
         self._checkpoints = f"{name}-checkpoints"
         self._consumer = client.consumer(None)
         resources.callback(self._consumer.close)
-        self._unwrapper = Unwrapper()
+        self._reassembler = Reassembler()
         self.earlier: dict[str, int] = {}  # the chunks of each earlier model, by its time
         self._latest_chunks = 0
 
@@ -90,7 +90,7 @@ class ClusterLog:
     def catch_up(self) -> None:
         """To the high watermark, since an open transaction can hide committed ones behind it."""
         for records in self._reader.read_to(self._admin.ends([self.lessons], settled=False), self._tick):
-            self._apply(self._unwrapper.feed(records))
+            self._apply(self._reassembler.feed(records))
         self._apply(())
 
     def follow(self, timeout: float = 0) -> bool:
@@ -98,10 +98,10 @@ class ClusterLog:
         deadline, records = time.monotonic() + 0.5, list[Record]()
         try:
             while time.monotonic() < deadline and (records := self._reader.next_batch(timeout, _PARCELS_AT_A_TIME)):
-                self._apply(self._unwrapper.feed(records))
+                self._apply(self._reassembler.feed(records))
                 timeout = 0.05 if self.lag > 100 else 0
-        except Displaced as error:
-            raise Interrupted(f"in the lessons topic, {error}") from error
+        except AssignmentLost as error:
+            raise RecoverableError(f"in the lessons topic, {error}") from error
         self._apply(())
         return not records
 
@@ -111,7 +111,7 @@ class ClusterLog:
 
     @property
     def between_parcels(self) -> bool:
-        return not self._unwrapper.partial
+        return not self._reassembler.partial
 
     def parcel(self, head: dict[str, Any], body: bytes = b"") -> Sending:
         return Sending(self.lessons[0], wrap(head, body), 0)
@@ -130,7 +130,7 @@ class ClusterLog:
         latest += [(chunk_key("latest", index), None, ()) for index in range(len(latest), count)]
         return [Sending(self._checkpoints, latest, 0), Sending(self._checkpoints, history, 1)]
 
-    def latest_checkpoint(self) -> Parcel | None:
+    def latest_checkpoint(self) -> ChunkedMessage | None:
         for _ in range(3):  # compaction can take a chunk away during the reading
             latest = next(self.backwards((self._checkpoints, 0), 16), None)
             if latest or not self._saw_records:
@@ -149,7 +149,7 @@ class ClusterLog:
         found = (each for each in self.backwards((self._checkpoints, 1), 16) if each.head["time"] == wanted)
         return next((parcel.body for parcel in found), None) if wanted else None
 
-    def backwards(self, partition: Partition, stride: int) -> Iterator[Parcel]:
+    def backwards(self, partition: Partition, stride: int) -> Iterator[ChunkedMessage]:
         """Parcels, newest first, without reading more of the topic than the caller turns out to need."""
         low, end = self._admin.starts([partition])[partition], self._admin.ends([partition])[partition]
         self._saw_records, limit = False, end
@@ -161,20 +161,20 @@ class ClusterLog:
             while True:
                 # Each pass reaches twice as far back. It reads to the old limit and a little more, so as to
                 # finish the parcels whose first chunks the last pass missed.
-                start, unwrapper, found = max(limit - stride, low), Unwrapper(), list[Parcel]()
+                start, reassembler, found = max(limit - stride, low), Reassembler(), list[ChunkedMessage]()
                 reader = Reader(consumer, {partition: start}, {partition: end})
                 for records in reader.read_to({partition: limit}, self._tick):
                     self._saw_records = True
-                    found += unwrapper.feed(records)
-                while unwrapper.partial and reader.offsets[partition] < end:
+                    found += reassembler.feed(records)
+                while reassembler.partial and reader.offsets[partition] < end:
                     for records in reader.read_to({partition: min(reader.offsets[partition] + 8, end)}, self._tick):
-                        found += unwrapper.feed(records, only_begun=True)
+                        found += reassembler.feed(records, only_begun=True)
                 yield from reversed(found)
                 if start == low:
                     return
                 limit, stride = start, min(2 * stride, _PARCELS_AT_A_TIME)
 
-    def _apply(self, parcels: Iterable[Parcel]) -> None:
+    def _apply(self, parcels: Iterable[ChunkedMessage]) -> None:
         for parcel in parcels:
             self.replica.apply(parcel)
         self.replica.facts.offset = self._reader.offsets[self.lessons]

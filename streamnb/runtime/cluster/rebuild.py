@@ -13,7 +13,7 @@ from streamnb.pipeline.feedback import is_label_alone, retracts
 from streamnb.pipeline.ledger import Ledger, read_keys
 from streamnb.records import Batch, Offsets, Partition, Record, offsets_from_json
 from streamnb.runtime.cluster.lessons import Lesson
-from streamnb.transports.kafka.parcels import Parcel
+from streamnb.transports.kafka.chunked import ChunkedMessage
 
 
 class Rebuild:
@@ -43,7 +43,7 @@ class Rebuild:
         values = [records[row].value or b"" for row in new]
         ledger.store.add(first, [keys[row] for row in new], values, np.empty((len(new), 0, 0), np.float32))
 
-    def add_labels(self, newest_first: Iterable[Parcel], voids: list[list[int]]) -> None:
+    def add_labels(self, newest_first: Iterable[ChunkedMessage], voids: list[list[int]]) -> None:
         """An id's last word counts, so that is the first one met."""
         waits: dict[str, tuple[str, float, Record] | None] = {}
         reached = dict(self._ends)
@@ -62,7 +62,7 @@ class Rebuild:
             if waiting:
                 self._ledger.hold(key, *waiting)
 
-    def _last_words(self, parcel: Parcel, offsets: Offsets) -> Iterator[tuple[int, Taught | None]]:
+    def _last_words(self, parcel: ChunkedMessage, offsets: Offsets) -> Iterator[tuple[int, Taught | None]]:
         for lesson in map(Lesson._make, reversed(parcel.head["lessons"])):
             if lesson.key in self._unlabeled and lesson.key in self._ledger.numbers:
                 partition, offset = self._unlabeled.pop(lesson.key)

@@ -9,13 +9,13 @@ import orjson
 
 from streamnb.errors import StreamnbError
 from streamnb.model import archive
-from streamnb.model.evolve import evolve
+from streamnb.model.migrate import migrate
 from streamnb.model.model import Model
 from streamnb.model.plan import Run
 from streamnb.model.spec import Spec
 from streamnb.records import Offsets, offsets_from_json, offsets_to_json
 from streamnb.runtime.cluster.lessons import read_lessons
-from streamnb.transports.kafka.parcels import Parcel
+from streamnb.transports.kafka.chunked import ChunkedMessage
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Replica:
     def progress(self) -> Offsets:
         return offsets_from_json(self.facts.progress)
 
-    def apply(self, parcel: Parcel) -> None:
+    def apply(self, parcel: ChunkedMessage) -> None:
         head, facts, kind = parcel.head, self.facts, parcel.head["kind"]
         if kind == "restore" or (kind == "genesis" and self.model is None):
             self.model = archive.loads(parcel.body, "the model in the lessons topic")
@@ -49,7 +49,7 @@ class Replica:
             return
         elif kind == "reconfigure":
             try:
-                self.model = evolve(self.model, Spec.read(head["spec"]), head["reset"])
+                self.model = migrate(self.model, Spec.read(head["spec"]), head["reset"])
                 facts.eras.append(self.model.clock)
             except StreamnbError:  # the model has changed since its sender checked; the sender will say so
                 return

@@ -13,20 +13,20 @@ from uuid import uuid4
 
 from streamnb.config import Config
 from streamnb.errors import ConfigError, StateError
-from streamnb.model.evolve import differences, evolve
+from streamnb.model.migrate import differences, migrate
 from streamnb.model.model import Model
 from streamnb.pipeline.ledger import Ledger
 from streamnb.pipeline.pipeline import Mode, Pipeline, Results
 from streamnb.records import Batch, Offsets, offsets_to_json
-from streamnb.runtime.cluster import genesis
+from streamnb.runtime.cluster import bootstrap
 from streamnb.runtime.cluster.lessons import notes, write_lessons
 from streamnb.runtime.cluster.log import ClusterLog
 from streamnb.runtime.cluster.rebuild import Rebuild
-from streamnb.runtime.link import Link
+from streamnb.runtime.connections import KafkaConnections
 from streamnb.runtime.status import Status
 from streamnb.runtime.warm_up import warm_up
 from streamnb.state.ledger import SqliteLedger
-from streamnb.transports.kafka.client import Client, Displaced, Interrupted
+from streamnb.transports.kafka.client import AssignmentLost, Client, RecoverableError
 from streamnb.transports.kafka.delivery import Sending
 from streamnb.transports.kafka.reader import BATCH_RECORDS
 from streamnb.transports.kafka.topics import partitions_of
@@ -38,7 +38,7 @@ _CHECKPOINTS_PER_EARLIER_MODEL = 10
 
 class ClusterSession:
     pipeline: Pipeline
-    _link: Link
+    _kafka: KafkaConnections
     _log: ClusterLog
     _store: SqliteLedger
     wants_checkpoint = False
@@ -62,53 +62,53 @@ class ClusterSession:
     def recover(self) -> None:
         self._resources.close()
         config, status = self._config, self._status
-        link = self._link = Link(self._client, config, status, self._resources)
-        if config.feedback and len({topic.partitions for topic in link.topics.values()}) > 1:
+        kafka = self._kafka = KafkaConnections(self._client, config, status, self._resources)
+        if config.feedback and len({topic.partitions for topic in kafka.topics.values()}) > 1:
             raise ConfigError("with [feedback] in a cluster, all input topics must have the same number of partitions")
-        link.open_producer(uuid4().hex)
+        kafka.open_producer(uuid4().hex)
         # Read before the log, so that offsets committed by a worker that has just founded the cluster do not mislead.
-        committed = link.group_offsets()
-        self._log = ClusterLog(self._client, link.admin, config.name, status.tick, self._resources)
+        committed = kafka.group_offsets()
+        self._log = ClusterLog(self._client, kafka.admin, config.name, status.tick, self._resources)
         self._log.ensure_topics()
         if self._log.load().model is None:
-            genesis.found(config, link, self._log, status, committed, self._reset)
+            bootstrap.found(config, kafka, self._log, status, committed, self._reset)
             self._log.catch_up()
         if self._reconfigure and differences(self._model.spec, config):
-            evolve(self._model, config, self._reset)
+            migrate(self._model, config, self._reset)
             head = {"kind": "reconfigure", "spec": config.table(), "reset": list(self._reset)}
-            link.committer.commit([self._log.parcel(head)])
+            kafka.committer.commit([self._log.parcel(head)])
             self._log.catch_up()
         self._reconfigure = False
         self._start_pipeline()
-        link.subscribe()
+        kafka.subscribe()
         self._take_partitions({})
 
     def poll(self) -> Batch | None:
-        link = self._link
+        kafka = self._kafka
         if not self._log.follow():
-            return link.nothing()
+            return kafka.nothing()
         if self._model is not self.pipeline.model:
-            raise Interrupted("the cluster's model was restored or reconfigured")
+            raise RecoverableError("the cluster's model was restored or reconfigured")
         try:
-            batch = link.poll(self._batch_limit)
-            if not (self._until_end and link.is_drained()):
+            batch = kafka.poll(self._batch_limit)
+            if not (self._until_end and kafka.is_drained()):
                 return batch
-        except Displaced:
-            self._take_partitions(link.committed)
-            return link.nothing()
+        except AssignmentLost:
+            self._take_partitions(kafka.committed)
+            return kafka.nothing()
         self._log.catch_up()
         return None
 
     def deliver(self, results: Results | None) -> None:
-        link = self._link
-        if not link.has_moved:
+        kafka = self._kafka
+        if not kafka.has_moved:
             return
-        written = write_lessons(results, link.records, self._model) if results else None
+        written = write_lessons(results, kafka.records, self._model) if results else None
         if written is None:
-            link.commit(results)
+            kafka.commit(results)
             return
-        link.commit(results, [self._parcel(*written)])
-        if len(link.records) >= self._batch_limit < BATCH_RECORDS:
+        kafka.commit(results, [self._parcel(*written)])
+        if len(kafka.records) >= self._batch_limit < BATCH_RECORDS:
             self._batch_limit = min(2 * self._batch_limit, BATCH_RECORDS)
             self._log.follow(0.2)
 
@@ -120,7 +120,7 @@ class ClusterSession:
         if offset != self._checkpointed:
             spacing = _CHECKPOINTS_PER_EARLIER_MODEL * state.checkpoint_seconds
             sendings = self._log.checkpoint(state.keep_days, spacing)
-            self._link.committer.commit(sendings, self._link.committed, self._link.consumer)
+            self._kafka.committer.commit(sendings, self._kafka.committed, self._kafka.consumer)
             self._checkpointed = offset
         self._status.activity.checkpoint_time = time.time()
 
@@ -128,8 +128,8 @@ class ClusterSession:
         activity = self._status.activity
         activity.lesson_lag = self._log.lag
         try:
-            activity.lag = self._link.reader.lag()
-        except Displaced:  # the next poll will see to it
+            activity.lag = self._kafka.reader.lag()
+        except AssignmentLost:  # the next poll will see to it
             activity.lag = {}
 
     def close(self) -> None:
@@ -141,7 +141,7 @@ class ClusterSession:
         return self._log.replica.model
 
     def _parcel(self, head: dict[str, Any], body: bytes = b"") -> Sending:
-        place = {"offsets": offsets_to_json(self._link.reader.offsets), "topics": self._link.topic_ids}
+        place = {"offsets": offsets_to_json(self._kafka.reader.offsets), "topics": self._kafka.topic_ids}
         return self._log.parcel(head | place | {"era": len(self._log.replica.facts.eras)}, body)
 
     def _start_pipeline(self) -> None:
@@ -154,27 +154,27 @@ class ClusterSession:
         warm_up(self.pipeline)
 
     def _take_partitions(self, delivered: Offsets) -> None:
-        link, activity = self._link, self._status.activity
+        kafka, activity = self._kafka, self._status.activity
         while True:
             try:
-                partitions = link.join()
-                if link.admin.topics(link.settings.input_topics) != link.topics:
-                    raise Interrupted("an input topic has changed")
+                partitions = kafka.join()
+                if kafka.admin.topics(kafka.settings.input_topics) != kafka.topics:
+                    raise RecoverableError("an input topic has changed")
                 self._log.catch_up()
                 starts = self._starts(partitions)
                 if self._config.feedback:
                     self._rebuild_ledger(starts, delivered)
-                link.read_from(starts)
+                kafka.read_from(starts)
                 break
-            except Displaced:
+            except AssignmentLost:
                 delivered = {}
         progress = self._log.replica.progress
         if any(offset < progress.get(partition, 0) for partition, offset in starts.items()):  # after a gap
-            link.commit(None, [self._parcel(notes([], []))])
-        elif link.has_moved:
-            link.commit(None)
+            kafka.commit(None, [self._parcel(notes([], []))])
+        elif kafka.has_moved:
+            kafka.commit(None)
         self._checkpointed = activity.checkpoint_time = None
-        if partitions_of(link.topics)[0] in starts:
+        if partitions_of(kafka.topics)[0] in starts:
             latest = self._log.latest_checkpoint()
             self._checkpointed, activity.checkpoint_time = latest.head["facts"]["offset"] if latest else -1, time.time()
         owned = ", ".join(f"{topic}[{number}]" for topic, number in partitions) or "no partition"
@@ -182,18 +182,18 @@ class ClusterSession:
 
     def _starts(self, partitions: list[tuple[str, int]]) -> Offsets:
         """The lessons also record how far the input was read, so lost or reset group offsets teach nothing twice."""
-        link, replica = self._link, self._log.replica
+        kafka, replica = self._kafka, self._log.replica
         ids, progress = dict(replica.facts.topics), replica.progress
-        for partition in link.committed:
+        for partition in kafka.committed:
             topic = partition[0]
-            if link.settings.on_gap == "continue" and ids.get(topic, link.topics[topic].id) != link.topics[topic].id:
+            if kafka.settings.on_gap == "continue" and ids.get(topic, kafka.topics[topic].id) != kafka.topics[topic].id:
                 del ids[topic]  # another worker has already gone on in the recreated topic
                 progress = {other: offset for other, offset in progress.items() if other[0] != topic}
-        return link.check_starts({p: max(link.committed.get(p, -1), progress.get(p, -1)) for p in partitions}, ids)
+        return kafka.check_starts({p: max(kafka.committed.get(p, -1), progress.get(p, -1)) for p in partitions}, ids)
 
     def _rebuild_ledger(self, starts: Offsets, delivered: Offsets) -> None:
         """Partitions that nobody else has read since this worker did keep their entries."""
-        settings, ledger, link = self._config.feedback, self.pipeline.ledger, self._link
+        settings, ledger, kafka = self._config.feedback, self.pipeline.ledger, self._kafka
         assert settings
         owned = {number for _, number in starts}
         stale = {partition[1] for partition, offset in starts.items() if delivered.get(partition) != offset}
@@ -209,9 +209,9 @@ class ClusterSession:
             ledger.release(key)
         ends = {partition: offset for partition, offset in starts.items() if partition[1] in stale}
         reach = settings.window // max(len(owned), 1)
-        firsts = {p: max(low, ends[p] - reach) for p, low in link.admin.starts(list(ends)).items()}
+        firsts = {p: max(low, ends[p] - reach) for p, low in kafka.admin.starts(list(ends)).items()}
         if firsts:
             rebuild = Rebuild(ledger, self._model, ends)
-            for records in link.read_from(firsts).read_to(ends, self._status.tick):
+            for records in kafka.read_from(firsts).read_to(ends, self._status.tick):
                 rebuild.add_events(records)
             rebuild.add_labels(self._log.backwards(self._log.lessons, 64), self._log.replica.facts.voids)

@@ -1,6 +1,6 @@
 """All that streamnb asks of a Kafka client library.
 
-An adapter raises `Interrupted` for whatever a fresh start might cure, and `StreamnbError` for the rest.
+An adapter raises `RecoverableError` for whatever a fresh start might cure, and `StreamnbError` for the rest.
 """
 
 import time
@@ -13,23 +13,23 @@ from streamnb.errors import ConfigError
 from streamnb.records import Headers, Offsets, Partition, Record
 from streamnb.transports.kafka.settings import KafkaSettings
 
-PATIENCE = 20.0  # seconds allowed to any one call
-CONNECT_PATIENCE = 8.0
+REQUEST_TIMEOUT_S = 20.0  # seconds allowed to any one call
+CONNECT_TIMEOUT_S = 8.0
 HANGING = "If this goes on, the broker has left a transaction hanging: see `kafka-transactions.sh find-hanging`"
 Message = tuple[bytes | None, bytes | None, Headers]  # key, value, headers
 _Arguments = ParamSpec("_Arguments")
 _Answer = TypeVar("_Answer")
 
 
-class Interrupted(Exception):
+class RecoverableError(Exception):
     """The outcome of whatever was under way is unknown. Drop the clients and the memory, and recover."""
 
 
-class Displaced(Interrupted):
+class AssignmentLost(RecoverableError):
     """The consumer's place changed between batches: a rebalance, or an offset that the log no longer holds."""
 
 
-class Leaderless(Interrupted):
+class Leaderless(RecoverableError):
     """A partition has no leader, or a group no coordinator, as for a moment after either is created or moved."""
 
 
@@ -38,7 +38,7 @@ def awaiting_leader(ask: Callable[_Arguments, _Answer]) -> Callable[_Arguments, 
 
     @wraps(ask)
     def patiently(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Answer:
-        deadline = time.monotonic() + CONNECT_PATIENCE
+        deadline = time.monotonic() + CONNECT_TIMEOUT_S
         while True:
             try:
                 return ask(*arguments, **options)
@@ -91,7 +91,7 @@ class Consumer(Protocol):
         """Read from here. A consumer with no group takes just these partitions."""
 
     def poll(self, timeout: float, most: int) -> list[Record]:
-        """Returns as soon as there is a record. Raises `Displaced` once the assignment is no longer `join`'s."""
+        """Returns as soon as there is a record. Raises `AssignmentLost` once the assignment is no longer `join`'s."""
 
     def pause(self, partition: Partition) -> None: ...
 

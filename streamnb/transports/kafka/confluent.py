@@ -21,12 +21,12 @@ from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetS
 from streamnb.errors import ConfigError, StreamnbError
 from streamnb.records import Offsets, Partition, Record
 from streamnb.transports.kafka.client import (
-    CONNECT_PATIENCE,
-    PATIENCE,
-    Displaced,
-    Interrupted,
+    CONNECT_TIMEOUT_S,
+    REQUEST_TIMEOUT_S,
+    AssignmentLost,
     Leaderless,
     Message,
+    RecoverableError,
     TopicInfo,
     awaiting_leader,
 )
@@ -49,12 +49,12 @@ _headers_of = methodcaller("headers")
 
 def _failure(error: Any) -> Exception:
     if error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE, KafkaError._LOG_TRUNCATION):
-        return Displaced("an offset is no longer in the log")
+        return AssignmentLost("an offset is no longer in the log")
     if error.code() == KafkaError._INVALID_ARG:
         return ConfigError(f"kafka.properties: {error.str()}")
     if any(word in error.name() for word in _INCURABLE):
         return StreamnbError(f"Kafka refused: {error.str()}")
-    return (Leaderless if any(word in error.name() for word in _LEADERLESS) else Interrupted)(error.str())
+    return (Leaderless if any(word in error.name() for word in _LEADERLESS) else RecoverableError)(error.str())
 
 
 @contextmanager
@@ -64,7 +64,7 @@ def _translated() -> Iterator[None]:
     except KafkaException as error:
         raise _failure(error.args[0]) from error
     except TimeoutError as error:
-        raise Interrupted("no answer from the broker") from error
+        raise RecoverableError("no answer from the broker") from error
 
 
 class Confluent:
@@ -78,7 +78,7 @@ class Confluent:
         complaints: list[Any] = []
         with _translated():
             admin = AdminClient(self._properties | {"error_cb": complaints.append})
-        deadline = time.monotonic() + CONNECT_PATIENCE
+        deadline = time.monotonic() + CONNECT_TIMEOUT_S
         while True:
             try:
                 admin.describe_cluster(request_timeout=1).result()
@@ -87,7 +87,7 @@ class Confluent:
                 admin.poll(0)
                 causes = [each for each in complaints if each.code() != KafkaError._ALL_BROKERS_DOWN]
                 failure = _failure(causes[-1] if causes else error.args[0])
-                if not isinstance(failure, Interrupted) or time.monotonic() > deadline:
+                if not isinstance(failure, RecoverableError) or time.monotonic() > deadline:
                     raise failure from error
 
     def consumer(self, group: str | None) -> "_Consumer":
@@ -118,7 +118,9 @@ class _Admin:
     @awaiting_leader
     def topics(self, names: list[str]) -> dict[str, TopicInfo]:
         found = {}
-        for name, future in self._admin.describe_topics(TopicCollection(names), request_timeout=PATIENCE).items():
+        for name, future in self._admin.describe_topics(
+            TopicCollection(names), request_timeout=REQUEST_TIMEOUT_S
+        ).items():
             try:
                 topic = future.result()
             except KafkaException as error:
@@ -132,7 +134,7 @@ class _Admin:
 
     def create(self, name: str, partitions: int, settings: dict[str, str]) -> None:
         try:
-            self._admin.create_topics([NewTopic(name, partitions, config=settings)], request_timeout=PATIENCE)[
+            self._admin.create_topics([NewTopic(name, partitions, config=settings)], request_timeout=REQUEST_TIMEOUT_S)[
                 name
             ].result()
         except KafkaException as error:
@@ -141,14 +143,16 @@ class _Admin:
 
     def settings(self, topic: str) -> dict[str, str]:
         try:
-            entries = _only(self._admin.describe_configs([ConfigResource("topic", topic)], request_timeout=PATIENCE))
+            entries = _only(
+                self._admin.describe_configs([ConfigResource("topic", topic)], request_timeout=REQUEST_TIMEOUT_S)
+            )
         except StreamnbError:
             return {}
         return {name: entry.value for name, entry in entries.items()}
 
     @awaiting_leader
     def members(self, group: str) -> int:
-        return len(_only(self._admin.describe_consumer_groups([group], request_timeout=PATIENCE)).members)
+        return len(_only(self._admin.describe_consumer_groups([group], request_timeout=REQUEST_TIMEOUT_S)).members)
 
     @awaiting_leader
     def group_offsets(self, group: str, partitions: list[Partition]) -> Offsets:
@@ -171,12 +175,14 @@ class _Admin:
     def _offsets(self, partitions: list[Partition], which: Any, isolation: Any) -> Offsets:
         wanted = {TopicPartition(*partition): which for partition in partitions}
         futures = (
-            self._admin.list_offsets(wanted, isolation_level=isolation, request_timeout=PATIENCE) if wanted else {}
+            self._admin.list_offsets(wanted, isolation_level=isolation, request_timeout=REQUEST_TIMEOUT_S)
+            if wanted
+            else {}
         )
         with _translated():
             found = {(p.topic, p.partition): future.result().offset for p, future in futures.items()}
         if any(offset < 0 for offset in found.values()):  # a timeout can come as an answer of "invalid offset"
-            raise Interrupted("no answer from the broker")
+            raise RecoverableError("no answer from the broker")
         return found
 
 
@@ -198,7 +204,7 @@ class _Consumer:
             if (
                 message is not None
                 and message.error()
-                and not isinstance(failure := _failure(message.error()), Interrupted)
+                and not isinstance(failure := _failure(message.error()), RecoverableError)
             ):
                 raise failure
         assignment, self._assignment = self._assignment, None
@@ -208,7 +214,7 @@ class _Consumer:
     def committed(self, partitions: list[Partition]) -> Offsets:
         with _translated():
             asked = [TopicPartition(*partition) for partition in partitions]
-            return _as_offsets(self._consumer.committed(asked, PATIENCE)) if asked else {}
+            return _as_offsets(self._consumer.committed(asked, REQUEST_TIMEOUT_S)) if asked else {}
 
     def start(self, offsets: Offsets) -> None:
         with _translated():
@@ -222,7 +228,7 @@ class _Consumer:
             first = None if self._displaced else self._consumer.poll(timeout)
             messages = [] if first is None or self._displaced else [first, *self._consumer.consume(most, 0)]
         if self._displaced:
-            raise Displaced("the group is rebalancing")
+            raise AssignmentLost("the group is rebalancing")
         make, positions, records = tuple.__new__, self._positions, []
         for m in messages:
             topic, partition, offset = m.topic(), m.partition(), m.offset()
@@ -279,7 +285,7 @@ class _Producer:
         with _translated():
             self._producer: Any = Producer(properties | reporting)
             if "transactional.id" in properties:
-                self._producer.init_transactions(PATIENCE)
+                self._producer.init_transactions(REQUEST_TIMEOUT_S)
 
     def begin(self) -> None:
         with _translated():
@@ -296,19 +302,19 @@ class _Producer:
 
     def flush(self) -> None:
         with _translated():
-            unsent = self._producer.flush(PATIENCE)
+            unsent = self._producer.flush(REQUEST_TIMEOUT_S)
         if self._failures:
             raise _failure(self._failures[0])
         if unsent:
-            raise Interrupted(f"no answer from the broker in {PATIENCE:g} s")
+            raise RecoverableError(f"no answer from the broker in {REQUEST_TIMEOUT_S:g} s")
 
     def send_offsets(self, offsets: Offsets, consumer: Any) -> None:
         with _translated():
-            self._producer.send_offsets_to_transaction(_as_list(offsets), consumer.membership, PATIENCE)
+            self._producer.send_offsets_to_transaction(_as_list(offsets), consumer.membership, REQUEST_TIMEOUT_S)
 
     def commit(self) -> None:
         with _translated():
-            self._producer.commit_transaction(PATIENCE)
+            self._producer.commit_transaction(REQUEST_TIMEOUT_S)
 
     def close(self) -> None:
         with suppress(KafkaException):

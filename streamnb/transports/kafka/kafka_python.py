@@ -14,12 +14,12 @@ from kafka.structs import OffsetAndMetadata
 from streamnb.errors import ConfigError, StreamnbError
 from streamnb.records import Offsets, Partition, Record
 from streamnb.transports.kafka.client import (
-    CONNECT_PATIENCE,
-    PATIENCE,
-    Displaced,
-    Interrupted,
+    CONNECT_TIMEOUT_S,
+    REQUEST_TIMEOUT_S,
+    AssignmentLost,
     Leaderless,
     Message,
+    RecoverableError,
     TopicInfo,
     awaiting_leader,
 )
@@ -48,7 +48,7 @@ def _translated() -> Iterator[None]:
     try:
         yield
     except (errors.OffsetOutOfRangeError, errors.LogTruncationError) as error:
-        raise Displaced("an offset is no longer in the log") from error
+        raise AssignmentLost("an offset is no longer in the log") from error
     except errors.CorruptRecordError as error:
         raise StreamnbError(
             f'a record cannot be read ({error}). If one of its header names is not UTF-8, set client = "confluent"'
@@ -61,7 +61,7 @@ def _translated() -> Iterator[None]:
             word in type(error).__name__ or f"{word}Error" in cause or f"{word}Failed" in cause for word in _INCURABLE
         ):
             raise StreamnbError(f"Kafka refused: {cause}") from error
-        raise (Leaderless if any(word in cause for word in _LEADERLESS) else Interrupted)(cause) from error
+        raise (Leaderless if any(word in cause for word in _LEADERLESS) else RecoverableError)(cause) from error
 
 
 def _within(seconds: float, call: Callable[[], Any]) -> Any:
@@ -78,7 +78,7 @@ def _within(seconds: float, call: Callable[[], Any]) -> Any:
     thread.start()
     thread.join(seconds)
     if not outcome:
-        raise Interrupted(f"no answer from the broker in {seconds:g} s")
+        raise RecoverableError(f"no answer from the broker in {seconds:g} s")
     result, failure = outcome[0]
     if failure:
         with _translated():
@@ -104,7 +104,7 @@ logging.getLogger("kafka.net.manager").addHandler(_complaint)
 
 class KafkaPython:
     def __init__(self, settings: KafkaSettings) -> None:
-        defaults = {"client_id": "streamnb", "bootstrap_timeout_ms": CONNECT_PATIENCE * 1000, "metrics_enabled": False}
+        defaults = {"client_id": "streamnb", "bootstrap_timeout_ms": CONNECT_TIMEOUT_S * 1000, "metrics_enabled": False}
         self._options = defaults | {"allow_auto_create_topics": False} | options(settings)
 
     def admin(self) -> "_Admin":
@@ -117,7 +117,7 @@ class KafkaPython:
 
     def producer(self, transactional_id: str | None, batch_bytes: int) -> "_Producer":
         # Every batch ends in a flush, so a long linger delays nothing and makes for fewer requests.
-        tuning = {"linger_ms": 200, "batch_size": batch_bytes, "max_block_ms": PATIENCE * 1000}
+        tuning = {"linger_ms": 200, "batch_size": batch_bytes, "max_block_ms": REQUEST_TIMEOUT_S * 1000}
         producer = _Producer(self._make(KafkaProducer, transactional_id=transactional_id, **tuning))
         if transactional_id:
             producer.initialise()
@@ -129,11 +129,11 @@ class KafkaPython:
         try:
             with _translated():
                 return kind(**(own | taken))
-        except Interrupted as error:
+        except RecoverableError as error:
             cause = _complaint.text or str(error)
             if "disconnected" in cause and "sasl_mechanism" in taken:  # the broker's reason is lost with the socket
                 cause = "it closed the connection, as it does when SASL authentication failed"
-            raise Interrupted(cause) from error
+            raise RecoverableError(cause) from error
         except (ValueError, AssertionError) as error:
             raise ConfigError(f"kafka.properties: {error}") from error
 
@@ -145,7 +145,7 @@ class _Admin:
     @awaiting_leader
     def topics(self, names: list[str]) -> dict[str, TopicInfo]:
         found = {}
-        for topic in _within(PATIENCE, lambda: self._admin.describe_topics(names)):
+        for topic in _within(REQUEST_TIMEOUT_S, lambda: self._admin.describe_topics(names)):
             if not topic["error_code"]:
                 found[topic["name"]] = TopicInfo(
                     str(topic.get("topic_id") or "").replace("-", ""), len(topic["partitions"])
@@ -157,14 +157,14 @@ class _Admin:
 
     def create(self, name: str, partitions: int, settings: dict[str, str]) -> None:
         request = {name: {"num_partitions": partitions, "configs": settings}}
-        (result,) = _within(PATIENCE, lambda: self._admin.create_topics(request, raise_errors=False))["topics"]
+        (result,) = _within(REQUEST_TIMEOUT_S, lambda: self._admin.create_topics(request, raise_errors=False))["topics"]
         if result["error_code"] not in (0, errors.TopicAlreadyExistsError.errno):
             raise StreamnbError(result.get("error_message") or errors.for_code(result["error_code"]).__name__)
 
     def settings(self, topic: str) -> dict[str, str]:
         try:
             found = _within(
-                PATIENCE, lambda: self._admin.describe_configs([ConfigResource("TOPIC", topic)], False, "all")
+                REQUEST_TIMEOUT_S, lambda: self._admin.describe_configs([ConfigResource("TOPIC", topic)], False, "all")
             )
         except StreamnbError:
             return {}
@@ -172,7 +172,7 @@ class _Admin:
 
     @awaiting_leader
     def members(self, group: str) -> int:
-        described = _within(PATIENCE, lambda: self._admin.describe_groups([group]))[group]
+        described = _within(REQUEST_TIMEOUT_S, lambda: self._admin.describe_groups([group]))[group]
         error = str(described.get("error") or "")
         if "Coordinator" in error:
             raise Leaderless(error)
@@ -181,7 +181,7 @@ class _Admin:
     @awaiting_leader
     def group_offsets(self, group: str, partitions: list[Partition]) -> Offsets:
         asked = {group: [TopicPartition(*partition) for partition in partitions]}
-        offsets = _within(PATIENCE, lambda: self._admin.list_group_offsets(asked))[group]
+        offsets = _within(REQUEST_TIMEOUT_S, lambda: self._admin.list_group_offsets(asked))[group]
         return {(p.topic, p.partition): entry.offset for p, entry in offsets.items() if entry.offset >= 0}
 
     def starts(self, partitions: list[Partition]) -> Offsets:
@@ -197,7 +197,9 @@ class _Admin:
     @awaiting_leader
     def _offsets(self, partitions: list[Partition], which: Any, isolation: str) -> Offsets:
         wanted = {TopicPartition(*partition): which for partition in partitions}
-        found = _within(PATIENCE, lambda: self._admin.list_partition_offsets(wanted, isolation)) if wanted else {}
+        found = (
+            _within(REQUEST_TIMEOUT_S, lambda: self._admin.list_partition_offsets(wanted, isolation)) if wanted else {}
+        )
         return {(p.topic, p.partition): entry.offset for p, entry in found.items()}
 
 
@@ -234,7 +236,9 @@ class _Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def committed(self, partitions: list[Partition]) -> Offsets:
         with _translated():
-            found = {p: self._consumer.committed(TopicPartition(*p), timeout_ms=PATIENCE * 1000) for p in partitions}
+            found = {
+                p: self._consumer.committed(TopicPartition(*p), timeout_ms=REQUEST_TIMEOUT_S * 1000) for p in partitions
+            }
         return {partition: offset for partition, offset in found.items() if offset is not None}
 
     def start(self, offsets: Offsets) -> None:
@@ -249,7 +253,7 @@ class _Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
         with _translated():
             fetched = {} if self._displaced else self._consumer.poll(timeout * 1000, most)
         if self._displaced:
-            raise Displaced("the group is rebalancing")
+            raise AssignmentLost("the group is rebalancing")
         make = tuple.__new__  # a third of the cost of Record(...)
         return [
             make(Record, (r.topic, r.partition, r.offset, r.timestamp, r.key, r.value, r.headers))
@@ -275,7 +279,7 @@ class _Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def commit(self, offsets: Offsets) -> None:
         with _translated():
-            self._consumer.commit(_committable(offsets), timeout_ms=PATIENCE * 1000)
+            self._consumer.commit(_committable(offsets), timeout_ms=REQUEST_TIMEOUT_S * 1000)
 
     def close(self) -> None:
         with suppress(Exception):
@@ -287,8 +291,8 @@ class _Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
         try:
             with _translated():
                 yield
-        except (KeyError, ValueError, Interrupted) as error:
-            raise Displaced(str(error)) from error
+        except (KeyError, ValueError, RecoverableError) as error:
+            raise AssignmentLost(str(error)) from error
 
 
 class _Producer:
@@ -321,18 +325,19 @@ class _Producer:
         """A commit succeeds even if a batch ran out of retries, so each future is checked."""
         futures, self._futures = self._futures, []
         with _translated():
-            self._producer.flush(PATIENCE)
+            self._producer.flush(REQUEST_TIMEOUT_S)
             for future in futures:
                 if not future.is_done or future.exception:
-                    future.get(PATIENCE)
+                    future.get(REQUEST_TIMEOUT_S)
 
     def send_offsets(self, offsets: Offsets, consumer: Any) -> None:
         _within(
-            PATIENCE, lambda: self._producer.send_offsets_to_transaction(_committable(offsets), consumer.membership)
+            REQUEST_TIMEOUT_S,
+            lambda: self._producer.send_offsets_to_transaction(_committable(offsets), consumer.membership),
         )
 
     def commit(self) -> None:
-        _within(PATIENCE, self._producer.commit_transaction)
+        _within(REQUEST_TIMEOUT_S, self._producer.commit_transaction)
 
     def close(self) -> None:
         # An open transaction would hold up readers until it timed out.

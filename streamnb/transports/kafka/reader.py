@@ -12,7 +12,7 @@ from itertools import groupby, islice
 from operator import itemgetter
 
 from streamnb.records import Offsets, Partition, Record
-from streamnb.transports.kafka.client import HANGING, PATIENCE, Consumer, Interrupted
+from streamnb.transports.kafka.client import HANGING, REQUEST_TIMEOUT_S, Consumer, RecoverableError
 
 BATCH_RECORDS = 5000
 _BUFFER_RECORDS, _BUFFER_BYTES = 4 * BATCH_RECORDS, 2**24
@@ -47,7 +47,7 @@ class Reader:
     def read_to(self, ends: Offsets, tick: Callable[[], None]) -> Iterator[list[Record]]:
         """Every record before `ends`, in batches."""
         ends = {partition: end for partition, end in ends.items() if end > self.offsets.get(partition, end)}
-        deadline = time.monotonic() + 3 * PATIENCE
+        deadline = time.monotonic() + 3 * REQUEST_TIMEOUT_S
         while True:
             tick()
             incomplete = {partition for partition, end in ends.items() if self._consumer.position(partition) < end}
@@ -59,9 +59,9 @@ class Reader:
                 yield self._take(ready, BATCH_RECORDS, incomplete)
             elif not self._fetch(0.05) & incomplete:
                 if time.monotonic() > deadline:
-                    raise Interrupted(f"no progress in reading {min(incomplete)[0]!r}. {HANGING}")
+                    raise RecoverableError(f"no progress in reading {min(incomplete)[0]!r}. {HANGING}")
                 continue
-            deadline = time.monotonic() + 3 * PATIENCE
+            deadline = time.monotonic() + 3 * REQUEST_TIMEOUT_S
 
     def lag(self) -> dict[Partition, int]:
         highwater = self._consumer.highwater

@@ -63,6 +63,7 @@ class KafkaSettings(Section):
     on_gap: Literal["stop", "continue"] = "stop"
     client: Literal["kafka-python", "confluent"] = "kafka-python"
     cluster: bool = False
+    repartition: bool = False
     properties: Annotated[dict[str, str], Field(default_factory=dict, repr=False)]
 
     @field_validator("bootstrap_servers", mode="before")

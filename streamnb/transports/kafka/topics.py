@@ -5,21 +5,21 @@ from typing import NamedTuple
 
 from streamnb.errors import StateError, StreamnbError
 from streamnb.records import Offsets, Partition
-from streamnb.transports.kafka.client import Admin, Client, Interrupted, TopicInfo
+from streamnb.transports.kafka.client import Admin, Client, RecoverableError, TopicInfo
 from streamnb.transports.kafka.settings import KafkaSettings
 
 Topics = dict[str, TopicInfo]
 _RECORD_OVERHEAD = 1024
 
 
-class Unreachable(Interrupted):
+class Unreachable(RecoverableError):
     pass
 
 
 def connect(client: Client, settings: KafkaSettings) -> Admin:
     try:
         return client.admin()
-    except Interrupted as error:
+    except RecoverableError as error:
         raise Unreachable(
             f"cannot reach Kafka at {settings.bootstrap_servers} ({error}). "
             "Check that the broker is up, kafka.bootstrap_servers, and the TLS and SASL settings"
@@ -53,7 +53,7 @@ def ensure(admin: Admin, name: str, partitions: int, settings: dict[str, str] | 
         if found := admin.topics([name]):
             return found[name]
         time.sleep(0.05)
-    raise Interrupted(f"the new topic {name!r} has not appeared")
+    raise RecoverableError(f"the new topic {name!r} has not appeared")
 
 
 def room(admin: Admin, topic: str, settings: KafkaSettings) -> int:

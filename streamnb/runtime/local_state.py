@@ -9,7 +9,7 @@ from uuid import uuid4
 from streamnb.config import Config
 from streamnb.errors import ConfigError, StateError
 from streamnb.model import archive
-from streamnb.model.evolve import differences, evolve
+from streamnb.model.migrate import differences, migrate
 from streamnb.model.model import Model
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.pipeline.settings import PipelineSettings
@@ -21,7 +21,7 @@ log = logging.getLogger("streamnb")
 _LEDGER_BYTES_PER_CHECKPOINT = 2**25
 
 
-class Local:
+class LocalState:
     pipeline: Pipeline
     facts: dict[str, Any]  # sessions keep their positions here
 
@@ -44,7 +44,7 @@ class Local:
             self.facts = checkpoint.facts
             model = archive.loads(checkpoint.model, f"the model in {self.store.directory}")
             if check_config:
-                evolve(model, config, self._reset)  # refuse a bad edit before anything is connected
+                migrate(model, config, self._reset)  # refuse a bad edit before anything is connected
             self.pipeline = Pipeline(self._stored_settings(), model, self.store.ledger, checkpoint.pipeline)
         warm_up(self.pipeline)
 
@@ -55,7 +55,7 @@ class Local:
                 log.info("config changed: %s", change)
             for name in self._reset:
                 log.info("dropping what was learned about %r", name)
-            self._install(evolve(self.pipeline.model, self.config, self._reset))
+            self._install(migrate(self.pipeline.model, self.config, self._reset))
 
     def replace_model(self, data: bytes, model: Model) -> bool:
         """Returns whether the model is one of this state's own earlier ones."""

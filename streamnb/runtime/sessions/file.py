@@ -12,7 +12,7 @@ from pathlib import Path
 from streamnb.errors import InputError
 from streamnb.pipeline.pipeline import Pipeline, Results
 from streamnb.records import Batch
-from streamnb.runtime.local import Local
+from streamnb.runtime.local_state import LocalState
 from streamnb.transports.files.bookmark import Bookmark, furthest_match, skipping
 from streamnb.transports.files.chunk import Chunk
 from streamnb.transports.files.sink import Sink, dead_letter_line
@@ -26,7 +26,7 @@ _FILES_REMEMBERED = 10_000
 class FileSession:
     _chunks: Iterator[Chunk]
 
-    def __init__(self, local: Local, source: Source, output: Path | None) -> None:
+    def __init__(self, local: LocalState, source: Source, output: Path | None) -> None:
         self._local, self._source = local, source
         self._output = Sink(output and output.resolve())
         self._dead_letters = Sink(local.store.directory / DEAD_LETTERS)

@@ -17,7 +17,7 @@ _FIELDS_KEPT = 5000
 _EVENTS_SAMPLED = 1000
 
 
-class Tally:
+class Counters:
     def __init__(self) -> None:
         self.outcomes = Counter(dict.fromkeys(OUTCOMES, 0))
         self.reasons: Counter[str] = Counter()
@@ -56,8 +56,8 @@ class Tally:
         self.scored += own
         self._count_missing(results)
 
-    def snapshot(self) -> "Tally":
-        twin = Tally()
+    def snapshot(self) -> "Counters":
+        twin = Counters()
         vars(twin).update({name: copy(value) for name, value in vars(self).items() if not name.startswith("_")})
         return twin
 

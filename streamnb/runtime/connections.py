@@ -14,7 +14,7 @@ from streamnb.pipeline.pipeline import Results
 from streamnb.records import Batch, Offsets, Partition, Record
 from streamnb.runtime.status import Status
 from streamnb.transports.kafka import topics
-from streamnb.transports.kafka.client import HANGING, Client, Consumer, Displaced, Interrupted
+from streamnb.transports.kafka.client import HANGING, AssignmentLost, Client, Consumer, RecoverableError
 from streamnb.transports.kafka.delivery import Committer, Outlets, Sending
 from streamnb.transports.kafka.reader import BATCH_RECORDS, Reader
 from streamnb.transports.kafka.settings import KafkaSettings
@@ -30,7 +30,7 @@ def kafka_settings(config: Config) -> KafkaSettings:
     return config.kafka
 
 
-class Link:
+class KafkaConnections:
     consumer: Consumer
     committer: Committer
     reader: Reader
@@ -72,8 +72,8 @@ class Link:
             self._status.tick()
         try:
             self.committed = self.consumer.committed(partitions)
-        except Interrupted as error:
-            raise Interrupted(f"cannot read the group's offsets ({error}). {HANGING}") from error
+        except RecoverableError as error:
+            raise RecoverableError(f"cannot read the group's offsets ({error}). {HANGING}") from error
         return partitions
 
     def check_starts(self, wanted: Offsets, ids: dict[str, str]) -> Offsets:
@@ -92,7 +92,7 @@ class Link:
         if time.monotonic() - self._checked > _CHECK_TOPICS_SECONDS:
             # A client would read on in a recreated topic, from the old one's offsets.
             if self.admin.topics(self.settings.input_topics) != self.topics:
-                raise Displaced("an input topic has changed")
+                raise AssignmentLost("an input topic has changed")
             self._checked = time.monotonic()
         self.records = self.reader.next_batch(_POLL_SECONDS, most)
         return Batch.of(self.records)

@@ -16,7 +16,7 @@ from streamnb.model.spec import Spec
 from streamnb.settings import did_you_mean
 
 
-def evolve(model: Model, spec: Spec, reset: Collection[str] = ()) -> Model:
+def migrate(model: Model, spec: Spec, reset: Collection[str] = ()) -> Model:
     """The model under `spec`. Raises StateError if that would misread or drop statistics that `reset` does not name."""
     if not reset and not differences(model.spec, spec):
         return model

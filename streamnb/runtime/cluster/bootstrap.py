@@ -12,8 +12,8 @@ from streamnb.model.model import Model
 from streamnb.records import Offsets, offsets_from_json, offsets_to_json
 from streamnb.runtime.cluster.lessons import Lesson, notes
 from streamnb.runtime.cluster.log import ClusterLog
-from streamnb.runtime.link import Link
-from streamnb.runtime.local import Local
+from streamnb.runtime.connections import KafkaConnections
+from streamnb.runtime.local_state import LocalState
 from streamnb.runtime.status import Status
 from streamnb.state.store import read_checkpoint
 from streamnb.transports.kafka.topics import partitions_of
@@ -23,32 +23,37 @@ _LABELS_PER_PARCEL = 20_000
 
 
 def found(
-    config: Config, link: Link, cluster: ClusterLog, status: Status, committed: Offsets, reset: Collection[str]
+    config: Config,
+    kafka: KafkaConnections,
+    cluster: ClusterLog,
+    status: Status,
+    committed: Offsets,
+    reset: Collection[str],
 ) -> None:
     """If several workers do this at once, the first model in the log wins."""
     if read_checkpoint(config.state_directory):
-        local = Local(config, status, reset)
+        local = LocalState(config, status, reset)
         with closing(local.store):
-            _hand_over(local, link, cluster, committed)
+            _hand_over(local, kafka, cluster, committed)
     elif committed:
         raise StateError(
             f"the consumer group {config.name!r} has read part of its input, but the cluster has no model. Start the "
             "first worker where the single worker's state directory is, or run `streamnb restore` with a saved model"
         )
     else:
-        publish_genesis(link, cluster, Model.new(config), {})
+        publish_first_model(kafka, cluster, Model.new(config), {})
 
 
-def publish_genesis(
-    link: Link, cluster: ClusterLog, model: Model, offsets: Offsets, ids: dict[str, str] | None = None
+def publish_first_model(
+    kafka: KafkaConnections, cluster: ClusterLog, model: Model, offsets: Offsets, ids: dict[str, str] | None = None
 ) -> None:
-    if not offsets and link.settings.start == "latest":
-        offsets = link.admin.ends(partitions_of(link.topics))
-    head = {"kind": "genesis", "offsets": offsets_to_json(offsets), "topics": ids or link.topic_ids}
-    link.committer.commit([cluster.parcel(head, archive.dumps(model))])
+    if not offsets and kafka.settings.start == "latest":
+        offsets = kafka.admin.ends(partitions_of(kafka.topics))
+    head = {"kind": "genesis", "offsets": offsets_to_json(offsets), "topics": ids or kafka.topic_ids}
+    kafka.committer.commit([cluster.parcel(head, archive.dumps(model))])
 
 
-def _hand_over(local: Local, link: Link, cluster: ClusterLog, committed: Offsets) -> None:
+def _hand_over(local: LocalState, kafka: KafkaConnections, cluster: ClusterLog, committed: Offsets) -> None:
     local.load()
     stored = local.facts.get("kafka") or {"offsets": offsets_to_json(committed), "topics": {}}
     offsets = offsets_from_json(stored["offsets"])
@@ -62,8 +67,8 @@ def _hand_over(local: Local, link: Link, cluster: ClusterLog, committed: Offsets
     standing = store.labels()
     while labels := list(islice(standing, _LABELS_PER_PARCEL)):
         known = [tuple(Lesson(key, -1, -1, label, weight, age, None, 0, None)) for key, label, weight, age in labels]
-        link.committer.commit([cluster.parcel(notes(known, []))])
+        kafka.committer.commit([cluster.parcel(notes(known, []))])
     waits = [(key, w.partition, w.label, w.weight, store.release(key).as_json()) for key, w in list(store.waiting())]
-    link.committer.commit([cluster.parcel(notes([], waits))])
-    publish_genesis(link, cluster, model, offsets, stored["topics"])
+    kafka.committer.commit([cluster.parcel(notes([], waits))])
+    publish_first_model(kafka, cluster, model, offsets, stored["topics"])
     log.info("handed %d labels from %s over to the cluster", model.labels_seen, local.store.directory)

@@ -6,7 +6,7 @@ from collections import Counter
 
 from streamnb.errors import shown
 from streamnb.pipeline.pipeline import Pipeline, Results
-from streamnb.runtime.status import Activity
+from streamnb.runtime.activity import Activity
 from streamnb.settings import did_you_mean
 
 log = logging.getLogger("streamnb")
@@ -16,7 +16,7 @@ _SHARES_APART = 0.25
 _REMEDIES = {"bad_value": '. To read such a value as missing instead, set on_bad_value = "skip" under [events]'}
 
 
-class Notices:
+class RateLimitedWarnings:
     def __init__(self, activity: Activity) -> None:
         self._activity = activity
         self._said: dict[str, float] = {}
@@ -34,10 +34,10 @@ class Notices:
                 log.warning("rejected %s (%s): %s%s", place, reason, message, _REMEDIES.get(reason, ""))
 
     def review(self, pipeline: Pipeline, final: bool = False) -> None:
-        tally, model = self._activity.tally, pipeline.model
-        if not self._checked_fields and (final or tally.scored >= _EVENTS_BEFORE_JUDGING):
+        counters, model = self._activity.counters, pipeline.model
+        if not self._checked_fields and (final or counters.scored >= _EVENTS_BEFORE_JUDGING):
             self._checked_fields = True
-            for sentence in tally.absent_features(model):
+            for sentence in counters.absent_features(model):
                 log.warning("%s", sentence)
             if pipeline.alerts and pipeline.focus is None and model.labels_seen:
                 label = pipeline.alerts.label
@@ -48,12 +48,12 @@ class Notices:
 
     def _compare_shares(self, pipeline: Pipeline) -> None:
         """Labels that come mostly for flagged events teach the wrong prior."""
-        tally = self._activity.tally
+        counters = self._activity.counters
         count, labels, predictions = self._marks
-        labels, predictions = tally.label_weights - labels, tally.predictions - predictions
-        if tally.labels.total() - count < 300 or predictions.total() < 1000 or not labels:
+        labels, predictions = counters.label_weights - labels, counters.predictions - predictions
+        if counters.labels.total() - count < 300 or predictions.total() < 1000 or not labels:
             return
-        self._marks = tally.labels.total(), tally.label_weights.copy(), tally.predictions.copy()
+        self._marks = counters.labels.total(), counters.label_weights.copy(), counters.predictions.copy()
         for name in labels:
             taught, predicted = labels[name] / labels.total(), predictions[name] / predictions.total()
             if taught - predicted > _SHARES_APART and pipeline.settings.model.priors == "learned" and self._is_due(""):

@@ -16,7 +16,7 @@ CHUNK_BYTES = 512 * 1024
 _HEADER = "streamnb.chunk"
 
 
-class Parcel(NamedTuple):
+class ChunkedMessage(NamedTuple):
     head: dict[str, Any]
     body: bytes
     offset: int  # of its last chunk
@@ -40,13 +40,13 @@ def chunk_key(slot: str, index: int) -> bytes:
     return f"{slot}/{index}".encode()
 
 
-class Unwrapper:
+class Reassembler:
     """Chunks of different parcels may be interleaved. A parcel whose first chunk was not read is passed over."""
 
     def __init__(self) -> None:
         self.partial: dict[str, list[bytes]] = {}
 
-    def feed(self, records: Iterable[Record], only_begun: bool = False) -> Iterator[Parcel]:
+    def feed(self, records: Iterable[Record], only_begun: bool = False) -> Iterator[ChunkedMessage]:
         for record in records:
             if record.value is None:
                 continue
@@ -59,7 +59,7 @@ class Unwrapper:
                 del self.partial[identity]
             elif len(chunks) == count:
                 head, _, body = b"".join(self.partial.pop(identity)).partition(b"\n")
-                yield Parcel(orjson.loads(head), body, record.offset)
+                yield ChunkedMessage(orjson.loads(head), body, record.offset)
 
 
 def _read_label(record: Record) -> tuple[str, int, int]:

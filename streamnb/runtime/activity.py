@@ -1,0 +1,40 @@
+"""What this process has done since it started. None of it is checkpointed."""
+
+import copy
+import time
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from streamnb.model.compiled import Array
+from streamnb.pipeline.counters import Counters
+from streamnb.records import Partition
+
+LATENCY_BOUNDS = 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, 600.0
+
+
+@dataclass
+class Activity:
+    counters: Counters = field(default_factory=Counters)
+    latencies: Array = field(default_factory=lambda: np.zeros(len(LATENCY_BOUNDS) + 1, np.int64))
+    latency_sum: float = 0.0
+    last_label_time: float | None = None
+    checkpoint_time: float | None = None
+    recoveries: int = 0
+    gaps: int = 0
+    drifts: int = 0
+    lag: dict[Partition, int] = field(default_factory=dict)
+    lesson_lag: int | None = None
+    events_per_second: float = 0.0
+
+    def add_latencies(self, timestamps: Array) -> None:
+        seconds = np.maximum(time.time() - timestamps[timestamps > 0] / 1000, 0)
+        self.latencies += np.bincount(np.searchsorted(LATENCY_BOUNDS, seconds), minlength=len(self.latencies))
+        self.latency_sum += float(seconds.sum())
+
+    def snapshot(self) -> "Activity":
+        """A copy that other threads may read while the loop goes on."""
+        activity = copy.copy(self)
+        activity.counters = self.counters.snapshot()
+        activity.latencies = self.latencies.copy()
+        return activity
