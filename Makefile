@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-install lint soak fuzz bench bench-quality bench-kafka
+.PHONY: demo test test-cluster test-install lint soak fuzz bench bench-quality bench-kafka
 
 demo: .venv/has-core
 	@$(BIN)/streamnb demo
 
 test: .venv/has-test
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal --ignore tests/cluster
+
+# Three brokers with stock defaults, SCRAM and ACLs. Each failover takes the brokers' own timeouts, so this is slow.
+test-cluster: .venv/has-test
+	$(BIN)/pytest tests/cluster --durations 10
 
 # Installs a built wheel, and a git URL, outside the checkout. Each compiles afresh, so this is not part of `test`.
 test-install: .venv/has-test

@@ -11,9 +11,10 @@ os.environ.setdefault("NUMBA_CACHE_DIR", str(Path(__file__).parents[1] / ".cache
 import hypothesis
 import pytest
 
-from tests.support.broker import start_broker
+from tests.support.broker import can_run_jars, start_broker
 from tests.support.commands import Outcome
 from tests.support.needs import need
+from tests.support.stock_kafka import StockKafka
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=25, phases=["generate"]
@@ -33,6 +34,14 @@ def broker(tmp_path_factory):
     need(started, "a Kafka broker: STREAMNB_TEST_BOOTSTRAP, a Docker engine, or Java 17 with Maven")
     yield started
     started.stop()
+
+
+@pytest.fixture(scope="session")
+def stock_kafka(tmp_path_factory):
+    """Three nodes, shared by all tests. Ask for `kafka` in tests/cluster/, which mends them before each test."""
+    need(can_run_jars(), "Java 17 with Maven")
+    with StockKafka(tmp_path_factory.mktemp("stock-kafka")) as started:
+        yield started
 
 
 @pytest.fixture

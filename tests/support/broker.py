@@ -1,4 +1,8 @@
-"""Apache Kafka for the tests and benchmarks: a given one, a container, or the official jars, in that order."""
+"""Apache Kafka for the tests and benchmarks.
+
+`start_broker` gives one broker that is tuned for quick tests: a given one, a container, or the official jars, in that
+order. For three nodes with stock defaults, see `stock_kafka`, which runs the same jars.
+"""
 
 import os
 import shutil
@@ -14,9 +18,14 @@ from confluent_kafka.admin import AdminClient
 
 from tests.support.commands import free_port, wait_for
 
-VERSION, SLF4J = "4.3.2", "1.7.36"
-USER, PASSWORD = "tester", "s3cret-of-the-test-broker"
+VERSION = "4.3.2"
+USER = "tester"
+PASSWORD = "s3cret-of-the-test-broker"
+# Client timeouts that only the tuned broker accepts.
+QUICK = {"session.timeout.ms": 2000, "transaction.timeout.ms": 4000}
+_SLF4J_VERSION = "1.7.36"
 _CLUSTER_ID = "c3RyZWFtbmItdGVzdHMtMQ"
+_START_SECONDS = 300
 _SETTINGS = """
 process.roles=broker,controller
 node.id=1
@@ -44,7 +53,53 @@ log.cleaner.backoff.ms=300
 """
 
 
-class GivenBroker:
+class JarNode:
+    """One Kafka server process, run from the official jars. Its storage is formatted here; `start` launches it."""
+
+    def __init__(self, settings_file, port, heap):
+        self.port = port
+        self._settings_file = settings_file
+        self._heap = heap
+        self._log = settings_file.with_name("broker.log")
+        self._process = None
+        run_tool("kafka.tools.StorageTool", "format", "-t", _CLUSTER_ID, "-c", settings_file)
+
+    @property
+    def is_running(self):
+        return self._process is not None and self._process.poll() is None
+
+    def start(self):
+        command = [*_java(self._heap), "kafka.Kafka", self._settings_file]
+        with self._log.open("ab") as log:
+            self._process = subprocess.Popen(command, stdout=log, stderr=log)
+
+    def wait_until_serving(self):
+        def serves():
+            assert self.is_running, f"the broker exited:\n{self._log.read_text()[-5000:]}"
+            return _answers(self.port)
+
+        wait_for(serves, f"the broker that logs to {self._log}", _START_SECONDS)
+
+    def shut_down(self):
+        """With SIGTERM, so that it hands over its partitions first."""
+        self._process.terminate()
+        self._process.wait(_START_SECONDS)
+
+    def kill(self):
+        if self.is_running:
+            self._process.kill()
+            self._process.wait()
+
+
+class _LoneBroker:
+    replicas = 1
+
+    def client_settings(self, name):
+        """What a deployment of this name puts under `[kafka]` to reach the broker."""
+        return {"bootstrap_servers": self.bootstrap, "properties": QUICK}
+
+
+class GivenBroker(_LoneBroker):
     secure = None
     can_restart = False
 
@@ -55,12 +110,14 @@ class GivenBroker:
         pass
 
 
-class _OwnBroker:
+class _OwnBroker(_LoneBroker):
     can_restart = True
 
     def __init__(self, directory, bind, logs):
-        self._directory, self._ports = directory, {name: free_port() for name in ("plain", "secure", "controller")}
-        self.bootstrap, self.secure = (f"127.0.0.1:{self._ports[name]}" for name in ("plain", "secure"))
+        self._directory = directory
+        self._ports = {name: free_port() for name in ("plain", "secure", "controller")}
+        self.bootstrap = f"127.0.0.1:{self._ports['plain']}"
+        self.secure = f"127.0.0.1:{self._ports['secure']}"
         self.authority = directory / "ca.pem"
         self._write_certificates()
         self._settings = directory / "server.properties"
@@ -77,38 +134,22 @@ class _OwnBroker:
         pkcs8 = key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())  # all that Kafka reads
         (self._directory / "server.pem").write_bytes(pkcs8 + server.cert_chain_pems[0].bytes())
 
-    def _wait(self):
-        def answers():
-            with suppress(OSError, KafkaException):
-                socket.create_connection(("127.0.0.1", self._ports["plain"])).close()
-                return AdminClient({"bootstrap.servers": self.bootstrap, "log_level": 0}).list_topics(timeout=2).brokers
-
-        wait_for(answers, f"the broker in {self._directory}", 180)
-
 
 class JarBroker(_OwnBroker):
     def __init__(self, directory):
         super().__init__(directory, "127.0.0.1", directory / "logs")
-        self._java = ["java", "-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", f"{_jars()}/*"]
-        formatting = ["kafka.tools.StorageTool", "format", "-t", _CLUSTER_ID, "-c", self._settings]
-        subprocess.run([*self._java, *formatting], check=True, capture_output=True)
+        self._node = JarNode(self._settings, self._ports["plain"], heap="768m")
         self.start()
 
     def start(self):
-        with (self._directory / "broker.log").open("ab") as log:
-            quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
-            self._process = subprocess.Popen(
-                [*self._java, quiet, "kafka.Kafka", self._settings], stdout=log, stderr=log
-            )
-        self._wait()
+        self._node.start()
+        self._node.wait_until_serving()
 
     def shut_down(self):
-        self._process.terminate()
-        self._process.wait(120)
+        self._node.shut_down()
 
     def stop(self):
-        self._process.kill()
-        self._process.wait()
+        self._node.kill()
 
 
 class ContainerBroker(_OwnBroker):
@@ -138,6 +179,9 @@ class ContainerBroker(_OwnBroker):
     def stop(self):
         self._container.stop()
 
+    def _wait(self):
+        wait_for(lambda: _answers(self._ports["plain"]), "the broker's container", _START_SECONDS)
+
 
 def start_broker(directory):
     """None if this machine has no way to run one."""
@@ -145,14 +189,38 @@ def start_broker(directory):
         return GivenBroker(given)
     if shutil.which("docker") and subprocess.run(["docker", "info"], capture_output=True).returncode == 0:
         return ContainerBroker(directory)
-    return JarBroker(directory) if shutil.which("java") and shutil.which("mvn") else None
+    if can_run_jars():
+        return JarBroker(directory)
+    return None
+
+
+def can_run_jars():
+    return bool(shutil.which("java") and shutil.which("mvn"))
+
+
+def run_tool(main_class, *arguments):
+    """One of Kafka's command-line tools, by the class that its script in `bin/` runs."""
+    done = subprocess.run([*_java("256m"), main_class, *arguments], capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def _java(heap):
+    frugal = [f"-Xmx{heap}", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
+    return ["java", *frugal, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", f"{_jars()}/*"]
+
+
+def _answers(port):
+    with suppress(OSError, KafkaException):
+        socket.create_connection(("127.0.0.1", port)).close()
+        return AdminClient({"bootstrap.servers": f"127.0.0.1:{port}", "log_level": 0}).list_topics(timeout=2).brokers
 
 
 def _jars():
+    """The directory of the broker's jars, which are fetched once for each machine."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "streamnb" / f"kafka-{VERSION}"
     cache.mkdir(parents=True, exist_ok=True)
     artifacts = [("org.apache.kafka", "kafka_2.13", VERSION)]
-    artifacts += [("org.slf4j", name, SLF4J) for name in ("slf4j-api", "slf4j-simple")]
+    artifacts += [("org.slf4j", name, _SLF4J_VERSION) for name in ("slf4j-api", "slf4j-simple")]
     coordinates = "<groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version>"
     with filelock.FileLock(cache / "lock"):
         if not (cache / "jars").exists():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -9,6 +10,7 @@ import sys
 import time
 import urllib.error
 import urllib.request
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +19,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 STREAMNB = [sys.executable, "-m", "streamnb"]
 ROOT = Path(__file__).parents[2]
+_unused_ports = random.SystemRandom().sample(range(12_000, 32_000), 5000)
 
 
 class Outcome(NamedTuple):
@@ -54,9 +57,12 @@ def write_events(path, events):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """From below the ephemeral range, so that no outgoing connection takes it while its server is starting or down."""
+    while True:
+        port = _unused_ports.pop()
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
 
 
 def wait_for(condition, what, seconds=90):
@@ -106,12 +112,12 @@ class Process:
         found = [sample.value for sample in self.samples(name) if labels.items() <= sample.labels.items()]
         return sum(found) if found else None
 
-    def until(self, condition, what):
+    def until(self, condition, what, seconds=90):
         def check():
             assert self.child.poll() is None, f"exited with {self.child.returncode}:\n{self.log}"
             return condition()
 
-        return wait_for(check, what)
+        return wait_for(check, what, seconds)
 
     def ready(self):
         self.until(lambda: self.get("/readyz")[0] == 200, "readiness")

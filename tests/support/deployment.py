@@ -10,11 +10,14 @@ from uuid import uuid4
 
 import orjson
 from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
+from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic, OffsetSpec
 
+from tests.support.broker import QUICK
 from tests.support.commands import STREAMNB, Outcome, Process, as_bytes, wait_for, write_config
 
-QUICK = {"session.timeout.ms": 2000, "transaction.timeout.ms": 4000}
+__all__ = ["QUICK", "Deployment"]
+
+_OBSERVER = {"log_level": 0, "metadata.recovery.strategy": "none", "allow.auto.create.topics": False}
 
 
 class Partition(NamedTuple):
@@ -32,13 +35,18 @@ class Partition(NamedTuple):
 
 class Deployment:
     def __init__(self, broker, directory, client="kafka-python", partitions=1, **tables):
-        self._broker, self.directory, self.name = broker, directory, f"t{uuid4().hex[:10]}"
-        self.input, self.output, self.dead = (f"{self.name}-{role}" for role in ("in", "out", "dead-letters"))
-        self.connection = {"bootstrap.servers": broker.bootstrap, "log_level": 0, "metadata.recovery.strategy": "none"}
+        """`broker` is a lone broker or a `StockKafka`. On the latter, the workers log in as the user `name`."""
+        self._broker = broker
+        self.directory = directory
+        self.name = f"t{uuid4().hex[:10]}"
+        self.input = f"{self.name}-in"
+        self.output = f"{self.name}-out"
+        self.dead = f"{self.name}-dead-letters"
+        self.connection = {"bootstrap.servers": broker.bootstrap} | _OBSERVER
         self.reconnect()
         self.create(self.input, partitions)
-        kafka = {"bootstrap_servers": broker.bootstrap, "input_topics": [self.input], "output_topic": self.output}
-        self.tables = {"name": self.name, "kafka": kafka | {"client": client, "properties": QUICK}}
+        kafka = {"input_topics": [self.input], "output_topic": self.output, "client": client}
+        self.tables = {"name": self.name, "kafka": broker.client_settings(self.name) | kafka}
         self.configure(**tables)
 
     def reconnect(self):
@@ -52,9 +60,24 @@ class Deployment:
         self.tables |= {name: self.tables.get(name, {}) | table for name, table in tables.items()}
         self.config = write_config(self.directory / "config.toml", **self.tables)
 
-    def create(self, topic, partitions=1, **settings):
-        self.admin.create_topics([NewTopic(topic, partitions, config=settings)])[topic].result()
+    def set_properties(self, properties):
+        """Merges into `[kafka.properties]`, which `configure` would replace, login and all."""
+        self.configure(kafka={"properties": self.tables["kafka"]["properties"] | properties})
+
+    def create(self, topic, partitions=1, *, replicas=None, **settings):
+        wanted = NewTopic(topic, partitions, replicas or self._broker.replicas, config=settings)
+        self.admin.create_topics([wanted])[topic].result()
         wait_for(lambda: self.partitions(topic), f"the topic {topic}")
+
+    def add_partition(self, topic):
+        count = len(self.partitions(topic)) + 1
+        self.admin.create_partitions([NewPartitions(topic, count)])[topic].result()
+        wait_for(lambda: len(self.producer.list_topics(topic, 30).topics[topic].partitions) == count, "the partition")
+
+    def replicas(self, topic):
+        """The fewest that any of its partitions has."""
+        partitions = self.admin.list_topics(topic, timeout=30).topics[topic].partitions
+        return min(len(partition.replicas) for partition in partitions.values())
 
     def delete(self, topic):
         self.admin.delete_topics([topic])[topic].result()
