@@ -50,6 +50,7 @@ def command(
     """Learn from labeled events and predict the others, on Kafka or a file."""
     signal.signal(signal.SIGTERM, lambda *_: click.get_current_context().exit(0))  # until there is something to save
     from streamnb.config import HttpSettings, load_config
+    from streamnb.monitoring.watchdog import watching
     from streamnb.runtime.status import Status
     from streamnb.state.store import storage_errors
 
@@ -61,6 +62,7 @@ def command(
     signal.signal(signal.SIGTERM, status.stop)
     signal.signal(signal.SIGINT, status.stop)
     with ExitStack() as resources:
+        resources.enter_context(watching(status))
         chosen = HttpSettings.read({"listen": listen}) if listen else config.http
         if chosen or (config.kafka and not input_path):
             from streamnb.monitoring.http import serving
@@ -68,9 +70,8 @@ def command(
             resources.enter_context(serving((chosen or HttpSettings()).listen, status, any_port=not chosen))
         with storage_errors(config.state_directory):
             if input_path:
-                _run_file(
-                    config, status, reset, input_path, None if output in (None, "-") else Path(output or ""), reading
-                )
+                output_path = Path(output) if output and output != "-" else None
+                _run_file(config, status, reset, input_path, output_path, reading)
             else:
                 _run_kafka(config, status, reset, until_end, reconfigure)
 

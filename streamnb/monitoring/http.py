@@ -17,8 +17,8 @@ from streamnb.report.page import status_page
 from streamnb.runtime.status import Status
 
 log = logging.getLogger("streamnb")
-_STALLED_SECONDS = 120  # longer than any run of calls that wait on a broker which is down
 _RENDER_SHARE = 0.02  # of the time, or once in 4 s: rendering takes the interpreter away from the loop
+_MODEL_WAIT_SECONDS = 0.5  # for the loop to describe the model; after that, the last description is shown
 _TEXT = "text/plain; charset=utf-8"
 
 
@@ -26,22 +26,20 @@ class _Server(ThreadingHTTPServer):
     def __init__(self, host: str, port: int, status: Status) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, port), _Handler)
-        self._status, self._registry = status, registry(status)
+        self._status = status
+        self._registry = registry(status)
         self._rendering = threading.Lock()
-        self._page, self._fresh_until = b"", 0.0
+        self._page = b""
+        self._fresh_until = 0.0
 
     def answer(self, path: str) -> tuple[int, str, bytes]:
         status = self._status
         if path == "/metrics":
             return 200, CONTENT_TYPE_PLAIN_0_0_4, generate_latest(self._registry)
         if path == "/livez":
-            return (
-                (200, _TEXT, b"ok\n")
-                if time.monotonic() - status.pulse < _STALLED_SECONDS
-                else (503, _TEXT, b"stalled\n")
-            )
+            return self._health(status.liveness.is_alive, "stalled")
         if path == "/readyz":
-            return (200, _TEXT, b"ok\n") if status.ready else (503, _TEXT, b"not ready\n")
+            return self._health(status.ready and status.liveness.is_alive, "not ready")
         if path == "/":
             return 200, "text/html; charset=utf-8", self._status_page()
         return 404, _TEXT, b"not found; try /, /metrics, /livez or /readyz\n"
@@ -49,13 +47,21 @@ class _Server(ThreadingHTTPServer):
     def handle_error(self, request: Any, client_address: Any) -> None:
         log.debug("an HTTP request failed", exc_info=True)
 
+    def _health(self, is_healthy: bool, complaint: str) -> tuple[int, str, bytes]:
+        if is_healthy:
+            return 200, _TEXT, b"ok\n"
+        if stall := self._status.liveness.stall:
+            complaint += f": no progress for {stall.seconds:.0f} s ({stall.reason})"
+        return 503, _TEXT, f"{complaint}\n".encode()
+
     def _status_page(self) -> bytes:
         status = self._status
         with self._rendering:
             if time.monotonic() >= self._fresh_until:
                 status.portrait_wanted = True
-                for _ in range(10 if status.ready else 0):
-                    time.sleep(0.05 * status.portrait_wanted)
+                deadline = time.monotonic() + _MODEL_WAIT_SECONDS
+                while status.ready and status.portrait_wanted and time.monotonic() < deadline:
+                    time.sleep(0.05)
                 began = time.thread_time()
                 self._page = status_page(status).encode()
                 self._fresh_until = time.monotonic() + min((time.thread_time() - began) / _RENDER_SHARE, 4)
@@ -87,7 +93,8 @@ class _Handler(BaseHTTPRequestHandler):
 def serving(listen: str, status: Status, any_port: bool = False) -> Iterator[None]:
     """With `any_port`, a port that is taken gives way to a free one: several workers may share a machine."""
     host, _, port = listen.rpartition(":")
-    server, ports = None, [int(port), 0] if any_port else [int(port)]
+    ports = [int(port), 0] if any_port else [int(port)]
+    server = None
     while server is None:
         try:
             server = _Server(host.strip("[]"), ports.pop(0), status)

@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 from streamnb import __version__
 from streamnb.pipeline.scores import base_rate_loss, scores
 from streamnb.runtime.activity import LATENCY_BOUNDS, Activity
+from streamnb.runtime.liveness import REASONS
 from streamnb.runtime.status import Status
 from streamnb.runtime.summary import Summary
 
@@ -36,12 +37,17 @@ class _Metrics(Collector):
         self._status = status
 
     def collect(self) -> Iterator[Metric]:
-        status, summary = self._status, self._status.summary
+        status = self._status
+        summary = status.summary
         yield _metric(
             "build_info", "The release and the deployment.", {(__version__, status.name): 1}, "version", "name"
         )
         yield _metric("ready", "1 while restored and joined.", status.ready)
         yield _metric("recoveries_total", "Returns to the last checkpoint after an error.", status.activity.recoveries)
+        stalled = dict.fromkeys(REASONS, 0.0)
+        if stall := status.liveness.stall:
+            stalled[stall.reason] = stall.seconds
+        yield _metric("stalled_seconds", "Time without progress, under its present reason.", stalled, "reason")
         if summary:
             yield from _throughput(summary)
             yield from _service(summary.activity)

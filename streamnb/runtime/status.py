@@ -1,11 +1,12 @@
-"""What the loop shares with other threads: a request to stop, its pulse, and read-only summaries."""
+"""What the loop shares with other threads: a request to stop, its liveness, and read-only summaries."""
 
 import time
-from typing import Any
+from contextlib import AbstractContextManager
 
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.pipeline.portrait import Portrait, portrait
 from streamnb.runtime.activity import Activity
+from streamnb.runtime.liveness import Liveness, Reason
 from streamnb.runtime.summary import Summary, summarise
 
 _PORTRAIT_SHARE = 0.01  # of the loop's time, at most, however often the status page is asked for
@@ -21,20 +22,32 @@ class Status:
         self.activity = Activity()  # only the loop touches this
         self.stopping = False
         self.ready = False
-        self.pulse = time.monotonic()
+        self.liveness = Liveness()
+        self.has_backlog = False  # records are known to be waiting, so an empty poll is no progress
         self.summary: Summary | None = None
         self.portrait: Portrait | None = None
         self.portrait_wanted = False
         self._next_portrait = 0.0
 
-    def stop(self, *_: Any) -> None:
+    def stop(self, *_: object) -> None:
         self.stopping = True
 
+    def waiting(self, reason: Reason, detail: str, timeout: float | None = None) -> AbstractContextManager[None]:
+        """Names a step that may take long, for the log and the metrics. The innermost name counts.
+
+        After `timeout` seconds, `tick` and `sleep` raise `RecoverableError`:
+
+            with status.waiting("group", "joining the group", timeout=60):
+                while not joined():
+                    status.tick()
+        """
+        return self.liveness.waiting(reason, detail, timeout)
+
     def tick(self) -> None:
-        """For any wait outside the main loop."""
-        self.pulse = time.monotonic()
+        """For each turn of any loop but the main one. Such a loop must advance, or have a timeout."""
         if self.stopping:
             raise Stopped
+        self.liveness.pulse()
 
     def sleep(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -45,5 +58,6 @@ class Status:
     def publish(self, pipeline: Pipeline) -> None:
         self.summary = summarise(pipeline, self.activity)
         if self.portrait_wanted and (began := time.monotonic()) >= self._next_portrait:
-            self.portrait, self.portrait_wanted = portrait(pipeline.model), False
+            self.portrait = portrait(pipeline.model)
+            self.portrait_wanted = False
             self._next_portrait = began + max((time.monotonic() - began) / _PORTRAIT_SHARE, 1)

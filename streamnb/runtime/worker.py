@@ -19,6 +19,7 @@ from streamnb.transports.kafka.topics import Unreachable
 log = logging.getLogger("streamnb")
 _PUBLISH_SECONDS = 0.2
 _FAILURES_BEFORE_READY = 8
+_LONGEST_BACKOFF_SECONDS = 5
 
 
 class Session(Protocol):
@@ -57,7 +58,9 @@ class Worker:
         checkpoint_seconds: float,
         observe: Callable[[Results], None] | None = None,
     ) -> None:
-        self._session, self._status, self._checkpoint_seconds = session, status, checkpoint_seconds
+        self._session = session
+        self._status = status
+        self._checkpoint_seconds = checkpoint_seconds
         self._observe = observe
         self._warnings = RateLimitedWarnings(status.activity)
         self._progress: deque[tuple[float, int]] = deque(maxlen=25)
@@ -65,58 +68,79 @@ class Worker:
     def run(self) -> None:
         try:
             with suppress(Stopped):
-                self._run_through_interruptions()
+                self._run_through_failures()
         finally:
             self._status.ready = False
             self._session.close()
 
-    def _run_through_interruptions(self) -> None:
-        status, failures, has_served = self._status, 0, False
+    def _run_through_failures(self) -> None:
+        status = self._status
+        failures = 0
+        has_served = False
         while True:
             try:
-                self._session.recover()
-                has_served = status.ready = True
+                with status.waiting("recovery", "loading the model and connecting"):
+                    self._session.recover()
+                status.ready = True
+                has_served = True
                 failures = 0
                 self._serve()
                 return
             except RecoverableError as error:
-                status.ready, failures = False, failures + 1
+                status.ready = False
+                failures += 1
                 # At the start, a failure is more likely a wrong address than an outage to sit out.
                 if not has_served and (isinstance(error, Unreachable) or failures > _FAILURES_BEFORE_READY):
                     raise StreamnbError(str(error)) from error
+                if isinstance(error, Unreachable):
+                    status.liveness.broker_is_down(str(error))
+                status.liveness.failed(error)
                 status.activity.recoveries += 1
                 log.warning("recovering from the last checkpoint: %s", error)
-                status.tick()
-                status.sleep(min(0.1 * 2 ** min(failures, 10), 5))
+            status.tick()
+            status.sleep(min(0.1 * 2 ** min(failures, 10), _LONGEST_BACKOFF_SECONDS))
 
     def _serve(self) -> None:
-        session, status = self._session, self._status
-        published, checkpointed = -math.inf, time.monotonic()
+        session = self._session
+        status = self._status
+        published = -math.inf
+        checkpointed = time.monotonic()
         while not status.stopping:
             try:
-                if time.monotonic() - published >= _PUBLISH_SECONDS:
-                    published = time.monotonic()
-                    self._publish()
-                batch = session.poll()
+                with status.waiting("input", "reading the input"):
+                    if time.monotonic() - published >= _PUBLISH_SECONDS:
+                        published = time.monotonic()
+                        self._publish()
+                    batch = session.poll()
             except AssignmentLost:
-                session.checkpoint()  # nothing is in doubt, and the records since the last one may be gone
+                self._checkpoint()  # nothing is in doubt, and the records since the last one may be gone
                 raise
             if batch is None:
                 break
             self._handle(batch)
-            now = status.pulse = time.monotonic()
-            if now - checkpointed >= self._checkpoint_seconds or session.wants_checkpoint:
-                session.checkpoint()
+            if batch.values or not status.has_backlog:
+                status.liveness.progressed()
+            if time.monotonic() - checkpointed >= self._checkpoint_seconds or session.wants_checkpoint:
+                self._checkpoint()
                 checkpointed = time.monotonic()
-        session.checkpoint(final=True)
+        self._checkpoint(final=True)
         status.publish(session.pipeline)
         self._warnings.review(session.pipeline, final=True)
 
+    def _checkpoint(self, final: bool = False) -> None:
+        with self._status.waiting("state", "saving a checkpoint"):
+            self._session.checkpoint(final)
+
     def _handle(self, batch: Batch) -> None:
-        pipeline, activity = self._session.pipeline, self._status.activity
+        pipeline = self._session.pipeline
+        activity = self._status.activity
         drifts = pipeline.quality.drifts
-        results = pipeline.process(batch) if batch.values else None
-        self._session.deliver(results)
+        results = None
+        if batch.values:
+            with self._status.waiting("processing", "scoring and learning a batch"):
+                results = pipeline.process(batch)
+        with self._status.waiting("output", "writing the output"):
+            self._session.deliver(results)
         if results is None:
             return
         activity.counters.add(results, pipeline.model)
@@ -134,7 +158,8 @@ class Worker:
     def _publish(self) -> None:
         activity = self._status.activity
         self._progress.append((time.monotonic(), activity.counters.outcomes.total()))
-        (began, before), (now, after) = self._progress[0], self._progress[-1]
+        began, before = self._progress[0]
+        now, after = self._progress[-1]
         activity.events_per_second = (after - before) / (now - began) if now > began else 0.0
         self._session.measure()
         self._status.publish(self._session.pipeline)
