@@ -23,7 +23,6 @@ USER = "tester"
 PASSWORD = "s3cret-of-the-test-broker"
 # Client timeouts that only the tuned broker accepts.
 QUICK = {"session.timeout.ms": 2000, "transaction.timeout.ms": 4000}
-_SLF4J_VERSION = "1.7.36"
 _CLUSTER_ID = "c3RyZWFtbmItdGVzdHMtMQ"
 _START_SECONDS = 300
 _SETTINGS = """
@@ -50,6 +49,24 @@ transaction.abort.timed.out.transaction.cleanup.interval.ms=300
 group.initial.rebalance.delay.ms=0
 group.min.session.timeout.ms=500
 log.cleaner.backoff.ms=300
+"""
+# The tools' own dependencies are left out: they bring all of Connect, and a second logger.
+_POM = f"""
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>test</groupId><artifactId>broker</artifactId><version>1</version>
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>{VERSION}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId><artifactId>kafka-tools</artifactId><version>{VERSION}</version>
+      <exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>
+    </dependency>
+    <dependency><groupId>org.slf4j</groupId><artifactId>slf4j-api</artifactId><version>1.7.36</version></dependency>
+    <dependency><groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>1.7.36</version></dependency>
+  </dependencies>
+</project>
 """
 
 
@@ -198,9 +215,13 @@ def can_run_jars():
     return bool(shutil.which("java") and shutil.which("mvn"))
 
 
-def run_tool(main_class, *arguments):
+def tool_command(main_class):
     """One of Kafka's command-line tools, by the class that its script in `bin/` runs."""
-    done = subprocess.run([*_java("256m"), main_class, *arguments], capture_output=True, text=True, timeout=300)
+    return [*_java("256m"), main_class]
+
+
+def run_tool(main_class, *arguments):
+    done = subprocess.run([*tool_command(main_class), *arguments], capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
@@ -216,18 +237,13 @@ def _answers(port):
 
 
 def _jars():
-    """The directory of the broker's jars, which are fetched once for each machine."""
+    """The directory of Kafka's jars, which are fetched once for each machine."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "streamnb" / f"kafka-{VERSION}"
     cache.mkdir(parents=True, exist_ok=True)
-    artifacts = [("org.apache.kafka", "kafka_2.13", VERSION)]
-    artifacts += [("org.slf4j", name, _SLF4J_VERSION) for name in ("slf4j-api", "slf4j-simple")]
-    coordinates = "<groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version>"
     with filelock.FileLock(cache / "lock"):
-        if not (cache / "jars").exists():
-            listed = "".join(f"<dependency>{coordinates.format(*each)}</dependency>" for each in artifacts)
-            project = f"<modelVersion>4.0.0</modelVersion>{coordinates.format('test', 'broker', 1)}"
-            (cache / "pom.xml").write_text(f"<project>{project}<dependencies>{listed}</dependencies></project>")
+        if not (cache / "libs").exists():
+            (cache / "pom.xml").write_text(_POM)
             fetch = ["mvn", "-q", "-B", "dependency:copy-dependencies", "-DoutputDirectory=partial"]
             subprocess.run(fetch, cwd=cache, check=True)
-            (cache / "partial").rename(cache / "jars")
-    return cache / "jars"
+            (cache / "partial").rename(cache / "libs")
+    return cache / "libs"

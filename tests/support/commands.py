@@ -65,11 +65,11 @@ def free_port():
             return port
 
 
-def wait_for(condition, what, seconds=90):
+def wait_for(condition, what, seconds=90, pause=0.05):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.05)
+        time.sleep(pause)
     return result
 
 

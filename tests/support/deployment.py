@@ -17,7 +17,14 @@ from tests.support.commands import STREAMNB, Outcome, Process, as_bytes, wait_fo
 
 __all__ = ["QUICK", "Deployment"]
 
-_OBSERVER = {"log_level": 0, "metadata.recovery.strategy": "none", "allow.auto.create.topics": False}
+# For the test's own clients, which must outlast any outage and create nothing by accident.
+_OBSERVER = {
+    "log_level": 0,
+    "metadata.recovery.strategy": "none",
+    "reconnect.backoff.max.ms": 1000,
+    "allow.auto.create.topics": False,
+}
+_PRODUCER = {"partitioner": "murmur2_random", "enable.idempotence": True, "message.timeout.ms": 0}
 
 
 class Partition(NamedTuple):
@@ -51,7 +58,7 @@ class Deployment:
 
     def reconnect(self):
         self.admin = AdminClient(self.connection)
-        self.producer = Producer(self.connection | {"partitioner": "murmur2_random", "enable.idempotence": True})
+        self.producer = Producer(self.connection | _PRODUCER)
         onlooker = {"group.id": self.name, "enable.auto.commit": False, "isolation.level": "read_uncommitted"}
         self._onlooker = Consumer(self.connection | onlooker)
 
@@ -91,10 +98,15 @@ class Deployment:
         return Partition(self.admin, topic)
 
     def send(self, events, topic=None, **options):
+        self.enqueue(events, topic, **options)
+        assert self.producer.flush(120) == 0
+
+    def enqueue(self, events, topic=None, **options):
+        """Like `send`, but does not wait for the broker."""
         for event in events:
             key = str(event["id"]) if isinstance(event, dict) and "id" in event else None
             self.producer.produce(topic or self.input, as_bytes(event), **({"key": key} | options))
-        assert self.producer.flush(120) == 0
+        self.producer.poll(0)
 
     def messages(self, topic):
         """Everything that a read_committed reader sees."""
@@ -102,8 +114,10 @@ class Deployment:
         consumer = Consumer(self.connection | options | {"fetch.wait.max.ms": 10, "fetch.queue.backoff.ms": 10})
         unfinished = set(self.partitions(topic))
         consumer.assign([TopicPartition(topic, partition, -2) for partition in unfinished])
+        deadline = time.monotonic() + 300
         try:
             while unfinished:
+                assert time.monotonic() < deadline, f"gave up reading {topic}"
                 for message in consumer.consume(10_000, 0.05):
                     if message.error() is None:
                         yield message

@@ -1,0 +1,178 @@
+"""Workers under steady simulated traffic, for tests that break something in mid-stream.
+
+All is judged from outside: by what a `read_committed` consumer sees, by the workers' HTTP routes, and by the exported
+model. A worker that exits unasked, or fails `/livez`, fails the test.
+"""
+
+import threading
+from collections import Counter
+from contextlib import contextmanager
+
+import orjson
+from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
+
+from tests.support.commands import wait_for
+from tests.support.traffic import FEATURES, Traffic
+
+# What each way of running puts under `[kafka]`.
+MODES = {
+    "single": {},
+    "cluster": {"cluster": True},
+    "repartition": {"cluster": True, "repartition": True},
+}
+_CLUSTER_WORKERS = 2
+_TICK_SECONDS = 0.05  # shorter than a transaction takes, so that a fault is likely to find one open
+_RECORDS_PER_TICK = 4
+_RECOVERY_SECONDS = 300
+_PROBES = 40  # enough ids to reach every partition
+
+
+class LiveStream:
+    """A context manager. Entering starts the workers and the traffic; `finish` stops them and checks the result."""
+
+    def __init__(self, deployment, seed=0, textbook=True):
+        self.deployment = deployment
+        self.traffic = Traffic(seed)
+        self.workers = []
+        self.sent = 0
+        self._textbook = textbook
+        self._answers = {}  # each prediction's probabilities, by id
+        self._output = None
+        self._undelivered = []
+        self._feeding = threading.Lock()
+        self._stopping = threading.Event()
+        self._feeder = threading.Thread(target=self._feed, daemon=True)
+        deployment.configure(features=FEATURES, feedback={"window": 10**7}, state={"checkpoint_seconds": 5})
+        if textbook:
+            deployment.configure(model={"method": "textbook"})
+
+    def __enter__(self):
+        count = _CLUSTER_WORKERS if self.deployment.tables["kafka"].get("cluster") else 1
+        self.workers = [self.deployment.start() for _ in range(count)]
+        try:
+            self.wait_until_ready()
+            self._follow_output()
+            self._feeder.start()
+            self.catch_up()
+        except BaseException as failure:
+            self.__exit__(type(failure))
+            raise
+        return self
+
+    def __exit__(self, failure, *_):
+        self._stop_traffic()
+        for worker in self.workers:
+            worker.__exit__(failure)
+        if self._output:
+            self._output.close()
+
+    def until(self, condition, what):
+        def check():
+            self.check_workers()
+            return condition()
+
+        return wait_for(check, what, _RECOVERY_SECONDS, pause=0.25)
+
+    def check_workers(self):
+        for worker in self.workers:
+            assert worker.child.poll() is None, f"a worker exited with {worker.child.returncode}"
+            code, reason = worker.get("/livez")
+            assert code in (200, None), f"/livez failed: {reason}"  # None: it is not listening yet
+
+    def wait_until_ready(self):
+        self.until(lambda: all(worker.get("/readyz")[0] == 200 for worker in self.workers), "every worker to be ready")
+
+    def catch_up(self):
+        """Wait for the prediction of every event that has been sent so far."""
+        with self._feeding:
+            self._send(self.traffic.records(_RECORDS_PER_TICK))
+            awaited = set(self.traffic.unlabeled)
+        try:
+            self.until(lambda: awaited <= self._read_answers().keys(), "the predictions")
+        except AssertionError as failure:
+            missing = sorted(awaited - self._answers.keys())
+            failure.add_note(f"{len(missing)} are missing, such as {missing[:10]}")
+            raise
+
+    def replace_worker(self, index):
+        """With SIGKILL."""
+        self.workers[index].kill()
+        self.workers[index] = self.deployment.start()
+
+    @contextmanager
+    def drained(self):
+        """Holds the traffic back, from a moment when the workers have consumed all of it."""
+        with self._feeding:
+            self._wait_until_consumed()
+            yield
+
+    def finish(self):
+        """Every label, prediction and dead letter must be there exactly once, and all workers must agree."""
+        self._stop_traffic()
+        self._wait_until_consumed()
+        labels = len(self.traffic.final)
+        self.until(lambda: all(each.metric("model_labels") == labels for each in self.workers), f"{labels} labels")
+        probe = self.traffic.event()
+        answer = self.until(lambda: self._common_answer(probe), "every worker to give the same answer")
+        for worker in self.workers:
+            worker.stop()
+
+        deployment = self.deployment
+        assert deployment.predicted() == self.traffic.unlabeled
+        assert sum(1 for _ in deployment.messages(deployment.dead)) == self.traffic.bad
+        classes = Counter(label for _, label in self.traffic.final.values())
+        assert deployment.command("inspect", "--json").json["classes"] == classes
+        model = deployment.model()
+        assert model.predict_proba_one(probe) == answer
+        if self._textbook:
+            self.traffic.check_model(model)
+
+    def _common_answer(self, probe):
+        """None unless every worker scored a copy of the probe, all to the same bits. One may still be learning."""
+        before = [worker.metric("predictions_total") for worker in self.workers]
+        ids = [f"probe-{self.sent}-{number}" for number in range(_PROBES)]
+        self._send([probe | {"id": each} for each in ids])
+        self.traffic.unlabeled.update(ids)
+        self.until(lambda: self._read_answers().keys() >= set(ids), "the probes' predictions")
+        after = [worker.metric("predictions_total") for worker in self.workers]
+        answers = [self._answers[each] for each in ids]
+        if all(old != new for old, new in zip(before, after)) and answers == [answers[0]] * _PROBES:
+            return answers[0]
+        return None
+
+    def _wait_until_consumed(self):
+        assert self.deployment.producer.flush(_RECOVERY_SECONDS) == 0
+        assert not self._undelivered, "the test's own producer failed, so the result cannot be judged"
+        self.until(lambda: self.deployment.committed() == self.sent, "the input to be consumed")
+
+    def _feed(self):
+        while not self._stopping.wait(_TICK_SECONDS):
+            with self._feeding:
+                self._send(self.traffic.records(_RECORDS_PER_TICK))
+
+    def _stop_traffic(self):
+        self._stopping.set()
+        if self._feeder.is_alive():
+            self._feeder.join()
+
+    def _send(self, records):
+        self.deployment.enqueue(records, on_delivery=self._note_delivery)
+        self.sent += len(records)
+
+    def _note_delivery(self, error, _message):
+        if error:
+            self._undelivered.append(error)
+
+    def _follow_output(self):
+        deployment = self.deployment
+        options = {"group.id": "reader", "enable.auto.commit": False, "auto.offset.reset": "earliest"}
+        self._output = Consumer(deployment.connection | options)
+        partitions = self.until(lambda: deployment.partitions(deployment.output), "the output topic")
+        self._output.assign([TopicPartition(deployment.output, number, OFFSET_BEGINNING) for number in partitions])
+
+    def _read_answers(self):
+        for message in self._output.consume(100_000, 0):
+            if message.error() is None:
+                prediction = orjson.loads(message.value())
+                self._answers[prediction["id"]] = prediction["probabilities"]
+        return self._answers
