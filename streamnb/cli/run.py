@@ -82,10 +82,11 @@ def _run_kafka(config: "Config", status: "Status", reset: tuple[str, ...], until
     from streamnb.runtime.local_state import LocalState
     from streamnb.runtime.sessions.kafka import KafkaSession
     from streamnb.runtime.worker import Session, Worker
-    from streamnb.transports.kafka.client import make_client
+    from streamnb.transports.kafka.factory import make_client
 
     settings = kafka_settings(config)
-    client = make_client(settings)
+    client = make_client(settings, config.name)
+    status.liveness.allow_for(max(settings.seconds("transaction.timeout.ms"), settings.seconds("session.timeout.ms")))
     with ExitStack() as resources:
         if settings.cluster:
             session: Session = ClusterSession(config, client, status, until_end, reconfigure, reset)

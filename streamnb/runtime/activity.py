@@ -23,6 +23,7 @@ class Activity:
     recoveries: int = 0
     gaps: int = 0
     drifts: int = 0
+    misrouted_labels: int = 0
     lag: dict[Partition, int] = field(default_factory=dict)
     lesson_lag: int | None = None
     events_per_second: float = 0.0

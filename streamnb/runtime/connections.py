@@ -2,9 +2,9 @@
 
 import logging
 import time
-from collections.abc import Iterable
-from contextlib import ExitStack
-from operator import itemgetter
+from collections.abc import Collection, Iterable
+from contextlib import ExitStack, suppress
+from operator import attrgetter
 
 import numpy as np
 
@@ -13,13 +13,23 @@ from streamnb.errors import ConfigError
 from streamnb.pipeline.pipeline import Results
 from streamnb.records import Batch, Offsets, Partition, Record
 from streamnb.runtime.status import Status
-from streamnb.transports.kafka import topics
-from streamnb.transports.kafka.client import HANGING, AssignmentLost, Client, Consumer, RecoverableError
-from streamnb.transports.kafka.delivery import Committer, Outlets, Sending
+from streamnb.transports.kafka import sizes, topics
+from streamnb.transports.kafka.client import (
+    HANGING,
+    AssignmentLost,
+    Client,
+    Consumer,
+    Denied,
+    Operation,
+    RecoverableError,
+)
+from streamnb.transports.kafka.delivery import Committer, OutputTopics, Sending
 from streamnb.transports.kafka.reader import BATCH_RECORDS, Reader
-from streamnb.transports.kafka.settings import KafkaSettings
+from streamnb.transports.kafka.settings import KafkaSettings, cluster_topics
 
 log = logging.getLogger("streamnb")
+JOIN_TIMEOUT_S = 45.0  # beyond the session timeout, for which a dead member can hold up the group
+FETCH_TIMEOUT_S = 20.0  # for a record that the broker is known to have
 _POLL_SECONDS = 0.05
 _CHECK_TOPICS_SECONDS = 1.0
 
@@ -37,21 +47,32 @@ class KafkaConnections:
 
     def __init__(self, client: Client, config: Config, status: Status, resources: ExitStack) -> None:
         """Whatever is opened is closed with `resources`."""
-        self._client, self._name, self._status, self._resources = client, config.name, status, resources
+        self._client = client
+        self._name = config.name
+        self._status = status
+        self._resources = resources
         self.settings = settings = kafka_settings(config)
-        self.admin = topics.connect(client, settings)
+        with status.waiting("broker", f"connecting to Kafka at {settings.bootstrap_servers}"):
+            self.admin = topics.connect(client, settings)
         resources.callback(self.admin.close)
+        if status.liveness.is_failing:
+            self._look_for_an_outage()
         self.topics = topics.require(self.admin, settings.input_topics)
-        self._outlets = Outlets(
-            self.admin, settings, config.name, max(each.partitions for each in self.topics.values())
-        )
-        self._checked = time.monotonic()
+        partitions = max(topic.partitions for topic in self.topics.values())
+        self._outputs = OutputTopics(self.admin, settings, config.name, partitions)
+        self._batch_limit = status.batch_limits[settings.input_topics[0]]
+        self._topics_checked = self._fetching_checked = time.monotonic()
+        self._unfetched: Offsets = {}  # the positions that had records beyond them at the last check
         self.committed: Offsets = {}
-        self.records: list[Record] = []
+        self.records: list[Record] = []  # the last batch
 
     @property
     def topic_ids(self) -> dict[str, str]:
         return {name: topic.id for name, topic in self.topics.items()}
+
+    @property
+    def has_moved(self) -> bool:
+        return self.reader.offsets != self.committed
 
     def group_offsets(self) -> Offsets:
         """Without joining the group."""
@@ -59,21 +80,26 @@ class KafkaConnections:
 
     def open_producer(self, identity: str) -> None:
         transactional_id = f"{self._name}-{identity}" if self.settings.transactional else None
-        self.committer = Committer(self._client, transactional_id, self._outlets.room)
+        with self._status.waiting("output", "opening the producer"):
+            self.committer = Committer(self._client, transactional_id, self._outputs.room)
         self._resources.callback(self.committer.close)
 
     def subscribe(self) -> None:
+        self._check_permissions()
         self.consumer = self._client.consumer(self._name)
         self._resources.callback(self.consumer.close)
         self.consumer.subscribe(self.settings.input_topics)
 
     def join(self) -> list[Partition]:
-        while (partitions := self.consumer.join()) is None:
-            self._status.tick()
-        try:
-            self.committed = self.consumer.committed(partitions)
-        except RecoverableError as error:
-            raise RecoverableError(f"cannot read the group's offsets ({error}). {HANGING}") from error
+        timeout = JOIN_TIMEOUT_S + self.settings.seconds("session.timeout.ms")
+        with self._status.waiting("group", f"joining the group {self._name!r}", timeout):
+            while (partitions := self.consumer.join()) is None:
+                self._status.tick()
+        with self._status.waiting("group", "waiting for open transactions to end"):
+            try:
+                self.committed = self.consumer.committed(partitions)
+            except RecoverableError as error:
+                raise RecoverableError(f"cannot read the group's offsets ({error}). {HANGING}") from error
         return partitions
 
     def check_starts(self, wanted: Offsets, ids: dict[str, str]) -> Offsets:
@@ -89,12 +115,13 @@ class KafkaConnections:
 
     def poll(self, most: int = BATCH_RECORDS) -> Batch:
         self.records = []
-        if time.monotonic() - self._checked > _CHECK_TOPICS_SECONDS:
-            # A client would read on in a recreated topic, from the old one's offsets.
-            if self.admin.topics(self.settings.input_topics) != self.topics:
-                raise AssignmentLost("an input topic has changed")
-            self._checked = time.monotonic()
-        self.records = self.reader.next_batch(_POLL_SECONDS, most)
+        if time.monotonic() - self._topics_checked > _CHECK_TOPICS_SECONDS:
+            self._check_topics()
+        if time.monotonic() - self._fetching_checked > FETCH_TIMEOUT_S:
+            self._check_fetching()
+        self.records = self.reader.next_batch(_POLL_SECONDS, most, self._batch_limit.bytes)
+        if self.reader.has_backlog:
+            self._status.has_backlog = True
         return Batch.of(self.records)
 
     def nothing(self) -> Batch:
@@ -102,19 +129,74 @@ class KafkaConnections:
         return Batch.of([])
 
     def is_drained(self) -> bool:
-        offsets = self.reader.offsets
-        if self.records or offsets != self.committed or any(self.reader.lag().values()):
+        """Whether every record has been committed."""
+        if self.records or self.has_moved or any(self.reader.lag().values()):
             return False
+        offsets = self.reader.offsets
         return all(offsets[partition] >= end for partition, end in self.admin.ends(list(offsets)).items())
 
-    @property
-    def has_moved(self) -> bool:
-        return self.reader.offsets != self.committed
-
     def commit(self, results: Results | None, more: Iterable[Sending] = ()) -> None:
-        sendings = self._outlets.sendings(self.records, results.output) if results else []
-        self.committer.commit([*sendings, *more], self.reader.offsets, self.consumer)
+        """The last batch's output, and the reader's offsets. The time that it takes sets the next batch's size."""
+        sendings = self._outputs.sendings(self.records, results.output) if results else []
+        input_bytes = sizes.in_memory(self.records)
+        began = time.monotonic()
+        try:
+            output_bytes = self.committer.commit([*sendings, *more], self.reader.offsets, self.consumer)
+        except (RecoverableError, Denied) as error:
+            if self.records:
+                self._batch_limit.failed(input_bytes)
+            if isinstance(error, Denied):
+                with suppress(RecoverableError):
+                    self._check_permissions()  # which can tell the topics apart
+            raise
         self.committed = dict(self.reader.offsets)
+        if self.records:
+            timeout_share = (time.monotonic() - began) / self.settings.seconds("transaction.timeout.ms")
+            self._batch_limit.committed(input_bytes, output_bytes, timeout_share)
         if results:
-            timestamps = np.fromiter(map(itemgetter(3), self.records), np.float64, len(self.records))
+            timestamps = np.fromiter(map(attrgetter("timestamp"), self.records), np.float64, len(self.records))
             self._status.activity.add_latencies(timestamps)
+
+    def _permissions(self) -> dict[str, Collection[Operation]]:
+        needed: dict[str, Collection[Operation]] = {topic: ["Read"] for topic in self.settings.input_topics}
+        for topic in self.settings.output_topics(self._name):
+            needed[topic] = "Write", "DescribeConfigs"
+        if self.settings.cluster:
+            for topic in cluster_topics(self._name, self.settings.repartition):
+                needed[topic] = "Read", "Write", "DescribeConfigs"
+        return needed
+
+    def _check_permissions(self) -> None:
+        topics.check_permissions(self.admin, self._permissions())
+
+    def _look_for_an_outage(self) -> None:
+        liveness = self._status.liveness
+        try:
+            broker = topics.broker_down(self.admin, list(self._permissions()))
+        except RecoverableError as error:
+            liveness.broker_is_down(f"Kafka does not answer: {error}")
+            raise
+        if broker is not None:
+            liveness.broker_is_down(f"broker {broker} is down")
+
+    def _check_topics(self) -> None:
+        """A client would read on in a recreated topic, from the old one's offsets."""
+        with self._status.waiting("broker", "asking Kafka about the topics"):
+            self._check_permissions()
+            if self.admin.topics(self.settings.input_topics) != self.topics:
+                raise AssignmentLost("an input topic has changed")
+        self._topics_checked = time.monotonic()
+
+    def _check_fetching(self) -> None:
+        """A consumer that is stuck looks just like one with nothing to read, so the broker is asked."""
+        positions = self.reader.awaiting_fetch()
+        for partition, position in positions.items():
+            if self._unfetched.get(partition) == position:
+                raise RecoverableError(
+                    f"{partition[0]}[{partition[1]}] has records from offset {position}, "
+                    f"but none has arrived in {FETCH_TIMEOUT_S:g} s"
+                )
+        ends = self.admin.ends(list(positions))
+        self.reader.ends |= ends
+        self._unfetched = {partition: at for partition, at in positions.items() if at < ends[partition]}
+        self._fetching_checked = time.monotonic()

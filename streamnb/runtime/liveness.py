@@ -52,6 +52,10 @@ class Liveness:
         self._failing_since = 0.0
         self._broker_down: str | None = None
 
+    def allow_for(self, timeout: float) -> None:
+        """A user's own long timeout must be able to run out a few times before the deadline does."""
+        self.deadline = max(self.deadline, 4 * timeout)
+
     @contextmanager
     def waiting(self, reason: Reason, detail: str, timeout: float | None = None) -> Iterator[None]:
         self._pulse_time = time.monotonic()

@@ -19,7 +19,8 @@ from streamnb.runtime.sessions.kafka import KafkaSession
 from streamnb.runtime.status import Status
 from streamnb.state.history import History
 from streamnb.state.store import Damaged, read_checkpoint, set_aside, storage_errors
-from streamnb.transports.kafka.client import RecoverableError, make_client
+from streamnb.transports.kafka.client import RecoverableError
+from streamnb.transports.kafka.factory import make_client
 from streamnb.transports.kafka.topics import connect
 
 log = logging.getLogger("streamnb")
@@ -70,7 +71,7 @@ def broker_errors() -> Iterator[None]:
 
 def _read_from_cluster(config: Config, before: float | None) -> tuple[bytes | None, list[float]]:
     settings = kafka_settings(config)
-    client = make_client(settings)
+    client = make_client(settings, config.name)
     with broker_errors(), ExitStack() as resources:
         admin = resources.enter_context(closing(connect(client, settings)))
         cluster = ClusterLog(client, admin, config.name, lambda: None, resources)
@@ -83,7 +84,7 @@ def _read_from_cluster(config: Config, before: float | None) -> tuple[bytes | No
 
 
 def _restore_cluster(config: Config, data: bytes, model: Model) -> bool:
-    client = make_client(kafka_settings(config))
+    client = make_client(kafka_settings(config), config.name)
     with ExitStack() as resources:
         kafka = KafkaConnections(client, config, Status(config.name), resources)
         kafka.open_producer(uuid4().hex)
@@ -118,7 +119,8 @@ def _replace(config: Config, data: bytes, model: Model) -> bool:
             raise Damaged
         if config.kafka and not local.facts.get("kafka", {}).get("stopped_cleanly", True):
             # Batches delivered since the last checkpoint belong to the old model, and to the ledger.
-            session = resources.enter_context(closing(KafkaSession(local, make_client(config.kafka), status)))
+            client = make_client(config.kafka, config.name)
+            session = resources.enter_context(closing(KafkaSession(local, client, status)))
             session.catch_up(check_config=False)
             session.checkpoint(final=True)
         own = local.replace_model(data, model)

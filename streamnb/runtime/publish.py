@@ -1,7 +1,7 @@
 """Events from a file to an input topic. Bad JSON goes too, so that the worker dead-letters it like any other."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from itertools import groupby
 
@@ -14,16 +14,21 @@ from streamnb.records import Batch
 from streamnb.runtime.connections import kafka_settings
 from streamnb.runtime.models import broker_errors
 from streamnb.transports.kafka import topics
-from streamnb.transports.kafka.client import Message, make_client
-from streamnb.transports.kafka.delivery import Committer, Sending, size
+from streamnb.transports.kafka.client import Message
+from streamnb.transports.kafka.delivery import Committer, Sending
+from streamnb.transports.kafka.factory import make_client
+from streamnb.transports.kafka.sizes import MIB, on_the_wire
 
 log = logging.getLogger("streamnb")
+_FLUSH_BYTES = 2 * MIB  # little enough to pass a quota within the timeout
 
 
 def publish(config: Config, batches: Iterable[Batch], topic: str, partitions: int | None) -> tuple[int, int]:
     """Returns how many events were sent, and how many could not be."""
-    settings, fields = kafka_settings(config), Fields(config)
-    client, sent, unsent = make_client(settings), 0, 0
+    settings = kafka_settings(config)
+    fields = Fields(config)
+    client = make_client(settings, config.name)
+    read = sent = 0
 
     def key_of(value: bytes) -> bytes | None:
         with suppress(EventError, ValueError):
@@ -32,21 +37,43 @@ def publish(config: Config, batches: Iterable[Batch], topic: str, partitions: in
         return None
 
     with broker_errors(), closing(topics.connect(client, settings)) as admin:
-        count, room = topics.ensure(admin, topic, partitions or -1).partitions, topics.room(admin, topic, settings)
+        count = topics.ensure(admin, topic, partitions or -1, replicas=settings.replication_factor).partitions
+        room = topics.room(admin, topic, settings)
         with closing(Committer(client, None, room)) as committer:
             for number, batch in enumerate(batches):
-                messages = []
-                for row, value in enumerate(batch.values):
-                    message: Message = key_of(value or b""), value, ()
-                    if row in batch.faults or size(message) > room:
-                        fault = (
-                            batch.faults[row][1] if row in batch.faults else f"it is over the limit of {room:,} bytes"
-                        )
-                        log.warning("line %d was not sent: %s", batch.record(row).offset, fault)
-                        unsent += 1
-                    else:
-                        messages.append(message)
-                runs = groupby(messages, lambda each: number % count if count == 1 or each[0] is None else None)  # noqa: B023
-                committer.commit([Sending(topic, list(run), partition) for partition, run in runs])
-                sent += len(messages)
-    return sent, unsent
+                messages: list[Message] = [(key_of(value or b""), value, ()) for value in batch.values]
+                for portion in _portions(_sendable(messages, batch, room)):
+                    committer.commit(_routed(portion, topic, keyless_partition=number % count))
+                    sent += len(portion)
+                read += len(messages)
+    return sent, read - sent
+
+
+def _sendable(messages: list[Message], batch: Batch, room: int) -> Iterator[Message]:
+    for row, message in enumerate(messages):
+        if row in batch.faults:
+            log.warning("line %d was not sent: %s", batch.record(row).offset, batch.faults[row][1])
+        elif on_the_wire(message) > room:
+            log.warning("line %d was not sent: it is over the limit of %s bytes", batch.record(row).offset, f"{room:,}")
+        else:
+            yield message
+
+
+def _portions(messages: Iterable[Message]) -> Iterator[list[Message]]:
+    portion = []
+    size = 0
+    for message in messages:
+        portion.append(message)
+        size += on_the_wire(message)
+        if size >= _FLUSH_BYTES:
+            yield portion
+            portion = []
+            size = 0
+    if portion:
+        yield portion
+
+
+def _routed(messages: list[Message], topic: str, keyless_partition: int) -> Iterator[Sending]:
+    """Events with no id stay together, and so in their order."""
+    for is_keyless, run in groupby(messages, lambda message: message[0] is None):
+        yield Sending(topic, list(run), keyless_partition if is_keyless else None)

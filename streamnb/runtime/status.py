@@ -1,6 +1,7 @@
 """What the loop shares with other threads: a request to stop, its liveness, and read-only summaries."""
 
 import time
+from collections import defaultdict
 from contextlib import AbstractContextManager
 
 from streamnb.pipeline.pipeline import Pipeline
@@ -8,6 +9,7 @@ from streamnb.pipeline.portrait import Portrait, portrait
 from streamnb.runtime.activity import Activity
 from streamnb.runtime.liveness import Liveness, Reason
 from streamnb.runtime.summary import Summary, summarise
+from streamnb.transports.kafka.batch_limit import BatchLimit
 
 _PORTRAIT_SHARE = 0.01  # of the loop's time, at most, however often the status page is asked for
 
@@ -24,6 +26,7 @@ class Status:
         self.ready = False
         self.liveness = Liveness()
         self.has_backlog = False  # records are known to be waiting, so an empty poll is no progress
+        self.batch_limits = defaultdict[str, BatchLimit](BatchLimit)  # by input topic; kept here to outlive recoveries
         self.summary: Summary | None = None
         self.portrait: Portrait | None = None
         self.portrait_wanted = False

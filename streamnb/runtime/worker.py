@@ -106,6 +106,7 @@ class Worker:
         published = -math.inf
         checkpointed = time.monotonic()
         while not status.stopping:
+            status.has_backlog = False
             try:
                 with status.waiting("input", "reading the input"):
                     if time.monotonic() - published >= _PUBLISH_SECONDS:

@@ -12,7 +12,8 @@ from confluent_kafka import OFFSET_INVALID, TopicPartition
 
 from streamnb.config import load_config
 from streamnb.transports.kafka import confluent, topics
-from streamnb.transports.kafka.client import RecoverableError, make_client
+from streamnb.transports.kafka.client import RecoverableError
+from streamnb.transports.kafka.factory import make_client
 from streamnb.transports.kafka.settings import KafkaSettings
 from tests.kafka.test_worker import RUN, SIZE
 from tests.support.commands import wait_for
@@ -21,7 +22,7 @@ from tests.support.commands import wait_for
 def test_a_new_topics_offsets_can_be_asked_for_at_once(broker, client):
     table = {"bootstrap_servers": broker.bootstrap, "input_topics": ["in"], "output_topic": "out", "client": client}
     settings = KafkaSettings.read(table)
-    with closing(topics.connect(make_client(settings), settings)) as admin:
+    with closing(topics.connect(make_client(settings, "test"), settings)) as admin:
         for ask in (admin.starts, admin.ends):
             name = f"t{uuid4().hex[:10]}"
             partitions = topics.partitions_of({name: topics.ensure(admin, name, 60)})  # so many take a while to open
@@ -35,7 +36,7 @@ def test_a_groups_offsets_are_right_or_refused_all_through_a_broker_restart(brok
     deployment = deploy(partitions=2, **SIZE)
     deployment.send([{"size": 1}] * 3, partition=1)
     cli("run", deployment.config, *RUN)
-    client, partition = make_client(load_config(deployment.config).kafka), (deployment.input, 1)
+    client, partition = make_client(load_config(deployment.config).kafka, deployment.name), (deployment.input, 1)
     answers, done = [], threading.Event()
 
     def keep_asking():
@@ -58,7 +59,7 @@ def test_a_groups_offsets_are_right_or_refused_all_through_a_broker_restart(brok
 
 
 def test_a_timeout_that_librdkafka_reports_as_an_offset_is_not_taken_for_one():
-    future = SimpleNamespace(result=lambda: SimpleNamespace(offset=OFFSET_INVALID))
+    future = SimpleNamespace(result=lambda timeout: SimpleNamespace(offset=OFFSET_INVALID))
     admin = confluent._Admin(Mock(list_offsets=Mock(return_value={TopicPartition("in", 0): future})), {})
     with pytest.raises(RecoverableError, match="no answer"):
         admin.ends([("in", 0)])

@@ -8,8 +8,8 @@ import time
 import pytest
 
 from tests.kafka.test_worker import RUN, SIZE
-from tests.soak import soak
 from tests.support.deployment import QUICK
+from tests.support.live_stream import LiveStream
 from tests.support.traffic import TEXTBOOK, Traffic
 
 # The real command, but the batch that follows the sixth label stalls once it has been learned.
@@ -47,8 +47,12 @@ def finish(deployment, traffic, worker):
     traffic.check(deployment)
 
 
-def test_sigkill_at_random_moments(broker, tmp_path, client):
-    assert "exactly once" in soak(broker, tmp_path, client, kills=3, records=12_000)
+def test_sigkill_in_mid_stream(deploy):
+    with LiveStream(deploy(partitions=3)) as stream:
+        for _ in range(2):
+            stream.replace_worker(0)
+            stream.catch_up()
+        stream.finish()
 
 
 def test_sigstop_past_the_session_timeout(running):

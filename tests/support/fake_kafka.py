@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from streamnb.records import Record
-from streamnb.transports.kafka.client import RecoverableError, TopicInfo
+from streamnb.transports.kafka.client import Address, RecoverableError, TopicInfo
 
 
 class Killed(BaseException):
@@ -60,10 +60,19 @@ class FakeKafka:
         counts = {name: sum(topic == name for topic, _ in self.logs) for name in names}
         return {name: TopicInfo(name, count) for name, count in counts.items() if count}
 
-    def create(self, name, partitions, settings):
+    def create(self, name, partitions, settings, replicas=1):
         self.logs |= {(name, partition): [] for partition in range(partitions)}
 
     def settings(self, topic):
+        return {}
+
+    def details(self, names):
+        return {}
+
+    def brokers(self):
+        return {1: Address("127.0.0.1", 0)}
+
+    def broker_settings(self, broker):
         return {}
 
     def members(self, group):

@@ -1,12 +1,26 @@
-"""One worker on Kafka.
+"""One worker on Kafka. Its method is a checkpoint and a deterministic replay, with the input topics as the log.
 
-Each batch is journaled, and then its output and offsets C are committed together. A checkpoint saves the state at
-offsets S, and only state whose batches are known to be committed, so S <= C. Recovery loads the checkpoint and
-replays from S to C in the journal's order, sending nothing.
+The model is on local disk and the output is in Kafka, and no transaction spans the two. So there are two positions in
+the input: the *saved* offsets, up to which the checkpoint has learned, and the group's *committed* offsets, up to
+which the output has been delivered. The rules:
+
+1. A batch's output and its offsets are committed together (see `delivery.py`), so the broker knows what was delivered.
+2. A checkpoint only holds batches that are known to be committed, so saved <= committed. After a failed commit the
+   model in memory may hold a batch that was not, so it is dropped.
+3. Recovery loads the checkpoint and replays from saved to committed, sending nothing. So each label is learned once.
+4. Live reading merges the partitions as their records happen to arrive, and the model depends on that order. So each
+   batch's end is written to a journal *before* its commit, and the replay cuts its batches at the same places.
+   A journaled batch that was never committed is passed over.
+5. The journal is cleared *after* a checkpoint, and every recovery ends with one, so that such a batch cannot be
+   mistaken for a committed one later.
+6. Opening the producer ends any transaction that the last run left open. That comes *before* the committed offsets are
+   read, and after the group is seen to be empty, since it would fence a worker that runs on a copy of this state.
+7. The replay runs under the checkpoint's config. Edits apply from the committed offsets on.
 """
 
 import logging
 import time
+from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any
 
@@ -21,17 +35,22 @@ from streamnb.transports.kafka.client import Client, RecoverableError
 from streamnb.transports.kafka.topics import partitions_of
 
 log = logging.getLogger("streamnb")
+_EXPIRY_MARGIN_SECONDS = 3
 
 
 class KafkaSession:
     _kafka: KafkaConnections
 
     def __init__(self, local: LocalState, client: Client, status: Status, until_end: bool = False) -> None:
-        self._local, self._client, self._status, self._until_end = local, client, status, until_end
+        self._local = local
+        self._client = client
+        self._status = status
+        self._until_end = until_end
         self._journal = Journal(local.store.directory)
         self._resources = ExitStack()
         self._name = local.config.name
         self._delivered: Offsets = {}
+        self._has_joined = False
 
     @property
     def pipeline(self) -> Pipeline:
@@ -54,22 +73,25 @@ class KafkaSession:
         self._resources.close()
         self._local.load(check_config)
         kafka = self._kafka = KafkaConnections(self._client, self._local.config, self._status, self._resources)
-        # Before the producer is made: with a copy of this state, that would fence a worker that is still running.
         self._wait_for_empty_group()
         kafka.open_producer(self._local.facts["id"])
         kafka.subscribe()
+        self._has_joined = True
         partitions = kafka.join()
         if partitions != partitions_of(kafka.topics):
             raise RecoverableError("the group gave this worker only some of the partitions")
         stored = self._local.facts.get("kafka") or self._first_run(partitions)
         saved = offsets_from_json(stored["offsets"])
         starts = kafka.check_starts({partition: saved.get(partition, -1) for partition in partitions}, stored["topics"])
-        self._replay(starts)
+        with self._status.waiting("replay", "replaying what was delivered after the last checkpoint"):
+            self._replay(starts)
         self._delivered = dict(kafka.reader.offsets)
 
     def poll(self) -> Batch | None:
         batch = self._kafka.poll()
-        return None if self._until_end and self._kafka.is_drained() else batch
+        if self._until_end and self._kafka.is_drained():
+            return None
+        return batch
 
     def deliver(self, results: Results | None) -> None:
         kafka = self._kafka
@@ -98,18 +120,23 @@ class KafkaSession:
 
     def _wait_for_empty_group(self) -> None:
         """A worker that was killed stays a member for one session timeout."""
-        admin, timeout = self._kafka.admin, self._kafka.settings.seconds("session.timeout.ms")
+        admin = self._kafka.admin
         if not admin.members(self._name):
             return
+        timeout = self._kafka.settings.seconds("session.timeout.ms")
         log.info("waiting up to %g s for the last worker to leave the group %r", timeout, self._name)
-        deadline = time.monotonic() + timeout + 3
-        while admin.members(self._name):
-            if time.monotonic() > deadline:
-                raise StateError(
-                    f"another worker is in the consumer group {self._name!r}. Stop it, give this one another name, "
-                    "or set cluster = true under [kafka] for both"
-                )
-            self._status.sleep(0.1)
+        deadline = time.monotonic() + timeout + _EXPIRY_MARGIN_SECONDS
+        with self._status.waiting("group", f"waiting for the last worker to leave the group {self._name!r}"):
+            while admin.members(self._name):
+                if time.monotonic() > deadline:
+                    raise self._group_is_taken()
+                self._status.sleep(0.1)
+
+    def _group_is_taken(self) -> Exception:
+        text = f"another worker is in the consumer group {self._name!r}"
+        if self._has_joined:  # it may be this one's last self: a new coordinator starts each session's clock afresh
+            return RecoverableError(text)
+        return StateError(f"{text}. Stop it, give this one another name, or set cluster = true under [kafka] for both")
 
     def _first_run(self, partitions: list[Partition]) -> dict[str, Any]:
         kafka = self._kafka
@@ -124,8 +151,10 @@ class KafkaSession:
 
     def _replay(self, starts: Offsets) -> None:
         kafka = self._kafka
-        reader, ends = kafka.read_from(starts), kafka.admin.ends(list(starts), settled=False)
+        reader = kafka.read_from(starts)
+        ends = kafka.admin.ends(list(starts), settled=False)
         same_log = self._local.facts.get("kafka", {}).get("topics", {})
+        # The group's offsets outlive a topic that is recreated or truncated, and then mean nothing.
         committed = {
             partition: offset
             for partition, offset in kafka.committed.items()
@@ -134,15 +163,18 @@ class KafkaSession:
         saved = offsets_from_json(self._local.facts.get("kafka", {}).get("offsets", []))
         if any(committed.get(partition, 0) < offset == saved.get(partition) for partition, offset in starts.items()):
             log.warning("the group's offsets are missing or behind the checkpoint; going on from the checkpoint")
-        done = [
-            batch for batch in self._journal.read() if all(end <= committed.get(p, end) for p, end in batch.items())
-        ]
         replayed = 0
-        for batch_ends in [*done, committed]:
-            for records in reader.read_to(
-                {p: end for p, end in batch_ends.items() if p in committed}, self._status.tick
-            ):
+        for batch_ends in self._committed_batches(committed):
+            for records in reader.read_to(batch_ends, self._status.tick):
                 self.pipeline.process(Batch.of(records))
                 replayed += len(records)
         if replayed:
             log.info("replayed %d records that were delivered after the last checkpoint", replayed)
+
+    def _committed_batches(self, committed: Offsets) -> Iterator[Offsets]:
+        """The ends of each. The last covers whatever the journal lacks, as after a power failure."""
+        for journaled in self._journal.read():
+            ends = {partition: end for partition, end in journaled.items() if partition in committed}
+            if all(end <= committed[partition] for partition, end in ends.items()):
+                yield ends
+        yield committed

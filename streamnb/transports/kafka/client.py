@@ -1,24 +1,20 @@
 """All that streamnb asks of a Kafka client library.
 
-An adapter raises `RecoverableError` for whatever a fresh start might cure, and `StreamnbError` for the rest.
+Every call returns or raises within a deadline. An adapter raises `RecoverableError` for whatever a fresh start might
+cure, and `StreamnbError` for the rest.
 """
 
-import time
-from collections.abc import Callable, Iterable
-from functools import wraps
-from pathlib import Path
-from typing import NamedTuple, ParamSpec, Protocol, TypeVar
+from collections.abc import Collection, Iterable
+from typing import Literal, NamedTuple, Protocol
 
-from streamnb.errors import ConfigError
+from streamnb.errors import StreamnbError
 from streamnb.records import Headers, Offsets, Partition, Record
-from streamnb.transports.kafka.settings import KafkaSettings
 
-REQUEST_TIMEOUT_S = 20.0  # seconds allowed to any one call
+REQUEST_TIMEOUT_S = 20.0  # for a call that waits for no transaction; for the others, see `KafkaSettings`
 CONNECT_TIMEOUT_S = 8.0
 HANGING = "If this goes on, the broker has left a transaction hanging: see `kafka-transactions.sh find-hanging`"
 Message = tuple[bytes | None, bytes | None, Headers]  # key, value, headers
-_Arguments = ParamSpec("_Arguments")
-_Answer = TypeVar("_Answer")
+Operation = Literal["Create", "Describe", "DescribeConfigs", "Read", "Write"]
 
 
 class RecoverableError(Exception):
@@ -33,21 +29,15 @@ class Leaderless(RecoverableError):
     """A partition has no leader, or a group no coordinator, as for a moment after either is created or moved."""
 
 
-def awaiting_leader(ask: Callable[_Arguments, _Answer]) -> Callable[_Arguments, _Answer]:
-    """For questions that change nothing. Consumers and producers wait for a leader, but admin clients do not."""
+class Denied(StreamnbError):
+    """An ACL is missing. There are several `names` if the client does not say which one was refused."""
 
-    @wraps(ask)
-    def patiently(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Answer:
-        deadline = time.monotonic() + CONNECT_TIMEOUT_S
-        while True:
-            try:
-                return ask(*arguments, **options)
-            except Leaderless:
-                if time.monotonic() > deadline:
-                    raise
-                time.sleep(0.05)
-
-    return patiently
+    def __init__(self, operation: Operation, resource: str, names: Collection[str]) -> None:
+        listed = " or ".join(map(repr, sorted(names)))
+        remedy = "Grant it to this client's principal"
+        if operation == "Describe":
+            remedy += "; Read and Write each include it"
+        super().__init__(f"Kafka denies {operation} on the {resource} {listed}. {remedy}")
 
 
 class TopicInfo(NamedTuple):
@@ -55,14 +45,33 @@ class TopicInfo(NamedTuple):
     partitions: int
 
 
+class TopicDetails(NamedTuple):
+    replicas: list[list[int]]  # the brokers of each partition
+    denied: Collection[Operation] = ()  # empty if the broker does not say
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+
 class Admin(Protocol):
     def topics(self, names: list[str]) -> dict[str, TopicInfo]:
         """Those that exist."""
 
-    def create(self, name: str, partitions: int, settings: dict[str, str]) -> None:
+    def details(self, names: list[str]) -> dict[str, TopicDetails]:
+        """Of those that exist."""
+
+    def create(self, name: str, partitions: int, settings: dict[str, str], replicas: int) -> None:
         """It is no error if the topic exists."""
 
     def settings(self, topic: str) -> dict[str, str]:
+        """Empty if they may not be read."""
+
+    def brokers(self) -> dict[int, Address]:
+        """Those that the cluster believes to be up."""
+
+    def broker_settings(self, broker: int) -> dict[str, str]:
         """Empty if they may not be read."""
 
     def members(self, group: str) -> int: ...
@@ -73,7 +82,7 @@ class Admin(Protocol):
     def starts(self, partitions: list[Partition]) -> Offsets: ...
 
     def ends(self, partitions: list[Partition], settled: bool = True) -> Offsets:
-        """If `settled`, short of any open transaction."""
+        """If `settled`, short of any open transaction: the last stable offsets."""
 
     def close(self) -> None: ...
 
@@ -91,11 +100,17 @@ class Consumer(Protocol):
         """Read from here. A consumer with no group takes just these partitions."""
 
     def poll(self, timeout: float, most: int) -> list[Record]:
-        """Returns as soon as there is a record. Raises `AssignmentLost` once the assignment is no longer `join`'s."""
+        """Returns as soon as there is a record, and stops at a few MiB.
+
+        Raises `AssignmentLost` once the assignment is no longer `join`'s.
+        """
 
     def pause(self, partition: Partition) -> None: ...
 
     def resume(self, partition: Partition) -> None: ...
+
+    def seek(self, partition: Partition, offset: int) -> None:
+        """Of a paused partition."""
 
     def position(self, partition: Partition) -> int:
         """The next offset that `poll` could return, past any transaction markers. Asks nothing of the broker."""
@@ -133,20 +148,3 @@ class Client(Protocol):
 
     def producer(self, transactional_id: str | None, batch_bytes: int) -> Producer:
         """With an id, any transaction that an earlier holder left open is ended first."""
-
-
-def make_client(settings: KafkaSettings) -> Client:
-    for key, path in settings.properties.items():
-        if key.endswith(".location") and not Path(path).exists():
-            raise ConfigError(f"kafka.properties: {key} is {path}, which does not exist")
-    if settings.client == "kafka-python":
-        from streamnb.transports.kafka.kafka_python import KafkaPython
-
-        return KafkaPython(settings)
-    try:
-        from streamnb.transports.kafka.confluent import Confluent
-    except ModuleNotFoundError:
-        raise ConfigError(
-            'client = "confluent" needs confluent-kafka: install streamnb with its [confluent] extra'
-        ) from None
-    return Confluent(settings)

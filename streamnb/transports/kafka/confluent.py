@@ -1,8 +1,9 @@
 """The adapter for confluent-kafka."""
 
-import logging
+import threading
 import time
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
 from operator import methodcaller
 from typing import Any
@@ -20,69 +21,69 @@ from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetS
 
 from streamnb.errors import ConfigError, StreamnbError
 from streamnb.records import Offsets, Partition, Record
+from streamnb.transports.kafka import adapters, sizes
+from streamnb.transports.kafka.adapters import Access, NewTopics, awaiting_leader, within
 from streamnb.transports.kafka.client import (
     CONNECT_TIMEOUT_S,
     REQUEST_TIMEOUT_S,
+    Address,
     AssignmentLost,
-    Leaderless,
+    Denied,
     Message,
     RecoverableError,
+    TopicDetails,
     TopicInfo,
-    awaiting_leader,
 )
+from streamnb.transports.kafka.confluent_options import Options, common_options, consumer_options, producer_options
 from streamnb.transports.kafka.settings import KafkaSettings
 
-_INCURABLE = (
-    "AUTHORIZATION",
-    "AUTHENTICATION",
-    "INVALID_SESSION_TIMEOUT",
-    "INVALID_TRANSACTION_TIMEOUT",
-    "UNSUPPORTED",
-    "INCONSISTENT_GROUP_PROTOCOL",
-    "INVALID_RECORD",
-    "TOO_LARGE",
-)
-_LEADERLESS = "LEADER", "COORDINATOR", "OFFSET_NOT_AVAILABLE"
+_NO_ACCESS = Access()
+_CLOSE_TIMEOUT_S = 5.0
+_HEAVY_BYTES = 2**13  # of a record's key and headers
+_OFFSET_GONE = KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE, KafkaError._LOG_TRUNCATION
+# What a message fails with when the fault is another's, or its transaction's.
+_KNOCK_ON = KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT, KafkaError._STATE, KafkaError._FATAL
 # On a name that is not UTF-8, `headers` returns with its error still pending, and a direct call may not notice.
 _headers_of = methodcaller("headers")
 
 
-def _failure(error: Any) -> Exception:
-    if error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE, KafkaError._LOG_TRUNCATION):
+def _failure(error: Any, access: Access = _NO_ACCESS) -> Exception:
+    if error.code() in _OFFSET_GONE:
         return AssignmentLost("an offset is no longer in the log")
     if error.code() == KafkaError._INVALID_ARG:
         return ConfigError(f"kafka.properties: {error.str()}")
-    if any(word in error.name() for word in _INCURABLE):
-        return StreamnbError(f"Kafka refused: {error.str()}")
-    return (Leaderless if any(word in error.name() for word in _LEADERLESS) else RecoverableError)(error.str())
+    return adapters.failure(error.name(), error.str(), access)
 
 
 @contextmanager
-def _translated() -> Iterator[None]:
+def _translated(access: Access = _NO_ACCESS) -> Iterator[None]:
     try:
         yield
     except KafkaException as error:
-        raise _failure(error.args[0]) from error
+        raise _failure(error.args[0], access) from error
     except TimeoutError as error:
         raise RecoverableError("no answer from the broker") from error
 
 
+def _result(future: Future[Any]) -> Any:
+    return future.result(REQUEST_TIMEOUT_S + 1)  # the request's own timeout comes first, and says more
+
+
 class Confluent:
-    def __init__(self, settings: KafkaSettings) -> None:
-        own = {"bootstrap.servers": settings.bootstrap_servers, "logger": logging.getLogger("kafka")}
-        defaults = {"client.id": "streamnb", "socket.nagle.disable": True, "allow.auto.create.topics": False}
-        defaults["metadata.recovery.strategy"] = "none"  # after an outage, the session makes new clients anyway
-        self._properties = defaults | settings.client_properties | own
+    def __init__(self, settings: KafkaSettings, name: str) -> None:
+        self._options = common_options(settings)
+        self._name = name
+        self._transaction_wait = settings.transaction_wait
 
     def admin(self) -> "_Admin":
         complaints: list[Any] = []
         with _translated():
-            admin = AdminClient(self._properties | {"error_cb": complaints.append})
+            admin = AdminClient(self._options | {"error_cb": complaints.append})
         deadline = time.monotonic() + CONNECT_TIMEOUT_S
         while True:
             try:
-                admin.describe_cluster(request_timeout=1).result()
-                return _Admin(admin, self._properties)
+                within(REQUEST_TIMEOUT_S, admin.describe_cluster(request_timeout=1).result)
+                return _Admin(admin, self._options)
             except KafkaException as error:
                 admin.poll(0)
                 causes = [each for each in complaints if each.code() != KafkaError._ALL_BROKERS_DOWN]
@@ -91,74 +92,69 @@ class Confluent:
                     raise failure from error
 
     def consumer(self, group: str | None) -> "_Consumer":
-        tuning = {"fetch.queue.backoff.ms": 10, "queued.max.messages.kbytes": 32_768, "check.crcs": True}
-        fixed = {
-            "group.id": group or "streamnb-reader",  # librdkafka wants one even where no group is joined
-            "enable.auto.commit": False,
-            "enable.auto.offset.store": False,
-            "enable.partition.eof": True,  # the only news of transaction markers
-            "auto.offset.reset": "error",
-            "isolation.level": "read_committed",
-            "partition.assignment.strategy": "range",
-        }
-        with _translated():
-            return _Consumer(Consumer(tuning | self._properties | fixed))
+        # librdkafka looks up a group's coordinator even where it joins none, and the ACLs only cover our own group.
+        options = consumer_options(self._options, group or self._name)
+        return _Consumer(options, self._transaction_wait)
 
     def producer(self, transactional_id: str | None, batch_bytes: int) -> "_Producer":
-        fixed: dict[str, Any] = {"enable.idempotence": True, "partitioner": "murmur2_random"}
-        fixed |= {"transactional.id": transactional_id} if transactional_id else {}
-        tuning = {"linger.ms": 50, "batch.size": batch_bytes, "queue.buffering.max.messages": 0}
-        return _Producer(tuning | self._properties | fixed)
+        return _Producer(producer_options(self._options, transactional_id, batch_bytes), self._transaction_wait)
 
 
 class _Admin:
-    def __init__(self, admin: Any, properties: dict[str, Any]) -> None:
-        self._admin, self._properties = admin, properties
+    def __init__(self, admin: Any, options: Options) -> None:
+        self._admin = admin
+        self._options = options
+        self._new_topics = NewTopics()
 
-    @awaiting_leader
     def topics(self, names: list[str]) -> dict[str, TopicInfo]:
-        found = {}
-        for name, future in self._admin.describe_topics(
-            TopicCollection(names), request_timeout=REQUEST_TIMEOUT_S
-        ).items():
-            try:
-                topic = future.result()
-            except KafkaException as error:
-                if error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
-                    raise _failure(error.args[0]) from error
-            else:
-                halves = topic.topic_id.get_most_significant_bits(), topic.topic_id.get_least_significant_bits()
-                identity = "".join(f"{half % 2**64:016x}" for half in halves) if any(halves) else ""
-                found[name] = TopicInfo(identity, len(topic.partitions))
-        return found
+        return {topic.name: TopicInfo(_hex(topic.topic_id), len(topic.partitions)) for topic in self._describe(names)}
 
-    def create(self, name: str, partitions: int, settings: dict[str, str]) -> None:
-        try:
-            self._admin.create_topics([NewTopic(name, partitions, config=settings)], request_timeout=REQUEST_TIMEOUT_S)[
-                name
-            ].result()
-        except KafkaException as error:
-            if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                raise StreamnbError(error.args[0].str()) from error
+    def details(self, names: list[str]) -> dict[str, TopicDetails]:
+        return {
+            topic.name: TopicDetails(
+                [[node.id for node in partition.replicas] for partition in topic.partitions],
+                adapters.denied_operations([operation.name for operation in topic.authorized_operations or ()]),
+            )
+            for topic in self._describe(names)
+        }
+
+    def create(self, name: str, partitions: int, settings: dict[str, str], replicas: int) -> None:
+        topic = NewTopic(name, partitions, replicas, config=settings)
+        with _translated():
+            try:
+                _result(self._admin.create_topics([topic], request_timeout=REQUEST_TIMEOUT_S)[name])
+            except KafkaException as raised:
+                error = raised.args[0]
+                if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                    raise Denied("Create", "topic", [name]) from raised
+                if error.code() < KafkaError.UNKNOWN or error.code() == KafkaError.REQUEST_TIMED_OUT:
+                    raise  # the client's own codes are negative: the broker has refused nothing
+                if error.code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                    raise StreamnbError(error.str()) from raised
+        self._new_topics.add(name)
 
     def settings(self, topic: str) -> dict[str, str]:
-        try:
-            entries = _only(
-                self._admin.describe_configs([ConfigResource("topic", topic)], request_timeout=REQUEST_TIMEOUT_S)
-            )
-        except StreamnbError:
-            return {}
-        return {name: entry.value for name, entry in entries.items()}
+        return self._settings(ConfigResource("topic", topic))
+
+    def brokers(self) -> dict[int, Address]:
+        with _translated():
+            nodes = _result(self._admin.describe_cluster(request_timeout=REQUEST_TIMEOUT_S)).nodes
+        return {node.id: Address(node.host, node.port) for node in nodes}
+
+    def broker_settings(self, broker: int) -> dict[str, str]:
+        return self._settings(ConfigResource("broker", str(broker)))
 
     @awaiting_leader
     def members(self, group: str) -> int:
-        return len(_only(self._admin.describe_consumer_groups([group], request_timeout=REQUEST_TIMEOUT_S)).members)
+        with _translated(Access(group=group)):
+            described = _result(self._admin.describe_consumer_groups([group], request_timeout=REQUEST_TIMEOUT_S)[group])
+        return len(described.members)
 
     @awaiting_leader
     def group_offsets(self, group: str, partitions: list[Partition]) -> Offsets:
         """By a consumer that never joins: the admin client's call segfaults if the broker is not the coordinator."""
-        onlooker = {"group.id": group, "enable.auto.commit": False, "isolation.level": "read_uncommitted"}
-        with _translated(), closing(_Consumer(Consumer(self._properties | onlooker))) as consumer:
+        options = consumer_options(self._options, group) | {"isolation.level": "read_uncommitted"}
+        with closing(_Consumer(options, REQUEST_TIMEOUT_S)) as consumer:
             return consumer.committed(partitions)
 
     def starts(self, partitions: list[Partition]) -> Offsets:
@@ -172,64 +168,155 @@ class _Admin:
         self._admin = None
 
     @awaiting_leader
-    def _offsets(self, partitions: list[Partition], which: Any, isolation: Any) -> Offsets:
-        wanted = {TopicPartition(*partition): which for partition in partitions}
-        futures = (
-            self._admin.list_offsets(wanted, isolation_level=isolation, request_timeout=REQUEST_TIMEOUT_S)
-            if wanted
-            else {}
+    def _describe(self, names: list[str]) -> list[Any]:
+        futures = self._admin.describe_topics(
+            TopicCollection(names), include_authorized_operations=True, request_timeout=REQUEST_TIMEOUT_S
         )
-        with _translated():
-            found = {(p.topic, p.partition): future.result().offset for p, future in futures.items()}
+        found = []
+        for name, future in futures.items():
+            with _translated(Access(topics=[name])):
+                try:
+                    found.append(_result(future))
+                except KafkaException as error:
+                    if error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                        raise
+                    self._new_topics.note_missing(name)
+        return found
+
+    @awaiting_leader
+    def _settings(self, resource: Any) -> dict[str, str]:
+        try:
+            with _translated():
+                entries = _result(self._admin.describe_configs([resource], request_timeout=REQUEST_TIMEOUT_S)[resource])
+        except StreamnbError:
+            return {}
+        return {name: entry.value for name, entry in entries.items()}
+
+    @awaiting_leader
+    def _offsets(self, partitions: list[Partition], which: Any, isolation: Any) -> Offsets:
+        if not partitions:
+            return {}
+        wanted = {TopicPartition(*partition): which for partition in partitions}
+        with _translated(Access(topics={topic for topic, _ in partitions})):
+            futures = self._admin.list_offsets(wanted, isolation_level=isolation, request_timeout=REQUEST_TIMEOUT_S)
+            found = {(p.topic, p.partition): _result(future).offset for p, future in futures.items()}
         if any(offset < 0 for offset in found.values()):  # a timeout can come as an answer of "invalid offset"
             raise RecoverableError("no answer from the broker")
         return found
 
 
 class _Consumer:
-    def __init__(self, consumer: Any) -> None:
-        self._consumer = consumer
-        self._displaced = False
+    def __init__(self, options: Options, transaction_wait: float) -> None:
+        with _translated():
+            self._consumer: Any = Consumer(options)
+        self._transaction_wait = transaction_wait
+        self._in_use = threading.Lock()  # a commit that has timed out is still running
+        self._assignment_lost = False
         self._assignment: list[Partition] | None = None
         self._positions: Offsets = {}
+        self._paused: set[Partition] = set()
+        self._is_resting = False
+        self.access = Access("Describe", group=str(options["group.id"]))
         self.membership: Any = None
 
     def subscribe(self, topics: list[str]) -> None:
+        self.access = self.access._replace(operation="Read", topics=topics)
         self._consumer.subscribe(topics, on_assign=self._on_assign, on_revoke=self._on_revoke, on_lost=self._on_revoke)
 
     def join(self) -> list[Partition] | None:
         if self._assignment is None:
-            with _translated():
+            with _translated(self.access):
                 message = self._consumer.poll(0.05)
-            if (
-                message is not None
-                and message.error()
-                and not isinstance(failure := _failure(message.error()), RecoverableError)
-            ):
-                raise failure
-        assignment, self._assignment = self._assignment, None
-        self._displaced = assignment is None
+            if message is not None and message.error():
+                failure = _failure(message.error(), self.access)
+                if not isinstance(failure, RecoverableError):
+                    raise failure
+        assignment = self._assignment
+        self._assignment = None
+        self._assignment_lost = assignment is None
         return assignment
 
     def committed(self, partitions: list[Partition]) -> Offsets:
-        with _translated():
-            asked = [TopicPartition(*partition) for partition in partitions]
-            return _as_offsets(self._consumer.committed(asked, REQUEST_TIMEOUT_S)) if asked else {}
+        if not partitions:
+            return {}
+        asked = [TopicPartition(*partition) for partition in partitions]
+        with _translated(self.access._replace(topics={topic for topic, _ in partitions})):
+            return _as_offsets(self._consumer.committed(asked, self._transaction_wait))
 
     def start(self, offsets: Offsets) -> None:
         with _translated():
             self._consumer.assign(_as_list(offsets))
             self._consumer.resume(_as_list(offsets))
         self._positions = dict(offsets)
+        self._paused = set()
+        self._is_resting = False
 
     def poll(self, timeout: float, most: int) -> list[Record]:
-        with _translated():
-            # `consume` would wait until it had `most`, so the wait is for one message only.
-            first = None if self._displaced else self._consumer.poll(timeout)
-            messages = [] if first is None or self._displaced else [first, *self._consumer.consume(most, 0)]
-        if self._displaced:
+        records: list[Record] = []
+        if not self._assignment_lost:
+            with _translated(self.access):
+                self._rest(False)
+                # `consume` would wait until it had them all, so the wait is for one message only.
+                first = self._consumer.poll(timeout)
+                if first is not None:
+                    records = adapters.drain(self._as_records([first]) or self._take(1), self._take, most)
+                if records and sizes.beside_values(records[-16:]) > _HEAVY_BYTES * len(records[-16:]):
+                    self._rest(True)
+        if self._assignment_lost:
             raise AssignmentLost("the group is rebalancing")
-        make, positions, records = tuple.__new__, self._positions, []
+        return records
+
+    def pause(self, partition: Partition) -> None:
+        self._paused.add(partition)
+        with _translated():
+            self._consumer.pause([TopicPartition(*partition)])
+
+    def resume(self, partition: Partition) -> None:
+        self._paused.discard(partition)
+        with _translated():
+            self._consumer.resume([TopicPartition(*partition)])
+
+    def seek(self, partition: Partition, offset: int) -> None:
+        try:
+            self._consumer.seek(TopicPartition(*partition, offset))
+        except KafkaException as error:
+            raise AssignmentLost(str(error)) from error
+        self._positions[partition] = offset
+
+    def position(self, partition: Partition) -> int:
+        return self._positions[partition]
+
+    def highwater(self, partition: Partition) -> int:
+        with _translated():
+            return max(int(self._consumer.get_watermark_offsets(TopicPartition(*partition), cached=True)[1]), 0)
+
+    def commit(self, offsets: Offsets) -> None:
+        def commit_alone() -> None:
+            with self._in_use:
+                _as_offsets(self._consumer.commit(offsets=_as_list(offsets), asynchronous=False))
+
+        with _translated(self.access):
+            within(REQUEST_TIMEOUT_S, commit_alone)
+
+    def close(self) -> None:
+        def close_alone() -> None:
+            with self._in_use:
+                self._consumer.close()
+
+        with suppress(KafkaException, RuntimeError, RecoverableError):
+            within(_CLOSE_TIMEOUT_S, close_alone)
+
+    def _take(self, most: int) -> list[Record]:
+        """Empty only if no record is ready."""
+        while not self._assignment_lost and (messages := self._consumer.consume(most, 0)):
+            if records := self._as_records(messages):
+                return records
+        return []
+
+    def _as_records(self, messages: list[Any]) -> list[Record]:
+        make = tuple.__new__  # a third of the cost of Record(...)
+        positions = self._positions
+        records = []
         for m in messages:
             topic, partition, offset = m.topic(), m.partition(), m.offset()
             if m.error() is None:
@@ -241,59 +328,60 @@ class _Consumer:
                 positions[topic, partition] = offset + 1
             elif m.error().code() == KafkaError._PARTITION_EOF:
                 positions[topic, partition] = max(offset, positions.get((topic, partition), 0))
+            elif m.error().code() == KafkaError.TOPIC_AUTHORIZATION_FAILED and topic:
+                raise Denied("Read", "topic", [topic])
             else:
-                raise _failure(m.error())
+                raise _failure(m.error(), self.access)
         return records
 
-    def pause(self, partition: Partition) -> None:
-        with _translated():
-            self._consumer.pause([TopicPartition(*partition)])
-
-    def resume(self, partition: Partition) -> None:
-        with _translated():
-            self._consumer.resume([TopicPartition(*partition)])
-
-    def position(self, partition: Partition) -> int:
-        return self._positions[partition]
-
-    def highwater(self, partition: Partition) -> int:
-        with _translated():
-            return max(int(self._consumer.get_watermark_offsets(TopicPartition(*partition), cached=True)[1]), 0)
-
-    def commit(self, offsets: Offsets) -> None:
-        with _translated():
-            _as_offsets(self._consumer.commit(offsets=_as_list(offsets), asynchronous=False))
-
-    def close(self) -> None:
-        with suppress(KafkaException, RuntimeError):
-            self._consumer.close()
+    def _rest(self, resting: bool) -> None:
+        """librdkafka weighs its queue by the values alone. Where the rest is heavy, it only fetches during a poll."""
+        if resting == self._is_resting or self._assignment_lost:
+            return
+        self._is_resting = resting
+        running = [TopicPartition(*partition) for partition in self._positions.keys() - self._paused]
+        if resting:
+            self._consumer.pause(running)
+        else:
+            self._consumer.resume(running)
 
     def _on_assign(self, consumer: Any, partitions: list[Any]) -> None:
         consumer.assign([])  # nothing is fetched until `start`
-        self._displaced, self.membership = True, consumer.consumer_group_metadata()
+        self._assignment_lost = True
         self._assignment = sorted((p.topic, p.partition) for p in partitions)
+        self.membership = consumer.consumer_group_metadata()
 
     def _on_revoke(self, consumer: Any, partitions: list[Any]) -> None:
-        self._displaced, self._assignment = True, None
+        self._assignment_lost = True
+        self._assignment = None
 
 
 class _Producer:
-    def __init__(self, properties: dict[str, Any]) -> None:
-        self._failures: list[Any] = []
-        report = self._failures.append
-        reporting = {"delivery.report.only.error": True, "on_delivery": lambda error, _: error and report(error)}
-        with _translated():
-            self._producer: Any = Producer(properties | reporting)
-            if "transactional.id" in properties:
-                self._producer.init_transactions(REQUEST_TIMEOUT_S)
+    def __init__(self, options: Options, timeout: float) -> None:
+        self._timeout = timeout
+        self._topics: set[str] = set()
+        self._access = Access("Write", self._topics, transactional_id=options.get("transactional.id"))
+        self._undelivered: list[tuple[Any, str]] = []  # each error, and its topic
+        undelivered = self._undelivered  # a callback that held `self` would keep a closed producer alive
+
+        def report(error: Any, message: Any) -> None:
+            if error:
+                undelivered.append((error, message.topic()))
+
+        with _translated(self._access):
+            self._producer: Any = Producer(options | {"delivery.report.only.error": True, "on_delivery": report})
+            if self._access.transactional_id:
+                self._producer.init_transactions(timeout)
 
     def begin(self) -> None:
-        with _translated():
+        with self._explained():
             self._producer.begin_transaction()
 
     def send(self, topic: str, messages: Iterable[Message], partition: int | None = None) -> None:
-        produce, place = self._producer.produce, -1 if partition is None else partition
-        with _translated():
+        self._topics.add(topic)
+        produce = self._producer.produce
+        place = -1 if partition is None else partition
+        with self._explained():
             for key, value, headers in messages:
                 if headers:
                     produce(topic, value, key, place, headers=headers)
@@ -301,31 +389,53 @@ class _Producer:
                     produce(topic, value, key, place)
 
     def flush(self) -> None:
-        with _translated():
-            unsent = self._producer.flush(REQUEST_TIMEOUT_S)
-        if self._failures:
-            raise _failure(self._failures[0])
+        with self._explained():
+            unsent = self._producer.flush(self._timeout)
+            if self._undelivered:
+                raise KafkaException(self._undelivered[0][0])
         if unsent:
-            raise RecoverableError(f"no answer from the broker in {REQUEST_TIMEOUT_S:g} s")
+            raise RecoverableError(f"no answer from the broker in {self._timeout:g} s")
 
     def send_offsets(self, offsets: Offsets, consumer: Any) -> None:
-        with _translated():
-            self._producer.send_offsets_to_transaction(_as_list(offsets), consumer.membership, REQUEST_TIMEOUT_S)
+        with _translated(consumer.access._replace(transactional_id=self._access.transactional_id)):
+            self._producer.send_offsets_to_transaction(_as_list(offsets), consumer.membership, self._timeout)
 
     def commit(self) -> None:
-        with _translated():
-            self._producer.commit_transaction(REQUEST_TIMEOUT_S)
+        with _translated(self._access):
+            self._producer.commit_transaction(self._timeout)
 
     def close(self) -> None:
+        # An open transaction would hold up readers until it timed out.
         with suppress(KafkaException):
             self._producer.abort_transaction(1)
-        self._producer.purge()
+        self._producer.purge(blocking=False)
         self._producer = None
 
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        """Once one message has failed, the others only say that they were purged. This finds the cause."""
+        try:
+            yield
+        except BufferError as raised:
+            raise RecoverableError("the producer's queue is full; see queue.buffering.max.*") from raised
+        except KafkaException as raised:
+            with suppress(KafkaException):
+                self._producer.poll(0)
+            for error, topic in self._undelivered:
+                if error.code() not in _KNOCK_ON:
+                    raise _failure(error, self._access._replace(topics=[topic])) from raised
+            if self._access.transactional_id and raised.args[0].code() in _KNOCK_ON:
+                with _translated(self._access):
+                    self._producer.begin_transaction()  # it cannot succeed now, and fails with the transaction's error
+            raise _failure(raised.args[0], self._access) from raised
 
-def _only(futures: dict[Any, Any]) -> Any:
-    with _translated():
-        return next(iter(futures.values())).result()
+
+def _hex(topic_id: Any) -> str:
+    """Empty if the broker is too old to have topic ids."""
+    halves = topic_id.get_most_significant_bits(), topic_id.get_least_significant_bits()
+    if not any(halves):
+        return ""
+    return "".join(f"{half % 2**64:016x}" for half in halves)
 
 
 def _as_list(offsets: Offsets) -> list[Any]:
@@ -335,5 +445,5 @@ def _as_list(offsets: Offsets) -> list[Any]:
 def _as_offsets(partitions: list[Any]) -> Offsets:
     for partition in partitions:
         if partition.error:
-            raise _failure(partition.error)
+            raise KafkaException(partition.error)
     return {(p.topic, p.partition): p.offset for p in partitions if p.offset >= 0}

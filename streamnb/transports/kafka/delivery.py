@@ -1,4 +1,14 @@
-"""A batch's output as Kafka messages, and the order in which they are committed."""
+"""A batch's output as Kafka messages, and how they are committed: Kafka's consume-transform-produce pattern.
+
+The rules:
+
+1. The output and the input's offsets go in one transaction, so a reader sees all of a batch or none of it, once.
+2. The offsets are sent in the name of the group's member, so the broker refuses a worker that has been evicted.
+3. Every message is acknowledged before the offsets are sent. Without transactions, that order alone makes delivery
+   at least once. With them it is still needed, since a client may commit although it has given up on a message.
+4. After any error the outcome is unknown. Nothing is retried here: the session recovers, and asks the broker.
+5. No record may stop the stream, so a message that is too large for its topic is cut, and marked as such.
+"""
 
 from collections.abc import Iterable
 from operator import itemgetter
@@ -10,82 +20,100 @@ from streamnb.records import DeadLetter, Headers, Offsets, Output, Record
 from streamnb.transports.kafka import topics
 from streamnb.transports.kafka.client import Admin, Client, Consumer, Message
 from streamnb.transports.kafka.settings import KafkaSettings
+from streamnb.transports.kafka.sizes import MIB, on_the_wire, total_on_the_wire
 
-_BATCH_BYTES = 2**18
-_HEADER_OVERHEAD = 10
+_PRODUCER_BATCH_BYTES = MIB // 4
+_UNFLUSHED_BYTES = 16 * MIB
 
 
 class Sending(NamedTuple):
     topic: str
     messages: list[Message]
-    partition: int | None = None
+    partition: int | None = None  # None leaves it to each message's key
 
 
 class Committer:
-    def __init__(self, client: Client, transactional_id: str | None, room: int = _BATCH_BYTES) -> None:
+    def __init__(self, client: Client, transactional_id: str | None, room: int = _PRODUCER_BATCH_BYTES) -> None:
         self._transactional = transactional_id is not None
-        self._producer = client.producer(transactional_id, min(room, _BATCH_BYTES))
+        self._producer = client.producer(transactional_id, min(room, _PRODUCER_BATCH_BYTES))
 
     def commit(
         self, sendings: Iterable[Sending], offsets: Offsets | None = None, consumer: Consumer | None = None
-    ) -> None:
-        """With transactions, all of it happens or none. Without, the offsets only move once the output is safe."""
-        producer = self._producer
+    ) -> int:
+        """Returns the bytes sent. `sendings` may be lazy, and larger than memory."""
         if self._transactional:
-            producer.begin()
-        for sending in sendings:
-            producer.send(*sending)
-        producer.flush()
+            self._producer.begin()
+        size = self._send(sendings)
         if offsets and consumer:
             if self._transactional:
-                producer.send_offsets(offsets, consumer)
+                self._producer.send_offsets(offsets, consumer)
             else:
                 consumer.commit(offsets)
         if self._transactional:
-            producer.commit()
+            self._producer.commit()
+        return size
 
     def close(self) -> None:
         self._producer.close()
 
+    def _send(self, sendings: Iterable[Sending]) -> int:
+        sent = flushed = 0
+        for sending in sendings:
+            self._producer.send(*sending)
+            sent += total_on_the_wire(sending.messages)
+            if sent - flushed > _UNFLUSHED_BYTES:
+                self._producer.flush()
+                flushed = sent
+        self._producer.flush()
+        return sent
 
-class Outlets:
-    """A deployment's output topics, which are created if they are missing."""
+
+class OutputTopics:
+    """A deployment's predictions, alerts and dead letters. The topics are created if they are missing."""
 
     def __init__(self, admin: Admin, settings: KafkaSettings, name: str, partitions: int) -> None:
-        self._settings, self._dead_letters = settings, settings.dead_letters(name)
+        self._settings = settings
+        self._dead_letters = settings.dead_letters(name)
         names = settings.output_topics(name)
-        self._partitions = {topic: topics.ensure(admin, topic, partitions).partitions for topic in names}
+        self._partitions = {
+            topic: topics.ensure(admin, topic, partitions, replicas=settings.replication_factor).partitions
+            for topic in names
+        }
         self.room = min(topics.room(admin, topic, settings) for topic in names)
 
     def sendings(self, records: list[Record], output: Output) -> list[Sending]:
-        lines, origins = output.lines(), [records[row] for row in output.rows]
-        messages: list[Message] = [(record.key, line, record.headers) for record, line in zip(origins, lines)]
-        keys = list(filter(None, map(itemgetter(0), messages)))
-        longest = max(map(len, lines), default=0) + max(map(len, keys), default=0)
-        if longest > self.room or any(map(itemgetter(2), messages)):
-            messages = [each if size(each) <= self.room else _shortened(each, self.room) for each in messages]
-        found = self._routed(self._settings.output_topic, messages, origins, len(keys) == len(messages))
+        origins = [records[row] for row in output.rows]
+        predictions = self._predictions(output.lines(), origins)
+        sendings = self._routed(self._settings.output_topic, predictions, origins)
         if self._settings.alert_topic:
-            alerts = [messages[i] for i in output.alerts], [origins[i] for i in output.alerts]
-            found += self._routed(self._settings.alert_topic, *alerts, False)
+            alerts = [predictions[index] for index in output.alerts]
+            sendings += self._routed(self._settings.alert_topic, alerts, [origins[index] for index in output.alerts])
         letters = [_dead_letter(letter, self.room) for letter in output.dead]
-        return found + self._routed(self._dead_letters, letters, [letter.record for letter in output.dead], False)
+        return sendings + self._routed(self._dead_letters, letters, [letter.record for letter in output.dead])
 
-    def _routed(self, topic: str, messages: list[Message], origins: list[Record], all_keyed: bool) -> list[Sending]:
+    def _predictions(self, lines: list[bytes], origins: list[Record]) -> list[Message]:
+        """Each has its event's key and headers."""
+        messages: list[Message] = [(record.key, line, record.headers) for record, line in zip(origins, lines)]
+        longest_key = max(map(len, filter(None, map(itemgetter(0), messages))), default=0)
+        has_headers = any(map(itemgetter(2), messages))
+        if not has_headers and longest_key + max(map(len, lines), default=0) <= self.room:
+            return messages
+        return [each if on_the_wire(each) <= self.room else _shortened(each, self.room) for each in messages]
+
+    def _routed(self, topic: str, messages: list[Message], origins: list[Record]) -> list[Sending]:
         """A key chooses the partition, as it does in Java. Without one, a message keeps its input's order."""
         count = self._partitions[topic]
-        if count == 1 or all_keyed:
-            return [Sending(topic, messages, 0 if count == 1 else None)] if messages else []
+        if not messages:
+            return []
+        if count == 1:
+            return [Sending(topic, messages, 0)]
+        if all(map(itemgetter(0), messages)):
+            return [Sending(topic, messages)]
         groups: dict[int | None, list[Message]] = {}
         for message, origin in zip(messages, origins):
-            groups.setdefault(max(origin.partition, 0) % count if message[0] is None else None, []).append(message)
+            partition = max(origin.partition, 0) % count if message[0] is None else None
+            groups.setdefault(partition, []).append(message)
         return [Sending(topic, group, partition) for partition, group in groups.items()]
-
-
-def size(message: Message) -> int:
-    key, value, headers = message
-    extra = sum([len(name.encode()) + len(data or b"") + _HEADER_OVERHEAD for name, data in headers]) if headers else 0
-    return len(key or b"") + len(value or b"") + extra
 
 
 def _shortened(message: Message, room: int) -> Message:
@@ -95,7 +123,7 @@ def _shortened(message: Message, room: int) -> Message:
     prediction["flags"] = [*(flag for flag in prediction.get("flags", []) if flag != "truncated"), "truncated"]
     key = key and key[: room // 4]
     for shed in ("fields", "because", "id", "probabilities"):
-        if size((key, orjson.dumps(prediction), ())) > room and shed in prediction:
+        if on_the_wire((key, orjson.dumps(prediction), ())) > room and shed in prediction:
             prediction[shed] = None
     return key, orjson.dumps(prediction), ()
 
@@ -106,8 +134,10 @@ def _dead_letter(letter: DeadLetter, room: int) -> Message:
     facts |= {"topic": record.topic, "partition": str(record.partition), "offset": str(record.offset)}
     ours: Headers = [(f"streamnb.errors.{name}", text.encode()) for name, text in facts.items()]
     whole: Message = record.key, record.value, [*record.headers, *ours]
-    if size(whole) <= room:
+    if on_the_wire(whole) <= room:
         return whole
-    kept = record.headers if size((None, None, record.headers)) < room // 4 else ()
-    key, headers = record.key and record.key[: room // 4], [*kept, *ours, ("streamnb.errors.truncated", b"true")]
-    return key, (record.value or b"")[: max(room - size((key, None, headers)), 0)], headers
+    kept = record.headers if on_the_wire((None, None, record.headers)) < room // 4 else ()
+    key = record.key and record.key[: room // 4]
+    headers = [*kept, *ours, ("streamnb.errors.truncated", b"true")]
+    left = max(room - on_the_wire((key, None, headers)), 0)
+    return key, (record.value or b"")[:left], headers

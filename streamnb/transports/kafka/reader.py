@@ -1,126 +1,164 @@
-"""Batches from several partitions, in timestamp order.
+"""Batches from several partitions, in timestamp order: a k-way merge, with ties going to the first partition.
 
-Without that order, a backlog of events could pass through the ledger before any of their labels were read.
-A batch's order depends only on its records, so a replay that knows where the batch ended repeats it exactly.
+Without that order, a backlog of events could pass through the ledger before any of their labels were read. The rules:
+
+1. A batch is a prefix of the merge, wherever a limit cuts it. So its order depends only on its records, and a replay
+   that knows where the batch ended repeats it exactly.
+2. The merge stops where a partition that has more to give runs dry, since its next record could be the oldest.
+3. Live reading waits only a few seconds for such a partition. A replay waits until it comes, or fails.
 """
 
 import heapq
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from itertools import groupby, islice
-from operator import itemgetter
+from itertools import islice, takewhile
 
 from streamnb.records import Offsets, Partition, Record
-from streamnb.transports.kafka.client import HANGING, REQUEST_TIMEOUT_S, Consumer, RecoverableError
+from streamnb.transports.kafka import sizes
+from streamnb.transports.kafka.batch_limit import MOST_INPUT_BYTES
+from streamnb.transports.kafka.buffers import OFFSET, PARTITION, TIMESTAMP, Buffers
+from streamnb.transports.kafka.client import HANGING, Consumer, RecoverableError
 
 BATCH_RECORDS = 5000
-_BUFFER_RECORDS, _BUFFER_BYTES = 4 * BATCH_RECORDS, 2**24
+READ_TIMEOUT_S = 60.0  # for records that are known to be there
 _FAR_BEHIND = 1000  # records; a smaller lag is usually just a producer's open transaction
-_CLOCK_SKEW_SECONDS = 3600
-_STALL_SECONDS = 3.0  # how long one silent partition may hold up the others
-_PARTITION, _OFFSET, _TIMESTAMP = itemgetter(0, 1), itemgetter(2), itemgetter(3)
+_SILENCE_SECONDS = 3.0  # how long silent partitions may hold up the others
 
 
 class Reader:
     def __init__(self, consumer: Consumer, offsets: Offsets, ends: Offsets) -> None:
-        """`ends` are the partitions' ends as of now."""
-        self._consumer, self._ends = consumer, ends
+        self._consumer = consumer
         self.offsets = dict(offsets)  # past everything given out
-        self._buffers: dict[Partition, list[Record]] = {partition: [] for partition in sorted(offsets)}
-        self._paused: set[Partition] = set()
-        self._stalled: set[Partition] = set()
+        self.ends = dict(ends)  # up to which records are known to be there
+        self._buffers = Buffers(consumer, list(offsets))
+        self._silent: set[Partition] = set()
         self._blocked_since: float | None = None
         consumer.start(offsets)
 
-    def next_batch(self, timeout: float, most: int = BATCH_RECORDS) -> list[Record]:
-        """Whatever is ready; it waits only if nothing is."""
-        awaited, buffered = self._awaited(), sum(map(len, self._buffers.values()))
-        if buffered < most or awaited:
-            self._fetch(0 if buffered and not awaited else timeout)
-        records = [] if self._is_blocked() else self._take(self._buffers, most, self._behind())
-        for partition, buffer in self._buffers.items():
-            if not buffer and not records:
-                self.offsets[partition] = max(self.offsets[partition], self._consumer.position(partition))
+    @property
+    def has_backlog(self) -> bool:
+        return self._buffers.size > 0 or any(offset < self.ends[p] for p, offset in self.offsets.items())
+
+    def next_batch(self, timeout: float, most: int = BATCH_RECORDS, most_bytes: int = MOST_INPUT_BYTES) -> list[Record]:
+        """Whatever is ready; it waits only if nothing is. One record may be over `most_bytes`."""
+        buffers = self._buffers
+        ready = {partition: buffer.records for partition, buffer in buffers.items()}
+        count = sum(map(len, ready.values()))
+        awaited = {partition for partition, records in ready.items() if not records and self._is_behind(partition)}
+        if awaited or (count < most and buffers.size < most_bytes):
+            heard = buffers.fetch(0 if count and not awaited else timeout)
+            self._silent -= heard
+            if heard & awaited:
+                self._blocked_since = None
+            ready = {partition: buffer.records for partition, buffer in buffers.items()}
+        behind = set(filter(self._is_behind, buffers))
+        records = self._take(ready, behind, most, most_bytes)
+        if records:
+            self._blocked_since = None
+        else:
+            self._stop_waiting_for({partition for partition in behind if not ready[partition]})
+            self._pass_markers()
         return records
 
     def read_to(self, ends: Offsets, tick: Callable[[], None]) -> Iterator[list[Record]]:
         """Every record before `ends`, in batches."""
-        ends = {partition: end for partition, end in ends.items() if end > self.offsets.get(partition, end)}
-        deadline = time.monotonic() + 3 * REQUEST_TIMEOUT_S
+        ends = {partition: end for partition, end in sorted(ends.items()) if end > self.offsets.get(partition, end)}
+        deadline = time.monotonic() + READ_TIMEOUT_S
+        last_positions: Offsets = {}
         while True:
             tick()
-            incomplete = {partition for partition, end in ends.items() if self._consumer.position(partition) < end}
-            ready = {p: self._buffers[p][: bisect_left(self._buffers[p], ends[p], key=_OFFSET)] for p in sorted(ends)}
+            positions = {partition: min(self._consumer.position(partition), end) for partition, end in ends.items()}
+            incomplete = {partition for partition, end in ends.items() if positions[partition] < end}
+            ready = {partition: self._buffered_before(partition, end) for partition, end in ends.items()}
             if not incomplete and not any(ready.values()):
                 self.offsets.update(ends)
                 return
-            if all(ready[partition] for partition in incomplete):
-                yield self._take(ready, BATCH_RECORDS, incomplete)
-            elif not self._fetch(0.05) & incomplete:
-                if time.monotonic() > deadline:
-                    raise RecoverableError(f"no progress in reading {min(incomplete)[0]!r}. {HANGING}")
-                continue
-            deadline = time.monotonic() + 3 * REQUEST_TIMEOUT_S
+            if records := self._take(ready, incomplete, BATCH_RECORDS, MOST_INPUT_BYTES):
+                yield records
+            else:
+                self._buffers.fetch(0.05, ends)
+            if records or positions != last_positions:
+                deadline = time.monotonic() + READ_TIMEOUT_S
+            elif time.monotonic() > deadline:
+                raise RecoverableError(f"no progress in reading {min(incomplete)[0]!r}. {HANGING}")
+            last_positions = positions
 
     def lag(self) -> dict[Partition, int]:
         highwater = self._consumer.highwater
-        return {p: max(highwater(p), self._ends[p], offset) - offset for p, offset in self.offsets.items()}
+        return {p: max(highwater(p), self.ends[p], offset) - offset for p, offset in self.offsets.items()}
 
-    def _behind(self) -> set[Partition]:
-        """Partitions that have more to fetch, and so perhaps something older than the others' next record."""
-        if len(self._buffers) == 1:
-            return set()
-        position, highwater = self._consumer.position, self._consumer.highwater
-        live = self._buffers.keys() - self._stalled
-        return {p for p in live if position(p) < max(self._ends[p], highwater(p) - _FAR_BEHIND)}
+    def awaiting_fetch(self) -> Offsets:
+        """The positions of the partitions that only the broker keeps waiting."""
+        idle = [partition for partition, buffer in self._buffers.items() if not (buffer.records or buffer.is_paused)]
+        return {partition: self._consumer.position(partition) for partition in idle}
 
-    def _awaited(self) -> set[Partition]:
-        return {partition for partition in self._behind() if not self._buffers[partition]}
+    def _is_behind(self, partition: Partition) -> bool:
+        """Whether it has more to fetch, and so perhaps something older than the others' next record."""
+        if len(self._buffers) == 1 or partition in self._silent:
+            return False
+        if self._buffers[partition].evicted:
+            return True
+        known_end = max(self.ends[partition], self._consumer.highwater(partition) - _FAR_BEHIND)
+        return self._consumer.position(partition) < known_end
 
-    def _is_blocked(self) -> bool:
-        awaited = self._awaited()
-        self._blocked_since = (self._blocked_since or time.monotonic()) if awaited else None
-        if self._blocked_since and time.monotonic() - self._blocked_since > _STALL_SECONDS:
-            self._stalled |= awaited
+    def _stop_waiting_for(self, awaited: set[Partition]) -> None:
+        awaited = {partition for partition in awaited if not self._buffers[partition].is_paused}
+        if not awaited:
             self._blocked_since = None
-        return self._blocked_since is not None
+        elif self._blocked_since is None:
+            self._blocked_since = time.monotonic()
+        elif time.monotonic() - self._blocked_since > _SILENCE_SECONDS:
+            self._silent |= awaited
+            self._blocked_since = None
 
-    def _fetch(self, timeout: float) -> set[Partition]:
+    def _pass_markers(self) -> None:
+        """Transaction markers and aborted records take up offsets too."""
         for partition, buffer in self._buffers.items():
-            fullness = (
-                len(buffer) * max(1 / _BUFFER_RECORDS, len(buffer[-1].value or b"") / _BUFFER_BYTES) if buffer else 0
-            )
-            if fullness > 1 and partition not in self._paused:
-                self._paused.add(partition)
-                self._consumer.pause(partition)
-            elif fullness < 0.5 and partition in self._paused:
-                self._paused.remove(partition)
-                self._consumer.resume(partition)
-        heard, fetched = set(), self._consumer.poll(timeout, 2 * BATCH_RECORDS)
-        latest = (time.time() + _CLOCK_SKEW_SECONDS) * 1000
-        if max(map(_TIMESTAMP, fetched), default=0) > latest:  # it would hold its whole partition back
-            fetched = [record._replace(timestamp=0) if record.timestamp > latest else record for record in fetched]
-        for partition, records in groupby(fetched, _PARTITION):
-            self._buffers[partition] += records
-            heard.add(partition)
-        self._stalled -= heard
-        return heard
+            if not buffer.records:
+                self.offsets[partition] = max(self.offsets[partition], self._consumer.position(partition))
 
-    def _take(self, ready: dict[Partition, list[Record]], most: int, incomplete: set[Partition]) -> list[Record]:
-        """Merge, but stop where an incomplete partition runs dry."""
-        queues = {partition: records for partition, records in ready.items() if records}
-        if len(queues) == 1:
-            taken = next(iter(queues.values()))[:most]
-        else:
-            taken = []
-            last = {id(queues[partition][-1]) for partition in incomplete if partition in queues}
-            for record in islice(heapq.merge(*queues.values(), key=_TIMESTAMP), most):
-                taken.append(record)
-                if id(record) in last:
-                    break
-        for partition, record in dict(zip(map(_PARTITION, taken), taken)).items():
-            buffer = self._buffers[partition]
-            del buffer[: bisect_left(buffer, record.offset, key=_OFFSET) + 1]
-            self.offsets[partition] = record.offset + 1
+    def _buffered_before(self, partition: Partition, end: int) -> list[Record]:
+        records = self._buffers[partition].records
+        return records[: bisect_left(records, end, key=OFFSET)]
+
+    def _take(
+        self, ready: dict[Partition, list[Record]], incomplete: set[Partition], most: int, most_bytes: int
+    ) -> list[Record]:
+        """`incomplete` are the partitions that have more to give than is `ready`."""
+        evicted_turns = []
+        for partition in incomplete:
+            if evicted := self._buffers[partition].evicted:
+                evicted_turns.append((evicted.timestamp, partition))
+            elif not ready[partition]:
+                return []
+        taken = _merge(ready, incomplete, most)
+        if evicted_turns:
+            turn = min(evicted_turns)
+            taken = list(takewhile(lambda record: (record.timestamp, PARTITION(record)) < turn, taken))
+        if self._buffers.size > most_bytes:
+            taken = _cut(taken, most_bytes)
+        for partition, last in dict(zip(map(PARTITION, taken), taken)).items():
+            self._buffers.remove_before(partition, last.offset + 1)
+            self.offsets[partition] = last.offset + 1
         return taken
+
+
+def _merge(ready: dict[Partition, list[Record]], incomplete: set[Partition], most: int) -> list[Record]:
+    queues = {partition: records for partition, records in ready.items() if records}
+    if len(queues) == 1:
+        return next(iter(queues.values()))[:most]
+    last_ones = {id(queues[partition][-1]) for partition in incomplete if partition in queues}
+    merged = []
+    for record in islice(heapq.merge(*queues.values(), key=TIMESTAMP), most):
+        merged.append(record)
+        if id(record) in last_ones:
+            break
+    return merged
+
+
+def _cut(records: list[Record], most_bytes: int) -> list[Record]:
+    """A prefix that fits, or the first record alone."""
+    while len(records) > 1 and (size := sizes.in_memory(records)) > most_bytes:
+        records = records[: max(len(records) * most_bytes // size, 1)]
+    return records

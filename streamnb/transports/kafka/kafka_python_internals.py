@@ -1,0 +1,83 @@
+"""The only module that reaches into kafka-python's private parts, each time for something that it has no API for."""
+
+from typing import Any
+
+from kafka.consumer.fetcher import Fetcher
+
+from streamnb.transports.kafka.sizes import MIB
+
+_PAUSED_BYTES = 96 * MIB
+
+
+def keep_joining(consumer: Any) -> None:
+    """Make `poll` see a rebalance through.
+
+    A rebalance that new metadata began is forgotten as soon as the leader has made its assignment. If a `poll` runs
+    out of time just then, no later one takes up the answer, and the consumer is left without partitions for good.
+    """
+    consumer._coordinator.request_rejoin()
+
+
+def force_close(producer: Any) -> None:
+    """`close` gives up if messages are unsent, and leaves the producer's thread sending them."""
+    producer._sender.force_close()
+
+
+class Fetches:
+    """A consumer's fetched data, which it unpacks one record batch at a time."""
+
+    def __init__(self, consumer: Any) -> None:
+        self._fetcher = consumer._fetcher
+        self._fetcher.PartitionRecords = _WeighedRecords
+
+    def take(self, most: int) -> Any:
+        """As `poll` with no wait, which costs too much to call for every few records."""
+        return self._fetcher.fetched_records(most)[0]
+
+    def position(self, partition: Any) -> int:
+        """The consumer's own method goes through every partition, and may ask the broker."""
+        position = self._fetcher._subscriptions.assignment[partition].position
+        return int(position.offset) if position else 0
+
+    def fetch_ahead(self) -> None:
+        if not self._fetcher._completed_fetches:
+            self._fetcher.send_fetches()
+
+    def limit_paused(self) -> None:
+        """Each paused partition keeps its last fetch, and a batch of it unpacked. What is dropped is fetched again."""
+        total = 0
+        for unpacking in (self._fetcher._paused_partition_records, self._fetcher._paused_completed_fetches):
+            for partition, held in list(unpacking.items()):
+                size = held.size if isinstance(held, _WeighedRecords) else len(held.partition_data.records or b"")
+                if total + size > _PAUSED_BYTES:
+                    self._discard(unpacking.pop(partition))
+                else:
+                    total += size
+
+    @staticmethod
+    def _discard(held: Any) -> None:
+        if isinstance(held, _WeighedRecords):
+            held.record_iterator = None  # it refers back to its owner, so it would outlive it until a full collection
+
+
+class _Batches:
+    """Stands in for a fetch's `MemoryRecords`, to see which batch is open."""
+
+    def __init__(self, records: Any) -> None:
+        self.records = records
+        self.open: Any = None
+
+    def next_batch(self) -> Any:
+        self.open = self.records.next_batch()
+        return self.open
+
+
+class _WeighedRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
+    def __init__(self, offset: int, partition: Any, records: Any, **options: Any) -> None:
+        self._batches = _Batches(records)
+        super().__init__(offset, partition, self._batches, **options)
+
+    @property
+    def size(self) -> int:
+        unpacked = len(self._batches.open._buffer) if self._batches.open else 0
+        return int(self._batches.records.size_in_bytes()) + 2 * unpacked  # its latest record is held as well
