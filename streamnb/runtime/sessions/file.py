@@ -6,14 +6,13 @@ cut back to those lengths and the input is read on from its bookmark, so nothing
 
 import logging
 from collections.abc import Iterator
-from dataclasses import astuple, replace
 from pathlib import Path
 
 from streamnb.errors import InputError
 from streamnb.pipeline.pipeline import Pipeline, Results
 from streamnb.records import Batch
 from streamnb.runtime.local_state import LocalState
-from streamnb.transports.files.bookmark import Bookmark, furthest_match, skipping
+from streamnb.transports.files.bookmark import Bookmark, Place, counted_bytes, find_place, skipping
 from streamnb.transports.files.chunk import Chunk
 from streamnb.transports.files.sink import Sink, dead_letter_line
 from streamnb.transports.files.source import Source
@@ -27,7 +26,8 @@ class FileSession:
     _chunks: Iterator[Chunk]
 
     def __init__(self, local: LocalState, source: Source, output: Path | None) -> None:
-        self._local, self._source = local, source
+        self._local = local
+        self._source = source
         self._output = Sink(output and output.resolve())
         self._dead_letters = Sink(local.store.directory / DEAD_LETTERS)
         if self._dead_letters.path and source.is_same_file(self._dead_letters.path):
@@ -35,10 +35,11 @@ class FileSession:
                 f"{source.name} is where this run puts what it rejects. To try those events again, take them out "
                 f"first: jq -r .value {self._dead_letters.path} > retry.jsonl"
             )
-        self._bookmark = self._began_at = Bookmark()
+        self._began_at = Bookmark()
+        self._bookmark = Bookmark()
+        self._other_bookmarks: list[Bookmark] = []
+        self._content: list[bytes] = []  # of the batch that is being processed
         self._all_rejected = True
-        self._others: list[Bookmark] = []
-        self._content: list[bytes] = []
         self._finished = False
         self.skipped = 0  # records that an earlier run had read
 
@@ -64,7 +65,8 @@ class FileSession:
             if length is not None:
                 self._output.cut_back(length)
             self._output.write(b"")
-        self._find_place([Bookmark(*mark) for mark in files["inputs"]], files["unfinished"])
+        unfinished = Bookmark(*files["unfinished"]) if files["unfinished"] else None
+        self._resume([Bookmark(*fields) for fields in files["inputs"]], unfinished)
         self.checkpoint()
 
     def poll(self) -> Batch | None:
@@ -85,17 +87,20 @@ class FileSession:
             if results.work.plan.events or results.work.outcomes or (results.join and results.join.waits):
                 self._all_rejected = False
             if not self._source.is_stdin:
-                self._bookmark.advance(self._content)
+                self._bookmark = self._bookmark.after(self._content, counted_bytes(self._source))
 
     def checkpoint(self, final: bool = False) -> None:
-        files, own = self._local.facts["files"], [self._bookmark] if self._bookmark.records else []
-        files["inputs"] = list(dict.fromkeys(map(astuple, [*self._others, *own])))[-_FILES_REMEMBERED:]
-        files["unfinished"] = list(astuple(self._bookmark)) if own and not self._finished else None
-        # After a clean stop there is nothing to cut, and whatever is added to the files later is someone else's.
-        lengths = [None if final else length for length in (self._output.sync(), self._dead_letters.sync())]
-        files["dead_letters"] = lengths[1]
+        files = self._local.facts["files"]
+        bookmarks = list(self._other_bookmarks)
+        files["unfinished"] = None
+        if self._bookmark.records:
+            bookmarks.append(self._bookmark)
+            if not self._finished:
+                files["unfinished"] = list(self._bookmark)
+        files["inputs"] = [list(bookmark) for bookmark in dict.fromkeys(bookmarks)][-_FILES_REMEMBERED:]
+        files["dead_letters"] = _length_to_keep(self._dead_letters, final)
         if self._output.path:
-            outputs = files["outputs"] | {str(self._output.path): lengths[0]}
+            outputs = files["outputs"] | {str(self._output.path): _length_to_keep(self._output, final)}
             files["outputs"] = dict(list(outputs.items())[-_FILES_REMEMBERED:])
         self._local.save()
 
@@ -106,16 +111,31 @@ class FileSession:
         self._output.close()
         self._dead_letters.close()
 
-    def _find_place(self, bookmarks: list[Bookmark], unfinished: list[int] | None) -> None:
-        source, found = self._source, None
+    def _resume(self, bookmarks: list[Bookmark], unfinished: Bookmark | None) -> None:
+        """`unfinished` is the bookmark of the last run, if that stopped before its input's end."""
+        source = self._source
+        place = Place()
         if bookmarks and not source.is_stdin:
-            found, begins_alike = furthest_match(source.chunks(), bookmarks)
-            if begins_alike:
-                log.warning("%s begins like a file that was read before, then differs; reading all of it", source.name)
-        self._began_at = found or Bookmark()
-        self._bookmark = replace(self._began_at)
+            place = find_place(source, bookmarks)
+        if place.begins_alike:
+            log.warning("%s begins like a file that was read before, then differs; reading all of it", source.name)
+        if place.cut_line:
+            log.warning(
+                "%s: line %d was only half written when it was last read, and is now read again. If its first part "
+                "was learned then, the model keeps that too; `streamnb inspect` shows any class that a cut label made",
+                source.name,
+                place.cut_line,
+            )
+        self._began_at = place.read
+        self._bookmark = place.read
         # A finished file keeps its own bookmark even if this one extends it, in case it is given again.
-        superseded = found if found and list(astuple(found)) == unfinished else None
-        self._others = [mark for mark in bookmarks if mark is not superseded]
-        self.skipped = self._bookmark.records
+        superseded = unfinished if place.match == unfinished else None
+        self._other_bookmarks = [bookmark for bookmark in bookmarks if bookmark != superseded]
+        self.skipped = place.read.records
         self._chunks = skipping(source.chunks(), self.skipped)
+
+
+def _length_to_keep(sink: Sink, final: bool) -> int | None:
+    """After a clean stop there is nothing to cut, and whatever is added to the file later is someone else's."""
+    length = sink.sync()
+    return None if final else length

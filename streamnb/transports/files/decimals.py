@@ -1,12 +1,17 @@
 """Whether a table's numbers have a decimal point or a decimal comma. What could be either is never guessed."""
 
 import re
+from collections import defaultdict
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from streamnb.errors import InputError, shown
 
+_EXAMPLE_CHARACTERS = 40
+# Spaces and apostrophes between groups of three digits.
 _GROUPING = re.compile(r"(?<=\d)[ '\u2019\u00a0\u202f](?=\d{3}(?!\d))")
 _FULL_WIDTH = str.maketrans("０１２３４５６７８９．，－", "0123456789.,-")
+# By decimal mark, what a number looks like. The other mark may group its thousands.
 _READS_WITH = {
     mark: re.compile(
         rf"[-+]?(?=[{mark}]?\d)(?:\d*|[1-9]\d{{0,2}}(?:[{other}]\d{{3}})+)(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?"
@@ -18,6 +23,15 @@ _READS_WITH = {
 class _Cell(NamedTuple):
     line: int
     text: str
+
+
+@dataclass
+class _Evidence:
+    """What a column's cells say about its decimal mark, with the first example of each kind."""
+
+    certain: dict[str, _Cell] = field(default_factory=dict)  # by the only mark that fits, as in 1.5
+    ambiguous: dict[str, _Cell] = field(default_factory=dict)  # by the mark written, as in 1.551
+    has_both_marks: bool = False  # as in 1.551,2, which shows that the column groups its thousands
 
 
 def readings(text: str) -> str:
@@ -32,7 +46,8 @@ def number(text: str, mark: str) -> float | int | str:
         return int(text)
     tidy = _tidy(text)
     if _READS_WITH[mark].fullmatch(tidy):
-        return float(tidy.replace("," if mark == "." else ".", "").replace(",", "."))
+        grouping = "," if mark == "." else "."
+        return float(tidy.replace(grouping, "").replace(",", "."))
     return text
 
 
@@ -46,35 +61,44 @@ class Survey:
     """Sees every numeric cell, and then settles each column's mark."""
 
     def __init__(self) -> None:
-        self._first: dict[str, dict[str, _Cell]] = {}  # by column, the first cell of each kind
+        self._columns: dict[str, _Evidence] = defaultdict(_Evidence)
+        self._certain_marks: set[str] = set()  # in any column
 
     def see(self, column: str, text: str, line: int) -> None:
-        if ("." in text or "," in text) and (marks := readings(text)):
-            kind = marks if len(marks) == 1 else "either with " + ("." if "." in text else ",")
-            kind = f"grouped {kind}" if "." in text and "," in text else kind
-            self._first.setdefault(column, {}).setdefault(kind, _Cell(line, text))
+        if "." not in text and "," not in text:
+            return
+        marks = readings(text)
+        if not marks:
+            return
+        evidence = self._columns[column]
+        if len(marks) == 1:
+            examples = evidence.certain
+            mark = marks
+            self._certain_marks.add(mark)
+        else:
+            examples = evidence.ambiguous
+            mark = "." if "." in text else ","
+        if mark not in examples:
+            examples[mark] = _Cell(line, text[:_EXAMPLE_CHARACTERS])
+        if "." in text and "," in text:
+            evidence.has_both_marks = True
 
     def mark(self, column: str, delimiter: str) -> str:
-        own = self._first.get(column, {})
-        certain = _certain(own)
-        if len(certain) == 2:
-            first, second = certain.values()
+        """By the column's own cells, or else the other columns', or else the delimiter."""
+        evidence = self._columns.get(column, _Evidence())
+        if len(evidence.certain) == 2:
+            first, second = evidence.certain.values()
             raise InputError(
                 f"the column {shown(column)} has both {first.text} (line {first.line}) and {second.text} "
                 f"(line {second.line}). Say which is the decimal mark with --decimal"
             )
-        marks = set(certain) or {mark for cells in self._first.values() for mark in _certain(cells)}
+        marks = set(evidence.certain or self._certain_marks)
         if not marks and delimiter != ";":
             marks = {"."}
-        for written in ".,":
-            cell = own.get(f"either with {written}")
-            if cell and marks != {written} and not any(kind.startswith("grouped") for kind in own):
+        for written, cell in sorted(evidence.ambiguous.items(), reverse=True):
+            if marks != {written} and not evidence.has_both_marks:
                 raise InputError(
                     f"line {cell.line}: {cell.text} in the column {shown(column)} could be a fraction or "
                     "thousands. Say which is the decimal mark with --decimal . or --decimal ,"
                 )
         return marks.pop() if len(marks) == 1 else "."
-
-
-def _certain(cells: dict[str, _Cell]) -> dict[str, _Cell]:
-    return {kind[-1]: cell for kind, cell in cells.items() if not kind.startswith("either")}

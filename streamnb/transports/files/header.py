@@ -1,19 +1,32 @@
-"""Matching a table's column names to the config's, whatever their letter case or padding."""
+"""Finding a table's header, and matching its names to the config's, whatever their letter case or padding."""
 
+import csv
 import re
 import unicodedata
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
 
 from streamnb.errors import InputError, shown
+from streamnb.settings import did_you_mean
+from streamnb.transports.files.rows import Dialect
 
+MAX_COLUMNS = 100_000
+_MAX_NAME_CHARACTERS = 256
 _GAPS = re.compile(r"[\s_-]+")
 
 
-def _loose(name: str) -> str:
-    return _GAPS.sub(" ", unicodedata.normalize("NFKC", name)).strip(" \ufeff").casefold()
+class Header(NamedTuple):
+    line: int  # 0 if the file has none
+    dialect: Dialect
+    cells: list[str]
 
 
 class Names:
+    """The config's field names, of which some may be patterns with `*`."""
+
     def __init__(self, names: list[str]) -> None:
+        self.wanted = names
         self._exact = set(names)
         self._loose = {_loose(name): name for name in reversed(names) if "*" not in name}
         self._patterns = [
@@ -23,8 +36,10 @@ class Names:
 
     def configured(self, cell: str) -> str | None:
         """The config's spelling of a column's name."""
-        if cell in self._exact or not 0 < len(cell) <= 256:
-            return cell if cell in self._exact else None
+        if cell in self._exact:
+            return cell
+        if not 0 < len(cell) <= _MAX_NAME_CHARACTERS:
+            return None
         if name := self._loose.get(_loose(cell)):
             return name
         for parts, pattern in self._patterns:
@@ -32,19 +47,71 @@ class Names:
                 return "".join(part + wild for part, wild in zip(parts, [*match.groups(), ""]))
         return None
 
-    def score(self, cells: list[str]) -> tuple[int, int]:
-        """How much a row looks like the header: the names that it holds, then those that fit a pattern."""
+    def likeness(self, cells: list[str]) -> "Likeness":
         found = set(filter(None, map(self.configured, cells)))
-        return len(found & self._exact), len(found)
+        return Likeness(len(found & self._exact), len(found), sum(map(bool, cells)))
 
     def columns(self, header: list[str]) -> list[str | None]:
         """Each column's field name. A column with no name, or a repeat of one that is not needed, has none."""
-        names: list[str | None] = []
+        spelled = set(header)
+        taken: set[str | None] = set()
+        columns = []
         for cell in header:
             name = self.configured(cell)
-            if name != cell and name in header:  # another column has exactly that name
+            if name != cell and name in spelled:  # another column has exactly that name
                 name = None
-            if name and name in names:
+            if name and name in taken:
                 raise InputError(f"two columns are named {shown(name)}; rename one")
-            names.append(name or (cell if cell and cell not in names else None))
-        return names
+            if not name and cell and cell not in taken:
+                name = cell
+            columns.append(name)
+            taken.add(name)
+        return columns
+
+
+class Likeness(NamedTuple):
+    """How much a row looks like the header. An earlier field outweighs the later ones."""
+
+    exact_names: int
+    names: int  # with those that fit a pattern
+    filled_cells: int
+
+
+def find_header(lines: list[str], dialects: list[Dialect], names: Names) -> Header:
+    """The line, and the delimiter, that give most of the config's names. The earliest wins a tie."""
+    best = max(_candidates(lines, dialects), key=lambda each: names.likeness(each.cells), default=None)
+    if best is None or not any(best.cells):
+        raise InputError("the file is empty")
+    if len(best.cells) > MAX_COLUMNS:
+        raise InputError(f"line {best.line} has over {MAX_COLUMNS:,} columns, which is the most that a table may have")
+    if not names.likeness(best.cells).names:
+        widest = max((each.cells for each in _candidates(lines[:5], dialects)), key=len, default=[])
+        cells = [cell[:_MAX_NAME_CHARACTERS] for cell in widest]
+        hints = "".join(did_you_mean(name, cells) for name in names.wanted[:20])
+        raise InputError(
+            f"no header row names a column {' or '.join(map(shown, names.wanted[:3]))}{hints}; the file begins "
+            f"{', '.join(map(shown, cells[:8]))}. If it has no header, name its columns with --columns"
+        )
+    return best
+
+
+def given_header(lines: list[str], dialects: list[Dialect], columns: list[str]) -> Header:
+    """For a file with no header: the delimiter that gives most rows as many cells as there are columns."""
+
+    def rows_that_fit(dialect: Dialect) -> int:
+        with suppress(csv.Error):
+            return sum(len(cells) == len(columns) for cells in dialect.parse(lines))
+        return 0
+
+    return Header(0, max(dialects, key=rows_that_fit), columns)
+
+
+def _candidates(lines: list[str], dialects: list[Dialect]) -> Iterator[Header]:
+    for number, line in enumerate(lines, 1):
+        for dialect in dialects:
+            with suppress(csv.Error):
+                yield Header(number, dialect, next(dialect.parse([line]))[: MAX_COLUMNS + 1])
+
+
+def _loose(name: str) -> str:
+    return _GAPS.sub(" ", unicodedata.normalize("NFKC", name)).strip(" \ufeff").casefold()

@@ -9,6 +9,9 @@ import orjson
 
 from streamnb.records import DeadLetter
 
+# Without O_BINARY, Windows would write each newline as CR LF.
+_APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
+
 
 class Sink:
     """A file, or standard output if there is no path. A file is only created once there is something to write."""
@@ -25,11 +28,13 @@ class Sink:
         return self.path.stat().st_size if self.path and self.path.is_file() else 0
 
     def write(self, data: bytes) -> None:
-        descriptor, rest = self._open(), memoryview(data)
+        descriptor = self._open()
+        rest = memoryview(data)
         while rest:
             rest = rest[os.write(descriptor, rest) :]
 
     def sync(self) -> int:
+        """Returns the length that is now safely on disk."""
         if self.path and self._descriptor is not None and stat.S_ISREG(os.fstat(self._descriptor).st_mode):
             os.fsync(self._descriptor)
         return self.length()
@@ -41,14 +46,19 @@ class Sink:
 
     def _open(self) -> int:
         if self._descriptor is None:
-            self._descriptor = os.open(self.path or "", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+            self._descriptor = os.open(self.path or "", _APPEND, 0o666)
         return self._descriptor
 
 
 def dead_letter_line(letter: DeadLetter) -> bytes:
     record = letter.record
-    fields: dict[str, object] = {"file": record.topic, "line": record.offset, "reason": letter.reason}
-    fields |= {"message": letter.message, "value": (record.value or b"").decode(errors="backslashreplace")}
+    fields: dict[str, object] = {
+        "file": record.topic,
+        "line": record.offset,
+        "reason": letter.reason,
+        "message": letter.message,
+        "value": (record.value or b"").decode(errors="backslashreplace"),
+    }
     if letter.reason == "too_large":
         fields["truncated"] = True
     return orjson.dumps(fields, option=orjson.OPT_APPEND_NEWLINE)

@@ -1,24 +1,21 @@
 """An input file, or standard input, as chunks of JSON events."""
 
 import codecs
-import gzip
-import io
+import logging
 import os
-import shutil
 import sys
-import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from streamnb.errors import InputError
+from streamnb.transports.files.blocks import Snapshot, stdin_blocks
 from streamnb.transports.files.chunk import Chunk, FileOptions, Layout
-from streamnb.transports.files.lines import read_lines, stdin_blocks
+from streamnb.transports.files.lines import read_lines
 from streamnb.transports.files.table import Table
 
-_BLOCK = 2**18
+log = logging.getLogger("streamnb")
 _FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".csv": "csv", ".tsv": "tsv", ".tab": "tsv"}
 
 
@@ -28,45 +25,60 @@ class Source:
     def __init__(self, path: str, options: FileOptions, layout: Layout) -> None:
         self.is_stdin = path == "-"
         self.name = "stdin" if self.is_stdin else path.encode(errors="backslashreplace").decode()
-        self.fraction_read = 0.0
-        self._path, self._options, self._max_bytes = Path(path), options, layout.max_event_bytes
-        self._zipped = self._path.suffix.lower() == ".gz"
-        try:
-            self._encoding = {"utf-8": "utf-8-sig"}.get(name := codecs.lookup(options.encoding).name, name)
-        except LookupError:
-            raise InputError(f"--encoding: there is no encoding called {options.encoding!r}") from None
-        self._streams = self.is_stdin and options.format in (None, "jsonl")
-        with self._reading():
-            if not self._streams and not self._path.is_file():
-                self._spool()
-            self._form = "jsonl" if self._streams else options.format or self._guess_format()
-            if self._form == "jsonl" and not self._streams:
-                self._check_json_lines()
+        self.max_event_bytes = layout.max_event_bytes
+        self._options = options
+        self._encoding = _codec_name(options.encoding)
+        self._form = "jsonl"
+        self._file: Snapshot | None = None  # None for JSON Lines on stdin, which are read as they arrive
+        self._table: Table | None = None
+        if not self.is_stdin or options.format not in (None, "jsonl"):
+            with self._explaining_errors():
+                self._file = Snapshot.open(None if self.is_stdin else Path(path))
+                beginning = next(self._file.blocks(), b"")[:4096].decode(self._encoding, "replace").lstrip()
+                self._form = options.format or _guess_format(self.name, beginning)
+                if self._form == "jsonl":
+                    _check_json_lines(beginning)
         self.lay_out(layout)
+        if self._table and self._table.cut_row:
+            log.warning(
+                "%s: %s, as if the file were still being written. That row is left for a later run",
+                self.name,
+                self._table.cut_row,
+            )
 
     def lay_out(self, layout: Layout) -> None:
         """Say what a table's columns are."""
-        with self._reading():
-            self._table = None if self._form == "jsonl" else Table(self._text, self._form, self._options, layout)
+        if self._file and self._form != "jsonl":
+            with self._explaining_errors():
+                self._table = Table(self._file.blocks, self._encoding, self._form, self._options, layout)
 
     @property
     def is_table(self) -> bool:
         return self._table is not None
 
+    @property
+    def header_content(self) -> bytes:
+        """A table's header, in the form of a chunk's `content`."""
+        return self._table.header_content if self._table else b""
+
+    @property
+    def fraction_read(self) -> float:
+        return self._file.fraction_read if self._file else 0.0
+
     def is_same_file(self, other: Path) -> bool:
-        own = os.fstat(sys.stdin.fileno()) if self._streams else self._path.stat()
+        own = self._file.stat if self._file else os.fstat(sys.stdin.fileno())
         return other.exists() and os.path.samestat(own, other.stat())
 
     def chunks(self) -> Iterator[Chunk]:
-        with self._reading():
+        with self._explaining_errors():
             if self._table:
                 yield from self._table.chunks()
             else:
-                blocks = stdin_blocks(_BLOCK) if self._streams else self._blocks()
-                yield from read_lines(blocks, self._encoding, self._max_bytes)
+                blocks = self._file.blocks() if self._file else stdin_blocks()
+                yield from read_lines(blocks, self._encoding, self.max_event_bytes)
 
     @contextmanager
-    def _reading(self) -> Iterator[None]:
+    def _explaining_errors(self) -> Iterator[None]:
         try:
             yield
         except UnicodeError as error:
@@ -76,50 +88,29 @@ class Source:
                 f"{self.name} is not {encoding} text ({cause}). Name its encoding, as in --encoding cp1252 or "
                 "--encoding utf-16; save a workbook as CSV first"
             ) from None
-        except (OSError, EOFError, zlib.error) as error:
+        except (OSError, zlib.error) as error:
             raise InputError(f"cannot read {self.name}: {getattr(error, 'strerror', None) or error}") from None
         except InputError as error:
             raise InputError(f"{self.name}: {error}") from None
 
-    def _spool(self) -> None:
-        """A pipe is copied to a file, which can be read twice."""
-        self._copy = tempfile.NamedTemporaryFile()  # noqa: SIM115 (it lives as long as this source)
-        with sys.stdin.buffer if self.is_stdin else self._path.open("rb") as pipe:
-            shutil.copyfileobj(pipe, self._copy)
-        self._copy.flush()
-        self._path = Path(self._copy.name)
 
-    @contextmanager
-    def _binary(self) -> Iterator[Any]:
-        with self._path.open("rb") as self._file:
-            self._size = self._path.stat().st_size or 1
-            yield gzip.GzipFile(fileobj=self._file) if self._zipped else self._file
+def _codec_name(encoding: str) -> str:
+    try:
+        name = codecs.lookup(encoding).name
+    except LookupError:
+        raise InputError(f"--encoding: there is no encoding called {encoding!r}") from None
+    return "utf-8-sig" if name == "utf-8" else name  # which passes over a byte-order mark
 
-    def _blocks(self) -> Iterator[bytes]:
-        with self._binary() as file:
-            while block := file.read(_BLOCK):
-                self.fraction_read = self._file.tell() / self._size
-                yield block
 
-    def _text(self) -> Iterator[str]:
-        with self._binary() as file:
-            text = io.TextIOWrapper(file, self._encoding, newline="")
-            for number, line in enumerate(iter(lambda: text.readline(8 * self._max_bytes), "")):
-                if not number % 256:
-                    self.fraction_read = self._file.tell() / self._size
-                yield line
+def _guess_format(name: str, beginning: str) -> str:
+    suffix = Path(name.lower().removesuffix(".gz")).suffix
+    if suffix in _FORMATS:
+        return _FORMATS[suffix]
+    return "jsonl" if beginning[:1] in ("{", "") else "unknown"
 
-    def _beginning(self) -> str:
-        with self._binary() as file:
-            return str(file.read(4096).decode(self._encoding, "replace")).lstrip()
 
-    def _guess_format(self) -> str:
-        suffix = Path(self.name.lower().removesuffix(".gz")).suffix
-        return _FORMATS.get(suffix) or ("jsonl" if self._beginning()[:1] in ("{", "") else "unknown")
-
-    def _check_json_lines(self) -> None:
-        beginning = self._beginning()
-        if beginning.lstrip("\ufffd").lstrip("\0").startswith("{\0"):
-            raise UnicodeError("every other byte is zero")
-        if "".join(beginning.split()).startswith("[{") or beginning.split("\n")[0].strip() == "{":
-            raise InputError("this is one JSON document, not one event per line. `jq -c '.[]'` converts a list")
+def _check_json_lines(beginning: str) -> None:
+    if beginning.lstrip("\ufffd").lstrip("\0").startswith("{\0"):
+        raise UnicodeError("every other byte is zero")
+    if "".join(beginning.split()).startswith("[{") or beginning.split("\n")[0].strip() == "{":
+        raise InputError("this is one JSON document, not one event per line. `jq -c '.[]'` converts a list")
