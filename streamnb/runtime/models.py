@@ -89,11 +89,11 @@ def _restore_cluster(config: Config, data: bytes, model: Model) -> bool:
         kafka = KafkaConnections(client, config, Status(config.name), resources)
         kafka.open_producer(uuid4().hex)
         cluster = ClusterLog(client, kafka.admin, config.name, lambda: None, resources)
-        cluster.ensure_topics()
+        cluster.ensure_topics(kafka.settings.replication_factor)
         if cluster.load().model is None:
             publish_first_model(kafka, cluster, model, kafka.group_offsets())
         head = cluster.replica.restore_head(data)
-        kafka.committer.commit([cluster.parcel(head, archive.dumps(model))])
+        kafka.committer.commit([cluster.message(head, archive.dumps(model))])
         return bool(head["valid_before"])
 
 

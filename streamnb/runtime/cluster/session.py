@@ -1,14 +1,13 @@
 """One of a cluster's workers.
 
 It scores its partitions and joins their feedback, but learns nothing directly. Each batch's lessons go to the
-lessons topic in the batch's transaction, and every worker learns from there. Nothing is kept on local disk.
+cluster's log in the batch's transaction, and every worker learns from there: see `log.py`. Nothing that matters is
+kept on local disk, so to recover is to start afresh.
 """
 
 import logging
-import time
 from collections.abc import Collection
 from contextlib import ExitStack
-from typing import Any
 from uuid import uuid4
 
 from streamnb.config import Config
@@ -17,12 +16,16 @@ from streamnb.model.migrate import differences, migrate
 from streamnb.model.model import Model
 from streamnb.pipeline.ledger import Ledger
 from streamnb.pipeline.pipeline import Mode, Pipeline, Results
-from streamnb.records import Batch, Offsets, offsets_to_json
+from streamnb.records import Batch, Offsets
 from streamnb.runtime.cluster import bootstrap
+from streamnb.runtime.cluster.checkpointer import Checkpointer
+from streamnb.runtime.cluster.intake import Intake, stamped
 from streamnb.runtime.cluster.lessons import notes, write_lessons
 from streamnb.runtime.cluster.log import ClusterLog
+from streamnb.runtime.cluster.misrouting import MisroutingWatch
 from streamnb.runtime.cluster.rebuild import Rebuild
-from streamnb.runtime.connections import KafkaConnections
+from streamnb.runtime.cluster.repartition import RepartitionedIntake
+from streamnb.runtime.connections import KafkaConnections, kafka_settings
 from streamnb.runtime.status import Status
 from streamnb.runtime.warm_up import warm_up
 from streamnb.state.ledger import SqliteLedger
@@ -33,12 +36,14 @@ from streamnb.transports.kafka.topics import partitions_of
 
 log = logging.getLogger("streamnb")
 _FIRST_BATCH = 50  # batches start small, since a batch is scored before any of its labels is learned
-_CHECKPOINTS_PER_EARLIER_MODEL = 10
+_OWN_LESSONS_SECONDS = 0.2  # how long a small batch's lessons are waited for
+_JOIN_ATTEMPTS = 10
+_STRANDED_BATCH = 1000
 
 
 class ClusterSession:
     pipeline: Pipeline
-    _kafka: KafkaConnections
+    _intake: Intake
     _log: ClusterLog
     _store: SqliteLedger
     wants_checkpoint = False
@@ -52,83 +57,101 @@ class ClusterSession:
         reconfigure: bool = False,
         reset: Collection[str] = (),
     ) -> None:
-        self._config, self._client, self._status, self._until_end = config, client, status, until_end
-        self._reconfigure, self._reset = reconfigure or bool(reset), reset
+        self._repartitions = kafka_settings(config).repartition
+        if self._repartitions and not config.feedback:
+            raise ConfigError("kafka.repartition brings labels to their events, so it needs [feedback]")
+        self._config = config
+        self._client = client
+        self._status = status
+        self._until_end = until_end
+        self._reconfigure = reconfigure or bool(reset)
+        self._reset = reset
         self._resources = ExitStack()
+        self._checkpointer = Checkpointer(config.state, status.activity)
+        self._misrouting = MisroutingWatch(status.activity)
         self._batch_limit = _FIRST_BATCH
+        self._has_served = False
+        self._owned: set[int] = set()  # partition numbers
         self._held: set[int] = set()  # the partition numbers that have been in this ledger
-        self._checkpointed: int | None = None  # the lessons' offset at the last checkpoint, if this worker makes them
+        self._stranded: list[str] = []  # the ids of labels that wait although their events are remembered
+        self._messages: list[Sending] = []  # for the log, in the present batch's transaction
 
     def recover(self) -> None:
         self._resources.close()
-        config, status = self._config, self._status
-        kafka = self._kafka = KafkaConnections(self._client, config, status, self._resources)
-        if config.feedback and len({topic.partitions for topic in kafka.topics.values()}) > 1:
-            raise ConfigError("with [feedback] in a cluster, all input topics must have the same number of partitions")
+        self._forget_model()
+        config = self._config
+        status = self._status
+        kafka = KafkaConnections(self._client, config, status, self._resources)
+        self._check_partition_counts(kafka)
         kafka.open_producer(uuid4().hex)
         # Read before the log, so that offsets committed by a worker that has just founded the cluster do not mislead.
         committed = kafka.group_offsets()
         self._log = ClusterLog(self._client, kafka.admin, config.name, status.tick, self._resources)
-        self._log.ensure_topics()
-        if self._log.load().model is None:
-            bootstrap.found(config, kafka, self._log, status, committed, self._reset)
-            self._log.catch_up()
+        self._log.ensure_topics(kafka.settings.replication_factor)
+        with status.waiting("lessons", "reading the last checkpoint and the lessons since"):
+            if self._log.load().model is None:
+                bootstrap.found(config, kafka, self._log, status, committed, self._reset)
+                self._log.catch_up()
         if self._reconfigure and differences(self._model.spec, config):
             migrate(self._model, config, self._reset)
             head = {"kind": "reconfigure", "spec": config.table(), "reset": list(self._reset)}
-            kafka.committer.commit([self._log.parcel(head)])
+            kafka.committer.commit([self._log.message(head)])
             self._log.catch_up()
         self._reconfigure = False
         self._start_pipeline()
-        kafka.subscribe()
+        if self._repartitions:
+            self._intake = RepartitionedIntake(kafka, self._log, status, self._client, config, self._resources)
+        else:
+            self._intake = Intake(kafka, self._log, status)
+            self._log.on_message = self._misrouting.observe
+        self._intake.subscribe()
         self._take_partitions({})
+        self._has_served = True
 
     def poll(self) -> Batch | None:
-        kafka = self._kafka
-        if not self._log.follow():
-            return kafka.nothing()
+        kafka = self._intake.kafka
+        with self._status.waiting("lessons", "learning from the lessons topic"):
+            if not self._log.follow():
+                return kafka.nothing()  # learning comes before scoring
         if self._model is not self.pipeline.model:
             raise RecoverableError("the cluster's model was restored or reconfigured")
+        if self._stranded:
+            return self._stranded_labels()
         try:
-            batch = kafka.poll(self._batch_limit)
-            if not (self._until_end and kafka.is_drained()):
+            batch = self._intake.poll(self._batch_limit)
+            if not (self._until_end and self._intake.is_drained()):
                 return batch
         except AssignmentLost:
             self._take_partitions(kafka.committed)
             return kafka.nothing()
-        self._log.catch_up()
+        with self._status.waiting("lessons", "catching up on the lessons topic"):
+            self._log.catch_up()
         return None
 
     def deliver(self, results: Results | None) -> None:
-        kafka = self._kafka
-        if not kafka.has_moved:
+        kafka = self._intake.kafka
+        if results is None and not kafka.has_moved:
             return
-        written = write_lessons(results, kafka.records, self._model) if results else None
-        if written is None:
-            kafka.commit(results)
-            return
-        kafka.commit(results, [self._parcel(*written)])
-        if len(kafka.records) >= self._batch_limit < BATCH_RECORDS:
+        messages = self._messages
+        self._messages = []
+        lessons = write_lessons(results, kafka.records, self._model) if results else None
+        if lessons:
+            messages.append(stamped(kafka, self._log, *lessons))
+        self._intake.commit(results, messages)
+        if lessons and self._batch_limit <= len(kafka.records) < BATCH_RECORDS:
             self._batch_limit = min(2 * self._batch_limit, BATCH_RECORDS)
-            self._log.follow(0.2)
+            self._log.follow(_OWN_LESSONS_SECONDS)
 
     def checkpoint(self, final: bool = False) -> None:
-        """By the owner of the first partition. The offsets in the transaction fence a former owner."""
-        if self._checkpointed is None or not self._log.between_parcels:
-            return
-        offset, state = self._log.replica.facts.offset, self._config.state
-        if offset != self._checkpointed:
-            spacing = _CHECKPOINTS_PER_EARLIER_MODEL * state.checkpoint_seconds
-            sendings = self._log.checkpoint(state.keep_days, spacing)
-            self._kafka.committer.commit(sendings, self._kafka.committed, self._kafka.consumer)
-            self._checkpointed = offset
-        self._status.activity.checkpoint_time = time.time()
+        self._checkpointer.write(self._intake.kafka, self._log)
 
     def measure(self) -> None:
         activity = self._status.activity
         activity.lesson_lag = self._log.lag
+        if self.pipeline.ledger:
+            self._misrouting.check(self.pipeline.ledger.numbers, self._owned)
         try:
-            activity.lag = self._kafka.reader.lag()
+            activity.lag = self._intake.lag()
         except AssignmentLost:  # the next poll will see to it
             activity.lag = {}
 
@@ -140,9 +163,23 @@ class ClusterSession:
         assert self._log.replica.model
         return self._log.replica.model
 
-    def _parcel(self, head: dict[str, Any], body: bytes = b"") -> Sending:
-        place = {"offsets": offsets_to_json(self._kafka.reader.offsets), "topics": self._kafka.topic_ids}
-        return self._log.parcel(head | place | {"era": len(self._log.replica.facts.eras)}, body)
+    def _forget_model(self) -> None:
+        """Before the next one is loaded, so that a worker never needs the memory for two."""
+        for holder in ("pipeline", "_intake", "_log"):
+            vars(self).pop(holder, None)
+        self._messages = []
+
+    def _check_partition_counts(self, kafka: KafkaConnections) -> None:
+        counts = {topic.partitions for topic in kafka.topics.values()}
+        if len(counts) == 1 or self._repartitions or not self._config.feedback:
+            return
+        complaint = (
+            "with [feedback] in a cluster, all input topics must have the same number of partitions, "
+            "or labels miss their events. Add partitions, or set repartition = true under [kafka]"
+        )
+        if not self._has_served:
+            raise ConfigError(complaint)
+        log.warning("%s", complaint)  # topics are grown one at a time, so this may pass
 
     def _start_pipeline(self) -> None:
         if found := differences(self._model.spec, self._config):
@@ -154,46 +191,32 @@ class ClusterSession:
         warm_up(self.pipeline)
 
     def _take_partitions(self, delivered: Offsets) -> None:
-        kafka, activity = self._kafka, self._status.activity
-        while True:
-            try:
-                partitions = kafka.join()
-                if kafka.admin.topics(kafka.settings.input_topics) != kafka.topics:
-                    raise RecoverableError("an input topic has changed")
-                self._log.catch_up()
-                starts = self._starts(partitions)
-                if self._config.feedback:
-                    self._rebuild_ledger(starts, delivered)
-                kafka.read_from(starts)
-                break
-            except AssignmentLost:
-                delivered = {}
-        progress = self._log.replica.progress
-        if any(offset < progress.get(partition, 0) for partition, offset in starts.items()):  # after a gap
-            kafka.commit(None, [self._parcel(notes([], []))])
-        elif kafka.has_moved:
-            kafka.commit(None)
-        self._checkpointed = activity.checkpoint_time = None
-        if partitions_of(kafka.topics)[0] in starts:
-            latest = self._log.latest_checkpoint()
-            self._checkpointed, activity.checkpoint_time = latest.head["facts"]["offset"] if latest else -1, time.time()
-        owned = ", ".join(f"{topic}[{number}]" for topic, number in partitions) or "no partition"
+        """`delivered` is how far this worker had got in the partitions that it had."""
+        kafka = self._intake.kafka
+        starts = self._join(delivered)
+        self._owned = {number for _, number in starts}
+        with self._status.waiting("lessons", "reading the last checkpoint"):
+            self._checkpointer.assign(self._log, is_writer=partitions_of(kafka.topics)[0] in starts)
+        owned = ", ".join(f"{topic}[{number}]" for topic, number in starts) or "no partition"
         log.info("reading %s with %d labels learned", owned, self._model.labels_seen)
 
-    def _starts(self, partitions: list[tuple[str, int]]) -> Offsets:
-        """The lessons also record how far the input was read, so lost or reset group offsets teach nothing twice."""
-        kafka, replica = self._kafka, self._log.replica
-        ids, progress = dict(replica.facts.topics), replica.progress
-        for partition in kafka.committed:
-            topic = partition[0]
-            if kafka.settings.on_gap == "continue" and ids.get(topic, kafka.topics[topic].id) != kafka.topics[topic].id:
-                del ids[topic]  # another worker has already gone on in the recreated topic
-                progress = {other: offset for other, offset in progress.items() if other[0] != topic}
-        return kafka.check_starts({p: max(kafka.committed.get(p, -1), progress.get(p, -1)) for p in partitions}, ids)
+    def _join(self, delivered: Offsets) -> Offsets:
+        for _ in range(_JOIN_ATTEMPTS):
+            try:
+                starts = self._intake.join()
+                if self._config.feedback:
+                    with self._status.waiting("replay", "rebuilding the ledger"):
+                        self._rebuild_ledger(starts, delivered)
+                self._intake.read_from(starts)
+            except AssignmentLost:
+                delivered = {}  # the ledger may be half rebuilt
+            else:
+                return starts
+        raise RecoverableError(f"the group rebalanced {_JOIN_ATTEMPTS} times before this worker could start reading")
 
     def _rebuild_ledger(self, starts: Offsets, delivered: Offsets) -> None:
         """Partitions that nobody else has read since this worker did keep their entries."""
-        settings, ledger, kafka = self._config.feedback, self.pipeline.ledger, self._kafka
+        settings, ledger, intake = self._config.feedback, self.pipeline.ledger, self._intake
         assert settings
         owned = {number for _, number in starts}
         stale = {partition[1] for partition, offset in starts.items() if delivered.get(partition) != offset}
@@ -205,13 +228,28 @@ class ClusterSession:
             stale, self._held = owned, set()
         ledger.era = len(self._log.replica.facts.eras)
         self._held |= owned
-        for key in [key for key, waiting in ledger.waiting.items() if waiting.partition not in owned]:
-            ledger.release(key)
         ends = {partition: offset for partition, offset in starts.items() if partition[1] in stale}
-        reach = settings.window // max(len(owned), 1)
-        firsts = {p: max(low, ends[p] - reach) for p, low in kafka.admin.starts(list(ends)).items()}
-        if firsts:
-            rebuild = Rebuild(ledger, self._model, ends)
-            for records in kafka.read_from(firsts).read_to(ends, self._status.tick):
+        if ends:
+            past = intake.past(ends, reach=settings.window // len(owned))
+            rebuild = Rebuild(ledger, self._model, past.ends)
+            for records in past.records:
                 rebuild.add_events(records)
-            rebuild.add_labels(self._log.backwards(self._log.lessons, 64), self._log.replica.facts.voids)
+            rebuild.add_labels(past.lessons, self._log.replica.facts.voids)
+        for key in [key for key, waiting in ledger.waiting.items() if intake.home(key, waiting.partition) not in owned]:
+            ledger.release(key)
+        self._stranded = [key for key in ledger.waiting if key in ledger.numbers]
+
+    def _stranded_labels(self) -> Batch:
+        """A batch of labels that waited at the wrong worker, until this one came to hold their events too."""
+        kafka = self._intake.kafka
+        ledger = self.pipeline.ledger
+        assert ledger
+        kafka.records = []
+        ended = []
+        for key in self._stranded[:_STRANDED_BATCH]:
+            waiting, record = ledger.release(key)
+            kafka.records.append(record)
+            ended.append((key, waiting.partition, waiting.label, waiting.weight, None))
+        del self._stranded[: len(ended)]
+        self._messages.append(stamped(kafka, self._log, notes([], ended)))
+        return Batch.of(kafka.records)
