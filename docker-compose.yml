@@ -21,6 +21,7 @@ x-worker: &worker
 services:
   kafka:
     image: apache/kafka:4.3.2
+    restart: unless-stopped
     ports: ["127.0.0.1:9092:9092"]
     volumes: ["kafka:/var/lib/kafka/data"]
     environment:
@@ -67,11 +68,13 @@ services:
 
   prometheus:
     image: prom/prometheus:v3.5.0
+    restart: unless-stopped
     ports: ["127.0.0.1:9090:9090"]
     volumes: ["./deploy/prometheus:/etc/prometheus:ro"]
 
   grafana:
     image: grafana/grafana:12.1.0
+    restart: unless-stopped
     ports: ["127.0.0.1:3000:3000"]
     volumes: ["./deploy/grafana:/etc/grafana/provisioning:ro"]
     environment:

@@ -16,11 +16,18 @@ spec:
       annotations: { prometheus.io/scrape: "true", prometheus.io/port: "9464" }
     spec:
       terminationGracePeriodSeconds: 60
-      securityContext: { runAsNonRoot: true, runAsUser: 10001, fsGroup: 10001 }
+      automountServiceAccountToken: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        fsGroup: 10001
+        seccompProfile: { type: RuntimeDefault }
       containers:
         - name: streamnb
           image: streamnb:0.1.0  # built from deploy/Dockerfile, and pushed to your registry
           args: [run, /etc/streamnb/streamnb.toml, --listen, "0.0.0.0:9464", --log-format, json]
+          env:
+            - { name: TMPDIR, value: /var/tmp }  # for Python and SQLite alike
           envFrom:
             - secretRef: { name: streamnb, optional: true }  # for ${...} in the config
           ports:
@@ -38,6 +45,7 @@ spec:
             limits: { memory: 1Gi }
           securityContext:
             allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
             capabilities: { drop: [ALL] }
           volumeMounts:
             - { name: config, mountPath: /etc/streamnb, readOnly: true }
@@ -45,5 +53,5 @@ spec:
       volumes:
         - name: config
           configMap: { name: streamnb }
-        - name: scratch  # the ledger, which a new worker rebuilds
+        - name: scratch  # temporary files, such as the ledger, which a new worker rebuilds. On disk, not in memory
           emptyDir: {}

@@ -16,11 +16,18 @@ spec:
       annotations: { prometheus.io/scrape: "true", prometheus.io/port: "9464" }
     spec:
       terminationGracePeriodSeconds: 60
-      securityContext: { runAsNonRoot: true, runAsUser: 10001, fsGroup: 10001 }
+      automountServiceAccountToken: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        fsGroup: 10001
+        seccompProfile: { type: RuntimeDefault }
       containers:
         - name: streamnb
           image: streamnb:0.1.0  # built from deploy/Dockerfile, and pushed to your registry
           args: [run, /etc/streamnb/streamnb.toml, --state, /var/lib/streamnb/state, --listen, "0.0.0.0:9464", --log-format, json]
+          env:
+            - { name: TMPDIR, value: /var/tmp }  # for Python and SQLite alike
           envFrom:
             - secretRef: { name: streamnb, optional: true }  # for ${...} in the config
           ports:
@@ -38,13 +45,17 @@ spec:
             limits: { memory: 1Gi }
           securityContext:
             allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
             capabilities: { drop: [ALL] }
           volumeMounts:
             - { name: config, mountPath: /etc/streamnb, readOnly: true }
             - { name: state, mountPath: /var/lib/streamnb }
+            - { name: scratch, mountPath: /var/tmp }
       volumes:
         - name: config
           configMap: { name: streamnb }
+        - name: scratch  # temporary files
+          emptyDir: {}
   volumeClaimTemplates:
     - metadata:
         name: state

@@ -9,6 +9,37 @@ groups:
           summary: A worker cannot be scraped.
           runbook: docs/runbook.md#streamnbdown
 
+      # A worker that leaves service discovery has no `up` series at all, so StreamnbDown cannot see it.
+      # The first half names the job. The second covers workers that were never found, or were lost over a day ago.
+      - alert: StreamnbGone
+        expr: |
+          (
+            count by (job) (last_over_time(up{job=~"streamnb.*"}[1d]))
+            unless count by (job) (up{job=~"streamnb.*"})
+          )
+          or on () absent(up{job=~"streamnb.*"})
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: Prometheus finds no worker of a deployment.
+          runbook: docs/runbook.md#streamnbgone
+
+      - alert: StreamnbFewerWorkers
+        expr: count by (job) (up{job=~"streamnb.*"}) < count by (job) (up{job=~"streamnb.*"} offset 1h)
+        for: 10m
+        labels: { severity: info }
+        annotations:
+          summary: A cluster has fewer workers than it had an hour ago.
+          runbook: docs/runbook.md#streamnbfewerworkers
+
+      # The metric is a duration already, and its reason may change during a stall, which would restart a `for`.
+      - alert: StreamnbNoProgress
+        expr: streamnb_stalled_seconds > 120
+        labels: { severity: critical }
+        annotations:
+          summary: A worker has made no progress for two minutes. The label `reason` says what it is waiting for.
+          runbook: docs/runbook.md#streamnbnoprogress
+
       - alert: StreamnbStalled
         expr: |
           max by (job, instance) (streamnb_ready) == 0
@@ -49,6 +80,13 @@ groups:
         annotations:
           summary: Over 1% of records are going to the dead-letter topic.
           runbook: docs/runbook.md#streamnbrejectsrising
+
+      - alert: StreamnbLabelsMisrouted
+        expr: sum by (job) (increase(streamnb_misrouted_labels_total[10m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Labels are reaching other workers than their events did, because producers partition them differently.
+          runbook: docs/runbook.md#streamnblabelsmisrouted
 
       - alert: StreamnbCheckpointStale
         expr: time() - max by (job) (streamnb_checkpoint_last_success_timestamp_seconds) > 600

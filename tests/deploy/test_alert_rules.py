@@ -1,5 +1,6 @@
 """Under promtool, each rule is quiet on a healthy worker, and fires on its own fault."""
 
+import re
 import shutil
 import subprocess
 
@@ -11,7 +12,10 @@ from tests.support.needs import need
 
 RULES_FILE = ROOT / "deploy" / "prometheus" / "alerts.yml"
 RULES = {rule["alert"]: rule for rule in yaml.safe_load(RULES_FILE.read_text())["groups"][0]["rules"]}
-JOB, WORKER = {"job": "streamnb"}, {"job": "streamnb", "instance": "a"}
+JOB = {"job": "streamnb"}
+WORKER = JOB | {"instance": "a"}
+SECOND_WORKER = 'up{instance="b"}'
+OTHER_DEPLOYMENT = 'up{job="streamnb-other"}'
 PREDICTED, JOINED, REJECTED = (f'events_total{{outcome="{name}"}}' for name in ("predicted", "joined", "rejected"))
 # Ten hours, a sample a minute. "a+bxn" is promtool's notation for n steps of b from a.
 HEALTHY = {
@@ -28,15 +32,24 @@ HEALTHY = {
     "drift_detected_total": "1x600",
     'feature_missing_total{feature="weight"}': "0+60x600",
     'feature_missing_total{feature="usually absent"}': "0+5900x600",
+    'stalled_seconds{reason="output"}': "0x600",
+    'stalled_seconds{reason="group"}': "0x599 40",
+    "misrouted_labels_total": "3x600",
     "up": "1x600",
 }
 FAULTS = [
     ("StreamnbDown", {"up": "1x590 0x10"}, WORKER),
+    ("StreamnbGone", {"up": "1x590 stale"}, JOB),
+    ("StreamnbGone", {"up": "1x100 stale", OTHER_DEPLOYMENT: "1x600"}, JOB),
+    ("StreamnbGone", {"up": "_x600"}, {}),
+    ("StreamnbFewerWorkers", {SECOND_WORKER: "1x580 stale"}, JOB),
+    ("StreamnbNoProgress", {'stalled_seconds{reason="output"}': "0x597 60+60x2"}, WORKER | {"reason": "output"}),
     ("StreamnbStalled", {"ready": "1x590 0x10"}, WORKER),
     ("StreamnbStalled", {PREDICTED: "5x600", JOINED: "5x600", REJECTED: "5x600"}, WORKER),
     ("StreamnbLagging", {'consumer_lag_records{partition="0"}': "50x570 50+3000x30"}, WORKER),
     ("StreamnbLessonsLagging", {"lesson_lag_records": "2x590 900x10"}, WORKER),
     ("StreamnbRejectsRising", {REJECTED: "0x570 0+300x30"}, JOB),
+    ("StreamnbLabelsMisrouted", {"misrouted_labels_total": "0x598 1x1"}, JOB),
     ("StreamnbCheckpointStale", {"checkpoint_last_success_timestamp_seconds": "0+60x580 34800x20"}, JOB),
     ("StreamnbQualityDropped", {"log_loss": "0.1x570 0.25x30"}, WORKER),
     ("StreamnbQualityDropped", {"log_loss": "0.5x600"}, WORKER),
@@ -50,11 +63,16 @@ FAULTS = [
 ]
 
 
-def promtool_test(directory, series, expected):
-    def selector(name):
-        metric, _, labels = name.partition("{")
-        return f'{"streamnb_" * (metric != "up")}{metric}{{job="streamnb",instance="a",{labels or "}"}'
+def selector(name):
+    """The series' full name. It is the one worker's, unless its own labels say otherwise."""
+    metric = name.partition("{")[0]
+    if metric != "up":
+        metric = f"streamnb_{metric}"
+    labels = WORKER | dict(re.findall(r'(\w+)="(.*?)"', name))
+    return metric + "{" + ",".join(f'{label}="{value}"' for label, value in labels.items()) + "}"
 
+
+def promtool_test(directory, series, expected):
     checks = [
         {
             "eval_time": "10h",
@@ -78,6 +96,12 @@ def promtool_test(directory, series, expected):
 
 def test_all_are_quiet_on_a_healthy_worker(tmp_path):
     assert "SUCCESS" in promtool_test(tmp_path, HEALTHY, {name: [] for name in RULES})
+
+
+def test_a_worker_that_is_replaced_under_another_address_raises_nothing(tmp_path):
+    replaced = {"up": "1x580 stale", SECOND_WORKER: "_x582 1x18"}
+    quiet = {name: [] for name in ("StreamnbDown", "StreamnbGone", "StreamnbFewerWorkers")}
+    assert "SUCCESS" in promtool_test(tmp_path, HEALTHY | replaced, quiet)
 
 
 @pytest.mark.parametrize(("name", "fault", "labels"), FAULTS)

@@ -34,6 +34,7 @@ def test_the_compose_file_is_valid_and_publishes_on_loopback_only():
     mounts = [mount for each in services.values() for mount in each.get("volumes", []) if mount["type"] == "bind"]
     assert mounts and all(os.path.exists(mount["source"]) for mount in mounts)
     assert "ports" not in services["worker"], "a service with a published port cannot be scaled"
+    assert [name for name, each in services.items() if each.get("restart") != "unless-stopped"] == ["topic"]
 
 
 @pytest.mark.parametrize("name", ["single", "cluster"])
@@ -45,7 +46,17 @@ def test_the_kubernetes_manifests_start_a_valid_command_and_probe_its_port(name)
     assert options["listen"].endswith(f":{container['ports'][0]['containerPort']}")
     volumes = [each["name"] for each in manifest["template"]["spec"]["volumes"]]
     volumes += [each["metadata"]["name"] for each in manifest.get("volumeClaimTemplates", [])]
-    assert [each["name"] for each in container["volumeMounts"]] == volumes
+    assert sorted(each["name"] for each in container["volumeMounts"]) == sorted(volumes)
+
+
+@pytest.mark.parametrize("name", ["single", "cluster"])
+def test_a_pod_is_capped_and_read_only_but_for_its_temporary_directory_and_state(name):
+    manifest = yaml.safe_load((DEPLOY / "kubernetes" / f"{name}.yaml").read_text())["spec"]
+    (container,) = manifest["template"]["spec"]["containers"]
+    writable = [each["mountPath"] for each in container["volumeMounts"] if not each.get("readOnly")]
+    assert container["securityContext"]["readOnlyRootFilesystem"]
+    assert {each["name"]: each["value"] for each in container["env"]}["TMPDIR"] in writable
+    assert container["resources"]["limits"]["memory"] == "1Gi"
 
 
 def start_prometheus(directory, workers):
