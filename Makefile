@@ -23,8 +23,10 @@ lint: .venv/has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# See docs/testing.md. For example: make soak SEEDS="2 3" SOAK="--clients confluent --faults 10"
+SEEDS ?= 1
 soak: .venv/has-test
-	$(BIN)/python -m tests.soak
+	$(BIN)/python -m tests.soak --seeds $(SEEDS) $(SOAK)
 
 fuzz: .venv/has-fuzz
 	$(BIN)/python -m tests.fuzz.run

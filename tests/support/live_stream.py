@@ -24,7 +24,7 @@ _CLUSTER_WORKERS = 2
 _TICK_SECONDS = 0.05  # shorter than a transaction takes, so that a fault is likely to find one open
 _RECORDS_PER_TICK = 4
 _RECOVERY_SECONDS = 300
-_PROBES = 40  # enough ids to reach every partition
+_KEYS_FOR_EVERY_PARTITION = 100
 
 
 class LiveStream:
@@ -36,6 +36,7 @@ class LiveStream:
         self.workers = []
         self.sent = 0
         self._textbook = textbook
+        self._is_cluster = deployment.tables["kafka"].get("cluster", False)
         self._answers = {}  # each prediction's probabilities, by id
         self._output = None
         self._undelivered = []
@@ -47,7 +48,7 @@ class LiveStream:
             deployment.configure(model={"method": "textbook"})
 
     def __enter__(self):
-        count = _CLUSTER_WORKERS if self.deployment.tables["kafka"].get("cluster") else 1
+        count = _CLUSTER_WORKERS if self._is_cluster else 1
         self.workers = [self.deployment.start() for _ in range(count)]
         try:
             self.wait_until_ready()
@@ -85,7 +86,7 @@ class LiveStream:
     def catch_up(self):
         """Wait for the prediction of every event that has been sent so far."""
         with self._feeding:
-            self._send(self.traffic.records(_RECORDS_PER_TICK))
+            self._send(self.traffic.records(_KEYS_FOR_EVERY_PARTITION))
             awaited = set(self.traffic.unlabeled)
         try:
             self.until(lambda: awaited <= self._read_answers().keys(), "the predictions")
@@ -101,7 +102,7 @@ class LiveStream:
 
     @contextmanager
     def drained(self):
-        """Holds the traffic back, from a moment when the workers have consumed all of it."""
+        """Holds the traffic back, from a moment when the group has committed all of it."""
         with self._feeding:
             self._wait_until_consumed()
             yield
@@ -128,16 +129,19 @@ class LiveStream:
             self.traffic.check_model(model)
 
     def _common_answer(self, probe):
-        """None unless every worker scored a copy of the probe, all to the same bits. One may still be learning."""
+        """None unless every worker scored copies of the probe, all alike. In a cluster, one may still be learning."""
         before = [worker.metric("predictions_total") for worker in self.workers]
-        ids = [f"probe-{self.sent}-{number}" for number in range(_PROBES)]
+        ids = [f"probe-{self.sent}-{number}" for number in range(_KEYS_FOR_EVERY_PARTITION)]
         self._send([probe | {"id": each} for each in ids])
         self.traffic.unlabeled.update(ids)
         self.until(lambda: self._read_answers().keys() >= set(ids), "the probes' predictions")
+        expected = self._answers[ids[0]]
+        if self._is_cluster:
+            expected = self.deployment.model().predict_proba_one(probe)
         after = [worker.metric("predictions_total") for worker in self.workers]
-        answers = [self._answers[each] for each in ids]
-        if all(old != new for old, new in zip(before, after)) and answers == [answers[0]] * _PROBES:
-            return answers[0]
+        all_scored = all(old != new for old, new in zip(before, after))
+        if all_scored and all(self._answers[each] == expected for each in ids):
+            return expected
         return None
 
     def _wait_until_consumed(self):
