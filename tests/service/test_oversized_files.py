@@ -86,6 +86,16 @@ def test_memory_does_not_follow_the_file(tmp_path, name):
     assert peak < 120 * MIB
 
 
+def test_a_row_of_countless_cells_is_not_split_whole_but_quoted_commas_do_not_count(tmp_path):
+    path = tmp_path / "cells.csv"
+    path.write_text(f't,label\n{"ab," * 2_000_000}\n"{"1," * 1_000_000}",ham\n')
+    source = Source(str(path), FileOptions(), Layout(["t", "label"], lambda _: None, 4 * MIB))
+    countless, quoted, _ = source.chunks()
+    assert countless.faults == {0: ("too_large", "the row has over 500,000 cells")}
+    assert countless.content[0].count(b",") < 700_000
+    assert not quoted.faults and quoted.values[0].endswith(b'1,","label":"ham"}')
+
+
 def test_a_table_may_be_wide_but_not_endlessly_so(tmp_path):
     def read(columns):
         path = tmp_path / "wide.csv"

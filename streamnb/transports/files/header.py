@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from streamnb.errors import InputError, shown
 from streamnb.settings import did_you_mean
-from streamnb.transports.files.rows import Dialect
+from streamnb.transports.files.rows import MAX_CELLS, Dialect
 
 MAX_COLUMNS = 100_000
 _MAX_NAME_CHARACTERS = 256
@@ -100,7 +100,8 @@ def given_header(lines: list[str], dialects: list[Dialect], columns: list[str]) 
 
     def rows_that_fit(dialect: Dialect) -> int:
         with suppress(csv.Error):
-            return sum(len(cells) == len(columns) for cells in dialect.parse(lines))
+            rows = dialect.parse(_narrowed(line, dialect) for line in lines)
+            return sum(len(cells) == len(columns) for cells in rows)
         return 0
 
     return Header(0, max(dialects, key=rows_that_fit), columns)
@@ -110,7 +111,13 @@ def _candidates(lines: list[str], dialects: list[Dialect]) -> Iterator[Header]:
     for number, line in enumerate(lines, 1):
         for dialect in dialects:
             with suppress(csv.Error):
-                yield Header(number, dialect, next(dialect.parse([line]))[: MAX_COLUMNS + 1])
+                cells = next(dialect.parse([_narrowed(line, dialect)]))
+                yield Header(number, dialect, cells[: MAX_COLUMNS + 1])
+
+
+def _narrowed(line: str, dialect: Dialect) -> str:
+    """No more of a line than is safe to split into cells."""
+    return dialect.delimiter.join(line.split(dialect.delimiter, MAX_CELLS)[:MAX_CELLS])
 
 
 def _loose(name: str) -> str:

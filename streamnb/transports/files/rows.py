@@ -1,8 +1,8 @@
 """A table's text as rows of cells, in bounded memory.
 
 The `csv` module does the parsing, but it gathers a whole row first, however long that is. So the text is fed to it
-through a counter. Once a row passes the limit, its quotes are followed to the row's true end, keeping nothing more.
-The next row then starts in the right place, even if the long one had line breaks inside a quoted cell.
+through a counter. Once a row has too many characters or cells, its quotes are followed to its true end, and
+nothing more is kept. The next row then starts in the right place, even after line breaks inside a quoted cell.
 """
 
 import codecs
@@ -10,11 +10,11 @@ import csv
 import io
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
-from itertools import chain
 from typing import Literal, NamedTuple
 
 from streamnb.errors import InputError
 
+MAX_CELLS = 500_000  # a short cell takes some forty times its length in memory
 _LINE_ENDS = ("\n", "\r")
 
 
@@ -45,7 +45,8 @@ class CutRow(Exception):
 
 
 class _Oversized(Exception):
-    pass
+    def __init__(self, beginning: str) -> None:
+        self.beginning = beginning
 
 
 class _Place(Enum):
@@ -65,15 +66,50 @@ _AFTER_A_QUOTE = {
 }
 
 
+class _LongRow:
+    """Follows a row as a strict `csv` parser would, but only counts its cells."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect
+        self._place = _Place.CELL_START
+        self.cells = 1
+        self.beginning = io.StringIO()
+
+    @property
+    def is_inside_quotes(self) -> bool:
+        return self._place is _Place.QUOTED_CELL
+
+    def follow(self, text: str) -> None:
+        parts = text.split('"') if self._dialect.has_quotes else [text]
+        for index, part in enumerate(parts):
+            if index:
+                self._place = _AFTER_A_QUOTE[self._place]
+            if part and not self.is_inside_quotes:
+                self._follow_unquoted(part)
+
+    def _follow_unquoted(self, text: str) -> None:
+        delimiter = self._dialect.delimiter
+        if self._place is _Place.AFTER_QUOTE and not text.startswith((delimiter, *_LINE_ENDS)):
+            raise csv.Error(f"{delimiter!r} expected after '\"'")
+        self.cells += text.count(delimiter)
+        unpadded = text.rstrip(" ")
+        if unpadded.endswith(delimiter):
+            self._place = _Place.CELL_START
+        elif unpadded:
+            self._place = _Place.PLAIN_CELL
+
+
 class RowReader:
     """One pass over a table. Its text comes in *pieces*: lines, which are cut further where a block ends."""
 
     def __init__(self, blocks: Iterator[bytes], encoding: str, max_characters: int) -> None:
         csv.field_size_limit(2**31 - 1)  # rows are bounded here instead
         self._max_characters = max_characters
+        self._short_row_characters = min(max_characters, MAX_CELLS)  # up to which a row needs no watching
         self._pieces = self._decode(blocks, encoding)
         self._line = 1  # the one being read
-        self._row: list[str] = []  # the pieces of the row being read
+        self._row: list[str] = []  # the pieces of the row being read, until `_long_row` takes them
+        self._long_row: _LongRow | None = None
         self._row_characters = 0
         self._at_line_end = True
         self._at_end = False
@@ -83,26 +119,23 @@ class RowReader:
         """A line, whatever its quotes. It is empty if it is oversized, and None if the file has ended."""
         self._start_row()
         try:
-            return next(self._lines(), None)
+            return next(self._lines(Dialect("\n", has_quotes=False)), None)  # in which a line is one cell
         except _Oversized:
-            self._skip_rest_of_row(Dialect("", has_quotes=False))
             return ""
 
     def rows(self, dialect: Dialect) -> Iterator[Row]:
         """The remaining rows. Raises CutRow in place of a last one that is plainly unfinished."""
-        parser = dialect.parse(self._lines(), strict=True)
+        parser = dialect.parse(self._lines(dialect), strict=True)
         while True:
             first_line = self._line
             self._start_row()
             is_oversized = False
             try:
-                try:
-                    cells = next(parser, None)
-                except _Oversized:
-                    is_oversized = True
-                    self._skip_rest_of_row(dialect)
-                    cells = next(dialect.parse(["".join(self._row)]))
-                    parser = dialect.parse(self._lines(), strict=True)
+                cells = next(parser, None)
+            except _Oversized as oversized:
+                is_oversized = True
+                cells = next(dialect.parse([oversized.beginning]))
+                parser = dialect.parse(self._lines(dialect), strict=True)  # the exception has ended the last one
             except csv.Error as error:
                 raise self._quote_error(first_line, error) from None
             if self._at_end and self._ends_inside_character:
@@ -124,16 +157,16 @@ class RowReader:
     def _start_row(self) -> None:
         self._row = []
         self._row_characters = 0
+        self._long_row = None
 
-    def _lines(self) -> Iterator[str]:
+    def _lines(self, dialect: Dialect) -> Iterator[str]:
         line = ""
         for piece in self._pieces:
+            self._count_line(piece)
             self._row.append(piece)
             self._row_characters += len(piece)
-            self._at_line_end = piece.endswith(_LINE_ENDS)
-            self._line += self._at_line_end
-            if self._row_characters > self._max_characters:
-                raise _Oversized
+            if self._row_characters > self._short_row_characters:
+                self._watch_long_row(dialect)
             line += piece
             if self._at_line_end:
                 yield line
@@ -141,18 +174,31 @@ class RowReader:
         if line:
             yield line
 
-    def _skip_rest_of_row(self, dialect: Dialect) -> None:
-        place = _Place.CELL_START
-        self._line -= sum(piece.endswith(_LINE_ENDS) for piece in self._row)  # they are about to be counted again
-        for piece in chain(self._row, self._pieces):
-            self._at_line_end = piece.endswith(_LINE_ENDS)
-            self._line += self._at_line_end
-            if dialect.has_quotes:
-                place = _follow_quotes(place, piece, dialect.delimiter)
-            if self._at_line_end and place is not _Place.QUOTED_CELL:
-                return
-        if place is _Place.QUOTED_CELL:
+    def _count_line(self, piece: str) -> None:
+        self._at_line_end = piece.endswith(_LINE_ENDS)
+        if self._at_line_end:
+            self._line += 1
+
+    def _watch_long_row(self, dialect: Dialect) -> None:
+        """If the row is oversized, pass over the rest of it and raise _Oversized."""
+        if self._long_row is None:
+            self._long_row = _LongRow(dialect)
+        row = self._long_row
+        text = "".join(self._row)
+        self._row = []
+        row.beginning.write(text)
+        row.follow(text)
+        if self._row_characters <= self._max_characters and row.cells <= MAX_CELLS:
+            return
+        while row.is_inside_quotes or not self._at_line_end:
+            piece = next(self._pieces, None)
+            if piece is None:
+                break
+            self._count_line(piece)
+            row.follow(piece)
+        if row.is_inside_quotes:
             raise csv.Error("unexpected end of data")
+        raise _Oversized(row.beginning.getvalue())
 
     def _quote_error(self, first_line: int, error: csv.Error) -> Exception:
         # An open quote that runs over several lines may be a stray one, which has swallowed whole rows.
@@ -162,20 +208,3 @@ class RowReader:
         if self._at_end:
             remedy += ". If the file is still being written, run again later"
         return InputError(f"line {first_line}: the row's quotes do not pair up ({error}). {remedy}")
-
-
-def _follow_quotes(place: _Place, text: str, delimiter: str) -> _Place:
-    """Where a strict `csv` parser would be after reading `text`."""
-    for index, between_quotes in enumerate(text.split('"')):
-        if index:
-            place = _AFTER_A_QUOTE[place]
-        if not between_quotes or place is _Place.QUOTED_CELL:
-            continue
-        if place is _Place.AFTER_QUOTE and not between_quotes.startswith((delimiter, *_LINE_ENDS)):
-            raise csv.Error(f"{delimiter!r} expected after '\"'")
-        unpadded = between_quotes.rstrip(" ")
-        if unpadded.endswith(delimiter):
-            place = _Place.CELL_START
-        elif unpadded:
-            place = _Place.PLAIN_CELL
-    return place

@@ -18,7 +18,7 @@ from streamnb.transports.files.chunk import (
     Layout,
 )
 from streamnb.transports.files.header import Header, Names, find_header, given_header
-from streamnb.transports.files.rows import CutRow, Dialect, Row, RowReader
+from streamnb.transports.files.rows import MAX_CELLS, CutRow, Dialect, Row, RowReader
 
 _HEAD_LINES = 60  # the header must be among them
 
@@ -131,6 +131,8 @@ class Table:
         return {name: decimal_mark or survey.mark(name, self._delimiter) for name in numeric.values()}
 
     def _fault(self, row: Row) -> tuple[str, str] | None:
+        if len(row.cells) > MAX_CELLS:
+            return "too_large", f"the row has over {MAX_CELLS:,} cells"
         if row.is_oversized:
             limit = f"limits.max_event_bytes ({self._max_event_bytes})"
             return "too_large", f"the row, which ends on line {row.last_line}, is over {limit}"
