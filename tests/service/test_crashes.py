@@ -27,7 +27,8 @@ from streamnb.transports.files.chunk import FileOptions
 from streamnb.transports.files.sink import Sink
 from streamnb.transports.kafka.client import RecoverableError
 from tests.support.commands import as_bytes, write_events
-from tests.support.fake_kafka import FakeKafka, Fuse, Killed
+from tests.support.fake_kafka import FakeKafka
+from tests.support.fuse import Fuse, Killed
 from tests.support.pipelines import Driven
 from tests.support.traffic import FEATURES, Traffic
 
@@ -76,7 +77,7 @@ def on_kafka(seed, fuse, count=70, delivery="exactly_once"):
     connection = {"bootstrap_servers": "none", "input_topics": ["in"], "output_topic": "out", "delivery": delivery}
     with wired(fuse, rng) as directory:
         config = Config.read(TABLES | {"name": "test", "kafka": connection, "state": {"path": str(directory)}})
-        run_to_the_end(config, lambda local, status: KafkaSession(local, kafka, status, until_end=True))
+        run_to_the_end(config, lambda local, status: KafkaSession(local, kafka.client(), status, until_end=True))
         model = read_checkpoint(directory).model
     # A run that never failed, over the records in the order in which they were committed.
     clean = Driven(**TABLES)
