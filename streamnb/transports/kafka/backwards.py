@@ -15,7 +15,7 @@ from streamnb.transports.kafka.reader import Reader
 
 PASS_BYTES = 2**24
 _FIRST_STRETCH = 16
-_LONGEST_STRETCH = 1024
+_LONGEST_STRETCH = 8192
 _FINISHING_STEP = 8  # offsets read at a time past a stretch's end
 
 
