@@ -13,7 +13,7 @@ from streamnb.errors import ConfigError
 from streamnb.pipeline.pipeline import Results
 from streamnb.records import Batch, Offsets, Partition, Record
 from streamnb.runtime.status import Status
-from streamnb.transports.kafka import sizes, topics
+from streamnb.transports.kafka import topics
 from streamnb.transports.kafka.client import (
     HANGING,
     AssignmentLost,
@@ -111,6 +111,7 @@ class KafkaConnections:
 
     def read_from(self, offsets: Offsets) -> Reader:
         self.reader = Reader(self.consumer, offsets, self.admin.ends(list(offsets)))
+        self._unfetched = {}
         return self.reader
 
     def poll(self, most: int = BATCH_RECORDS) -> Batch:
@@ -138,7 +139,7 @@ class KafkaConnections:
     def commit(self, results: Results | None, more: Iterable[Sending] = ()) -> None:
         """The last batch's output, and the reader's offsets. The time that it takes sets the next batch's size."""
         sendings = self._outputs.sendings(self.records, results.output) if results else []
-        input_bytes = sizes.in_memory(self.records)
+        input_bytes = self.reader.batch_bytes
         began = time.monotonic()
         try:
             output_bytes = self.committer.commit([*sendings, *more], self.reader.offsets, self.consumer)

@@ -11,6 +11,7 @@ import pytest
 from confluent_kafka import OFFSET_INVALID, TopicPartition
 
 from streamnb.config import load_config
+from streamnb.errors import StreamnbError
 from streamnb.transports.kafka import confluent, topics
 from streamnb.transports.kafka.client import RecoverableError
 from streamnb.transports.kafka.factory import make_client
@@ -19,15 +20,55 @@ from tests.kafka.test_worker import RUN, SIZE
 from tests.support.commands import wait_for
 
 
-def test_a_new_topics_offsets_can_be_asked_for_at_once(broker, client):
+@pytest.fixture
+def admin(broker, client):
     table = {"bootstrap_servers": broker.bootstrap, "input_topics": ["in"], "output_topic": "out", "client": client}
     settings = KafkaSettings.read(table)
-    with closing(topics.connect(make_client(settings, "test"), settings)) as admin:
-        for ask in (admin.starts, admin.ends):
-            name = f"t{uuid4().hex[:10]}"
-            partitions = topics.partitions_of({name: topics.ensure(admin, name, 60)})  # so many take a while to open
-            assert ask(partitions) == dict.fromkeys(partitions, 0)
-            assert (admin.members(name), admin.group_offsets(name, partitions)) == (0, {})
+    with closing(topics.connect(make_client(settings, "test"), settings)) as connected:
+        yield connected
+
+
+def test_a_new_topics_offsets_can_be_asked_for_at_once(admin):
+    for ask in (admin.starts, admin.ends):
+        name = f"t{uuid4().hex[:10]}"
+        partitions = topics.partitions_of({name: topics.ensure(admin, name, 60)})  # so many take a while to open
+        assert ask(partitions) == dict.fromkeys(partitions, 0)
+        assert admin.members(name) == 0
+        assert admin.group_offsets(name, partitions) == {}
+
+
+def test_a_topic_is_created_without_the_optional_settings_that_the_broker_refuses(admin):
+    name = f"t{uuid4().hex[:10]}"
+    topics.ensure(admin, name, 2, {"cleanup.policy": "compact"}, optional={"segment.bytes": "1"})
+    assert admin.settings(name)["cleanup.policy"] == "compact"
+
+
+def test_a_topic_that_cannot_be_created_is_spelled_out(admin):
+    command = "--topic refused --replication-factor 1 --partitions 2 --config segment.bytes=1$"
+    with pytest.raises(StreamnbError, match=command):
+        topics.ensure(admin, "refused", 2, {"segment.bytes": "1"}, optional={"segment.ms": "600000"})
+
+
+def test_the_brokers_own_defaults_can_be_read(admin):
+    assert admin.broker_settings(min(admin.brokers()))["default.replication.factor"].isdigit()
+
+
+@pytest.mark.parametrize(
+    ("brokers", "defaults", "chosen", "replicas", "settings"),
+    [
+        (2, {}, None, 2, {}),
+        (6, {}, None, 3, {"min.insync.replicas": "2"}),
+        (6, {"default.replication.factor": "5", "min.insync.replicas": "3"}, None, 5, {}),
+        (3, {"default.replication.factor": "3", "min.insync.replicas": "2"}, 1, 1, {"min.insync.replicas": "1"}),
+    ],
+)
+def test_a_new_topic_is_no_weaker_than_the_brokers_default(brokers, defaults, chosen, replicas, settings):
+    admin = Mock()
+    admin.topics.side_effect = [{}, {"new": None}]
+    admin.brokers.return_value = dict.fromkeys(range(brokers))
+    admin.broker_settings.return_value = defaults
+    topics.ensure(admin, "new", 1, replicas=chosen)
+    admin.create.assert_called_once_with("new", 1, settings, replicas)
 
 
 def test_a_groups_offsets_are_right_or_refused_all_through_a_broker_restart(broker, deploy, cli):

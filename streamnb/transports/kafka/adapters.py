@@ -14,8 +14,6 @@ from streamnb.transports.kafka.client import CONNECT_TIMEOUT_S, Denied, Leaderle
 
 METADATA_REFRESH_MS = 5000  # a group's leader may have assigned partitions from a lagging broker's metadata
 _POLL_BYTES = 8 * sizes.MIB
-_STEP_RECORDS = 16  # a poll can pass its size by this many records
-_LARGE_RECORD_BYTES = 2**16
 # Parts of the errors' names, in the form that `_plain` gives to both clients' spellings.
 _INCURABLE = (
     "authentication",
@@ -120,8 +118,8 @@ class NewTopics:
             raise Leaderless(f"the new topic {name!r} has not reached every broker")
 
 
-def drain(first: list[Record], take: Callable[[int], list[Record]], most: int) -> list[Record]:
-    """Adds to `first` what the client has ready. A client only counts records, so they are weighed a few at a time."""
+def drain(first: list[Record], take: Callable[[int], list[Record]], most: int, step: int) -> list[Record]:
+    """Adds to `first` what the client has ready. A client only counts records, so they are weighed `step` at a time."""
     records = list(first)
     latest = first
     total = 0
@@ -130,7 +128,7 @@ def drain(first: list[Record], take: Callable[[int], list[Record]], most: int) -
         total += size
         if total >= _POLL_BYTES or len(records) >= most:
             break
-        step = 1 if size > _LARGE_RECORD_BYTES * len(latest) else _STEP_RECORDS
-        latest = take(min(step, most - len(records)))
+        fitting = (_POLL_BYTES - total) * len(latest) // size + 1  # if the next are like these
+        latest = take(min(step, fitting, most - len(records)))
         records += latest
     return records

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from operator import methodcaller
 from typing import Any
 
@@ -39,7 +40,9 @@ from streamnb.transports.kafka.settings import KafkaSettings
 
 _NO_ACCESS = Access()
 _CLOSE_TIMEOUT_S = 5.0
+_STEP_RECORDS = 2000  # they are unpacked already, and the queue that holds them is bounded
 _HEAVY_BYTES = 2**13  # of a record's key and headers
+_HEAVY_WAIT_S = 0.02  # for more of them, since none is fetched ahead
 _OFFSET_GONE = KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE, KafkaError._LOG_TRUNCATION
 # What a message fails with when the fault is another's, or its transaction's.
 _KNOCK_ON = KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT, KafkaError._STATE, KafkaError._FATAL
@@ -255,11 +258,12 @@ class _Consumer:
         records: list[Record] = []
         if not self._assignment_lost:
             with _translated(self.access):
+                take = partial(self._take, _HEAVY_WAIT_S if self._is_resting else 0)
                 self._rest(False)
                 # `consume` would wait until it had them all, so the wait is for one message only.
                 first = self._consumer.poll(timeout)
                 if first is not None:
-                    records = adapters.drain(self._as_records([first]) or self._take(1), self._take, most)
+                    records = adapters.drain(self._as_records([first]) or take(1), take, most, _STEP_RECORDS)
                 if records and sizes.beside_values(records[-16:]) > _HEAVY_BYTES * len(records[-16:]):
                     self._rest(True)
         if self._assignment_lost:
@@ -306,9 +310,9 @@ class _Consumer:
         with suppress(KafkaException, RuntimeError, RecoverableError):
             within(_CLOSE_TIMEOUT_S, close_alone)
 
-    def _take(self, most: int) -> list[Record]:
+    def _take(self, timeout: float, most: int) -> list[Record]:
         """Empty only if no record is ready."""
-        while not self._assignment_lost and (messages := self._consumer.consume(most, 0)):
+        while not self._assignment_lost and (messages := self._consumer.consume(most, timeout)):
             if records := self._as_records(messages):
                 return records
         return []

@@ -34,6 +34,7 @@ from streamnb.transports.kafka.sizes import MIB
 
 _NO_ACCESS = Access()
 _CLOSE_TIMEOUT_S = 3.0
+_STEP_RECORDS = 32  # they are unpacked as they are taken, and the next could each be 4 MiB
 
 
 @contextmanager
@@ -298,7 +299,7 @@ class _Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
         if not self._assignment_lost:
             with _translated(self.access):
                 first = _as_records(self._consumer.poll(timeout * 1000, 1))
-                records = adapters.drain(first, lambda count: _as_records(self._fetches.take(count)), most)
+                records = adapters.drain(first, self._take, most, _STEP_RECORDS)
                 self._fetches.limit_paused()
                 if records:
                     self._fetches.fetch_ahead()
@@ -333,6 +334,9 @@ class _Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
     def close(self) -> None:
         with suppress(Exception):
             within(_CLOSE_TIMEOUT_S, lambda: self._consumer.close(autocommit=False, timeout_ms=2000))
+
+    def _take(self, most: int) -> list[Record]:
+        return _as_records(self._fetches.take(most))
 
     @contextmanager
     def _assigned(self) -> Iterator[None]:

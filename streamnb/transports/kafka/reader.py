@@ -31,6 +31,7 @@ class Reader:
         self._consumer = consumer
         self.offsets = dict(offsets)  # past everything given out
         self.ends = dict(ends)  # up to which records are known to be there
+        self.batch_bytes = 0  # of the last batch
         self._buffers = Buffers(consumer, list(offsets))
         self._silent: set[Partition] = set()
         self._blocked_since: float | None = None
@@ -136,11 +137,13 @@ class Reader:
         if evicted_turns:
             turn = min(evicted_turns)
             taken = list(takewhile(lambda record: (record.timestamp, PARTITION(record)) < turn, taken))
-        if self._buffers.size > most_bytes:
+        buffered = self._buffers.size
+        if buffered > most_bytes:
             taken = _cut(taken, most_bytes)
         for partition, last in dict(zip(map(PARTITION, taken), taken)).items():
             self._buffers.remove_before(partition, last.offset + 1)
             self.offsets[partition] = last.offset + 1
+        self.batch_bytes = buffered - self._buffers.size
         return taken
 
 

@@ -1,0 +1,80 @@
+"""When a worker counts as stalled or dead. tests/cluster/test_stalls.py has the same on real brokers."""
+
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from types import SimpleNamespace
+
+import pytest
+
+from streamnb.runtime.liveness import DEADLINE_S, Liveness
+from streamnb.transports.kafka.client import RecoverableError
+from tests.support.commands import Process, write_config, write_events
+
+IMPATIENT = """
+from streamnb.cli import main
+from streamnb.runtime import liveness
+liveness.DEADLINE_S = 1
+liveness.STALLED_AFTER_S = 0.2
+main()
+"""
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr("streamnb.runtime.liveness.time", clock)
+    return clock
+
+
+def fail(liveness, reason):
+    error = RecoverableError("no answer")
+    with suppress(RecoverableError), liveness.waiting("recovery", "recovering"), liveness.waiting(reason, "trying"):
+        raise error
+    liveness.failed(error)
+
+
+def test_a_long_replay_is_reported_but_may_finish(clock):
+    liveness = Liveness()
+    fail(liveness, "output")
+    with liveness.waiting("replay", "replaying"):
+        for _ in range(10):
+            clock.now += DEADLINE_S / 2
+            assert liveness.is_alive
+            liveness.pulse()
+        assert liveness.stall.reason == "replay"
+
+
+def test_repeated_failures_are_fatal_until_there_is_progress(clock):
+    liveness = Liveness()
+    while clock.now <= DEADLINE_S:
+        assert liveness.is_alive
+        fail(liveness, "output")
+        clock.now += 10
+    assert not liveness.is_alive
+    assert liveness.stall == ("output", "trying failed: no answer", clock.now)
+    liveness.progressed()
+    assert liveness.is_alive and liveness.stall is None
+
+
+def test_failures_are_forgiven_while_a_broker_is_down(clock):
+    liveness = Liveness()
+    while clock.now <= 3 * DEADLINE_S:
+        liveness.broker_is_down("broker 2 is down")
+        fail(liveness, "output")
+        clock.now += 10
+        assert liveness.is_alive
+    assert liveness.stall.reason == "broker"
+
+
+def test_a_blocked_stdout_is_named_fails_livez_and_does_not_outlast_a_stop(tmp_path):
+    config = write_config(tmp_path / "config.toml", features={"size": "number"})
+    events = write_events(tmp_path / "events.jsonl", [{"size": 1}] * 20_000)
+    command = [sys.executable, "-c", IMPATIENT]
+    with Process(tmp_path, "run", config, "--input", events, command=command, stdout=subprocess.PIPE) as worker:
+        worker.until(lambda: worker.metric("stalled_seconds", reason="output"), "the reason in the metrics")
+        worker.until(lambda: worker.get("/livez")[0] == 503, "/livez to fail")
+        worker.until(lambda: "(output): writing the output" in worker.log, "the reason in the log")
+        worker.signal(signal.SIGTERM)
+        assert worker.wait() == 1
