@@ -3,6 +3,7 @@
 import logging
 import os
 import threading
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -26,9 +27,11 @@ def watching(status: Status) -> Iterator[None]:
 def _watch(status: Status, done: threading.Event) -> None:
     liveness = status.liveness
     reported: set[Reason] = set()
+    recent: deque[Reason | None] = deque(maxlen=4)  # a step that is soon over is not why the loop has stalled
     was_alive = True
     while not done.wait(_CHECK_EVERY_S):
         stall = liveness.stall
+        recent.append(stall.reason if stall else None)
         if stall is None:
             if reported:
                 log.info("making progress again")
@@ -38,9 +41,10 @@ def _watch(status: Status, done: threading.Event) -> None:
         is_alive = liveness.is_alive
         if was_alive and not is_alive:
             log.error("no progress for %.0f s, so /livez fails (%s): %s", stall.seconds, stall.reason, stall.detail)
-        elif stall.reason not in reported:
+            reported.add(stall.reason)
+        elif stall.reason not in reported and recent.count(stall.reason) == recent.maxlen:
             log.warning("no progress for %.0f s (%s): %s", stall.seconds, stall.reason, stall.detail)
-        reported.add(stall.reason)
+            reported.add(stall.reason)
         was_alive = is_alive
         if status.stopping and liveness.is_blocked:
             log.error("the loop is blocked, so it stops without a last checkpoint")

@@ -73,3 +73,10 @@ def test_huge_headers(deploy):
     deployment = deploy(partitions=3, **SIZE)
     send_padded(deployment, 1200, header=MIB)
     run_until_it_holds(deployment, 1200)
+
+
+def test_a_cluster_learns_huge_events_and_rebuilds_its_ledger_from_them(deploy):
+    deployment = deploy(partitions=3, **SIZE, feedback={}, kafka={"cluster": True})
+    send_padded(deployment, 200, padding=LARGE)
+    for _ in range(2):
+        run_until_it_holds(deployment, 200)

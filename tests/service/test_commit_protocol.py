@@ -10,7 +10,8 @@ from streamnb.errors import StateError
 from streamnb.runtime.sessions.kafka import KafkaSession
 from streamnb.transports.kafka.client import RecoverableError
 from streamnb.transports.kafka.delivery import Committer, Sending
-from tests.service.test_crashes import run_to_the_end
+from streamnb.transports.kafka.reader import Reader
+from tests.service.test_crashes import check_exactly_once, run_to_the_end
 from tests.support.commands import as_bytes
 from tests.support.fake_kafka import FakeKafka
 from tests.support.fuse import Fuse
@@ -69,3 +70,13 @@ def test_batches_shrink_until_they_fit_in_a_transaction(kafka, tmp_path, monkeyp
         kafka.append("in", 0, None, as_bytes({"id": number, "size": 1}))
     run(kafka.client(), tmp_path)
     assert timeouts and len(kafka.values("out")) == 40
+
+
+def test_the_order_in_which_live_records_arrived_survives_a_kill_in_a_checkpoint(monkeypatch):
+    """A backlog is read in timestamp order, which a replay would find even without the journal."""
+    monkeypatch.setattr(Reader, "_is_behind", lambda *_: False)
+    check_exactly_once(1, undisturbed := Fuse())
+    steps = [step for step, name in enumerate(undisturbed.steps, 1) if name in ("before save", "before clear")]
+    assert len(steps) > 4
+    for step in steps:
+        check_exactly_once(1, Fuse([step]))

@@ -9,8 +9,8 @@ which the output has been delivered. The rules:
    model in memory may hold a batch that was not, so it is dropped.
 3. Recovery loads the checkpoint and replays from saved to committed, sending nothing. So each label is learned once.
 4. Live reading merges the partitions as their records happen to arrive, and the model depends on that order. So each
-   batch's end is written to a journal *before* its commit, and the replay cuts its batches at the same places.
-   A journaled batch that was never committed is passed over.
+   batch's end is written to a journal, and the replay cuts its batches at the same places. A journaled batch
+   that was never committed is passed over.
 5. The journal is cleared *after* a checkpoint, and every recovery ends with one, so that such a batch cannot be
    mistaken for a committed one later.
 6. Opening the producer ends any transaction that the last run left open. That comes *before* the committed offsets are
