@@ -39,7 +39,7 @@ class _Server(ThreadingHTTPServer):
         if path == "/livez":
             return self._health(status.liveness.is_alive, "stalled")
         if path == "/readyz":
-            return self._health(status.ready and status.liveness.is_alive, "not ready")
+            return self._health(status.is_serving, "not ready")
         if path == "/":
             return 200, "text/html; charset=utf-8", self._status_page()
         return 404, _TEXT, b"not found; try /, /metrics, /livez or /readyz\n"

@@ -42,7 +42,7 @@ class _Metrics(Collector):
         yield _metric(
             "build_info", "The release and the deployment.", {(__version__, status.name): 1}, "version", "name"
         )
-        yield _metric("ready", "1 while restored and joined.", status.ready)
+        yield _metric("ready", "1 while restored, joined and not failing.", status.is_serving)
         yield _metric("recoveries_total", "Returns to the last checkpoint after an error.", status.activity.recoveries)
         stalled = dict.fromkeys(REASONS, 0.0)
         if stall := status.liveness.stall:

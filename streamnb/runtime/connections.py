@@ -178,6 +178,7 @@ class KafkaConnections:
             liveness.broker_is_down(f"Kafka does not answer: {error}")
             raise
         if broker is not None:
+            log.warning("broker %d is down, and holds partitions that this worker uses", broker)
             liveness.broker_is_down(f"broker {broker} is down")
 
     def _check_topics(self) -> None:

@@ -32,6 +32,11 @@ class Status:
         self.portrait_wanted = False
         self._next_portrait = 0.0
 
+    @property
+    def is_serving(self) -> bool:
+        """Having recovered is not enough: with one broker down, every recovery may succeed and every commit fail."""
+        return self.ready and self.liveness.is_alive and not self.liveness.is_failing
+
     def stop(self, *_: object) -> None:
         self.stopping = True
 

@@ -113,7 +113,7 @@ def test_brokers_that_are_down_fail_readyz_but_never_livez(kafka, proxied):
 def test_one_dead_broker_that_holds_the_only_replica_does_not_fail_livez(kafka, deploy):
     def is_reported():
         assert worker.get("/livez")[0] == 200
-        return "(broker): broker" in worker.log and worker.metric("stalled_seconds", reason="broker") > 45
+        return "is down" in worker.log and worker.metric("stalled_seconds", reason="broker") > 45
 
     deployment = deploy(**SIZE, kafka={"replication_factor": 1})
     with deployment.start(command=impatient(deadline=35)) as worker:
@@ -121,5 +121,6 @@ def test_one_dead_broker_that_holds_the_only_replica_does_not_fail_livez(kafka, 
         kafka.leader(deployment.output).kill()
         deployment.enqueue([{"size": 1}])
         worker.until(is_reported, "an outage that outlasts the deadline", 240)
+        assert worker.get("/readyz")[0] == 503
         kafka.mend()
         worker.until(lambda: worker.metric("events_total", outcome="predicted") == 1, "the prediction", 240)
