@@ -1,7 +1,8 @@
 """Inject faults into workers on three stock brokers, then check every label and every prediction.
 
-`make soak` runs this; see docs/testing.md. A run is one seed, one client and one mode, on brokers of its own. The seed
-fixes the records, and the faults' order, targets and lengths. What a worker is doing at that moment is chance.
+`make soak` runs this; see docs/testing.md. A run is one seed, on brokers of its own. It has a deployment for each
+client and mode, side by side, and each fault strikes all of them. The seed fixes the records, and the faults' order,
+targets and lengths. What a worker is doing at that moment is chance.
 """
 
 import argparse
@@ -12,6 +13,8 @@ import signal
 import statistics
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 from tests.support.deployment import Deployment
@@ -20,34 +23,40 @@ from tests.support.stock_kafka import StockKafka
 
 CLIENTS = ["kafka-python", "confluent"]
 _FIRST_PARTITIONS = 3
+_TICK_SECONDS = 0.1  # for each deployment in the run, so that the brokers' load stays the same
 _LONG_OUTAGE_SECONDS = 150  # past the deadline of /livez
 
 
 class Faults:
     """Each public method injects one fault, and returns once its cause is gone."""
 
-    def __init__(self, kafka, stream, rng):
+    def __init__(self, kafka, streams, rng):
         self._kafka = kafka
-        self._stream = stream
+        self._streams = streams
         self._rng = rng
         self._outages = 0
 
     def kill_worker(self):
-        self._stream.replace_worker(self._any_worker())
+        for stream, index in self._one_worker_each():
+            stream.replace_worker(index)
 
     def kill_worker_twice(self):
         """The second time while it starts, waits for the group, or replays."""
-        index = self._any_worker()
-        self._stream.replace_worker(index)
+        victims = self._one_worker_each()
+        for stream, index in victims:
+            stream.replace_worker(index)
         self._pass(self._rng.uniform(1, 15))
-        self._stream.replace_worker(index)
+        for stream, index in victims:
+            stream.replace_worker(index)
 
     def freeze_worker(self):
         """For less or more than the session and transaction timeouts."""
-        worker = self._stream.workers[self._any_worker()]
-        worker.signal(signal.SIGSTOP)
+        workers = [stream.workers[index] for stream, index in self._one_worker_each()]
+        for worker in workers:
+            worker.signal(signal.SIGSTOP)
         time.sleep(self._rng.uniform(2, 25))
-        worker.signal(signal.SIGCONT)
+        for worker in workers:
+            worker.signal(signal.SIGCONT)
 
     def kill_broker(self):
         self._rng.choice(self._kafka.nodes).kill()
@@ -65,9 +74,10 @@ class Faults:
         self._outages += 1
         if self._outages == 1:
             self._pass(_LONG_OUTAGE_SECONDS)
-            for worker in self._stream.workers:
-                assert worker.get("/livez")[0] == 200
-                assert worker.get("/readyz")[0] == 503
+            for stream in self._streams:
+                for worker in stream.workers:
+                    assert worker.get("/livez")[0] == 200
+                    assert worker.get("/readyz")[0] == 503
         else:
             self._pass(self._rng.uniform(0, 30))
         self._kafka.mend()
@@ -75,9 +85,12 @@ class Faults:
     def add_partition(self):
         """Keys move, and Kafka orders nothing across partitions. So that a correction cannot overtake the label that
         it corrects, what was sent under the old count is consumed first."""
-        deployment = self._stream.deployment
-        with self._stream.drained():
-            deployment.add_partition(deployment.input)
+        for stream in self._streams:
+            settings = stream.deployment.tables["kafka"]
+            if settings.get("cluster") and not settings.get("repartition"):
+                continue  # a label whose key has moved would not find its event
+            with stream.drained():
+                stream.deployment.add_partition(stream.deployment.input)
 
     def cut_connections(self):
         """Several times, and with a delay, so that requests and answers are lost on their way."""
@@ -106,8 +119,8 @@ class Faults:
         self._pass(self._rng.uniform(5, 15))
         self._kafka.mend()
 
-    def _any_worker(self):
-        return self._rng.randrange(len(self._stream.workers))
+    def _one_worker_each(self):
+        return [(stream, self._rng.randrange(len(stream.workers))) for stream in self._streams]
 
     def _some_proxies(self):
         proxies = self._kafka.proxies
@@ -116,7 +129,8 @@ class Faults:
     def _pass(self, seconds):
         end = time.monotonic() + seconds
         while (left := end - time.monotonic()) > 0:
-            self._stream.check_workers()
+            for stream in self._streams:
+                stream.check_workers()
             time.sleep(min(left, 1))
 
 
@@ -129,27 +143,42 @@ def schedule(rng, kinds, count):
     return list(itertools.islice(itertools.chain.from_iterable(rounds), count))
 
 
-def soak(directory, seed, client, mode, options):
-    rng = random.Random(f"{seed} {client} {mode}")
-    kinds = options.kinds
-    if mode == "cluster":  # without `repartition`, a label whose key has moved does not find its event
-        kinds = [kind for kind in kinds if kind != "add_partition"]
-    recoveries = []
-    with StockKafka(directory) as kafka:
-        settings = MODES[mode] | {"bootstrap_servers": kafka.proxied}
-        deployment = Deployment(kafka, directory, client, _FIRST_PARTITIONS, kafka=settings)
-        with LiveStream(deployment, seed, textbook=options.method == "textbook") as stream:
-            faults = Faults(kafka, stream, rng)
-            for kind in schedule(rng, kinds, options.faults):
-                time.sleep(rng.uniform(0, 3))
-                print(f"{time.strftime('%H:%M:%S', time.gmtime())} {kind}", end="", flush=True)
-                getattr(faults, kind)()
-                mended = time.monotonic()
-                stream.wait_until_ready()
-                stream.catch_up()
-                recoveries.append(time.monotonic() - mended)
-                print(f": caught up in {recoveries[-1]:.0f} s", flush=True)
+def seconds_to_recover(stream):
+    began = time.monotonic()
+    stream.wait_until_ready()
+    stream.catch_up()
+    return time.monotonic() - began
+
+
+def soak(directory, seed, options):
+    rng = random.Random(seed)
+    combinations = list(itertools.product(options.clients, options.modes))
+    with StockKafka(directory) as kafka, ThreadPoolExecutor(len(combinations)) as pool, ExitStack() as running:
+        streams = {}
+        for client, mode in combinations:
+            title = f"{client}-{mode}"
+            (directory / title).mkdir()
+            settings = MODES[mode] | {"bootstrap_servers": kafka.proxied}
+            deployment = Deployment(kafka, directory / title, client, _FIRST_PARTITIONS, kafka=settings)
+            stream = LiveStream(deployment, seed, options.method == "textbook", _TICK_SECONDS * len(combinations))
+            streams[title] = running.enter_context(stream)
+
+        faults = Faults(kafka, list(streams.values()), rng)
+        recoveries = {title: [] for title in streams}
+        for kind in schedule(rng, options.kinds, options.faults):
+            time.sleep(rng.uniform(0, 3))
+            print(f"{time.strftime('%H:%M:%S', time.gmtime())} {kind}", end="", flush=True)
+            getattr(faults, kind)()
+            for title, seconds in zip(streams, pool.map(seconds_to_recover, streams.values())):
+                recoveries[title].append(seconds)
+            print(": caught up in", ", ".join(f"{each[-1]:.0f} s" for each in recoveries.values()), flush=True)
+
+        for title, stream in streams.items():
             stream.finish()
+            print(f"{title}: {summary(stream, recoveries[title])}", flush=True)
+
+
+def summary(stream, recoveries):
     traffic = stream.traffic
     return (
         f"{len(recoveries)} faults over {stream.sent:,} records. {traffic.unlabeled.total():,} predictions, "
@@ -167,11 +196,10 @@ def main():
     parser.add_argument("--faults", type=int, default=25, help="in each run")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
     options = parser.parse_args()
-    for seed, client, mode in itertools.product(options.seeds, options.clients, options.modes):
+    for seed in options.seeds:
         directory = Path(tempfile.mkdtemp(prefix="streamnb-soak-"))
-        title = f"seed {seed}, {client}, {mode}, {options.method}"
-        print(f"{title}: the logs are in {directory}, which is kept if the run fails", flush=True)
-        print(f"{title}: {soak(directory, seed, client, mode, options)}", flush=True)
+        print(f"Seed {seed}: the logs are in {directory}, which is kept if the run fails", flush=True)
+        soak(directory, seed, options)
         shutil.rmtree(directory)
 
 

@@ -15,12 +15,14 @@ def test_nothing_is_lost_or_doubled_when_a_leader_and_the_coordinator_die(kafka,
         created = [acl.name for acl in acls if acl.operation == "Create"]
         assert {topic: deployment.replicas(topic) for topic in created} == dict.fromkeys(created, 3)
 
-        # Each node leads a partition of the input and one of the output. In a cluster, this one also leads the log.
-        kafka.leader(deployment.output if mode == "single" else f"{deployment.name}-lessons").kill()
+        coordinator = kafka.transaction_coordinator(deployment.name)
+        for topic in (deployment.input, deployment.output):
+            assert coordinator in [kafka.leader(topic, partition) for partition in range(3)], "it is a leader too"
+        coordinator.kill()
         stream.catch_up()
-        kafka.mend()
 
-        stream.wait_until_ready()
-        kafka.transaction_coordinator(deployment.name).kill()
-        stream.catch_up()
+        if mode == "cluster":  # in one mode only, since each failover takes most of a minute
+            kafka.mend()
+            kafka.leader(f"{deployment.name}-lessons").kill()
+            stream.catch_up()
         stream.finish()

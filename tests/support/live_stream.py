@@ -21,7 +21,6 @@ MODES = {
     "repartition": {"cluster": True, "repartition": True},
 }
 _CLUSTER_WORKERS = 2
-_TICK_SECONDS = 0.05  # shorter than a transaction takes, so that a fault is likely to find one open
 _RECORDS_PER_TICK = 4
 _RECOVERY_SECONDS = 300
 _KEYS_FOR_EVERY_PARTITION = 100
@@ -30,7 +29,9 @@ _KEYS_FOR_EVERY_PARTITION = 100
 class LiveStream:
     """A context manager. Entering starts the workers and the traffic; `finish` stops them and checks the result."""
 
-    def __init__(self, deployment, seed=0, textbook=True):
+    def __init__(self, deployment, seed=0, textbook=True, tick_seconds=0.05):
+        """The default tick is about as long as a transaction takes, so that a fault is likely to find one open."""
+        self._tick_seconds = tick_seconds
         self.deployment = deployment
         self.traffic = Traffic(seed)
         self.workers = []
@@ -150,7 +151,7 @@ class LiveStream:
         self.until(lambda: self.deployment.committed() == self.sent, "the input to be consumed")
 
     def _feed(self):
-        while not self._stopping.wait(_TICK_SECONDS):
+        while not self._stopping.wait(self._tick_seconds):
             with self._feeding:
                 self._send(self.traffic.records(_RECORDS_PER_TICK))
 
