@@ -156,6 +156,7 @@ class _Admin:
     @awaiting_leader
     def group_offsets(self, group: str, partitions: list[Partition]) -> Offsets:
         """By a consumer that never joins: the admin client's call segfaults if the broker is not the coordinator."""
+        self.members(group)  # names a missing ACL, where the consumer would only time out
         options = consumer_options(self._options, group) | {"isolation.level": "read_uncommitted"}
         with closing(_Consumer(options, REQUEST_TIMEOUT_S)) as consumer:
             return consumer.committed(partitions)
