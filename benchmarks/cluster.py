@@ -12,7 +12,7 @@ from benchmarks.rig import CLIENTS, Rig, running_broker
 from streamnb.config import load_config
 from streamnb.model.model import Model
 from streamnb.records import Record
-from streamnb.runtime.cluster.replica import Facts, Replica
+from streamnb.runtime.cluster.replica import Replica, ReplicaMeta
 from streamnb.transports.kafka.chunked import Reassembler
 
 PARTITIONS, ROUNDS = 4, 9
@@ -27,9 +27,9 @@ def learning_cost(rig):
         for each in deployment.messages(f"{deployment.name}-lessons")
     ]
     Model.new(load_config(deployment.config)).warm_up()
-    replica, began = Replica(Facts("")), time.process_time()
-    for parcel in Reassembler().feed(records):
-        replica.apply(parcel)
+    replica, began = Replica(ReplicaMeta(log="")), time.process_time()
+    for message in Reassembler().feed(records):
+        replica.apply(message)
     return (time.process_time() - began) / replica.model.labels_seen * 1e6
 
 

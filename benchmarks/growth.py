@@ -34,7 +34,7 @@ def timed(local, events):
     """CPU seconds, with any checkpoint that the ledger calls for."""
     lines = list(map(orjson.dumps, events))
     began = time.process_time()
-    local.pipeline.process(Batch(lines, None, {}))
+    list(local.pipeline.process_all(Batch(lines, None, {})))
     if local.wants_checkpoint:
         local.save()
     return time.process_time() - began
@@ -76,7 +76,7 @@ def vocabulary():
         times = np.array(
             [[timed(local, batch) for local, _ in pairs] for batch in (asked.batch(0) for _ in range(200))]
         )
-        sizes = [local.pipeline.model.blocks[-1].size for local, _ in pairs]
+        sizes = [local.pipeline.model.feature_models[-1].table_size().entries for local, _ in pairs]
     ratio = median(times[:, 1] / times[:, 0])
     print(f"\nPrediction with {sizes[1]:,} words takes {ratio:.2f}× as long as with {sizes[0]:,}.")
 

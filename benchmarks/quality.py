@@ -10,7 +10,7 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 from benchmarks import peers
 from benchmarks.reporting import print_table
 from benchmarks.streams import ABSENT, DATA, STREAMS, TARGETS, Stream, as_lines, classes_of
-from streamnb.pipeline.quality import Graded
+from streamnb.pipeline.prequential import Graded
 from streamnb.pipeline.scores import scores
 from streamnb.pipeline.settings import PipelineSettings
 from streamnb.records import Batch, Record

@@ -32,13 +32,13 @@ EVENTS = {"ai4i2020": 10_000, "sms-spam": 5574, "20news-train": 4000, "secom": 1
 def streamnb(stream, events, emit_labeled):
     """The service's own path, with validation, quality figures and metric counts."""
     settings = PipelineSettings.read(stream.config(events) | {"output": {"labeled": emit_labeled}})
-    pipeline, counters = Pipeline(settings, Model.new(settings)), Counters()
+    pipeline, counters = Pipeline(settings, Model.new(settings.spec)), Counters()
 
     def run(lines):
         out = []
         for start in range(0, len(lines), BATCH):
             results = pipeline.process(Batch(lines[start : start + BATCH], None, {}))
-            counters.add(results, pipeline.model)
+            counters.add(results.counters)
             out += results.output.lines()
         return out
 

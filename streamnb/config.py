@@ -4,13 +4,13 @@ import os
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Self, cast
 
 from pydantic import Field, field_validator, model_validator
 
 from streamnb.errors import ConfigError
 from streamnb.pipeline.settings import PipelineSettings
-from streamnb.settings import Section
+from streamnb.settings import Section, Table
 from streamnb.transports.kafka.settings import TOPIC_NAME, KafkaSettings
 
 _VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)\}")  # $${ stands for a literal ${
@@ -54,7 +54,7 @@ class Config(PipelineSettings):
     def state_directory(self) -> Path:
         return Path(self.state.path or f"{self.name}.state")
 
-    def pipeline_table(self) -> dict[str, Any]:
+    def pipeline_table(self) -> Table:
         """What a checkpoint keeps of the config. Secrets live only in the other tables."""
         return self.model_dump(include=set(PipelineSettings.model_fields), by_alias=True)
 
@@ -66,7 +66,7 @@ def load_config(path: Path, state: Path | None = None, with_kafka: bool = True) 
         kafka = table.get("kafka")
         if not with_kafka and isinstance(kafka, dict) and not kafka.get("cluster"):
             del table["kafka"]
-        table = _expanded(table)
+        table = cast(Table, _expanded(table))
         if kafka is None:
             table.setdefault("name", path.stem)
         config = Config.read(table)
@@ -76,7 +76,7 @@ def load_config(path: Path, state: Path | None = None, with_kafka: bool = True) 
         raise ConfigError(f"{path} is not a TOML file in UTF-8: {error}") from None
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
-    located: dict[str, Any] = {
+    located: Table = {
         "state": config.state.model_copy(update={"path": str(state or path.parent / config.state_directory)})
     }
     if config.kafka:
@@ -84,7 +84,7 @@ def load_config(path: Path, state: Path | None = None, with_kafka: bool = True) 
     return config.model_copy(update=located)
 
 
-def _expanded(value: Any) -> Any:
+def _expanded(value: object) -> object:
     if isinstance(value, dict):
         return {key: _expanded(item) for key, item in value.items()}
     if isinstance(value, list):

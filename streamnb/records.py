@@ -1,19 +1,20 @@
 """What transports and the pipeline hand to each other."""
 
 from base64 import b64decode, b64encode
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 Headers = Sequence[tuple[str, bytes | None]]
 Partition = tuple[str, int]
 Offsets = dict[Partition, int]  # the next offset to read
+_SLICE_BYTES = 2**22  # decoded, JSON can take 30 times as much
 
 
 def offsets_to_json(offsets: Offsets) -> list[tuple[str, int, int]]:
     return [(*partition, offset) for partition, offset in offsets.items()]
 
 
-def offsets_from_json(rows: Any) -> Offsets:
+def offsets_from_json(rows: Iterable[tuple[str, int, int]]) -> Offsets:
     return {(topic, partition): int(offset) for topic, partition, offset in rows}
 
 
@@ -63,6 +64,26 @@ class Batch(NamedTuple):
     @classmethod
     def of(cls, records: Sequence[Record]) -> "Batch":
         return cls([record.value for record in records], records.__getitem__, {})
+
+    def slice(self, start: int, stop: int) -> "Batch":
+        if start == 0 and stop >= len(self.values):
+            return self
+        faults = {row - start: fault for row, fault in self.faults.items() if start <= row < stop}
+        return Batch(self.values[start:stop], lambda row: self.record(start + row), faults)
+
+    def next_slice(self, start: int, most: int) -> "Batch":
+        """Up to `most` records from `start`, and few enough to decode at once. There is always one."""
+        stop = min(start + most, len(self.values))
+        while stop > start + 1 and sum(map(len, filter(None, self.values[start:stop]))) > _SLICE_BYTES:
+            stop = (start + stop) // 2
+        return self.slice(start, stop)
+
+    def slices(self, most: int = 2**16) -> Iterator["Batch"]:
+        start = 0
+        while start < len(self.values):
+            piece = self.next_slice(start, most)
+            yield piece
+            start += len(piece.values)
 
 
 class DeadLetter(NamedTuple):

@@ -2,11 +2,14 @@
 
 import difflib
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic_core import ErrorDetails
 
 from streamnb.errors import ConfigError
+
+Table = dict[str, object]  # as TOML or JSON holds it
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
@@ -16,13 +19,15 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 
 
 class Section(BaseModel):
+    """A table of settings: strictly typed, unchangeable, and with no key that is not known."""
+
     model_config = ConfigDict(
         extra="forbid", frozen=True, strict=True, allow_inf_nan=False, defer_build=True, protected_namespaces=()
     )
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, table: Any) -> Any:
+    def _refuse_unknown_keys(cls, table: object) -> object:
         if isinstance(table, dict):
             known = [field.alias or name for name, field in cls.model_fields.items()]
             for key in table:
@@ -32,7 +37,7 @@ class Section(BaseModel):
         return table
 
     @classmethod
-    def read(cls, table: Any) -> Self:
+    def read(cls, table: object) -> Self:
         """Validate a table. The message never quotes a value, which could be a secret."""
         try:
             return cls.model_validate(table)
@@ -40,7 +45,7 @@ class Section(BaseModel):
             raise ConfigError("; ".join(map(_sentence, error.errors()))) from None
 
 
-def _sentence(finding: Any) -> str:
+def _sentence(finding: ErrorDetails) -> str:
     place = ".".join(map(str, finding["loc"]))
     if finding["type"] == "missing":
         return f"{place} is required"

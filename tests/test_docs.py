@@ -14,8 +14,9 @@ import pytest
 from streamnb.cli import main
 from streamnb.config import Config, HttpSettings, StateSettings
 from streamnb.model.features.registry import TYPES
-from streamnb.model.spec import EventSettings, Limits, ModelSettings
+from streamnb.model.spec import ModelSettings
 from streamnb.pipeline.settings import AlertSettings, FeedbackSettings, OutputSettings
+from streamnb.schema.settings import EventSettings, Limits
 from streamnb.transports.kafka.settings import KafkaSettings
 from tests.support.commands import ROOT, free_port, shell_environment
 

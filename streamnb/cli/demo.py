@@ -47,7 +47,7 @@ def command(name: str, serve: bool, listen: str, emit: bool, rate: float) -> Non
         _show_quality(status.summary)
 
 
-def _show_predictions(lines: list[bytes], focus: str) -> None:
+def _show_predictions(lines: list[bytes], positive_class: str) -> None:
     import orjson
 
     from streamnb.cli.terminal import print_table
@@ -59,20 +59,20 @@ def _show_predictions(lines: list[bytes], focus: str) -> None:
     rows = [
         (
             each["id"],
-            each["probabilities"][focus],
+            each["probabilities"][positive_class],
             "ALERT" if each["alert"] else "",
             ", ".join(f"{why['feature']} {why['value']} ({why['weight']:+.1f})" for why in each.get("because", [])),
         )
         for each in chosen
     ]
-    print_table(["event", f"P({focus})", "", "because (log-odds)"], rows, left=(0, 2, 3))
+    print_table(["event", f"P({positive_class})", "", "because (log-odds)"], rows, left=(0, 2, 3))
 
 
 def _show_quality(summary: "Summary") -> None:
     from streamnb.cli.terminal import print_table, say
     from streamnb.pipeline.scores import base_rate_loss, scores
 
-    figures = scores(summary.graded, summary.classes, summary.focus)
+    figures = scores(summary.graded, summary.classes, summary.positive_class)
     rows = [
         ("streamnb", figures["log_loss"], figures["roc_auc"], figures["calibration_error"]),
         ("always the base rate", base_rate_loss(summary.graded), 0.5, None),

@@ -1,11 +1,14 @@
 import logging
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
 from streamnb.cli.options import INPUT, OUTPUT, config_argument, file_options, json_option, refuse_to_overwrite
 from streamnb.transports.files.chunk import FileOptions
+
+if TYPE_CHECKING:
+    from streamnb.runtime.evaluation import Figures
 
 _MEASURES = {
     "accuracy": "accuracy",
@@ -41,7 +44,9 @@ def command(
     as_json: bool,
     report: Path | None,
     reading: FileOptions,
-    **order: Any,
+    delay: int,
+    shuffle: bool,
+    skip: float,
 ) -> None:
     """Test-then-train on a labelled file, touching no state."""
     from streamnb.cli.terminal import batches, print_json
@@ -53,11 +58,14 @@ def command(
     if report:
         refuse_to_overwrite(report, "--report", file, test)
     config = load_config(config_path, with_kafka=False)
-    train = open_source(file, reading, config)
-    held_out = open_source(test, reading, config) if test else None
-    evaluation = evaluate(config, batches(train), batches(held_out) if held_out else None, **order)
+    train = open_source(file, reading, config.spec)
+    held_out = open_source(test, reading, config.spec) if test else None
+    evaluation = evaluate(config, batches(train), batches(held_out) if held_out else None, delay, shuffle, skip)
     method = f"learned {train.name}, scored {held_out.name}" if held_out else f"test-then-train on {train.name}"
-    method += ", shuffled" * order["shuffle"] + f", labels {order['delay']} events late" * bool(order["delay"])
+    if shuffle:
+        method += ", shuffled"
+    if delay:
+        method += f", labels {delay} events late"
     heading = f"{evaluation.figures['scored']:,} events scored: {method}"
     if as_json:
         print_json(evaluation.figures)
@@ -68,13 +76,15 @@ def command(
         logging.getLogger("streamnb").info("wrote %s", report)
 
 
-def _show(figures: dict[str, Any], heading: str) -> None:
+def _show(figures: "Figures", heading: str) -> None:
     from streamnb.cli.terminal import print_table, say
 
-    say(heading + f"; {figures['rejected']:,} rejected" * bool(figures["rejected"]))
+    say(f"{heading}; {figures['rejected']:,} rejected" if figures["rejected"] else heading)
     say()
     baselines = figures["baselines"]
-    rows = [(title, figures[key], *(each.get(key) for each in baselines.values())) for key, title in _MEASURES.items()]
+    rows = [
+        (title, figures.get(key), *(each.get(key) for each in baselines.values())) for key, title in _MEASURES.items()
+    ]
     print_table(["", "streamnb", *(name.replace("_", " ") for name in baselines)], rows)
     by_class = figures["classes"]
     print_table(
@@ -82,11 +92,11 @@ def _show(figures: dict[str, Any], heading: str) -> None:
     )
     many = len(by_class) > 6
     columns = [str(number) if many else name for number, name in enumerate(by_class, 1)]
-    rows = [
+    matrix = [
         (f"{head} {name}" if many else name, *row.values())
         for head, (name, row) in zip(columns, figures["confusion"].items())
     ]
-    print_table(["true \\ predicted", *columns], rows)
+    print_table(["true \\ predicted", *columns], matrix)
     if alert := figures.get("alert"):
         row = alert["class"], alert["alerts"], f"{alert['share']:.2%}", alert["precision"], alert["recall"]
         print_table(["alert on", "alerts", "share of events", "precision", "recall"], [row])

@@ -1,10 +1,14 @@
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 import click
 
 from streamnb.cli.options import json_option, model_argument, state_option
+
+if TYPE_CHECKING:
+    from streamnb.model.describe import FeatureDescription
+    from streamnb.settings import Table
 
 
 @click.command("inspect")
@@ -19,39 +23,46 @@ def command(model_path: Path, as_json: bool, state: Path | None) -> None:
 
     opened = open_model(model_path, state)
     model = describe(opened.model)
-    model["earlier_models"] = [datetime.fromtimestamp(moment, UTC).isoformat() for moment in opened.earlier]
+    earlier = [datetime.fromtimestamp(moment, UTC).isoformat() for moment in opened.earlier]
     if as_json:
-        print_json(model)
+        print_json({**model, "earlier_models": earlier})
         return
-    say(f"{model['labels_seen']:,} labels, method {model['method']}" + ", warming up" * model["warming_up"])
+    state_of_learning = ", warming up" if model["warming_up"] else ""
+    say(f"{model['labels_seen']:,} labels, method {model['method']}{state_of_learning}")
     say()
-    print_table(
-        ["class", "labels", "prior"], [(name, count, model["priors"][name]) for name, count in model["classes"].items()]
-    )
-    rows = [
-        (*(_heading(name, feature) if not number else ("", "", "")), label, _statistics(feature["type"], each))
-        for name, feature in model["features"].items()
-        for number, (label, each) in enumerate(feature["classes"].items())
-    ]
+    classes = [(name, count, model["priors"][name]) for name, count in model["classes"].items()]
+    print_table(["class", "labels", "prior"], classes)
+    rows = []
+    for name, feature in model["features"].items():
+        heading = _heading(name, feature)
+        for label, summary in feature["classes"].items():
+            rows.append([*heading, label, _statistics(summary)])
+            heading = ["", "", ""]
     print_table(["feature", "type", "weight", "class", "statistics"], rows, left=(0, 1, 3, 4))
-    if model["earlier_models"]:
-        print_table(["earlier models, for `export --before`"], [[moment] for moment in model["earlier_models"]])
+    if earlier:
+        print_table(["earlier models, for `export --before`"], [[moment] for moment in earlier])
 
 
-def _heading(name: str, feature: dict[str, Any]) -> tuple[str, str, float | None]:
-    size = (
-        f" ({feature['size']:,}" + f"; {feature['pruned']:,} pruned" * bool(feature["pruned"]) + ")"
-        if "size" in feature
-        else ""
-    )
-    return name, feature["type"] + size, sum(feature["weights"].values()) if "weights" in feature else None
+def _heading(name: str, feature: "FeatureDescription") -> list[object]:
+    kind = feature["type"]
+    if feature.get("pruned"):
+        kind += f" ({feature['size']:,}; {feature['pruned']:,} pruned)"
+    elif "size" in feature:
+        kind += f" ({feature['size']:,})"
+    return [name, kind, sum(feature["weights"].values()) if "weights" in feature else None]
 
 
-def _statistics(kind: str, found: dict[str, Any]) -> str:
-    if "strongest" in found:
-        return "strongest: " + " ".join(each["token"] for each in found["strongest"])
-    if "commonest" in found:
-        return ", ".join(f"{value} {count:,.0f}" for value, count in found["commonest"].items())
-    if kind == "vector":
-        return f"{len(found['mean'])} positions; see --json"
-    return ", ".join(f"{name} {value:,.6g}" for name, value in found.items() if value is not None)
+def _statistics(summary: "Table") -> str:
+    """By the summary's shape, which is all that a feature type has to tell."""
+    if "strongest" in summary:
+        return "strongest: " + " ".join(each["token"] for each in cast(list[dict[str, str]], summary["strongest"]))
+    if "commonest" in summary:
+        commonest = cast(dict[str, float], summary["commonest"])
+        return ", ".join(f"{value} {count:,.0f}" for value, count in commonest.items())
+    parts = []
+    for name, value in summary.items():
+        if isinstance(value, list):
+            return f"{len(value)} positions; see --json"
+        if value is not None:
+            parts.append(f"{name} {value:,.6g}" if isinstance(value, int | float) else f"{name} {value}")
+    return ", ".join(parts)

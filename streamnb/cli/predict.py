@@ -1,4 +1,5 @@
 import logging
+from itertools import chain
 from pathlib import Path
 
 import click
@@ -31,17 +32,14 @@ def command(model_path: Path, file: str, explain: int | None, state: Path | None
     settings = opened.config or PipelineSettings.read(opened.model.spec.table())
     if explain is not None:
         settings = settings.model_copy(update={"output": settings.output.model_copy(update={"explain": explain})})
-    pipeline, counters, stdout = (
-        Pipeline(settings, migrate(opened.model, settings), mode=Mode.SCORE),
-        Counters(),
-        Sink(None),
-    )
-    source = open_source(file, reading, settings, [*pipeline.model.fields.known, *settings.output.copied])
+    pipeline = Pipeline(settings, migrate(opened.model, settings.spec), mode=Mode.SCORE)
+    counters = Counters()
+    stdout = Sink(None)
+    source = open_source(file, reading, settings.spec, [*pipeline.model.fields.known, *settings.output.copied])
     warm_up(pipeline)
-    for batch in batches(source, prints_results=True):
-        results = pipeline.process(batch)
+    for results in chain.from_iterable(map(pipeline.process_all, batches(source, prints_results=True))):
         stdout.write(b"".join(results.output.chunks))
-        counters.add(results, pipeline.model)
+        counters.add(results.counters)
         for record, reason, message in results.output.dead:
             log.warning("rejected line %d (%s): %s", record.offset, reason, message)
     for sentence in counters.absent_features(pipeline.model):

@@ -111,7 +111,7 @@ def _run_file(
         raise InputError(f"--output: the directory {output.parent} does not exist")
     if output:
         refuse_to_overwrite(output, "--output", path)
-    source = open_source(path, reading, config, config.output.copied)
+    source = open_source(path, reading, config.spec, config.output.copied)
     local = LocalState(config, status, reset)
     with closing(local.store), progress(source, prints_results=not output) as advance:
         session = FileSession(local, source, output)

@@ -26,7 +26,7 @@ def command(config_path: Path, file: str, topic: str | None, partitions: int | N
 
     config = load_config(config_path)
     topic = topic or kafka_settings(config).input_topics[0]
-    source = open_source(file, reading, config, config.output.copied)
+    source = open_source(file, reading, config.spec, config.output.copied)
     sent, unsent = publish(config, batches(source), topic, partitions)
     logging.getLogger("streamnb").info("sent %s events to %r", f"{sent:,}", topic)
     if unsent:

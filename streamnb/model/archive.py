@@ -7,76 +7,117 @@ import io
 import math
 import os
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Literal
 
 import numpy as np
 import orjson
+from pydantic import BaseModel, Field, StrictInt
 
+from streamnb.compiled import Array
 from streamnb.errors import ConfigError, StateError
-from streamnb.model import layer
-from streamnb.model.compiled import Array
-from streamnb.model.features.block import Feature, Statistics
-from streamnb.model.fields import Fields
-from streamnb.model.model import Contents, Model
-from streamnb.model.names import class_key, label_text
+from streamnb.model.features.base import Feature
+from streamnb.model.mixers.base import Mixer
+from streamnb.model.model import Model
 from streamnb.model.spec import Spec
+from streamnb.model.state import VERSION, EarlierLimit, ModelState, StoredFeature
+from streamnb.model.stats.arrays import Statistics
+from streamnb.schema.values import class_key, label_text
+from streamnb.settings import Table
 
-FORMAT, VERSION = "streamnb-model", 1
-_POOLS: dict[str, np.dtype[Any]] = {"floats": np.dtype("<f8"), "bytes": np.dtype("u1")}
+# All arrays of one type lie end to end in one member, since a ZIP member for each would be slow.
+_POOLS: dict[str, np.dtype[np.generic]] = {"floats": np.dtype("<f8"), "bytes": np.dtype("u1")}
+_PIECE_BYTES = 2**22
+_Count = Annotated[StrictInt, Field(ge=0, lt=2**53)]
+_Shapes = dict[str, tuple[_Count, ...]]
 
 
-def dumps(model: Model) -> bytes:
-    contents = model.contents()
-    pools: dict[str, list[Array]] = {name: [np.zeros(0, dtype)] for name, dtype in _POOLS.items()}
+class _FeatureEntry(BaseModel, defer_build=True):
+    name: str
+    channel: _Count
+    created_seq: Annotated[_Count, Field(alias="born")]
+    arrays: _Shapes
 
-    def shapes(arrays: Statistics) -> dict[str, Any]:
-        for _, array in sorted(arrays.items()):
-            pools["bytes" if array.dtype == np.uint8 else "floats"].append(array.ravel())
-        return {name: array.shape for name, array in arrays.items()}
 
+class _Header(BaseModel, defer_build=True, allow_inf_nan=False):
+    format: Literal["streamnb-model"]
+    version: Annotated[int, Field(ge=1)]
+    spec: Table
+    classes: list[str]
+    update_seq: Annotated[_Count, Field(alias="clock")]
+    half_lives: float
+    labels_since: _Count
+    earlier_limits: list[tuple[_Count, Annotated[StrictInt, Field(ge=1, le=10**7)]]] = []
+    mixer: Annotated[_Shapes, Field(alias="layer")]
+    features: list[_FeatureEntry]
+
+
+def dumps(model: Model, attachments: Mapping[str, bytes] | None = None, comment: bytes = b"") -> bytes:
+    """`attachments` and `comment` are for whoever stores the model. Loading it takes no notice of them."""
+    state = model.state()
     header = {
-        "format": FORMAT,
-        "version": VERSION,
-        "spec": contents.spec.table(),
-        "classes": contents.classes,
-        "clock": contents.clock,
-        "half_lives": contents.half_lives,
-        "labels_since": contents.labels_since,
-        "layer": shapes({"by_channel": contents.by_channel, "by_class": contents.by_class}),
+        "format": "streamnb-model",
+        "version": state.version,
+        "spec": state.spec.table(),
+        "classes": state.classes,
+        "clock": state.update_seq,
+        "half_lives": state.half_lives,
+        "labels_since": state.labels_since,
+        "earlier_limits": list(map(tuple, state.earlier_limits)),
+        "layer": _shapes(state.mixer),
         "features": [
-            {"name": each.name, "channel": each.channel, "born": each.born, "arrays": shapes(stored)}
-            for each, stored in contents.features
+            {"name": feature.name, "channel": feature.channel, "born": feature.created_seq, "arrays": _shapes(stored)}
+            for feature, stored in state.features
         ],
     }
+    groups = [state.mixer, *(stored.statistics for stored in state.features)]
+    arrays = [group[name] for group in groups for name in sorted(group)]
     buffer = io.BytesIO()
-    members: dict[str, Any] = {name: np.concatenate(parts, dtype=_POOLS[name]) for name, parts in pools.items()}
-    np.savez(buffer, header=np.frombuffer(orjson.dumps(header), np.uint8), **members)
+    with zipfile.ZipFile(buffer, "w") as members:
+        members.comment = comment
+        for name, data in {"header": orjson.dumps(header), **(attachments or {})}.items():
+            _write_member(members, name, np.dtype("u1"), [np.frombuffer(data, np.uint8)])
+        for name, dtype in _POOLS.items():
+            _write_member(members, name, dtype, [array for array in arrays if array.dtype == dtype])
     return buffer.getvalue()
 
 
 def loads(data: bytes, source: str = "the model") -> Model:
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as members:
-            header = orjson.loads(_member(members, "header", np.dtype("u1")).tobytes())
-            _require(header["format"] == FORMAT, "another format")
-            if header["version"] > VERSION:
+            table = orjson.loads(_read_member(members, "header", np.dtype("u1")).tobytes())
+            if table["format"] == "streamnb-model" and table["version"] > VERSION:
                 raise StateError(
-                    f"{source} was saved by a later release (format {header['version']}; this one reads up to "
+                    f"{source} was saved by a later release (format {table['version']}; this one reads up to "
                     f"{VERSION}). Upgrade streamnb"
                 )
-            pools = _Pools({dtype: _member(members, name, dtype) for name, dtype in _POOLS.items()})
-        return Model(_contents(header, pools))
+            pools = _Pools(members)
+        return Model(_state(_Header.model_validate(table), pools))
     except StateError:
         raise
     except ConfigError as error:
         raise StateError(f"{source} cannot be used here: {error}") from None
     except Exception as error:  # zipfile and NumPy raise a dozen kinds on bad bytes
-        raise StateError(f"{source} is damaged, or is not a streamnb model ({error})") from None
+        cause = str(error).partition("\n")[0]
+        raise StateError(f"{source} is damaged, or is not a streamnb model ({cause})") from None
+
+
+def attachment(data: bytes, name: str) -> bytes | None:
+    """From a file that `loads` has accepted."""
+    with zipfile.ZipFile(io.BytesIO(data)) as members:
+        if f"{name}.npy" not in members.namelist():
+            return None
+        return _read_member(members, name, np.dtype("u1")).tobytes()
+
+
+def comment(data: bytes) -> bytes:
+    with zipfile.ZipFile(io.BytesIO(data)) as members:
+        return members.comment
 
 
 def write_file(path: Path, data: bytes) -> None:
-    """Replace a file in one step, so that a crash leaves the old one or the new."""
+    """Replace a file in one step, so that a crash or a power failure leaves the old one or the new."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
@@ -84,18 +125,34 @@ def write_file(path: Path, data: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+        if os.name == "posix":  # the new name is only durable once its directory is; Windows cannot open one
+            directory = os.open(path.parent, os.O_RDONLY)
+            try:
+                os.fsync(directory)
+            finally:
+                os.close(directory)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         partial.unlink(missing_ok=True)
 
 
-def _require(condition: Any, fault: str) -> None:
-    if not condition:
-        raise ValueError(fault)
+def _shapes(arrays: Statistics) -> _Shapes:
+    return {name: arrays[name].shape for name in sorted(arrays)}
 
 
-def _member(members: zipfile.ZipFile, name: str, dtype: np.dtype[Any]) -> Array:
+def _write_member(members: zipfile.ZipFile, name: str, dtype: np.dtype[np.generic], arrays: list[Array]) -> None:
+    """In pieces, so that saving a large model takes the memory of one copy."""
+    with members.open(f"{name}.npy", "w", force_zip64=True) as member, io.BufferedWriter(member, 2**16) as file:
+        layout = {"descr": dtype.str, "fortran_order": False, "shape": (sum(array.size for array in arrays),)}
+        np.lib.format.write_array_header_1_0(file, layout)
+        for array in arrays:
+            rows = max(_PIECE_BYTES * len(array) // max(array.nbytes, 1), 1)
+            for start in range(0, len(array), rows):
+                file.write(array[start : start + rows].tobytes())
+
+
+def _read_member(members: zipfile.ZipFile, name: str, dtype: np.dtype[np.generic]) -> Array:
     # Nothing is compressed, so memory is bounded by the file's size. Reading a member checks its CRC.
     _require(members.getinfo(f"{name}.npy").compress_type == zipfile.ZIP_STORED, "a compressed member")
     data = members.read(f"{name}.npy")
@@ -105,53 +162,63 @@ def _member(members: zipfile.ZipFile, name: str, dtype: np.dtype[Any]) -> Array:
     return np.frombuffer(data, dtype, offset=stream.tell())
 
 
-class _Pools:
-    def __init__(self, pools: dict[np.dtype[Any], Array]) -> None:
-        _require((np.abs(pools[_POOLS["floats"]]) < 1e150).all(), "a number out of range")
-        self._pools = pools
+def _require(condition: object, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)
 
-    def take(self, shapes: dict[str, list[int]], patterns: Statistics) -> Statistics:
+
+class _Pools:
+    def __init__(self, members: zipfile.ZipFile) -> None:
+        self._pools = {dtype: _read_member(members, name, dtype) for name, dtype in _POOLS.items()}
+        floats = self._pools[_POOLS["floats"]]
+        _require(floats.min(initial=0) > -1e150 and floats.max(initial=0) < 1e150, "a number out of range")
+
+    def take(self, shapes: _Shapes, patterns: Statistics) -> Statistics:
         """The next arrays, which must be shaped like `patterns`, apart from the rows of those that have none."""
         _require(shapes.keys() == patterns.keys(), "unexpected arrays")
         arrays = {}
         for name, pattern in sorted(patterns.items()):
-            shape, free = tuple(shapes[name]), int(len(pattern) == 0)
-            _require(
-                len(shape) == pattern.ndim and shape[free:] == pattern.shape[free:] and shape[0] >= 0, "a bad shape"
-            )
-            pool, size = self._pools[pattern.dtype], math.prod(shape)
-            arrays[name], self._pools[pattern.dtype] = pool[:size].reshape(shape), pool[size:]
+            shape = shapes[name]
+            fixed = slice(0 if len(pattern) else 1, None)
+            _require(len(shape) == pattern.ndim and shape[fixed] == pattern.shape[fixed], "a bad shape")
+            pool = self._pools[pattern.dtype]
+            arrays[name] = pool[: math.prod(shape)].reshape(shape)
+            self._pools[pattern.dtype] = pool[math.prod(shape) :]
         return arrays
 
 
-def _count(value: Any) -> int:
-    _require(type(value) is int and 0 <= value < 2**53, "a bad count")
-    return int(value)
-
-
-def _contents(header: dict[str, Any], pools: _Pools) -> Contents:
-    spec, classes = Spec.read(header["spec"]), list(header["classes"])
-    _require(all(name == label_text(name) for name in classes), "a bad class name")
+def _state(header: _Header, pools: _Pools) -> ModelState:
+    spec = Spec.read(header.spec)
+    classes = header.classes
     keys = set(map(class_key, classes))
-    _require(len(keys) == len(classes) and keys >= set(map(class_key, spec.declared_classes)), "bad classes")
-    channels = _count(header["layer"]["by_channel"][1])
-    patterns = {"by_channel": np.broadcast_to(0.0, (2, channels)), "by_class": np.zeros((layer.STORED, len(classes)))}
-    arrays = pools.take(header["layer"], patterns)
-    _require((np.delete(arrays["by_class"], layer.BIAS, axis=0) >= 0).all(), "a negative count")
-    _require((arrays["by_class"][layer.LABELS] < 2**53).all(), "a bad count")
-    _require((arrays["by_channel"][layer.TRUST_SQUARES] >= 0).all(), "a negative square")
-    contents = Contents(spec, classes, [], arrays["by_class"], arrays["by_channel"], _count(header["clock"]))
-    contents.half_lives, contents.labels_since = float(header["half_lives"]), _count(header["labels_since"])
-    fields, free_channel = Fields(spec), 0
-    for entry in header["features"]:
-        options: Any = fields.options(entry["name"])
-        feature = Feature(entry["name"], options, _count(entry["channel"]), _count(entry["born"]))
-        kind = options.block(spec.weighted)
+    _require(all(name == label_text(name) for name in classes), "a bad class name")
+    _require(len(keys) == len(classes) and keys >= spec.declared_keys, "bad classes")
+    channels = header.mixer["by_channel"][1]
+    mixer = pools.take(header.mixer, Mixer.empty(len(classes), channels))
+    _require(Mixer.is_sound(mixer), "an unsound mixer")
+    features = []
+    free_channel = 0
+    for entry in header.features:
+        options = spec.options(entry.name)
+        if options is None:
+            raise ValueError("a feature that its config lacks")
+        feature = Feature(entry.name, options, entry.channel, entry.created_seq)
+        kind = options.model_class(spec.context)
         _require(free_channel <= feature.channel <= channels - len(kind.channels), "a bad channel")
         free_channel = feature.channel + len(kind.channels)
-        stored = pools.take(entry["arrays"], kind.empty(options, len(classes)))
-        _require(kind.consistent(options, stored), "inconsistent statistics")
-        contents.features.append((feature, stored))
-    names = [feature.name for feature, _ in contents.features]
-    _require(len(set(names)) == len(names) and set(names) >= set(fields.plain), "bad features")
-    return contents
+        statistics = pools.take(entry.arrays, kind.empty(feature, len(classes)))
+        _require(kind.is_sound(statistics), "unsound statistics")
+        features.append(StoredFeature(feature, statistics))
+    names = {entry.name for entry in header.features}
+    _require(len(names) == len(features) and names.issuperset(spec.new_fields().plain), "bad features")
+    return ModelState(
+        spec,
+        mixer,
+        classes,
+        features,
+        header.update_seq,
+        header.half_lives,
+        header.labels_since,
+        list(map(EarlierLimit._make, header.earlier_limits)),
+        header.version,
+    )

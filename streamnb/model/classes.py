@@ -2,17 +2,24 @@
 
 from collections.abc import Iterable
 
-from streamnb.model.names import class_key
+from streamnb.schema.steps import NO_CLASS
+from streamnb.schema.values import class_key
 
-QUERY = -1
 _SPELLINGS_KEPT = 4096
 
 
 class Classes:
+    """
+    >>> classes = Classes(["ham", "Spam"])
+    >>> classes.find("SPAM"), classes.find("eggs")
+    (1, None)
+    """
+
     def __init__(self, names: Iterable[str] = ()) -> None:
         self.names: list[str] = []
         self._by_key: dict[str, int] = {}
-        self.by_spelling: dict[str | None, int] = {None: QUERY}  # spares most labels their normalising
+        # The spellings met so far, which spares most labels their normalising. No label at all is NO_CLASS.
+        self.by_spelling: dict[str | None, int] = {None: NO_CLASS}
         for name in names:
             self.add(name)
 

@@ -1,49 +1,81 @@
 """What a model holds, for people: its summary, and events drawn from it."""
 
-from typing import Any
+from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
+from streamnb.compiled import Array
 from streamnb.errors import ConfigError, StateError, shown
-from streamnb.model import layer
-from streamnb.model.compiled import Array
-from streamnb.model.features.block import Event, draw
+from streamnb.model.features.base import SomeFeatureModel, draw
 from streamnb.model.model import Model
-from streamnb.model.sheet import STEP, WARMING_UP
-from streamnb.settings import did_you_mean
+from streamnb.schema.steps import STEP, WARMING_UP
+from streamnb.settings import Table, did_you_mean
 
 
-def prior(model: Model) -> tuple[Array, bool]:
-    """What an event with no evidence gets, and whether the model is still warming up."""
-    sheet = model.sheet(np.zeros(1, STEP))
-    model.weigh(sheet, 0)
-    return sheet.probabilities[0], bool(sheet.steps["flags"][0] & WARMING_UP)
+class FeatureDescription(TypedDict):
+    type: str
+    size: NotRequired[int]  # these two for a feature with an open set of values
+    pruned: NotRequired[int]
+    classes: dict[str, Table]
+    weights: NotRequired[dict[str, float]]  # the mixer's, by channel
 
 
-def describe(model: Model) -> dict[str, Any]:
+class Description(TypedDict):
+    """As `inspect --json` prints it."""
+
+    method: str
+    labels_seen: int
+    warming_up: bool
+    bytes: int  # as `limits.max_model_bytes` counts them
+    classes: dict[str, int]
+    priors: dict[str, float]
+    features: dict[str, FeatureDescription]
+
+
+class Prior(NamedTuple):
+    shares: Array  # what an event with no evidence gets
+    warming_up: bool
+
+
+def prior(model: Model) -> Prior:
+    workspace = model.workspace(np.zeros(1, STEP))
+    model.mixer.score_and_learn(workspace)
+    return Prior(workspace.probabilities[0], bool(workspace.steps["flags"][0] & WARMING_UP))
+
+
+def describe(model: Model) -> Description:
     shares, warming_up = prior(model)
-    features = []
-    for block in model.blocks:
-        for index, feature in enumerate(block.features):
-            summary = {"type": feature.options.type} | block.describe(index, model.classes.names)
-            summary["classes"] = {name: summary["classes"][name] for name in model.visible.values()}
-            if model.spec.weighted:
-                trust = model.by_channel[layer.TRUST, feature.channel :].tolist()
-                summary["weights"] = {name or "all": weight for name, weight in zip(block.channels, trust)}
-            features.append((feature.channel, feature.name, summary))
+    features = [(feature, each, i) for each in model.feature_models for i, feature in enumerate(each.features)]
+    features.sort(key=lambda entry: entry[0].channel)
     return {
         "method": model.spec.model.method,
         "labels_seen": model.labels_seen,
         "warming_up": warming_up,
-        "classes": {name: int(model.by_class[layer.LABELS, k]) for k, name in model.visible.items()},
+        "bytes": model.bytes(model.size(), len(model.classes)),
+        "classes": {name: int(model.mixer.labels[k]) for k, name in model.visible.items()},
         "priors": {name: shares[k].item() for k, name in model.visible.items()},
-        "features": {name: summary for _, name, summary in sorted(features)},
+        "features": {feature.name: _describe_feature(model, each, index) for feature, each, index in features},
     }
 
 
-def sample(model: Model, count: int, label: str | None, random: np.random.Generator) -> list[Event]:
+def _describe_feature(model: Model, feature_model: SomeFeatureModel, index: int) -> FeatureDescription:
+    feature = feature_model.features[index]
+    by_class = feature_model.summarise_classes(index, model.classes.names)
+    description: FeatureDescription = {
+        "type": feature.options.type,
+        "classes": {name: by_class[name] for name in model.visible.values()},
+    }
+    if table := feature_model.table_size():
+        description["size"] = table.entries
+        description["pruned"] = table.pruned
+    if weights := model.mixer.channel_weights(feature.channel, len(feature_model.channels)):
+        description["weights"] = dict(zip(feature_model.channels, weights))
+    return description
+
+
+def sample(model: Model, count: int, label: str | None, random: np.random.Generator) -> list[Table]:
     """Labeled events, of one class or of all in proportion to the prior."""
-    shares = prior(model)[0] * (model.by_class[layer.LABELS] > 0)
+    shares = prior(model).shares * (model.mixer.labels > 0)
     if label is not None:
         wanted = model.classes.find(label)
         if wanted is None or not shares[wanted]:
@@ -53,12 +85,12 @@ def sample(model: Model, count: int, label: str | None, random: np.random.Genera
     if not shares.any():
         raise StateError("the model has learned no labels yet, so there is nothing to draw from")
     labels = draw(shares, count, random)
-    events: list[Event] = [{} for _ in labels]
+    events: list[Table] = [{} for _ in labels]
     for k in np.unique(labels).tolist():
         own = [events[row] for row in np.flatnonzero(labels == k)]
-        for block in model.blocks:
-            for index, feature in enumerate(block.features):
-                for event, value in zip(own, block.sample(index, k, len(own), random)):
+        for each in model.feature_models:
+            for index, feature in enumerate(each.features):
+                for event, value in zip(own, each.sample(index, k, len(own), random)):
                     event[feature.name] = value
         for event in own:
             event[model.spec.events.label] = model.classes.names[k]

@@ -1,107 +1,152 @@
-"""Bringing a learned model under an edited config."""
+"""Bringing a learned model under an edited config. Every edit takes this path: one worker's, a cluster's, a restore's.
+
+Each feature's options say which settings its statistics depend on. If those are unchanged the statistics are kept,
+and otherwise the edit is refused unless the user names the feature to reset. The other parts follow suit:
+
+| Part | Depends on | After an edit to that |
+| --- | --- | --- |
+| The mixer's weights | `model.method` | They start afresh |
+| A label's age | `model.half_life` | Half-lives gone by are fixed, and new ones pass at the new rate |
+| Taking a label back | `limits.max_tokens` | The old limit is kept, for the labels learned under it |
+"""
 
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
 
 import orjson
 
 from streamnb.errors import ConfigError, StateError, shown
-from streamnb.model import layer
-from streamnb.model.features.block import Feature
-from streamnb.model.fields import Fields
-from streamnb.model.model import Contents, Model, numeric_share
-from streamnb.model.names import class_key
+from streamnb.model.features.base import FeatureOptions
+from streamnb.model.model import Model
 from streamnb.model.spec import Spec
+from streamnb.model.state import VERSION, EarlierLimit, StoredFeature
+from streamnb.schema.values import class_key
 from streamnb.settings import did_you_mean
 
 
-def migrate(model: Model, spec: Spec, reset: Collection[str] = ()) -> Model:
-    """The model under `spec`. Raises StateError if that would misread or drop statistics that `reset` does not name."""
-    if not reset and not differences(model.spec, spec):
+def needs_migration(model: Model, spec: Spec, reset: Collection[str] = (), version: int = VERSION) -> bool:
+    return bool(reset or model.version < version or differences(model, spec))
+
+
+def migrate(model: Model, spec: Spec, reset: Collection[str] = (), version: int = VERSION) -> Model:
+    """The model under `spec`, in the format `version`. The one given is left as it is.
+
+    Raises StateError if that would misread or drop statistics that `reset` does not name.
+    """
+    if not needs_migration(model, spec, reset, version):
         return model
-    old, fields = model.contents(), Fields(spec)
+    old = model.spec
+    state = replace(
+        model.state(),
+        spec=spec,
+        features=check_edit(model, spec, reset),
+        classes=_classes_as_declared(model, spec),
+        version=version,
+    )
+    if spec.model.half_life != old.model.half_life:
+        state.half_lives = model.age()
+        state.labels_since = 0
+    if spec.limits.max_tokens != old.limits.max_tokens and version >= 2:
+        state.earlier_limits.append(EarlierLimit(model.update_seq, old.limits.max_tokens))
+    migrated = Model(state)
+    if spec.model.method != old.model.method:
+        for each in migrated.feature_models:
+            for feature in each.features:
+                first_weights = each.first_weights(feature, migrated.shape.numeric_share)
+                migrated.mixer.restart_channels(feature.channel, first_weights)
+    migrated.add_declared()
+    return migrated
+
+
+def check_edit(model: Model, spec: Spec, reset: Collection[str]) -> list[StoredFeature]:
+    """Raise what `migrate` would, without copying the model. Returns the features that are kept."""
     names = {*model.fields.known, *model.spec.features, *spec.features}
     for name in set(reset) - names:
         raise ConfigError(f"--reset-feature: there is no feature {shown(name)}{did_you_mean(name, names)}")
-    new = replace(old, spec=spec, features=[], by_channel=old.by_channel.copy())
+    kept = []
     conflicts: dict[str, str] = {}
-    for feature, stored in old.features:
-        source = model.fields.source(feature.name) or feature.name
-        if feature.name in reset or source in reset:
+    for feature, statistics in model.state().features:
+        key = model.fields.config_key(feature.name) or feature.name
+        if feature.name in reset or key in reset:
             continue
-        if conflict := _conflict(feature, model.spec, fields.options(feature.name), spec):
-            conflicts[source] = conflict
+        options = spec.options(feature.name)
+        if options is None:
+            conflicts[key] = "was removed"
+        elif conflict := _conflict(feature.options, model.spec, options, spec):
+            conflicts[key] = conflict
         else:
-            new.features.append((replace(feature, options=fields.options(feature.name)), stored))
-    if model.clock and conflicts and not any(map(fields.source, model.fields.known)):
-        raise StateError(
-            f"the model and the config have no feature in common: the model has {', '.join(map(shown, conflicts))}. "
-            "Use the config that goes with it, or start afresh in another state directory"
-        )
-    if conflicts and model.clock:
-        reasons = "; ".join(f"{shown(name)} {conflict}" for name, conflict in conflicts.items())
-        flags = " ".join(f"--reset-feature {name!r}" for name in conflicts)
-        raise StateError(
-            f"the config no longer fits what was learned: {reasons}. "
-            f"Undo the edit, or drop those statistics by running once with {flags}"
-        )
-    if spec.model.half_life != model.spec.model.half_life:
-        new.half_lives, new.labels_since = model.age(), 0
-    if spec.weighted and not model.spec.weighted:
-        _reset_layer(new)
-    _declare_classes(new)
-    kept = {feature.name for feature, _ in new.features}
-    new.add_features([name for name in fields.plain if name not in kept])
-    return Model(new)
+            kept.append(StoredFeature(replace(feature, options=options), statistics))
+    if conflicts and model.update_seq:
+        raise StateError(_refusal(conflicts, any(map(spec.options, model.fields.known))))
+    _classes_as_declared(model, spec)
+    return kept
 
 
-def differences(old: Spec, new: Spec) -> list[str]:
-    """Each setting that differs, as "name: old, now new"."""
+def differences(model: Model, spec: Spec) -> list[str]:
+    """A sentence for each setting in which `spec` differs from the model's own."""
 
-    def compare(place: str, before: Any, after: Any) -> list[str]:
+    def compare(place: str, before: object, after: object) -> list[str]:
         if isinstance(before, dict) and isinstance(after, dict):
             keys = before | after
             return [line for key in keys for line in compare(f"{place}.{key}", before.get(key), after.get(key))]
         return [] if before == after else [f"{place[1:]} was {_brief(before)} and is now {_brief(after)}"]
 
-    return compare("", old.table(), new.table())
+    found = compare("", _with_new_keys(model, spec).table(), spec.table())
+    # A table's keys have no order, but of two patterns that fit a field the earlier one wins.
+    patterns = [key for key in spec.features if key in model.fields.patterns]
+    if patterns != [key for key in model.fields.patterns if key in spec.features]:
+        found.append(f"the order of the features' patterns is now {_brief(patterns)}")
+    return found
 
 
-def _brief(value: Any) -> str:
+def _with_new_keys(model: Model, spec: Spec) -> Spec:
+    """The model's spec. A key that its format did not have cannot have been changed, so it takes the config's value."""
+    if model.version >= 2:
+        return model.spec
+    limits = model.spec.limits.model_copy(update={"max_model_bytes": spec.limits.max_model_bytes})
+    return model.spec.model_copy(update={"limits": limits})
+
+
+def _brief(value: object) -> str:
+    if value is None:
+        return "absent"
     text = orjson.dumps(value["type"] if isinstance(value, dict) and "type" in value else value).decode()
-    return "absent" if value is None else text if len(text) <= 60 else text[:57] + "..."
+    return text if len(text) <= 60 else text[:57] + "..."
 
 
-def _conflict(feature: Feature, old: Spec, options: Any, new: Spec) -> str | None:
-    if options is None:
-        return "was removed"
-    before, after = feature.options.meaning(old.weighted), options.meaning(new.weighted)
+def _conflict(options: FeatureOptions, spec: Spec, new_options: FeatureOptions, new_spec: Spec) -> str | None:
+    before = options.depends_on(spec.context)
+    after = new_options.depends_on(new_spec.context)
     if before == after:
         return None
-    if old.weighted != new.weighted and feature.options.type == options.type:
-        return f"was learned under method = {_brief(old.model.method)}"
-    if feature.options.type != options.type:
-        return f"changed type from {feature.options.type} to {options.type}"
-    return "changed " + ", ".join(key for key in after if before.get(key) != after[key])
+    if type(options) is not type(new_options):
+        return f"changed type from {options.type} to {new_options.type}"
+    if spec.model.method != new_spec.model.method:
+        return f"was learned under method = {_brief(spec.model.method)}"
+    return "changed " + ", ".join(key for key in before | after if before.get(key) != after.get(key))
 
 
-def _reset_layer(contents: Contents) -> None:
-    share = numeric_share([feature.options for feature, _ in contents.features], True)
-    contents.by_channel[:] = 0
-    for feature, _ in contents.features:
-        first = feature.options.block(True).first_weights(feature.options, share)
-        contents.by_channel[layer.TRUST, feature.channel : feature.channel + len(first)] = first
+def _refusal(conflicts: dict[str, str], shares_a_feature: bool) -> str:
+    if not shares_a_feature:
+        return (
+            f"the model and the config have no feature in common: the model has {', '.join(map(shown, conflicts))}. "
+            "Use the config that goes with it, or start afresh in another state directory"
+        )
+    reasons = "; ".join(f"{shown(name)} {conflict}" for name, conflict in conflicts.items())
+    flags = " ".join(f"--reset-feature {name!r}" for name in conflicts)
+    return (
+        f"the config no longer fits what was learned: {reasons}. "
+        f"Undo the edit, or drop those statistics by running once with {flags}"
+    )
 
 
-def _declare_classes(contents: Contents) -> None:
-    declared = {class_key(name): name for name in contents.spec.declared_classes}
-    for name, labels in zip(contents.classes, contents.by_class[layer.LABELS]):
+def _classes_as_declared(model: Model, spec: Spec) -> list[str]:
+    """The model's classes, spelled as the config spells them."""
+    declared = {class_key(name): name for name in spec.declared_classes}
+    for name, labels in zip(model.classes.names, model.mixer.labels):
         if declared and labels and class_key(name) not in declared:
             raise StateError(
                 f"the model holds {labels:,.0f} labels of {shown(name)}, a class that the config no longer declares. "
                 "Declare it again, or start afresh in another state directory"
             )
-    contents.classes = [declared.pop(class_key(name), name) for name in contents.classes]
-    for name in declared.values():
-        contents.add_class(name)
+    return [declared.get(class_key(name), name) for name in model.classes.names]

@@ -1,176 +1,190 @@
-"""A model: its classes, its features in blocks, and the layer over them."""
+"""A model: its classes, its feature models, and the mixer over them.
+
+Only `ops` makes a model learn or unlearn, and only `ops` and `migrate` make it grow.
+"""
 
 import math
-from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from streamnb.model import layer
+from streamnb.compiled import Array
 from streamnb.model.classes import Classes
-from streamnb.model.compiled import Array
-from streamnb.model.features.block import Block, BlockType, Context, Event, Feature, Problems, Statistics, Undo
-from streamnb.model.fields import Fields
-from streamnb.model.names import class_key
-from streamnb.model.sheet import STEP, Sheet, SingleRow
+from streamnb.model.features.base import Feature, ModelClass, Size, SomeFeatureModel
+from streamnb.model.mixers.base import Mixer
+from streamnb.model.mixers.registry import MIXERS
 from streamnb.model.spec import Spec
+from streamnb.model.state import ModelState, StoredFeature
+from streamnb.model.workspace import Workspace
+from streamnb.schema.events import EventBatch, RowErrors
+
+_FEW_FEATURE_MODELS = 16
+_BYTES_PER_FEATURE = 1024  # its Python objects, its name and the mixer's weights
+_BYTES_PER_UNSHARED_MODEL = 8192
 
 
-@dataclass
-class Contents:
-    """Everything that a model has learned, in the form in which it is saved and reshaped."""
+class Shape(NamedTuple):
+    """What a workspace must fit. It is replaced whenever the model grows."""
 
-    spec: Spec
-    classes: list[str] = field(default_factory=list)
-    features: list[tuple[Feature, Statistics]] = field(default_factory=list)
-    by_class: Array = field(default_factory=lambda: np.zeros((layer.STORED, 0)))
-    # Channels are never renumbered, since saved evidence refers to them: a dropped feature's stay, unused.
-    by_channel: Array = field(default_factory=lambda: np.zeros((2, 0)))
-    clock: int = 0  # labels learned plus labels taken back
-    half_lives: float = 0.0  # gone by before half_life last changed
-    labels_since: int = 0  # learned since then
-
-    def add_class(self, name: str) -> None:
-        def widened(array: Array) -> Array:
-            return np.concatenate([array, np.zeros((*array.shape[:-1], 1))], -1) if array.ndim > 1 else array
-
-        self.classes = [*self.classes, name]
-        self.by_class = widened(self.by_class)
-        self.features = [(each, {key: widened(a) for key, a in stored.items()}) for each, stored in self.features]
-
-    def add_features(self, names: list[str]) -> None:
-        fields, weighted = Fields(self.spec), self.spec.weighted
-        new = {name: options for name in names if (options := fields.options(name))}
-        share = numeric_share([*(each.options for each, _ in self.features), *new.values()], weighted)
-        trust = self.by_channel[layer.TRUST].tolist()
-        for name, options in new.items():
-            kind = options.block(weighted)
-            self.features.append(
-                (Feature(name, options, len(trust), self.clock), kind.empty(options, len(self.classes)))
-            )
-            trust += kind.first_weights(options, share)
-        squares = self.by_channel[layer.TRUST_SQUARES]
-        self.by_channel = np.array([trust, np.r_[squares, np.zeros(len(trust) - len(squares))]])
-
-
-def numeric_share(options: list[Any], weighted: bool) -> float:
-    return 1 / math.sqrt(sum(each.block(weighted).numeric for each in options) or 1)
+    channels: int
+    classes: int
+    decay: float
+    numeric_share: float
 
 
 class Model:
-    def __init__(self, contents: Contents) -> None:
-        self.spec = spec = contents.spec
-        self._decay = 2 ** (-1 / spec.model.half_life) if spec.model.half_life else 1.0
-        # Complement Naive Bayes is defined without the class prior.
-        complement = all(getattr(options, "model", "") == "complement" for options in spec.features.values())
-        plain = layer.TEXTBOOK_WITHOUT_PRIOR if complement and spec.model.priors == "learned" else layer.TEXTBOOK
-        self._layer_mode = layer.WEIGHTED if spec.weighted else plain, spec.model.min_labels, self._decay
-        self._load(contents)
+    def __init__(self, state: ModelState) -> None:
+        self.spec = spec = state.spec
+        self.version = state.version
+        self.update_seq = state.update_seq
+        self.labels_since = state.labels_since
+        self._half_lives = state.half_lives
+        self._earlier_limits = state.earlier_limits
+        self.classes = Classes(state.classes)
+        self.fields = spec.new_fields()
+        self.mixer = MIXERS[spec.model.method](spec, state.classes, state.mixer)
+        self.feature_models: list[SomeFeatureModel] = []
+        self.column_bytes = 0  # what one event's columns take
+        self._shared: dict[ModelClass, SomeFeatureModel] = {}
+        self._numeric_features = 0
+        self._install(state.features)
+        self.update_visible()
 
     @classmethod
     def new(cls, spec: Spec) -> "Model":
-        contents = Contents(spec)
-        for name in spec.declared_classes:
-            contents.add_class(name)
-        contents.add_features(Fields(spec).plain)
-        return cls(contents)
+        model = cls(ModelState(spec, Mixer.empty(0, 0)))
+        model.add_declared()
+        return model
 
-    def contents(self) -> Contents:
-        """Views of the live arrays, valid until the model next changes."""
-        features = [(each, block.statistics(i)) for block in self.blocks for i, each in enumerate(block.features)]
-        features.sort(key=lambda pair: pair[0].channel)
-        arrays = self.by_class[: layer.STORED], self.by_channel
-        return Contents(self.spec, self.classes.names, features, *arrays, self.clock, self._half_lives, self._since)
+    def state(self) -> ModelState:
+        """With views of the live arrays, valid until the model next changes."""
+        features = [
+            StoredFeature(feature, each.dump(index))
+            for each in self.feature_models
+            for index, feature in enumerate(each.features)
+        ]
+        return ModelState(
+            self.spec,
+            self.mixer.dump(),
+            list(self.classes.names),
+            sorted(features, key=lambda stored: stored.feature.channel),
+            self.update_seq,
+            self._half_lives,
+            self.labels_since,
+            list(self._earlier_limits),
+            self.version,
+        )
 
     @property
     def labels_seen(self) -> int:
-        return int(self.by_class[layer.LABELS].sum())
+        return int(self.mixer.labels.sum())
 
-    def age(self, labels_ago: Any = 0) -> Any:
-        """Half-lives gone by. `labels_ago` may be an array."""
-        return self._half_lives + (self._since - labels_ago) / (self.spec.model.half_life or math.inf)
+    def age(self, labels_ago: int = 0) -> float:
+        """Half-lives gone by."""
+        return self._half_lives + (self.labels_since - labels_ago) / (self.spec.model.half_life or math.inf)
 
-    def read(self, events: list[Event], problems: Problems) -> list[Any]:
-        """A column for each block. Bad values are noted in `problems`, and read as missing."""
-        if self.fields.patterns:
-            self.fields.check_newcomers(events, problems)
-        return [block.read(events, problems) for block in self.blocks]
+    def max_tokens_at(self, update_seq: int) -> int:
+        earlier = (limit.max_tokens for limit in self._earlier_limits if update_seq < limit.until_seq)
+        return next(earlier, self.spec.limits.max_tokens)
 
-    def sheet(self, steps: Array) -> Sheet:
-        return Sheet(steps, self._channels, self._width, self.clock, self._decay)
+    def size(self) -> Size:
+        return total_size([size_of(each) for each in self.feature_models])
 
-    def gather(self, columns: list[Any], sheet: Sheet) -> None:
-        """The first half of a walk: each feature writes its evidence, and learns."""
-        if self._width:
-            for block, column in zip(self.blocks, columns):
-                block.walk(column, sheet)
+    def bytes(self, size: Size, classes: int) -> int:
+        """What the model would take with features of that size, and so many classes."""
+        return size.fixed + size.per_class * classes
 
-    def weigh(self, sheet: Sheet, labels: int) -> None:
-        """The second half: the layer writes the probabilities, and learns the sheet's `labels` labels."""
-        method, min_labels, decay = self._layer_mode
-        steps, evidence, out = sheet.steps, sheet.evidence, sheet.probabilities
-        layer.walk(self.by_class, self.by_channel, steps, evidence, out, sheet.trust, method, min_labels, decay)
-        self.clock += labels
-        self._since += labels
+    def unusable_rows(self, events: EventBatch) -> RowErrors:
+        """Read the batch's columns, and say which events cannot be scored. See `Fields.worded`."""
+        for each in self.feature_models_for(events, learning=False):
+            each.column(events)
+        return self.fields.unusable_rows(events)
 
-    def unlearn(self, event: Event, undo: Undo) -> None:
-        for block, column in zip(self.blocks, self.read([event], {})):
-            block.unlearn(column, undo)
-        own = self.by_class[:, undo.label]
-        own[layer.LABELS] = max(own[layer.LABELS] - 1, 0)
-        own[layer.WEIGHT] = max(own[layer.WEIGHT] - undo.weight, 0) if own[layer.LABELS] else 0
-        self.clock += 1
-        self.find_visible()
+    def feature_models_for(self, events: EventBatch, learning: bool) -> list[SomeFeatureModel]:
+        """Those that have work to do. Of thousands of wildcard fields, an event may have only a few."""
+        if len(self.feature_models) <= _FEW_FEATURE_MODELS or (learning and self.spec.context.forgets):
+            return self.feature_models
+        present = events.field_names()
+        return [each for each in self.feature_models if each.shared or each.features[0].name in present]
 
-    def grow(self, label: str, event: Event) -> None:
-        """Add the class and the wildcard fields that a labeled event brings."""
-        contents = self.contents()
-        if self.classes.find(label) is None:
-            contents.add_class(label)
-        contents.add_features(sorted(self.fields.newcomers(event)))
-        self._load(contents)
+    def workspace(self, steps: Array) -> Workspace:
+        workspace = Workspace(steps, *self.shape)
+        workspace.update_seq = self.update_seq
+        return workspace
 
-    def find_visible(self) -> None:
-        """A class that is not declared is only shown while it has labels."""
-        shown = self.by_class[layer.LABELS] + self.by_class[layer.DECLARED] > 0
-        self.hidden = set(np.flatnonzero(~shown).tolist())
+    def add_class(self, name: str) -> None:
+        """One feature model at a time, so that memory never holds two copies of the whole."""
+        self.classes.add(name)
+        self.mixer.add_class(name)
+        for each in self.feature_models:
+            each.add_class()
+        self._update_shape()
+        self.update_visible()
+
+    def add_features(self, names: list[str]) -> None:
+        options = {name: found for name in names if (found := self.spec.options(name))}
+        share = _numeric_share(self._numeric_features + sum(each.is_numeric for each in options.values()))
+        first_weights: list[float] = []
+        added = []
+        for name, own in options.items():
+            kind = own.model_class(self.spec.context)
+            feature = Feature(name, own, self.mixer.channels + len(first_weights), self.update_seq)
+            first_weights += kind.first_weights(feature, share)
+            added.append(StoredFeature(feature, kind.empty(feature, len(self.classes))))
+        self.mixer.add_channels(first_weights)
+        self._install(added)
+
+    def add_declared(self) -> None:
+        """Add the classes and the features that the spec names, and that the model lacks."""
+        for name in self.spec.declared_classes:
+            if self.classes.find(name) is None:
+                self.add_class(name)
+        self.add_features([name for name in self.fields.plain if name not in self.fields.known])
+
+    def update_visible(self) -> None:
+        """`visible` has the classes that predictions show, by index. It is replaced, never changed."""
+        self.hidden = set(np.flatnonzero(~self.mixer.is_visible).tolist())
         self.visible = {k: name for k, name in enumerate(self.classes.names) if k not in self.hidden}
 
-    def warm_up(self) -> None:
-        """Compile, or load from disk, the kernels that scoring and learning need."""
-        contents = self.contents()
-        spare = Contents(self.spec, ["a"], by_class=np.zeros((layer.STORED, 1)))
-        examples = [pattern.replace("*", "0") for pattern in self.fields.patterns]
-        kinds = {each.options.block(self.spec.weighted): each.name for each, _ in contents.features}
-        spare.add_features([*kinds.values(), *examples])
-        model = Model(spare)
-        sheet = model.sheet(np.zeros(1, STEP))
-        model.gather(model.read([{}], {}), sheet)
-        model.weigh(sheet, 0)
+    def _install(self, features: list[StoredFeature]) -> None:
+        context = self.spec.context
+        groups: dict[tuple[ModelClass, str], list[StoredFeature]] = {}
+        for stored in features:
+            options = stored.feature.options
+            kind = options.model_class(context)
+            groups.setdefault((kind, "" if kind.shared else stored.feature.name), []).append(stored)
+            self._numeric_features += options.is_numeric
+            self.column_bytes += options.column_bytes
+        for (kind, _), members in groups.items():
+            own = [member.feature for member in members]
+            statistics = [member.statistics for member in members]
+            if kind in self._shared:
+                self._shared[kind].add_features(own, statistics)
+                continue
+            self.feature_models.append(kind(own, statistics, context))
+            if kind.shared:
+                self._shared[kind] = self.feature_models[-1]
+        self.fields.add(stored.feature.name for stored in features)
+        self._update_shape()
 
-    def _load(self, contents: Contents) -> None:
-        spec, features = self.spec, [each for each, _ in contents.features]
-        self.classes = Classes(contents.classes)
-        self.fields = Fields(spec, [each.name for each in features])
-        self.clock, self._half_lives, self._since = contents.clock, contents.half_lives, contents.labels_since
-        self.by_channel = contents.by_channel.copy()
-        self.by_class = np.vstack([contents.by_class, *self._configured(contents.classes)])
-        self._channels, self._width = self.by_channel.shape[1], len(self.classes)
-        self.single_row = SingleRow(self._channels, self._width, self._decay)
-        share = numeric_share([each.options for each in features], spec.weighted)
-        context = Context(spec.weighted, self._width, share, spec.limits.max_tokens, spec.limits.max_features)
-        groups: dict[tuple[BlockType, str], list[tuple[Feature, Statistics]]] = {}
-        for each, stored in contents.features:
-            kind = each.options.block(spec.weighted)
-            groups.setdefault((kind, "" if kind.shared else each.name), []).append((each, stored))
-        self.blocks: list[Block] = [
-            kind([each for each, _ in members], [stored for _, stored in members], context)
-            for (kind, _), members in groups.items()
-        ]
-        self.find_visible()
+    def _update_shape(self) -> None:
+        half_life = self.spec.model.half_life
+        decay = 2 ** (-1 / half_life) if half_life else 1.0
+        self.shape = Shape(self.mixer.channels, len(self.classes), decay, _numeric_share(self._numeric_features))
 
-    def _configured(self, names: list[str]) -> tuple[list[float], list[float]]:
-        priors, declared = self.spec.model.priors, set(map(class_key, self.spec.declared_classes))
-        fixed = {class_key(name): share for name, share in priors.items()} if isinstance(priors, dict) else {}
-        shares = [fixed.get(class_key(name), float(priors == "uniform")) for name in names]
-        return shares, [float(class_key(name) in declared) for name in names]
+
+def size_of(feature_model: SomeFeatureModel) -> Size:
+    """With what it takes to have the features at all."""
+    own = feature_model.size()
+    overhead = _BYTES_PER_FEATURE * len(feature_model.features)
+    if not feature_model.shared:
+        overhead += _BYTES_PER_UNSHARED_MODEL
+    return Size(own.fixed + overhead, own.per_class)
+
+
+def total_size(parts: list[Size]) -> Size:
+    return Size(sum(part.fixed for part in parts), sum(part.per_class for part in parts))
+
+
+def _numeric_share(numeric_features: int) -> float:
+    return 1 / math.sqrt(numeric_features or 1)

@@ -58,9 +58,9 @@ class _Server(ThreadingHTTPServer):
         status = self._status
         with self._rendering:
             if time.monotonic() >= self._fresh_until:
-                status.portrait_wanted = True
+                status.model_view_wanted = True
                 deadline = time.monotonic() + _MODEL_WAIT_SECONDS
-                while status.ready and status.portrait_wanted and time.monotonic() < deadline:
+                while status.ready and status.model_view_wanted and time.monotonic() < deadline:
                     time.sleep(0.05)
                 began = time.thread_time()
                 self._page = status_page(status).encode()

@@ -84,6 +84,7 @@ def _model(summary: Summary) -> Iterator[Metric]:
     sizes, pruned = ({name: pair[i] for name, pair in summary.vocabularies.items()} for i in range(2))
     events, waiting = summary.ledger or (None, None)
     yield _metric("model_labels", "Labels that the model holds.", summary.labels_seen)
+    yield _metric("model_bytes", "The model's size, as limits.max_model_bytes counts it.", summary.model_bytes)
     yield _metric("warming_up", "1 until two classes have min_labels labels.", summary.warming_up)
     yield _metric("vocabulary_entries", "Tokens or categories held.", sizes, "feature")
     yield _metric(
@@ -96,7 +97,7 @@ def _model(summary: Summary) -> Iterator[Metric]:
 def _quality(summary: Summary) -> Iterator[Metric]:
     yield _metric("drift_detected_total", "Clear rises in the log loss.", summary.activity.drifts)
     if len(summary.graded.truths):
-        figures = scores(summary.graded, summary.classes, summary.focus)
+        figures = scores(summary.graded, summary.classes, summary.positive_class)
         yield _metric("log_loss", "Test-then-train, over recent labels.", figures["log_loss"])
         yield _metric(
             "base_rate_log_loss",

@@ -4,8 +4,7 @@ import re
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from streamnb.model.features.bernoulli import truth
-from streamnb.model.features.readings import reading
+from streamnb.schema.values import reading, truth
 from streamnb.transports.files.decimals import readings
 
 CONSTANT, IDENTIFIER, TIMESTAMP, MIXED = (

@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 
 import orjson
 
 from streamnb.model.model import Model
 from streamnb.onboarding.simulation import Event
-from streamnb.pipeline.pipeline import Pipeline, Results
+from streamnb.pipeline.pipeline import Pipeline
+from streamnb.pipeline.results import Results
 from streamnb.pipeline.settings import PipelineSettings
 from streamnb.records import Batch, Record
 from streamnb.runtime.warm_up import warm_up
@@ -34,8 +35,10 @@ class DemoSession:
     wants_checkpoint = False
 
     def __init__(self, settings: PipelineSettings, batches: Iterator[list[bytes]]) -> None:
-        self._store, self._batches = SqliteLedger.temporary(), batches
-        self.pipeline = Pipeline(settings, Model.new(settings), self._store)
+        self._store = SqliteLedger.temporary()
+        self._batches = batches
+        self._values: list[bytes] = []  # of the last batch
+        self.pipeline = Pipeline(settings, Model.new(settings.spec), self._store)
         self.latest: list[bytes] = []
 
     def recover(self) -> None:
@@ -43,7 +46,13 @@ class DemoSession:
 
     def poll(self) -> Batch | None:
         values = next(self._batches, None)
-        return None if values is None else Batch.of([Record("demo", -1, 0, 0, None, value, ()) for value in values])
+        if values is None:
+            return None
+        self._values = values
+        return Batch.of([Record("demo", -1, 0, 0, None, value, ()) for value in values])
+
+    def put_back(self, kept: int) -> None:
+        self._batches = chain([self._values[kept:]], self._batches)
 
     def deliver(self, results: Results | None) -> None:
         self.latest = results.output.lines() if results else self.latest

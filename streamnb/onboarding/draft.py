@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from streamnb.errors import EventError, InputError, shown
 from streamnb.model.classes import Classes
-from streamnb.model.names import label_text
-from streamnb.model.spec import RETRACT, Limits
 from streamnb.onboarding.columns import IDENTIFIER, WITH_UNITS, Column, classify, is_named_like_an_id
 from streamnb.onboarding.leaks import find_leaks
 from streamnb.onboarding.sample import Sample
+from streamnb.schema.settings import RETRACT, Limits
+from streamnb.schema.values import label_text
 
 _FEWEST_FOR_A_PATTERN = 20
 _PLACEHOLDERS = frozenset({"n/a", "#n/a", "na", "nan", "null", "-", "?", "tbd", "pending"})

@@ -14,7 +14,7 @@ def precompile() -> None:
     features: dict[str, object] = {name: {"type": name} for name in TYPES}
     features |= {"vector": {"type": "vector", "size": 1}, "edges": {"type": "binned", "edges": [0]}}
     settings = PipelineSettings.read({"features": features, "feedback": {}, "alert": {"class": "a", "budget": 0.1}})
-    pipeline = Pipeline(settings, Model.new(settings), SqliteLedger.temporary())
+    pipeline = Pipeline(settings, Model.new(settings.spec), SqliteLedger.temporary())
     pipeline.warm_up()
     # Unlearning has kernels of its own, which warming up leaves until the first correction.
     events = [{"id": 1, "binned": 1, "text": "a", "label": "a"}, {"id": 1, "retract": True}]

@@ -5,15 +5,18 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
+from streamnb.codecs.json_text import loads, parse_documents
 from streamnb.errors import EventError, InputError, shown
-from streamnb.model.spec import Limits
 from streamnb.onboarding.columns import looks_numeric
-from streamnb.pipeline.parse import loads, parse_one
+from streamnb.schema.events import RowErrors
+from streamnb.schema.settings import Limits
 from streamnb.settings import did_you_mean
 from streamnb.transports.files.chunk import JSON, NUMBER, FileOptions, Layout
 from streamnb.transports.files.source import Source
 
-_MOST_CELLS, _MOST_FIELDS = 2_000_000, 2_000
+_MOST_CELLS = 2_000_000
+_MOST_BYTES = 2**26
+_MOST_FIELDS = 2_000
 
 
 class Sample(NamedTuple):
@@ -48,23 +51,20 @@ def _kind(cells: list[Any]) -> str | None:
     return NUMBER if looks_numeric(cells) else None
 
 
-def _events(source: Source, limits: Limits) -> Iterator[dict[str, Any]]:
-    for chunk in source.chunks():
-        for row, value in enumerate(chunk.values):
-            with suppress(EventError):
-                if row not in chunk.faults:
-                    yield parse_one(value, limits)
-
-
 def _read(source: Source, limits: Limits) -> Sample:
-    events, cells, whole = [], 0, True
-    for event in _events(source, limits):
-        events.append(event)
-        cells += max(len(event), 20)
-        if cells >= _MOST_CELLS:
-            whole = False
-            break
-    return Sample(dict(_columns(events)), len(events), whole)
+    """There is no config yet to say which fields count, so this reads whole documents rather than events."""
+    documents = []
+    cells = size = 0
+    for chunk in source.chunks():
+        errors: RowErrors = {row: EventError(*fault) for row, fault in chunk.faults.items()}
+        for row, document in enumerate(parse_documents(chunk.values, limits, errors)):
+            if row not in errors:
+                documents.append(document)
+                cells += max(len(document), 20)
+                size += len(chunk.values[row])
+            if cells >= _MOST_CELLS or size >= _MOST_BYTES:
+                return Sample(dict(_columns(documents)), len(documents), whole=False)
+    return Sample(dict(_columns(documents)), len(documents), whole=True)
 
 
 def _columns(events: list[Any], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:

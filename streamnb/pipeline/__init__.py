@@ -1,1 +1,1 @@
-"""Bytes in, bytes out: decode, join feedback, score and learn, decide, encode. No I/O and no clock."""
+"""Bytes in, bytes out: decode, join, apply, decide, encode. No I/O and no clock."""

@@ -7,29 +7,60 @@ fuller the bucket, the lower that bar.
 
 import numpy as np
 
-from streamnb.model.compiled import Array, kernel
-from streamnb.pipeline.settings import AlertSettings
+from streamnb.compiled import Array, kernel
+from streamnb.model.stats.arrays import Statistics
+from streamnb.pipeline.settings import AlertSettings, PipelineSettings
+from streamnb.schema.values import class_key
+from streamnb.settings import Table
 
 BURST = 10.0
-_TOKENS, _SEEN = 0, 1
-_BAR_WHEN_EMPTY, _BAR_WHEN_FULL = 0.25, 2.0  # the share of recent events that may outrank it, in budgets
+_TOKENS, _SEEN = range(2)
+# The share of recent events that may outrank an alert, in budgets.
+_BAR_WHEN_EMPTY = 0.25
+_BAR_WHEN_FULL = 2.0
 
 
 class Alerts:
-    def __init__(self, settings: AlertSettings, stored: dict[str, Array]) -> None:
-        self.label, self._cutoff, self._budget = settings.label, settings.cutoff, settings.budget or 0.0
-        size = int(min(max(20 / self._budget, 500), 20_000)) if self._budget else 0
-        same = len(stored.get("alert_scores", ())) == size and "alert_bucket" in stored
-        self._scores = stored["alert_scores"].copy() if same else np.zeros(size)
-        self._bucket = stored["alert_bucket"].copy() if same else np.zeros(2)
+    """A `Stateful` part.
 
-    def state(self) -> dict[str, Array]:
+    >>> alerts = Alerts(AlertSettings.read({"class": "bad", "costs": {"miss": 3, "false_alarm": 1}}))
+    >>> alerts.decide(np.array([0.2, 0.3, 0.9]), ready=np.array([True, True, False])).tolist()
+    [False, True, False]
+    """
+
+    def __init__(self, settings: AlertSettings) -> None:
+        self.label = settings.label
+        self._cutoff = settings.cutoff
+        self._budget = settings.budget or 0.0
+        self._scores = np.zeros(_scores_kept(settings))  # a ring
+        self._bucket = np.zeros(2)
+
+    @staticmethod
+    def depends_on(settings: PipelineSettings) -> Table:
+        """Recent scores can only be compared with those of the same class, on the same scale."""
+        alert = settings.alert
+        if alert is None:
+            return {}
+        scale: Table = {"method": settings.model.method, "priors": settings.model.priors}
+        return scale | {"class": class_key(alert.label), "scores": _scores_kept(alert)}
+
+    def dump(self) -> Statistics:
         return {"alert_scores": self._scores, "alert_bucket": self._bucket}
 
+    def load(self, stored: Statistics) -> None:
+        self._scores[:] = stored["alert_scores"]
+        self._bucket[:] = stored["alert_bucket"]
+
     def decide(self, probabilities: Array, ready: Array) -> Array:
+        """By row: the alert class's probability, and whether the model may alert at all."""
         if self._cutoff is not None:
             return np.logical_and(ready, probabilities >= self._cutoff)
         return _spend(np.ascontiguousarray(probabilities), ready, self._scores, self._bucket, self._budget)
+
+
+def _scores_kept(settings: AlertSettings) -> int:
+    """Enough to hold about 20 alerts."""
+    return int(min(max(20 / settings.budget, 500), 20_000)) if settings.budget else 0
 
 
 @kernel
@@ -39,7 +70,8 @@ def _spend(probabilities: Array, ready: Array, scores: Array, bucket: Array, bud
         bucket[_TOKENS] = min(bucket[_TOKENS] + budget, BURST)
         if not ready[row]:
             continue
-        score, recent = probabilities[row], min(int(bucket[_SEEN]), len(scores))
+        score = probabilities[row]
+        recent = min(int(bucket[_SEEN]), len(scores))
         if bucket[_TOKENS] >= 1.0:
             above = equal = 0
             for i in range(recent):
@@ -47,9 +79,8 @@ def _spend(probabilities: Array, ready: Array, scores: Array, bucket: Array, bud
                 equal += scores[i] == score
             # Ties count against an event, unless the model is so sure that it has no higher score to give.
             rank = (above + (0 if score == 1.0 else equal / 2) + 0.5) / (recent + 1)
-            alerts[row] = rank <= budget * (
-                _BAR_WHEN_EMPTY + (_BAR_WHEN_FULL - _BAR_WHEN_EMPTY) * bucket[_TOKENS] / BURST
-            )
+            bar = _BAR_WHEN_EMPTY + (_BAR_WHEN_FULL - _BAR_WHEN_EMPTY) * bucket[_TOKENS] / BURST
+            alerts[row] = rank <= budget * bar
             bucket[_TOKENS] -= alerts[row]
         scores[int(bucket[_SEEN]) % len(scores)] = score
         bucket[_SEEN] += 1.0

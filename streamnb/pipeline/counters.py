@@ -1,92 +1,114 @@
-"""Counts of what a process has delivered. They are not checkpointed: a replay must not count twice."""
+"""Counts of what became of records: of one batch, or of all that a process has delivered.
+
+They are not checkpointed, since a replay must not count twice.
+"""
 
 from collections import Counter, deque
 from copy import copy
-from itertools import filterfalse, islice
+from itertools import islice
 
 import numpy as np
 
+from streamnb.compiled import Array
 from streamnb.errors import counted, shown
-from streamnb.model.compiled import Array
 from streamnb.model.model import Model
-from streamnb.pipeline.pipeline import Results
+from streamnb.model.ops import Segment
+from streamnb.pipeline.joined import Joined
+from streamnb.schema.events import EventBatch
 from streamnb.settings import did_you_mean
 
 OUTCOMES = "predicted", "learned", "joined", "corrected", "retracted", "ignored", "rejected"
-_FIELDS_KEPT = 5000
-_EVENTS_SAMPLED = 1000
+RECENT_ALERTS = 10
+_FIELD_NAMES_KEPT = 5000
 
 
 class Counters:
     def __init__(self) -> None:
         self.outcomes = Counter(dict.fromkeys(OUTCOMES, 0))
         self.reasons: Counter[str] = Counter()
-        self.predictions: Counter[str] = Counter()
+        self.predictions: Counter[str] = Counter()  # these three by class
         self.labels: Counter[str] = Counter()
         self.label_weights: Counter[str] = Counter()
-        self.missing: Counter[str] = Counter()
+        self.missing: Counter[str] = Counter()  # by feature
         self.scored = 0  # events that came with their own features
         self.alerts = 0
-        self.recent_alerts: deque[bytes] = deque(maxlen=10)
-        self._fields: set[str] = set()
+        self.recent_alerts: deque[bytes] = deque(maxlen=RECENT_ALERTS)
+        self._field_names: set[str] = set()  # a sample, for hints about a misspelled feature
 
-    def add(self, results: Results, model: Model) -> None:
-        work, plan, names = results.work, results.work.plan, model.classes.names
-        own = len(plan.events) - len(work.feedback)
-        predicted = plan.labels.count(None) - (list(work.feedback.values()).count("retracted") if work.feedback else 0)
-        self.outcomes["predicted"] += predicted
-        self.outcomes["learned"] += own - predicted
-        if work.feedback or work.outcomes or work.dead:
-            self.outcomes.update(work.outcomes + Counter([*work.feedback.values(), *["rejected"] * len(work.dead)]))
-            self.reasons.update(letter.reason for letter in work.dead)
-        if results.truths is not None:
-            _count(self.labels, results.truths, names)
-            _count(self.label_weights, results.truths, names, plan.weights)
-            if np.count_nonzero(results.truths < 0) > plan.labels.count(None):  # a cluster has yet to add the class
-                self.labels.update(label for label, k in zip(plan.labels, results.truths) if label and k < 0)
-        for emitted in results.emitted:
-            _count(self.predictions, emitted.steps["best"], names)
-        if results.output.alerts:
-            self.alerts += len(results.output.alerts)
-            lines = results.output.lines()
-            self.recent_alerts.extend(lines[i] for i in results.output.alerts[-10:])
-        if self.scored < _EVENTS_SAMPLED:
-            for event in filterfalse(self._fields.issuperset, plan.events):
-                self._fields.update(name[:200] for name in islice(event, max(_FIELDS_KEPT - len(self._fields), 0)))
-        self.scored += own
-        self._count_missing(results)
+    def add(self, other: "Counters") -> None:
+        for name in ("outcomes", "reasons", "predictions", "labels", "label_weights", "missing"):
+            if more := getattr(other, name):
+                getattr(self, name).update(more)
+        self.scored += other.scored
+        self.alerts += other.alerts
+        self.recent_alerts += other.recent_alerts
+        self._field_names.update(islice(other._field_names, max(_FIELD_NAMES_KEPT - len(self._field_names), 0)))
 
     def snapshot(self) -> "Counters":
         twin = Counters()
         vars(twin).update({name: copy(value) for name, value in vars(self).items() if not name.startswith("_")})
         return twin
 
+    def count_outcomes(self, joined: Joined) -> None:
+        own = len(joined.ops.labels) - len(joined.feedback)
+        feedback = list(joined.feedback.values())
+        predicted = joined.ops.labels.count(None) - feedback.count("retracted")
+        self.scored += own
+        self.outcomes["predicted"] += predicted
+        self.outcomes["learned"] += own - predicted
+        if feedback or joined.outcomes or joined.dead:
+            self.outcomes.update(feedback)
+            self.outcomes.update(joined.outcomes)
+            self.outcomes["rejected"] += len(joined.dead)
+            self.reasons.update(letter.reason for letter in joined.dead)
+
+    def count_labels(self, joined: Joined, segment: Segment) -> None:
+        if segment.truths is None:
+            return
+        own = slice(segment.start, segment.start + len(segment.truths))
+        ops = joined.ops
+        _count_classes(self.labels, segment.truths, segment.classes)
+        _count_classes(self.label_weights, segment.truths, segment.classes, ops.weights and ops.weights[own])
+        labels = ops.labels[own]
+        if np.count_nonzero(segment.truths < 0) > labels.count(None):  # a cluster has yet to add their class
+            self.labels.update(label for label, k in zip(labels, segment.truths) if label and k < 0)
+
+    def count_predictions(self, best: Array, classes: list[str]) -> None:
+        _count_classes(self.predictions, best, classes)
+
+    def count_missing(self, joined: Joined, segment: Segment, model: Model) -> None:
+        """Of the events themselves: a remembered one was counted when it came."""
+        ops = range(segment.start, segment.start + len(segment.events))
+        for feature_model in segment.feature_models:
+            missing = feature_model.missing(segment.events)
+            if missing is not None:
+                if joined.feedback:
+                    missing = missing[[op not in joined.feedback for op in ops]]
+                counts = missing.sum(axis=0).tolist()
+                self.missing.update({each.name: n for each, n in zip(feature_model.features, counts) if n})
+        if segment.feature_models is not model.feature_models:  # the others' fields were in none of the events
+            events = sum(op not in joined.feedback for op in ops)
+            idle = set(model.feature_models).difference(segment.feature_models)
+            self.missing.update({each.features[0].name: events for each in idle})
+
+    def sample_field_names(self, events: EventBatch) -> None:
+        room = max(_FIELD_NAMES_KEPT - len(self._field_names), 0)
+        self._field_names.update(name[:200] for name in islice(events.field_names(), room))
+
     def absent_features(self, model: Model) -> list[str]:
         """A sentence for each configured feature that has never had a value."""
+        if not self.scored:
+            return []
         fields = model.fields
-        matched = set(map(fields.source, self._fields | fields.known))
+        matched = set(map(fields.config_key, self._field_names | fields.known))
         absent = [name for name in fields.plain if self.missing[name] == self.scored]
         absent += [pattern for pattern in fields.patterns if pattern not in matched]
-        others = self._fields - fields.known - set(model.spec.reserved_fields)
-        return [
-            f"the feature {shown(name)} had no value in {counted(self.scored, 'event')}{did_you_mean(name, others)}"
-            for name in absent
-            if self.scored
-        ]
-
-    def _count_missing(self, results: Results) -> None:
-        feedback = results.work.feedback
-        for scored in results.stretches:
-            for block, column in zip(scored.blocks, scored.columns):
-                missing = block.missing(column)
-                if missing is not None:
-                    if feedback:
-                        missing = missing[[row + scored.start not in feedback for row in range(len(missing))]]
-                    counts = missing.sum(axis=0)
-                    for index in np.flatnonzero(counts).tolist():
-                        self.missing[block.features[index].name] += int(counts[index])
+        others = self._field_names - fields.known - set(model.spec.events.reserved_fields)
+        events = counted(self.scored, "event")
+        return [f"the feature {shown(name)} had no value in {events}{did_you_mean(name, others)}" for name in absent]
 
 
-def _count(counter: Counter[str], classes: Array, names: list[str], weights: list[float] | None = None) -> None:
-    for name, count in zip(names, np.bincount(classes + 1, weights).tolist()[1:]):
-        counter[name] += count
+def _count_classes(counter: Counter[str], classes: Array, names: list[str], weights: list[float] | None = None) -> None:
+    for name, count in zip(names, np.bincount(classes + 1, weights).tolist()[1:]):  # the first is of NO_CLASS
+        if count:
+            counter[name] += count

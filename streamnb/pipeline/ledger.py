@@ -3,60 +3,62 @@
 Events are numbered as they arrive. The index of ids is in memory, and everything bulky is in the store.
 """
 
-import hashlib
 from collections import OrderedDict, deque
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
-from streamnb.errors import EventError, shown
-from streamnb.model.compiled import Array
-from streamnb.model.features.block import Event, Problems
-from streamnb.model.names import as_text
-from streamnb.model.plan import Taught
-from streamnb.pipeline.decode import Decoded
+from streamnb.model.ops import AppliedLabel, EarlierOp, EvidenceSnapshot, Snapshots
 from streamnb.pipeline.settings import FeedbackSettings
 from streamnb.records import Record
-
-_LONGEST_KEY = 40
+from streamnb.schema.events import Event
 
 
 @dataclass(slots=True)
 class Entry:
+    """A remembered event."""
+
     number: int
-    value: bytes
-    saved: Array | int | None  # see Plan.late
-    taught: Taught | None
-    graded: bool  # its prediction has been compared with a label
-    event: Event | None = None  # `value`, once it has been parsed
+    value: bytes  # whole, with the fields that no feature reads
+    snapshot: EvidenceSnapshot | EarlierOp | None
+    applied: AppliedLabel | None  # its present label
+    is_graded: bool  # its prediction has been compared with a label
+    event: Event | None = None  # `value`, once it has been decoded
 
 
-class Waiting(NamedTuple):
+class WaitingLabel(NamedTuple):
+    """A label that came before its event."""
+
     due: int  # the count of records at which it gives up
     label: str
-    weight: float
+    weight: float | None  # None if it states none
     partition: int
 
 
+class LedgerIndex(NamedTuple):
+    oldest: int  # the number of the first key's event
+    keys: list[str]
+
+
 class LedgerStore(Protocol):
-    def index(self) -> tuple[int, list[str]]:
-        """The oldest event's number, and all events' keys from there on."""
+    def index(self) -> LedgerIndex: ...
 
-    def add(self, first: int, keys: list[str], values: list[bytes], saved: Array) -> None:
-        """Events with consecutive numbers. For `saved`, see Scored.saved."""
+    def add(self, first: int, keys: list[str], values: list[bytes], snapshots: Snapshots | None) -> None:
+        """Events with consecutive numbers."""
 
-    def recall(self, numbers: list[int]) -> dict[int, Entry]: ...
+    def recall(self, numbers: list[int], max_bytes: int) -> dict[int, Entry]:
+        """As many of the first as `max_bytes` allows, and at least one."""
 
-    def relabel(self, labels: dict[int, Taught | None], clock: int) -> None:
-        """Each event's label from now on, by its number. The model's clock is past them all."""
+    def relabel(self, labels: dict[int, AppliedLabel | None], update_seq: int) -> None:
+        """Each event's label from now on, by its number. The model's `update_seq` is past them all."""
 
     def forget_before(self, number: int) -> None: ...
 
-    def waiting(self) -> Iterator[tuple[str, Waiting]]:
-        """The soonest due first."""
+    def waiting(self) -> Iterator[tuple[str, WaitingLabel]]:
+        """By key, the soonest due first."""
 
-    def hold(self, key: str, waiting: Waiting, record: Record) -> None: ...
+    def hold(self, key: str, waiting: WaitingLabel, record: Record) -> None: ...
 
     def release(self, key: str) -> Record: ...
 
@@ -64,67 +66,53 @@ class LedgerStore(Protocol):
 class Ledger:
     def __init__(self, store: LedgerStore, settings: FeedbackSettings, records: int = 0) -> None:
         self.store = store
-        self.window, self.patience = settings.window, settings.patience
-        self.records = records
-        self.era = 0  # stands in for the clock of a label that this process does not learn itself
-        first, keys = store.index()
-        self._order = deque(keys, self.window)
-        self.next_number = first + len(keys)
-        self.numbers = dict(zip(self._order, count(self.oldest_number)))
+        self.window = settings.window
+        self.wait = settings.records_to_wait
+        self.records = records  # that have come so far; a waiting label's time is measured in these
+        oldest, keys = store.index()
+        self._keys = deque(keys, self.window)
+        self.next_number = oldest + len(keys)
+        self.numbers = dict(zip(self._keys, count(self.oldest_number)))
         self.waiting = OrderedDict(store.waiting())
 
     @property
     def oldest_number(self) -> int:
-        return self.next_number - len(self._order)
+        return self.next_number - len(self._keys)
 
     def enter(self, key: str) -> int:
-        """Number a new event."""
-        self.enter_run([key, ""], 0, ())
-        return self.next_number - 1
+        """Number a new event. If the ledger is full, the oldest is forgotten."""
+        number = self.numbers[key] = self.next_number
+        if len(self._keys) == self.window:
+            del self.numbers[self._keys[0]]
+        self._keys.append(key)
+        self.next_number += 1
+        return number
 
-    def enter_run(self, keys: list[str], start: int, awaited: Container[str]) -> int:
-        """Number events from `start`, up to a key that is empty, known or awaited. Returns that key's place."""
-        numbers, order, window, number, place = self.numbers, self._order, self.window, self.next_number, start
-        while (key := keys[place]) and key not in awaited and numbers.setdefault(key, number) == number:
-            if len(order) == window:
-                del numbers[order[0]]
-            order.append(key)
-            number, place = number + 1, place + 1
+    def enter_run(self, keys: list[str], start: int) -> int:
+        """`enter` keys from `start`, up to one that is empty, known or awaited. Returns that key's place.
+
+        This loop is most of what feedback costs an unlabeled event, which is why it calls nothing.
+        """
+        numbers = self.numbers
+        remembered = self._keys
+        waiting = self.waiting
+        window = self.window
+        number = self.next_number
+        place = start
+        while (key := keys[place]) and key not in waiting and numbers.setdefault(key, number) == number:
+            if len(remembered) == window:
+                del numbers[remembered[0]]
+            remembered.append(key)
+            number += 1
+            place += 1
         self.next_number = number
         return place
 
-    def hold(self, key: str, label: str, weight: float, record: Record) -> Waiting:
-        waiting = self.waiting[key] = Waiting(self.records + self.patience, label, weight, record.partition)
+    def hold(self, key: str, label: str, weight: float | None, record: Record) -> WaitingLabel:
+        waiting = self.waiting[key] = WaitingLabel(self.records + self.wait, label, weight, record.partition)
         self.store.hold(key, waiting, record)
         return waiting
 
-    def release(self, key: str) -> tuple[Waiting, Record]:
-        return self.waiting.pop(key), self.store.release(key)
-
-
-def read_keys(decoded: Decoded, id_field: str, problems: Problems) -> list[str]:
-    """Each record's key, or an empty one and a problem."""
-    ids = [event.get(id_field) for event in decoded.events]
-    keys = [
-        each.strip() if type(each) is str and len(each) <= _LONGEST_KEY else str(each) if type(each) is int else ""
-        for each in ids
-    ]
-    for row in () if all(keys) else [row for row, key in enumerate(keys) if not key]:
-        try:
-            keys[row] = _key(ids[row], None if ids[row] else decoded.batch.record(row).key)
-        except EventError as error:
-            problems.setdefault(row, error)
-    return keys
-
-
-def _key(identifier: Any, record_key: bytes | None) -> str:
-    """An id as the ledger knows it. A long one becomes a digest, so that the index's memory is bounded."""
-    try:
-        text = as_text(identifier) or (record_key or b"").decode(errors="backslashreplace").strip()
-    except ValueError:
-        raise EventError("bad_id", f"an id must be a string or a number, not {shown(identifier)}") from None
-    if isinstance(identifier, float) and abs(identifier) > 2**53:
-        raise EventError("bad_id", "this id has more digits than a JSON number keeps; send it as a string")
-    if not text:
-        raise EventError("missing_id", "with [feedback], each event needs an id field or a record key")
-    return text if len(text) <= _LONGEST_KEY else "\0" + hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
+    def release(self, key: str) -> Record:
+        del self.waiting[key]
+        return self.store.release(key)

@@ -1,178 +1,220 @@
-"""The one path from records to predictions, which files, Kafka, `evaluate` and the demo all take."""
+"""The one path from records to predictions, which files, Kafka, a cluster, `evaluate` and the demo all take.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+    bytes → codec → columns → join → ops → evidence → mixer → decision → codec → bytes
+
+A small record can cost much memory: a thousand classes to write, or a large remembered event to fetch. So a batch
+is taken in *slices*, each sized by the model's present shape, and it is cut short once its results are large.
+Neither changes a result.
+"""
+
+from collections.abc import Callable, Iterator
 from enum import Enum, auto
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamnb.model.compiled import Array
-from streamnb.model.explain import Terms
-from streamnb.model.fields import reach
+from streamnb.codecs.json_events import JsonCodec
+from streamnb.codecs.predictions import NO_LABELS
+from streamnb.model import ops
+from streamnb.model.admission import Admission
 from streamnb.model.model import Model
-from streamnb.model.plan import Run, Scored
-from streamnb.model.sheet import STEP, WARMING_UP
-from streamnb.pipeline import parse
+from streamnb.model.ops import EvidenceSnapshot, Segment
+from streamnb.model.stats.arrays import Statistics
+from streamnb.model.warm_up import warm_up
 from streamnb.pipeline.alerts import Alerts
-from streamnb.pipeline.decode import decode
-from streamnb.pipeline.encode import NO_ALERTS, NO_LABELS, Encoder, extend
-from streamnb.pipeline.feedback import Join
+from streamnb.pipeline.counters import RECENT_ALERTS
+from streamnb.pipeline.emit import Emitter, Predictions
+from streamnb.pipeline.join import Joiner
+from streamnb.pipeline.joined import Joined, Stamp
 from streamnb.pipeline.ledger import Ledger, LedgerStore
-from streamnb.pipeline.quality import Quality
+from streamnb.pipeline.prequential import PrequentialMetrics
+from streamnb.pipeline.results import Lesson, Results
 from streamnb.pipeline.settings import PipelineSettings
-from streamnb.pipeline.work import Work, plan_directly
-from streamnb.records import Batch, Output
+from streamnb.pipeline.stateful import PipelineState, Stateful
+from streamnb.records import Batch
+from streamnb.schema.decoded import Codec, Decoded
+from streamnb.schema.steps import NO_CLASS
+
+_SLICE_WORKING_BYTES = 2**25
+_RESULT_BYTES = 2**24
+_EVENTS_SAMPLED = 1000
 
 
 class Mode(Enum):
     LEARN = auto()
-    REROUTE = auto()  # work out the lessons, for someone else to apply
+    FORWARD = auto()  # give lessons out, for a cluster's log, instead of learning them
     SCORE = auto()  # predict every event, whatever its label
 
 
-class Emitted(NamedTuple):
-    """The predictions of one stretch."""
-
-    rows: Sequence[int]  # of the plan
-    steps: Array
-    probabilities: Array
-    alerts: Array
-    labels: Array
-
-
-@dataclass(slots=True)
-class Results:
-    work: Work
-    join: Join | None
-    output: Output
-    stretches: list[Scored] = field(default_factory=list)
-    emitted: list[Emitted] = field(default_factory=list)
-    truths: Array | None = None  # each row's class, or -1; None if there are no labels
-
-
 class Pipeline:
+    """
+    >>> from streamnb.records import Record
+    >>> settings = PipelineSettings.read({"features": {"shift": "categorical"}, "model": {"method": "textbook"}})
+    >>> pipeline = Pipeline(settings, Model.new(settings.spec))
+    >>> values = [b'{"shift": "day", "label": "good"}', b'{"id": "e1", "shift": "day"}']
+    >>> results = pipeline.process(Batch.of([Record("parts", 0, 0, 0, None, value, ()) for value in values]))
+    >>> results.output.lines()
+    [b'{"id":"e1","prediction":"good","probabilities":{"good":1.0},"labels_seen":1,"flags":["warming_up"]}']
+    """
+
     def __init__(
         self,
         settings: PipelineSettings,
         model: Model,
         store: LedgerStore | None = None,
-        stored: dict[str, Array] | None = None,
+        stored: PipelineState | None = None,
         mode: Mode = Mode.LEARN,
     ) -> None:
-        stored = stored or {}
-        self.settings, self.model, self.mode = settings, model, mode
-        self.quality = Quality(stored)
-        self.alerts = Alerts(settings.alert, stored) if settings.alert else None
-        self._records = int(stored["records"][0]) if "records" in stored else 0
-        self.ledger = Ledger(store, settings.feedback, self._records) if store and settings.feedback else None
-        self._encoder = Encoder({}, [], bool(self.alerts))
+        self.settings = settings
+        self.model = model
+        self.mode = mode
+        self.codec: Codec = JsonCodec(model.fields, model.spec.events, model.spec.limits)
+        self.metrics = PrequentialMetrics()
+        self.alerts = Alerts(settings.alert) if settings.alert else None
+        self.epoch = 0  # a cluster's; see `Stamp`
+        # Called for each slice, by whoever wants more than the encoded predictions.
+        self.observe: Callable[[Joined, list[Predictions]], None] | None = None
+        self._parts: list[Stateful] = [self.metrics, self.alerts] if self.alerts else [self.metrics]
+        self._records = 0  # the ledger's count, which is kept while feedback is off
+        if stored:
+            self._records = int(stored.arrays["records"][0])
+            for part in self._parts:
+                stored.load_into(part, settings)
+        self.use_ledger(Ledger(store, settings.feedback, self._records) if store and settings.feedback else None)
+        self._emitter = Emitter(settings, self.alerts, predicts_labeled=mode is Mode.SCORE)
+        self._slice_rows = 2**16
+        self._events_sampled = 0
 
-    def state(self) -> dict[str, Array]:
-        """What a checkpoint needs beside the model and the ledger's store."""
-        records = {"records": np.array([self.ledger.records if self.ledger else self._records])}
-        return self.quality.state() | (self.alerts.state() if self.alerts else {}) | records
+    def use_ledger(self, ledger: Ledger | None) -> None:
+        self.ledger = ledger
+        self.joiner = Joiner(ledger, self.codec, self.model.fields)
+
+    def state(self, with_parts: bool = True) -> PipelineState:
+        """What a checkpoint needs beside the model and the ledger's store. The parts only hold for this model."""
+        arrays: Statistics = {}
+        if with_parts:
+            for part in self._parts:
+                arrays |= part.dump()
+        arrays["records"] = np.array([self.ledger.records if self.ledger else self._records])
+        return PipelineState(self.settings, arrays)
 
     @property
-    def focus(self) -> int | None:
+    def positive_class(self) -> int | None:
         """The alert's class, once the model has it."""
         return self.model.classes.find(self.alerts.label) if self.alerts else None
 
     def warm_up(self) -> None:
         """Compile the kernels, or load them from disk, so that no event waits for that."""
-        self.model.warm_up()
-        parse.warm_up()
-        self._encoder.encode([], np.zeros(0, STEP), np.zeros((0, 0)), NO_ALERTS, NO_LABELS)
-        self.quality.grade(NO_LABELS, np.zeros((0, 0)), 0)
-        if self.alerts:
-            self.alerts.decide(np.zeros(0), NO_ALERTS)
+        warm_up(self.model)
+        self.codec.warm_up()
+        self._emitter.warm_up()
+        self.metrics.update(NO_LABELS, np.zeros((0, 0)), 0)
+
+    def process_all(self, batch: Batch) -> Iterator[Results]:
+        """For a caller that cannot put records back. Each result's rows count from its own first record."""
+        while batch.values:
+            results = self.process(batch)
+            yield results
+            batch = batch.slice(results.records, len(batch.values))
 
     def process(self, batch: Batch) -> Results:
-        model, decoded = self.model, decode(batch, self.model)
-        join = Join(self.ledger, model, decoded) if self.ledger else None
-        work = join.work if join else plan_directly(decoded, model, self.mode is not Mode.SCORE)
-        run = Run(model, work.plan, self.mode is Mode.LEARN, self.settings.output.explain > 0)
-        results = Results(work, join, Output([], [], [], work.dead), list(run.stretches(work.columns)))
-        if work.plan.labels.count(None) < len(work.plan.labels):
-            self._grade(results)
-        for scored in results.stretches:
-            self._emit(scored, results, batch)
-        if join:
-            join.remember(results.stretches)
+        """Take the batch's first records: at least one, and nearly always all."""
+        results = Results()
+        shared_admission = Admission(self.model, shared=True) if self.mode is Mode.FORWARD else None
+        while results.records < len(batch.values) and results.size < _RESULT_BYTES:
+            piece = batch.next_slice(results.records, min(self._slice_rows, self._rows_that_fit()))
+            taken = self._process_slice(piece, shared_admission or Admission(self.model), results)
+            results.records += taken
+            if not taken:  # a cluster's model must catch up before the next label can be judged
+                break
+            # After a slice that was cut short, start small, so that little is ever decoded twice.
+            self._slice_rows = min(4 * self._slice_rows, 2**16) if taken == len(piece.values) else 2 * taken
         return results
 
-    def _grade(self, results: Results) -> None:
-        classes, work = self.model.classes, results.work
-        if self.mode is Mode.LEARN and len(results.stretches) == 1 and not results.stretches[0].grows:
-            results.truths = results.stretches[0].sheet.steps["label"].copy()
-        else:
-            found = map(classes.find, work.plan.labels)
-            results.truths = np.array([-1 if k is None else k for k in found], np.int32)
-        truths = results.truths
-        if work.ungraded:
-            truths = truths.copy()
-            truths[work.ungraded] = -1
-        for scored in results.stretches:
-            probabilities = scored.sheet.probabilities
-            self.quality.grade(truths[scored.start : scored.start + len(probabilities)], probabilities, len(classes))
+    def slices(self, batch: Batch) -> Iterator[Batch]:
+        """For a caller that decodes records itself, and changes nothing."""
+        return batch.slices(self._rows_that_fit())
 
-    def _choose(self, scored: Scored, results: Results) -> Emitted:
-        work, sheet, start = results.work, scored.sheet, scored.start
-        rows: Sequence[int] = range(start, start + len(sheet.steps))
-        steps, probabilities, alerts, labels = sheet.steps, sheet.probabilities, NO_ALERTS, NO_LABELS
-        if results.truths is not None and self.settings.output.labeled:
-            labels = results.truths[start : start + len(steps)]
-        elif results.truths is not None and self.mode is not Mode.SCORE:
-            rows = [row for row, label in zip(rows, work.plan.labels[start:]) if label is None]
-        if work.feedback:
-            rows = [row for row in rows if row not in work.feedback]
-        if len(rows) < len(steps):
-            chosen = np.fromiter(rows, np.intp, len(rows)) - start
-            steps, probabilities = steps.take(chosen), probabilities.take(chosen, 0)
-            labels = labels.take(chosen) if len(labels) else labels
-        if self.alerts:
-            known = self.focus in scored.visible
-            ready = (steps["flags"] & WARMING_UP == 0) & known
-            alerts = self.alerts.decide(probabilities[:, self.focus] if known else np.zeros(len(rows)), ready)
-        return Emitted(rows, steps, probabilities, alerts, labels)
+    def _rows_that_fit(self) -> int:
+        model = self.model
+        row_bytes = model.column_bytes + self._emitter.line_bytes(model.visible, model.classes.names)
+        if self.ledger:  # an undo record and a snapshot
+            row_bytes += model.shape.channels * (8 + 4 * model.shape.classes)
+        return max(_SLICE_WORKING_BYTES // row_bytes, 1)
 
-    def _emit(self, scored: Scored, results: Results, batch: Batch) -> None:
-        emitted, work, output = self._choose(scored, results), results.work, results.output
-        if not emitted.rows:
+    def _process_slice(self, batch: Batch, admission: Admission, results: Results) -> int:
+        model = self.model
+        decoded = self.codec.decode(batch, feedback=self.ledger is not None)
+        joined = self.joiner.join(decoded, admission, Stamp(self.epoch, model.age()), self.mode is not Mode.SCORE)
+        predictions = []
+        for segment in ops.apply(model, joined.ops, self.mode is Mode.LEARN, self.settings.output.explain > 0):
+            self._grade(joined, segment)
+            predictions.append(self._emit(batch, joined, segment, results))
+            self.joiner.remember_events(decoded, joined, segment)
+            results.counters.count_labels(joined, segment)
+            results.counters.count_missing(joined, segment, model)
+        self.joiner.remember_labels(joined, model.update_seq)
+        if self.mode is Mode.FORWARD:
+            _add_lessons(decoded, joined, results)
+        results.waits += joined.waits
+        results.output.dead.extend(joined.dead)
+        results.size += sum(len(letter.record.value or b"") for letter in joined.dead)
+        results.counters.count_outcomes(joined)
+        if self._events_sampled < _EVENTS_SAMPLED:
+            self._events_sampled += len(joined.ops.events)
+            results.counters.sample_field_names(joined.ops.events)
+        if self.observe:
+            self.observe(joined, predictions)
+        return joined.records
+
+    def _grade(self, joined: Joined, segment: Segment) -> None:
+        truths = segment.truths
+        if truths is None:
             return
-        events, id_field = work.plan.events, self.settings.events.id
-        ids = [events[row].get(id_field) for row in emitted.rows]
-        origins = emitted.rows if type(work.rows) is range else [work.rows[row] for row in emitted.rows]
-        if None in ids:
-            ids = [batch.record(row).identity if given is None else given for given, row in zip(ids, origins)]
-        if self._encoder.visible is not scored.visible or self._encoder.classes != len(self.model.classes):
-            self._encoder = Encoder(scored.visible, self.model.classes.names, bool(self.alerts))
-        lines = self._encoder.encode(ids, *emitted[1:])
-        wanted = self.settings.output
-        if wanted.explain or wanted.copied or (self.mode is not Mode.LEARN and -1 in emitted.labels):
-            lines = extend(lines, self._extras(scored, emitted, results))
-        if self.alerts:
-            output.alerts.extend((np.flatnonzero(emitted.alerts) + len(output.rows)).tolist())
+        truths = truths.copy()
+        stop = segment.start + len(truths)
+        if joined.ungraded:
+            truths[[op - segment.start for op in joined.ungraded if segment.start <= op < stop]] = NO_CLASS
+        self.metrics.update(truths, segment.workspace.probabilities, len(segment.classes))
+
+    def _emit(self, batch: Batch, joined: Joined, segment: Segment, results: Results) -> Predictions:
+        positive_class = self.positive_class
+        predictions = self._emitter.decide(joined, segment, positive_class)
+        if not predictions.ops:
+            return predictions
+        lines = self._emitter.encode(batch, joined, segment, predictions, positive_class)
+        output = results.output
+        alerts = np.flatnonzero(predictions.alerts).tolist()
+        if alerts:
+            output.alerts.extend([len(output.rows) + place for place in alerts])
+            results.counters.alerts += len(alerts)
+            split = lines.split(b"\n")
+            results.counters.recent_alerts += [split[place] for place in alerts[-RECENT_ALERTS:]]
+        if results.records or type(joined.rows) is not range:
+            output.rows.extend([results.records + joined.rows[op] for op in predictions.ops])
+        else:
+            output.rows.extend(predictions.ops)
         output.chunks.append(lines)
-        output.rows.extend(origins)
-        results.emitted.append(emitted)
-
-    def _extras(self, scored: Scored, emitted: Emitted, results: Results) -> list[dict[str, Any]]:
-        wanted, plan = self.settings.output, results.work.plan
-        terms = Terms(scored) if wanted.explain and scored.visible else None
-        focus = self.focus if self.focus in scored.visible else None
-        extras = []
-        for row in emitted.rows:
-            more: dict[str, Any] = {}
-            if wanted.labeled and plan.labels[row] and self.model.classes.find(plan.labels[row]) is None:
-                more["label"] = plan.labels[row]  # of a class that the encoder does not know
-            if terms and (because := terms.pushes(row - scored.start, plan.events[row], focus, wanted.explain)):
-                more["because"] = because
-            if wanted.copied:
-                more["fields"] = {name: value for name in wanted.copied for value in _first_at(plan.events[row], name)}
-            extras.append(more)
-        return extras
+        results.size += len(lines)
+        results.counters.count_predictions(predictions.steps["best"], segment.classes)
+        return predictions
 
 
-def _first_at(event: dict[str, Any], path: str) -> list[Any]:
-    return [event[path]] if path in event else [value for name, value in reach(event, path) if name == path][:1]
+def _add_lessons(decoded: Decoded, joined: Joined, results: Results) -> None:
+    batch_ops = joined.ops
+    for op, label in enumerate(batch_ops.labels):
+        if label is None and op not in batch_ops.unlearn:
+            continue
+        row = joined.rows[op]
+        key = None
+        value = decoded.batch.values[row] or b""
+        if op in joined.relabeled:
+            key, entry = joined.relabeled[op]
+            value = entry.value
+        snapshot = batch_ops.late.get(op)
+        if not isinstance(snapshot, EvidenceSnapshot) or len(snapshot.values) == 1:  # probabilities alone teach nothing
+            snapshot = None
+        weight = batch_ops.weights[op] if batch_ops.weights else 1.0
+        unlearn = batch_ops.unlearn.get(op)
+        is_late = op in batch_ops.late
+        results.lessons.append(Lesson(results.records + row, key, value, label, weight, unlearn, is_late, snapshot))
+        results.size += len(value) + (snapshot.values.nbytes if snapshot else 0)

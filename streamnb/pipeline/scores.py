@@ -1,22 +1,55 @@
 """Measures of a set of graded predictions. One that is undefined is None."""
 
-from typing import Any
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from streamnb.model.compiled import Array
-from streamnb.pipeline.quality import SMALLEST_PROBABILITY, Graded
+from streamnb.compiled import Array
+from streamnb.pipeline.prequential import SMALLEST_PROBABILITY, Graded
 
 CALIBRATION_BINS = 10
 
 
-def scores(graded: Graded, classes: list[str], focus: int | None = None) -> dict[str, Any]:
-    """With two classes, ROC AUC and average precision are those of `focus`; with more, the mean over classes."""
+class ClassScores(TypedDict):
+    precision: float | None
+    recall: float | None
+    f1: float | None
+    support: int
+
+
+class Scores(TypedDict):
+    accuracy: float
+    macro_f1: float
+    log_loss: float
+    brier_score: float
+    roc_auc: float | None
+    average_precision: float | None
+    calibration_error: float
+    classes: dict[str, ClassScores]
+    confusion: dict[str, dict[str, int]]
+
+
+class ReliabilityBin(NamedTuple):
+    size: int
+    stated: float  # the mean probability
+    observed: float  # the share that came true
+
+
+class Cutoffs(NamedTuple):
+    """Each distinct probability, falling, with the positives and all the events at or above it."""
+
+    probabilities: Array
+    caught: Array
+    flagged: Array
+
+
+def scores(graded: Graded, classes: list[str], positive_class: int | None = None) -> Scores:
+    """With two classes, ROC AUC and average precision are the positive class's; with more, the mean over classes."""
     truths, probabilities = graded
     hits = np.eye(len(classes), dtype=bool)[truths]
     table = confusion(graded)
     by_class = {name: _class_scores(table, k) for k, name in enumerate(classes)}
-    ranked = [focus_class(graded, focus)] if len(classes) == 2 else range(len(classes))
+    ranked = [positive_or_rarest(graded, positive_class)] if len(classes) == 2 else range(len(classes))
     rankings = [_ranking(hits[:, k], probabilities[:, k]) for k in ranked if 0 < hits[:, k].sum() < len(truths)]
     squared_error = float(((probabilities - hits) ** 2).sum(axis=1).mean())
     return {
@@ -37,7 +70,7 @@ def base_rate_loss(graded: Graded) -> float:
     return float(-np.log(np.bincount(graded.truths)[graded.truths] / len(graded.truths)).mean()) + 0.0
 
 
-def focus_class(graded: Graded, chosen: int | None) -> int:
+def positive_or_rarest(graded: Graded, chosen: int | None) -> int:
     """The class that people act on: the alert's, or else the rarest."""
     counts = np.bincount(graded.truths)
     return int(np.where(counts, counts, np.inf).argmin()) if chosen is None else chosen
@@ -50,11 +83,11 @@ def confusion(graded: Graded) -> Array:
     return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
 
 
-def reliability(stated: Array, came_true: Array) -> list[tuple[int, float, float]]:
-    """For each bin of probability that is not empty: its size, mean probability, and the share that came true."""
+def reliability(stated: Array, came_true: Array) -> list[ReliabilityBin]:
+    """The bins of probability that are not empty."""
     bins = np.minimum((stated * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
     members = (bins == each for each in np.unique(bins))
-    return [(int(own.sum()), float(stated[own].mean()), float(came_true[own].mean())) for own in members]
+    return [ReliabilityBin(int(own.sum()), float(stated[own].mean()), float(came_true[own].mean())) for own in members]
 
 
 def calibration_error(graded: Graded) -> float:
@@ -63,21 +96,24 @@ def calibration_error(graded: Graded) -> float:
     return sum(size * abs(stated - observed) for size, stated, observed in bins) / len(truths)
 
 
-def by_threshold(positive: Array, probabilities: Array) -> tuple[Array, Array, Array]:
-    """Each distinct probability, falling, with the positives and the events at or above it."""
+def by_threshold(positive: Array, probabilities: Array) -> Cutoffs:
     order = np.argsort(-probabilities, kind="stable")
     ends = np.r_[np.flatnonzero(np.diff(probabilities[order])), len(order) - 1]
-    return probabilities[order][ends], positive[order].cumsum()[ends], ends + 1
+    return Cutoffs(probabilities[order][ends], positive[order].cumsum()[ends], ends + 1)
 
 
 def _ranking(positive: Array, probabilities: Array) -> tuple[float, float]:
+    """ROC AUC and average precision."""
     _, caught, flagged = by_threshold(positive, probabilities)
-    recall, false_alarms = np.r_[0, caught / caught[-1]], np.r_[0, flagged - caught]
+    recall = np.r_[0, caught / caught[-1]]
+    false_alarms = np.r_[0, flagged - caught]
     return float(np.trapezoid(recall, false_alarms / false_alarms[-1])), float(np.diff(recall) @ (caught / flagged))
 
 
-def _class_scores(table: Array, k: int) -> dict[str, Any]:
-    right, actual, predicted = int(table[k, k]), int(table[k].sum()), int(table[:, k].sum())
+def _class_scores(table: Array, k: int) -> ClassScores:
+    right = int(table[k, k])
+    actual = int(table[k].sum())
+    predicted = int(table[:, k].sum())
     return {
         "precision": right / predicted if predicted else None,
         "recall": right / actual if actual else None,

@@ -4,8 +4,9 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from streamnb.model.names import class_key
-from streamnb.model.spec import ClassName, Spec
+from streamnb.model.spec import ModelTables
+from streamnb.schema.settings import ClassName
+from streamnb.schema.values import class_key
 from streamnb.settings import Section, did_you_mean
 
 Share = Annotated[float, Field(gt=0, lt=1)]
@@ -31,7 +32,9 @@ class AlertSettings(Section):
     @property
     def cutoff(self) -> float | None:
         """The probability from which to alert; None under a budget."""
-        return self.costs.false_alarm / (self.costs.false_alarm + self.costs.miss) if self.costs else self.threshold
+        if self.costs:
+            return self.costs.false_alarm / (self.costs.false_alarm + self.costs.miss)
+        return self.threshold
 
 
 class OutputSettings(Section):
@@ -45,12 +48,13 @@ class FeedbackSettings(Section):
     wait: Annotated[int, Field(ge=0)] | None = None
 
     @property
-    def patience(self) -> int:
-        """For how many records a label waits for its event."""
+    def records_to_wait(self) -> int:
         return min(self.window, 100_000) if self.wait is None else self.wait
 
 
-class PipelineSettings(Spec):
+class PipelineSettings(ModelTables):
+    """All that decides what a stream's records become. A checkpoint keeps these, so that a replay can use them."""
+
     alert: AlertSettings | None = None
     output: OutputSettings = Field(default_factory=lambda: OutputSettings.read({}))
     feedback: FeedbackSettings | None = None

@@ -1,16 +1,24 @@
-"""The page's charts and tables, from graded predictions and a model's portrait."""
+"""The page's charts and tables, from graded predictions and a view of the model."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict, cast
 
 import numpy as np
 
-from streamnb.pipeline.portrait import Distribution
-from streamnb.pipeline.quality import SMALLEST_PROBABILITY, Graded
+from streamnb.model.describe import Description
+from streamnb.pipeline.model_view import Distribution
+from streamnb.pipeline.prequential import SMALLEST_PROBABILITY, CurvePoint, Graded
 from streamnb.pipeline.scores import base_rate_loss, by_threshold, confusion, reliability
 from streamnb.report.charts import Chart, axis
 
 COLOURS = 8
-_CLASSES_IN_MATRIX, _WEIGHTS_SHOWN, _TEXT_FEATURES_SHOWN = 24, 16, 6
+_CLASSES_IN_MATRIX = 24
+_WEIGHTS_SHOWN = 16
+_TEXT_FEATURES_SHOWN = 6
+
+
+class _Token(TypedDict):
+    token: str
+    weight: float
 
 
 class Bar(NamedTuple):
@@ -20,16 +28,17 @@ class Bar(NamedTuple):
     note: str = ""
 
 
-def loss_curve(graded: Graded) -> list[tuple[int, float]]:
+def loss_curve(graded: Graded) -> list[CurvePoint]:
     truths, probabilities = graded
     losses = -np.log(np.maximum(probabilities[np.arange(len(truths)), truths], SMALLEST_PROBABILITY))
     blocks = np.array_split(losses, min(len(losses), 64))
-    return list(zip(np.cumsum(list(map(len, blocks))).tolist(), [float(block.mean()) for block in blocks]))
+    return list(map(CurvePoint, np.cumsum(list(map(len, blocks))).tolist(), [float(block.mean()) for block in blocks]))
 
 
-def learning_chart(curve: list[tuple[int, float]], graded: Graded) -> Chart:
+def learning_chart(curve: list[CurvePoint], graded: Graded) -> Chart:
     labels, losses = np.array(curve).T
-    sizes, base = np.diff(labels, prepend=0), base_rate_loss(graded)
+    sizes = np.diff(labels, prepend=0)
+    base = base_rate_loss(graded)
     overall = (losses * sizes).cumsum() / labels
     smoothed = [
         np.average(losses[max(i - 3, 0) : i + 1], weights=sizes[max(i - 3, 0) : i + 1]) for i in range(len(labels))
@@ -42,11 +51,11 @@ def learning_chart(curve: list[tuple[int, float]], graded: Graded) -> Chart:
     return chart
 
 
-def reliability_chart(graded: Graded, focus: int) -> Chart:
-    """For two classes, of the focus class's probability; for more, of the likeliest class's."""
+def reliability_chart(graded: Graded, positive_class: int) -> Chart:
+    """For two classes, of the positive class's probability; for more, of the likeliest class's."""
     truths, probabilities = graded
     if probabilities.shape[1] == 2:
-        bins = reliability(probabilities[:, focus], truths == focus)
+        bins = reliability(probabilities[:, positive_class], truths == positive_class)
     else:
         bins = reliability(probabilities.max(axis=1), probabilities.argmax(axis=1) == truths)
     chart = Chart(axis("stated probability", 0, 1), axis("share that came true", 0, 1))
@@ -60,8 +69,8 @@ def reliability_chart(graded: Graded, focus: int) -> Chart:
     return chart
 
 
-def threshold_chart(graded: Graded, focus: int, cutoff: float | None, budget: float | None) -> Chart:
-    values, caught, flagged = by_threshold(graded.truths == focus, graded.probabilities[:, focus])
+def threshold_chart(graded: Graded, positive_class: int, cutoff: float | None, budget: float | None) -> Chart:
+    values, caught, flagged = by_threshold(graded.truths == positive_class, graded.probabilities[:, positive_class])
     thresholds = np.linspace(0, 1, 201)
     last = np.searchsorted(-values, -thresholds, "right") - 1
     thresholds, last = thresholds[last >= 0], last[last >= 0]
@@ -69,7 +78,7 @@ def threshold_chart(graded: Graded, focus: int, cutoff: float | None, budget: fl
     chart.line("precision", "c0", zip(thresholds, caught[last] / flagged[last]))
     chart.line("recall", "c1", zip(thresholds, caught[last] / max(caught[-1], 1)))
     if budget:
-        cutoff = float(np.quantile(graded.probabilities[:, focus], 1 - budget))
+        cutoff = float(np.quantile(graded.probabilities[:, positive_class], 1 - budget))
     if cutoff is not None:
         chart.mark = cutoff, f"budget ≈ {cutoff:.2f}" if budget else f"alert at {cutoff:.2f}"
     return chart
@@ -91,7 +100,7 @@ def confusion_rows(graded: Graded, classes: list[str]) -> list[tuple[str, list[t
     return [(classes[k], [(int(n), round(n / max(table[k].sum(), 1), 3)) for n in table[k, kept]]) for k in kept]
 
 
-def weight_bars(description: dict[str, Any]) -> list[Bar]:
+def weight_bars(description: Description) -> list[Bar]:
     weights = {name: feature["weights"] for name, feature in description["features"].items() if "weights" in feature}
     totals = sorted(((name, sum(parts.values())) for name, parts in weights.items()), key=lambda pair: -abs(pair[1]))
     return [
@@ -100,14 +109,14 @@ def weight_bars(description: dict[str, Any]) -> list[Bar]:
     ]
 
 
-def token_bars(description: dict[str, Any]) -> dict[str, dict[str, list[Bar]]]:
+def token_bars(description: Description) -> dict[str, dict[str, list[Bar]]]:
     """By feature and class."""
     found: dict[str, dict[str, list[Bar]]] = {}
     for name, feature in description["features"].items():
         lists = {label: each.get("strongest") for label, each in list(feature["classes"].items())[:_CLASSES_IN_MATRIX]}
         if any(lists.values()) and len(found) < _TEXT_FEATURES_SHOWN:
             found[name] = {
-                label: _bars([(each["token"], each["weight"]) for each in tokens])
+                label: _bars([(each["token"], each["weight"]) for each in cast(list[_Token], tokens)])
                 for label, tokens in lists.items()
                 if tokens
             }

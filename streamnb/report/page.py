@@ -2,37 +2,44 @@
 
 import time
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING
 
 import orjson
 
 from streamnb import __version__
-from streamnb.pipeline.portrait import Portrait, portrait
-from streamnb.pipeline.quality import Graded
-from streamnb.pipeline.scores import base_rate_loss, focus_class, scores
+from streamnb.pipeline.model_view import ModelView, model_view
+from streamnb.pipeline.prequential import CurvePoint, Graded
+from streamnb.pipeline.scores import base_rate_loss, positive_or_rarest, scores
 from streamnb.pipeline.settings import AlertSettings
 from streamnb.report import figures
 from streamnb.runtime.evaluation import Evaluation
 from streamnb.runtime.status import Status
+from streamnb.settings import Table
+
+if TYPE_CHECKING:
+    import jinja2
 
 
 def report_page(evaluation: Evaluation, name: str, subtitle: str) -> str:
-    pipeline, graded, classes = evaluation.pipeline, evaluation.graded, list(evaluation.figures["classes"])
-    quality = _quality(graded, figures.loss_curve(graded), classes, pipeline.focus, pipeline.settings.alert)
+    _, graded, pipeline = evaluation
+    classes = list(evaluation.figures["classes"])
+    quality = _quality(graded, figures.loss_curve(graded), classes, pipeline.positive_class, pipeline.settings.alert)
     quality["base_rate"] = evaluation.figures["baselines"]["base_rate"]["log_loss"]
-    model = _model(portrait(pipeline.model), classes)
+    model = _model(model_view(pipeline.model), classes)
     return _render(name=name, subtitle=subtitle, quality=quality, model=model, alert=evaluation.figures.get("alert"))
 
 
 def status_page(status: Status) -> str:
-    summary, view = status.summary, dict[str, Any](name=status.name, live=True, ready=status.ready)
+    summary = status.summary
+    view: Table = {"name": status.name, "live": True, "ready": status.ready}
     if summary is None:
         return _render(**view, subtitle="Starting")
-    activity, graded = summary.activity, summary.graded
+    activity = summary.activity
+    graded = summary.graded
     if len(graded.truths):
-        view["quality"] = _quality(graded, summary.curve, summary.classes, summary.focus, summary.alert)
-    if status.portrait:
-        view["model"] = _model(status.portrait, summary.classes)
+        view["quality"] = _quality(graded, summary.curve, summary.classes, summary.positive_class, summary.alert)
+    if status.model_view:
+        view["model"] = _model(status.model_view, summary.classes)
     return _render(
         **view,
         subtitle=f"Quality is test-then-train, over the last {len(graded.truths):,} labels",
@@ -43,21 +50,22 @@ def status_page(status: Status) -> str:
 
 
 def _quality(
-    graded: Graded, curve: list[tuple[int, float]], classes: list[str], chosen: int | None, alert: AlertSettings | None
-) -> dict[str, Any]:
-    focus = focus_class(graded, chosen)
+    graded: Graded, curve: list[CurvePoint], classes: list[str], chosen: int | None, alert: AlertSettings | None
+) -> Table:
+    positive_class = positive_or_rarest(graded, chosen)
     rule = (alert.cutoff, alert.budget) if alert and chosen is not None else (None, None)
-    return scores(graded, classes, chosen) | {
-        "focus": classes[focus],
+    return {
+        **scores(graded, classes, chosen),
+        "positive_class": classes[positive_class],
         "base_rate": base_rate_loss(graded),
         "learning": figures.learning_chart(curve, graded),
-        "reliability": figures.reliability_chart(graded, focus),
-        "thresholds": figures.threshold_chart(graded, focus, *rule),
+        "reliability": figures.reliability_chart(graded, positive_class),
+        "thresholds": figures.threshold_chart(graded, positive_class, *rule),
         "matrix": figures.confusion_rows(graded, classes),
     }
 
 
-def _model(picture: Portrait, classes: list[str]) -> dict[str, Any]:
+def _model(picture: ModelView, classes: list[str]) -> Table:
     classes = list(dict.fromkeys([*classes, *picture.description["classes"]]))
     return {
         "colours": {name: f"c{k % figures.COLOURS}" for k, name in enumerate(classes)},
@@ -70,12 +78,12 @@ def _model(picture: Portrait, classes: list[str]) -> dict[str, Any]:
     }
 
 
-def _render(**view: Any) -> str:
+def _render(**view: object) -> str:
     return str(_template().render(version=__version__, **view))
 
 
 @cache
-def _template() -> Any:
+def _template() -> "jinja2.Template":
     import jinja2  # only a page needs it, and a worker should start quickly
 
     environment = jinja2.Environment(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from streamnb.model.compiled import Array
+from streamnb.compiled import Array
 from streamnb.pipeline.counters import Counters
 from streamnb.records import Partition
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamnb.config import Config
 from streamnb.errors import ConfigError
-from streamnb.pipeline.pipeline import Results
+from streamnb.pipeline.results import Results
 from streamnb.records import Batch, Offsets, Partition, Record
 from streamnb.runtime.status import Status
 from streamnb.transports.kafka import topics
@@ -124,6 +124,10 @@ class KafkaConnections:
         if self.reader.has_backlog:
             self._status.has_backlog = True
         return Batch.of(self.records)
+
+    def put_back(self, kept: int) -> None:
+        self.reader.put_back(self.records, kept)
+        self.records = self.records[:kept]
 
     def nothing(self) -> Batch:
         self.records = []

@@ -3,24 +3,21 @@
 from collections.abc import Iterable
 
 from streamnb.errors import InputError
-from streamnb.model.fields import Fields
 from streamnb.model.spec import Spec
 from streamnb.transports.files.chunk import JSON, NUMBER, FileOptions, Layout
 from streamnb.transports.files.source import Source
 
+_CELLS = {"text": None, "number": NUMBER, "json": JSON}
+
 
 def open_source(path: str, options: FileOptions, spec: Spec, more_names: Iterable[str] = ()) -> Source:
-    fields = Fields(spec)
+    def cell(name: str) -> str | None:
+        if feature := spec.options(name):
+            return _CELLS[feature.cell]
+        return NUMBER if name == spec.events.label_weight else None
 
-    def kind(name: str) -> str | None:
-        feature = fields.options(name)
-        if feature and feature.type in ("vector", "multinomial"):
-            return JSON
-        numeric = feature.block(spec.weighted).numeric if feature else name == spec.events.label_weight
-        return NUMBER if numeric else None
-
-    names = [*spec.features, *spec.reserved_fields, *more_names]
-    return Source(path, options, Layout(names, kind, spec.limits.max_event_bytes))
+    names = [*spec.features, *spec.events.reserved_fields, *more_names]
+    return Source(path, options, Layout(names, cell, spec.limits.max_event_bytes))
 
 
 def all_rejected(source: Source) -> InputError:

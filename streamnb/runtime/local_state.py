@@ -1,21 +1,22 @@
-"""A pipeline and the state directory in which it is kept."""
+"""A pipeline, and the state directory in which it is kept."""
 
 import logging
 import time
 from collections.abc import Collection
-from typing import Any
 from uuid import uuid4
 
 from streamnb.config import Config
 from streamnb.errors import ConfigError, StateError
 from streamnb.model import archive
-from streamnb.model.migrate import differences, migrate
 from streamnb.model.model import Model
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.pipeline.settings import PipelineSettings
+from streamnb.pipeline.stateful import PipelineState
+from streamnb.runtime.config_edit import ConfigEdit
 from streamnb.runtime.status import Status
 from streamnb.runtime.warm_up import warm_up
-from streamnb.state.store import Checkpoint, Store
+from streamnb.state.meta import CheckpointMeta
+from streamnb.state.store import Store
 
 log = logging.getLogger("streamnb")
 _LEDGER_BYTES_PER_CHECKPOINT = 2**25
@@ -23,12 +24,14 @@ _LEDGER_BYTES_PER_CHECKPOINT = 2**25
 
 class LocalState:
     pipeline: Pipeline
-    facts: dict[str, Any]  # sessions keep their positions here
+    meta: CheckpointMeta  # sessions keep their positions here
 
     def __init__(self, config: Config, status: Status, reset: Collection[str] = ()) -> None:
-        self.config, self._status, self._reset = config, status, reset
+        self.config = config
+        self._status = status
+        self._edit = ConfigEdit(config.spec, reset)
         self.store = Store(config.state_directory, config.state.keep_days)
-        self._saved_model: tuple[Model, int, bytes] | None = None
+        self._saved_seq: int | None = None  # the model's when it was last saved; None if it has been replaced since
 
     @property
     def wants_checkpoint(self) -> bool:
@@ -36,52 +39,53 @@ class LocalState:
 
     def load(self, check_config: bool = True) -> None:
         """The last checkpoint, under the config that it was made with: a replay must do what was done then."""
-        checkpoint, config = self.store.load(), self.config
+        vars(self).pop("pipeline", None)  # so that memory never holds two models
+        self._saved_seq = None
+        checkpoint = self.store.load()
         if checkpoint is None:
-            self.facts = {"id": uuid4().hex, "settings": config.pipeline_table()}
-            self.pipeline = Pipeline(config, Model.new(config), self.store.ledger)
-        else:
-            self.facts = checkpoint.facts
-            model = archive.loads(checkpoint.model, f"the model in {self.store.directory}")
-            if check_config:
-                migrate(model, config, self._reset)  # refuse a bad edit before anything is connected
-            self.pipeline = Pipeline(self._stored_settings(), model, self.store.ledger, checkpoint.pipeline)
-        warm_up(self.pipeline)
+            self.meta = CheckpointMeta(id=uuid4().hex, settings=self.config.pipeline_table())
+            self._start(self.config, Model.new(self.config.spec), None)
+            return
+        self.meta = checkpoint.meta
+        model = archive.loads(checkpoint.model, f"the model in {self.store.directory}")
+        if check_config:
+            self._edit.check(model)  # a bad edit is refused before anything is connected
+        settings = self._stored_settings()
+        self._start(settings, model, PipelineState(settings, checkpoint.pipeline))
 
     def adopt_config(self) -> None:
         """Apply any edits. A checkpoint must follow before the next batch."""
-        if self._reset or self.facts["settings"] != self.config.pipeline_table():
-            for change in differences(self.pipeline.model.spec, self.config):
-                log.info("config changed: %s", change)
-            for name in self._reset:
-                log.info("dropping what was learned about %r", name)
-            self._install(migrate(self.pipeline.model, self.config, self._reset))
+        model = self.pipeline.model
+        if self._edit.changes(model) or self.meta.settings != self.config.pipeline_table():
+            self._edit.announce(model)
+            self._restart(self._edit.apply(model), self.pipeline.state())
 
     def replace_model(self, data: bytes, model: Model) -> bool:
         """Returns whether the model is one of this state's own earlier ones."""
-        own = self.store.rewind(data)
-        self._install(model, keep_figures=False)
-        return own
+        is_own = self.store.rewind(data)
+        self._restart(model, self.pipeline.state(with_parts=False))
+        return is_own
 
     def save(self) -> None:
         model = self.pipeline.model
-        if self._saved_model is None or self._saved_model[:2] != (model, model.clock):
-            self._saved_model = model, model.clock, archive.dumps(model)
-        self.store.save(Checkpoint(self._saved_model[2], self.pipeline.state(), self.facts), model.clock)
-        self._reset = ()
+        data = None if model.update_seq == self._saved_seq else archive.dumps(model)
+        self.store.save(data, model.update_seq, self.pipeline.state().arrays, self.meta)
+        self._saved_seq = model.update_seq
+        self._edit = self._edit._replace(reset=())
         self._status.activity.checkpoint_time = time.time()
 
-    def _install(self, model: Model, keep_figures: bool = True) -> None:
-        state = self.pipeline.state()
+    def _restart(self, model: Model, stored: PipelineState) -> None:
         del self.pipeline  # its ledger's index is large, and is about to be built again
-        self.pipeline = Pipeline(
-            self.config, model, self.store.ledger, state if keep_figures else {"records": state["records"]}
-        )
-        self.facts["settings"] = self.config.pipeline_table()
+        self._saved_seq = None
+        self.meta.settings = self.config.pipeline_table()
+        self._start(self.config, model, stored)
+
+    def _start(self, settings: PipelineSettings, model: Model, stored: PipelineState | None) -> None:
+        self.pipeline = Pipeline(settings, model, self.store.ledger, stored)
         warm_up(self.pipeline)
 
     def _stored_settings(self) -> PipelineSettings:
         try:
-            return PipelineSettings.read(self.facts["settings"])
+            return PipelineSettings.read(self.meta.settings)
         except ConfigError as error:
             raise StateError(f"the checkpoint in {self.store.directory} cannot be used here: {error}") from None

@@ -9,10 +9,10 @@ from uuid import uuid4
 from streamnb.config import Config
 from streamnb.errors import StateError, StreamnbError
 from streamnb.model import archive
-from streamnb.model.migrate import migrate
 from streamnb.model.model import Model
 from streamnb.runtime.cluster.bootstrap import publish_first_model
 from streamnb.runtime.cluster.log import ClusterLog
+from streamnb.runtime.config_edit import ConfigEdit
 from streamnb.runtime.connections import KafkaConnections, kafka_settings
 from streamnb.runtime.local_state import LocalState
 from streamnb.runtime.sessions.kafka import KafkaSession
@@ -52,7 +52,7 @@ def read_model(config: Config, before: float | None = None) -> Stored:
 
 
 def restore(config: Config, data: bytes, source: str, reset: Collection[str]) -> Model:
-    model = migrate(archive.loads(data, source), config, reset)
+    model = ConfigEdit(config.spec, reset).apply(archive.loads(data, source))
     with broker_errors():
         own = (_restore_cluster if config.kafka and config.kafka.cluster else _restore_local)(config, data, model)
     if config.feedback and not own:
@@ -91,9 +91,9 @@ def _restore_cluster(config: Config, data: bytes, model: Model) -> bool:
         cluster = ClusterLog(client, kafka.admin, config.name, lambda: None, resources)
         cluster.ensure_topics(kafka.settings.replication_factor)
         if cluster.load().model is None:
-            publish_first_model(kafka, cluster, model, kafka.group_offsets())
-        head = cluster.replica.restore_head(data)
-        kafka.committer.commit([cluster.message(head, archive.dumps(model))])
+            publish_first_model(kafka, cluster, archive.dumps(model), kafka.group_offsets())
+        head, body = cluster.replica.restoring(data, model)
+        kafka.committer.commit([cluster.message(head, body)])
         return bool(head["valid_before"])
 
 
@@ -117,13 +117,13 @@ def _replace(config: Config, data: bytes, model: Model) -> bool:
         local.load(check_config=False)
         if local.store.is_damaged():
             raise Damaged
-        if config.kafka and not local.facts.get("kafka", {}).get("stopped_cleanly", True):
+        if config.kafka and local.meta.kafka and not local.meta.kafka.stopped_cleanly:
             # Batches delivered since the last checkpoint belong to the old model, and to the ledger.
             client = make_client(config.kafka, config.name)
             session = resources.enter_context(closing(KafkaSession(local, client, status)))
             session.catch_up(check_config=False)
             session.checkpoint(final=True)
         own = local.replace_model(data, model)
-        local.facts["restored"] = True
+        local.meta.restored = True
         local.save()
         return own

@@ -5,14 +5,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from itertools import groupby
 
+from streamnb.codecs.json_events import JsonCodec
 from streamnb.config import Config
-from streamnb.errors import EventError
-from streamnb.model.fields import Fields
-from streamnb.model.names import as_text
-from streamnb.pipeline.parse import parse_one
 from streamnb.records import Batch
 from streamnb.runtime.connections import kafka_settings
 from streamnb.runtime.models import broker_errors
+from streamnb.schema.values import as_text
 from streamnb.transports.kafka import topics
 from streamnb.transports.kafka.client import Message
 from streamnb.transports.kafka.delivery import Committer, Sending
@@ -26,27 +24,28 @@ _FLUSH_BYTES = 2 * MIB  # little enough to pass a quota within the timeout
 def publish(config: Config, batches: Iterable[Batch], topic: str, partitions: int | None) -> tuple[int, int]:
     """Returns how many events were sent, and how many could not be."""
     settings = kafka_settings(config)
-    fields = Fields(config)
+    codec = JsonCodec(config.spec.new_fields(), config.events, config.limits)
     client = make_client(settings, config.name)
     read = sent = 0
-
-    def key_of(value: bytes) -> bytes | None:
-        with suppress(EventError, ValueError):
-            text = as_text(fields.flatten(parse_one(value, config.limits)).get(config.events.id))
-            return text.encode() if text else None
-        return None
 
     with broker_errors(), closing(topics.connect(client, settings)) as admin:
         count = topics.ensure(admin, topic, partitions or -1, replicas=settings.replication_factor).partitions
         room = topics.room(admin, topic, settings)
         with closing(Committer(client, None, room)) as committer:
             for number, batch in enumerate(batches):
-                messages: list[Message] = [(key_of(value or b""), value, ()) for value in batch.values]
+                ids = codec.decode(batch).events.values(config.events.id)
+                messages: list[Message] = [(_key(each), value, ()) for each, value in zip(ids, batch.values)]
                 for portion in _portions(_sendable(messages, batch, room)):
                     committer.commit(_routed(portion, topic, keyless_partition=number % count))
                     sent += len(portion)
                 read += len(messages)
     return sent, read - sent
+
+
+def _key(identifier: object) -> bytes | None:
+    with suppress(ValueError):
+        return (as_text(identifier) or "").encode() or None
+    return None
 
 
 def _sendable(messages: list[Message], batch: Batch, room: int) -> Iterator[Message]:

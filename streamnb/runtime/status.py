@@ -4,14 +4,14 @@ import time
 from collections import defaultdict
 from contextlib import AbstractContextManager
 
+from streamnb.pipeline.model_view import ModelView, model_view
 from streamnb.pipeline.pipeline import Pipeline
-from streamnb.pipeline.portrait import Portrait, portrait
 from streamnb.runtime.activity import Activity
 from streamnb.runtime.liveness import Liveness, Reason
 from streamnb.runtime.summary import Summary, summarise
 from streamnb.transports.kafka.batch_limit import BatchLimit
 
-_PORTRAIT_SHARE = 0.01  # of the loop's time, at most, however often the status page is asked for
+_MODEL_VIEW_SHARE = 0.01  # of the loop's time, at most, however often the status page is asked for
 
 
 class Stopped(Exception):
@@ -28,9 +28,9 @@ class Status:
         self.has_backlog = False  # records are known to be waiting, so an empty poll is no progress
         self.batch_limits = defaultdict[str, BatchLimit](BatchLimit)  # by input topic; kept here to outlive recoveries
         self.summary: Summary | None = None
-        self.portrait: Portrait | None = None
-        self.portrait_wanted = False
-        self._next_portrait = 0.0
+        self.model_view: ModelView | None = None
+        self.model_view_wanted = False
+        self._next_model_view = 0.0
 
     @property
     def is_serving(self) -> bool:
@@ -65,7 +65,7 @@ class Status:
 
     def publish(self, pipeline: Pipeline) -> None:
         self.summary = summarise(pipeline, self.activity)
-        if self.portrait_wanted and (began := time.monotonic()) >= self._next_portrait:
-            self.portrait = portrait(pipeline.model)
-            self.portrait_wanted = False
-            self._next_portrait = began + max((time.monotonic() - began) / _PORTRAIT_SHARE, 1)
+        if self.model_view_wanted and (began := time.monotonic()) >= self._next_model_view:
+            self.model_view = model_view(pipeline.model)
+            self.model_view_wanted = False
+            self._next_model_view = began + max((time.monotonic() - began) / _MODEL_VIEW_SHARE, 1)

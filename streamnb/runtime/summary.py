@@ -1,13 +1,19 @@
 """A read-only picture of a running pipeline, for the metrics and the status page."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from streamnb.model.describe import prior
-from streamnb.model.features.counts import Counts
+from streamnb.model.features.base import TableSize
 from streamnb.pipeline.pipeline import Pipeline
-from streamnb.pipeline.quality import Graded
+from streamnb.pipeline.prequential import CurvePoint, Graded
 from streamnb.pipeline.settings import AlertSettings
 from streamnb.runtime.activity import Activity
+
+
+class LedgerSize(NamedTuple):
+    events: int
+    waiting_labels: int
 
 
 @dataclass(frozen=True)
@@ -18,27 +24,30 @@ class Summary:
     features: list[str]
     labels_seen: int
     warming_up: bool
+    model_bytes: int
     graded: Graded
-    curve: list[tuple[int, float]]
-    focus: int | None
+    curve: list[CurvePoint]
+    positive_class: int | None
     alert: AlertSettings | None
-    vocabularies: dict[str, tuple[int, int]]  # size, and entries pruned
-    ledger: tuple[int, int] | None  # events, and labels waiting
+    vocabularies: dict[str, TableSize]
+    ledger: LedgerSize | None
 
 
 def summarise(pipeline: Pipeline, activity: Activity) -> Summary:
-    model, ledger = pipeline.model, pipeline.ledger
+    model = pipeline.model
+    ledger = pipeline.ledger
     return Summary(
         activity.snapshot(),
         list(model.classes.names),
         list(model.visible.values()),
         sorted(model.fields.known),
         model.labels_seen,
-        prior(model)[1],
-        pipeline.quality.recent(len(model.classes)),
-        pipeline.quality.curve(),
-        pipeline.focus,
+        prior(model).warming_up,
+        model.bytes(model.size(), len(model.classes)),
+        pipeline.metrics.recent(len(model.classes)),
+        pipeline.metrics.curve(),
+        pipeline.positive_class,
         pipeline.settings.alert,
-        {block.features[0].name: (block.size, block.pruned) for block in model.blocks if isinstance(block, Counts)},
-        (len(ledger.numbers), len(ledger.waiting)) if ledger else None,
+        {each.features[0].name: size for each in model.feature_models if (size := each.table_size())},
+        LedgerSize(len(ledger.numbers), len(ledger.waiting)) if ledger else None,
     )

@@ -5,7 +5,8 @@ import time
 from collections import Counter
 
 from streamnb.errors import shown
-from streamnb.pipeline.pipeline import Pipeline, Results
+from streamnb.pipeline.pipeline import Pipeline
+from streamnb.pipeline.results import Results
 from streamnb.runtime.activity import Activity
 from streamnb.settings import did_you_mean
 
@@ -34,12 +35,13 @@ class RateLimitedWarnings:
                 log.warning("rejected %s (%s): %s%s", place, reason, message, _REMEDIES.get(reason, ""))
 
     def review(self, pipeline: Pipeline, final: bool = False) -> None:
-        counters, model = self._activity.counters, pipeline.model
+        counters = self._activity.counters
+        model = pipeline.model
         if not self._checked_fields and (final or counters.scored >= _EVENTS_BEFORE_JUDGING):
             self._checked_fields = True
             for sentence in counters.absent_features(model):
                 log.warning("%s", sentence)
-            if pipeline.alerts and pipeline.focus is None and model.labels_seen:
+            if pipeline.alerts and pipeline.positive_class is None and model.labels_seen:
                 label = pipeline.alerts.label
                 log.warning(
                     "no label so far is of the alert class %s%s", shown(label), did_you_mean(label, model.classes.names)

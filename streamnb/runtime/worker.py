@@ -9,7 +9,8 @@ from contextlib import suppress
 from typing import Protocol
 
 from streamnb.errors import StreamnbError
-from streamnb.pipeline.pipeline import Pipeline, Results
+from streamnb.pipeline.pipeline import Pipeline
+from streamnb.pipeline.results import Results
 from streamnb.records import Batch
 from streamnb.runtime.status import Status, Stopped
 from streamnb.runtime.warnings import RateLimitedWarnings
@@ -37,6 +38,9 @@ class Session(Protocol):
 
     def poll(self) -> Batch | None:
         """The next batch, which is empty after a short wait, or None at the end of the input."""
+
+    def put_back(self, kept: int) -> None:
+        """Make the last batch its first `kept` records. The next poll gives the others again."""
 
     def deliver(self, results: Results | None) -> None:
         """Make the last batch's output, if it had records, and its consumption final."""
@@ -135,20 +139,22 @@ class Worker:
     def _handle(self, batch: Batch) -> None:
         pipeline = self._session.pipeline
         activity = self._status.activity
-        drifts = pipeline.quality.drifts
+        drifts = pipeline.metrics.drifts
         results = None
         if batch.values:
             with self._status.waiting("processing", "scoring and learning a batch"):
                 results = pipeline.process(batch)
+            if results.records < len(batch.values):
+                self._session.put_back(results.records)
         with self._status.waiting("output", "writing the output"):
             self._session.deliver(results)
         if results is None:
             return
-        activity.counters.add(results, pipeline.model)
-        if results.truths is not None:
+        activity.counters.add(results.counters)
+        if results.counters.labels:
             activity.last_label_time = time.time()
-        if pipeline.quality.drifts > drifts:
-            activity.drifts += pipeline.quality.drifts - drifts
+        if pipeline.metrics.drifts > drifts:
+            activity.drifts += pipeline.metrics.drifts - drifts
             log.warning(
                 "drift: recent predictions are clearly worse than earlier ones (%d labels)", pipeline.model.labels_seen
             )

@@ -1,27 +1,30 @@
 """The ledger's storage. Rows are keyed by arrival, so writes go to one end of a table and deletes to the other.
 
-Events are stored in pages of a few kilobytes, since SQLite takes longer over a row than the model over an event.
+Events are stored in *pages* of a few kilobytes, since SQLite takes longer over a row than the model over an event.
+A page's `data` is its snapshots' values; then its keys as a JSON list; and then each event, after a NUL. Its `layout`
+gives each event's length, so an event may hold any bytes. Pages of format 1 have none, and are split at the NULs.
+
+A label that was corrected or retracted keeps its row, with the `update_seq` at which it `ended`, for `rewind`.
+Events before `oldest` have expired, and snapshots before `first_valid` belong to a model that has been replaced.
+The columns `clock` and `receipt` hold a label's `update_seq` and its undo record.
 """
 
 import sqlite3
+import struct
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import orjson
 from crc32c import crc32c
 
-from streamnb.model.compiled import Array
-from streamnb.model.plan import Taught
-from streamnb.pipeline.ledger import Entry, Waiting
+from streamnb.model.ops import AppliedLabel, EvidenceSnapshot, Snapshots
+from streamnb.pipeline.ledger import Entry, LedgerIndex, WaitingLabel
 from streamnb.records import Record
 
-# A page's data is its saved arrays, and then its keys as a JSON list and each of its events, with NUL between.
-# A label that was corrected or retracted keeps its row, with the clock at which it `ended`, for `rewind`.
-# Events before `oldest` have expired. What was saved before `first_valid` belongs to a model since replaced.
 SCHEMA = """
 CREATE TABLE pages (
-    last INTEGER PRIMARY KEY, size INTEGER, channels INTEGER, classes INTEGER, checksum INTEGER, data BLOB
+    last INTEGER PRIMARY KEY, size INTEGER, channels INTEGER, classes INTEGER, checksum INTEGER, data BLOB, layout BLOB
 );
 CREATE TABLE labels (
     number INTEGER, clock INTEGER, ended INTEGER, label TEXT, weight REAL, age REAL, receipt BLOB,
@@ -32,11 +35,37 @@ CREATE TABLE bounds (oldest INTEGER, first_valid INTEGER);
 INSERT INTO bounds VALUES (0, 0);
 """
 _PAGE_BYTES = 3600
+# For each event: its snapshot's labels_seen, how many bytes of its page come after it, and its length.
+_LAYOUT = np.dtype([("labels_seen", "<i8"), ("after", "<u4"), ("length", "<u4")])
+_read_layout = struct.Struct("<qII").unpack_from
 _RECALL = """
 SELECT value, pages.*, label, weight, clock, age, receipt, ended FROM json_each(?)
 LEFT JOIN pages ON last = (SELECT min(last) FROM pages WHERE last >= value)
 LEFT JOIN labels ON number = value
 """
+
+
+class _Page(NamedTuple):
+    last: int  # the number of its last event
+    size: int
+    channels: int  # the shape of each snapshot
+    classes: int
+    checksum: int
+    data: bytes
+    layout: bytes | None
+
+    def keys_start(self) -> int:
+        """Raises if the page is damaged."""
+        last, size, channels, classes, checksum, data, layout = self
+        if type(data) is not bytes or checksum != _checksum(last, size, channels * classes, data, layout):
+            raise sqlite3.DatabaseError("a page of the ledger does not match its checksum")
+        return 4 * size * channels * classes
+
+
+class StandingLabel(NamedTuple):
+    number: int
+    key: str
+    applied: AppliedLabel
 
 
 class SqliteLedger:
@@ -52,58 +81,76 @@ class SqliteLedger:
         database.executescript(f"PRAGMA journal_mode = OFF; PRAGMA secure_delete = FAST; {SCHEMA} BEGIN;")
         return cls(database)
 
-    def index(self) -> tuple[int, list[str]]:
+    def index(self) -> LedgerIndex:
         self._oldest, self._first_valid = self._database.execute("SELECT * FROM bounds").fetchone()
-        keys, end = list[str](), self._oldest
-        for last, size, channels, classes, checksum, data in self._database.execute("SELECT * FROM pages"):
-            start = _texts_start(last, size, channels, classes, checksum, data)
-            keys += orjson.loads(data[start : data.index(0, start)])[end - last - 1 :]
-            end = last + 1
+        keys: list[str] = []
+        end = self._oldest
+        for page in map(_Page._make, self._database.execute("SELECT * FROM pages")):
+            start = page.keys_start()
+            # The first page may begin with events that have expired.
+            keys += orjson.loads(page.data[start : page.data.index(0, start)])[end - page.last - 1 :]
+            end = page.last + 1
         if len(keys) != end - self._oldest:
             raise sqlite3.DatabaseError("a page of the ledger is missing")
-        return self._oldest, keys
+        return LedgerIndex(self._oldest, keys)
 
-    def add(self, first: int, keys: list[str], values: list[bytes], saved: Array) -> None:
-        arrays, (_, channels, classes), pages = saved.tobytes(), saved.shape, []
-        width, total = 4 * channels * classes, len(arrays) + sum(map(len, values)) + sum(map(len, keys))
-        step = max(_PAGE_BYTES * len(keys) // max(total, 1), 1)
+    def add(self, first: int, keys: list[str], values: list[bytes], snapshots: Snapshots | None) -> None:
+        if not keys:
+            return
+        _, channels, classes = snapshots.values.shape if snapshots else (0, 0, 0)
+        arrays = snapshots.values.tobytes() if snapshots else b""
+        width = 4 * channels * classes
+        layout = np.empty(len(keys), _LAYOUT)
+        layout["labels_seen"] = snapshots.labels_seen if snapshots else 0
+        layout["length"] = lengths = np.fromiter(map(len, values), np.int64, len(values))
+        ends = np.cumsum(lengths + 1)
+        total = len(arrays) + int(ends[-1]) + (len(keys[0]) + _LAYOUT.itemsize) * len(keys)
+        step = max(_PAGE_BYTES * len(keys) // total, 1)
+        layout["after"] = ends[np.minimum(np.arange(len(keys)) // step * step + step, len(keys)) - 1] - ends
+        layouts = layout.tobytes()
+        pages = []
         for low in range(0, len(keys), step):
             high = min(low + step, len(keys))
             data = b"\0".join([arrays[low * width : high * width] + orjson.dumps(keys[low:high]), *values[low:high]])
-            shape = first + high - 1, high - low, channels, classes
-            pages.append((*shape, _checksum(*shape, data), data))
-        self._database.executemany("INSERT INTO pages VALUES (?, ?, ?, ?, ?, ?)", pages)
+            own = layouts[low * _LAYOUT.itemsize : high * _LAYOUT.itemsize]
+            last = first + high - 1
+            checksum = _checksum(last, high - low, channels * classes, data, own)
+            pages.append((last, high - low, channels, classes, checksum, data, own))
+        self._database.executemany("INSERT INTO pages VALUES (?, ?, ?, ?, ?, ?, ?)", pages)
         self.changes += total
 
-    def recall(self, numbers: list[int]) -> dict[int, Entry]:
+    def recall(self, numbers: list[int], max_bytes: int) -> dict[int, Entry]:
         entries: dict[int, Entry] = {}
         for row in self._database.execute(_RECALL, (orjson.dumps(numbers).decode(),)):
-            number, last, size, channels, classes, checksum, data, label, weight, clock, age, receipt, ended = row
+            number = row[0]
+            label, weight, update_seq, age, undo_record, ended = row[8:]
             if number not in entries:
-                start, place = _texts_start(last, size, channels, classes, checksum, data), number - last + size - 1
-                saved = None
-                if start and number >= self._first_valid:
-                    saved = np.ndarray((channels, classes), "<f4", data, 4 * channels * classes * place)
-                value = data[start:].split(b"\0", place + 2)[place + 1]
-                entries[number] = Entry(number, value, saved, None, label is not None)
+                if max_bytes <= 0:
+                    break
+                entry = entries[number] = self._entry(number, _Page._make(row[1:8]), label is not None)
+                max_bytes -= len(entry.value) + 4 * row[3] * row[4]
             if label is not None and ended is None:
-                entries[number].taught = Taught(label, weight, clock, age, receipt)
+                entries[number].applied = AppliedLabel(label, weight, update_seq, age, undo_record)
         return entries
 
-    def relabel(self, labels: dict[int, Taught | None], clock: int) -> None:
+    def relabel(self, labels: dict[int, AppliedLabel | None], update_seq: int) -> None:
         self._database.execute(
             "UPDATE labels SET ended = ? WHERE number IN (SELECT value FROM json_each(?)) AND ended IS NULL",
-            (clock, orjson.dumps(list(labels)).decode()),
+            (update_seq, orjson.dumps(list(labels)).decode()),
         )
         self._database.executemany(
             "REPLACE INTO labels VALUES (?, ?, NULL, ?, ?, ?, ?)",
-            [(number, t.clock, t.label, t.weight, t.age, t.receipt) for number, t in labels.items() if t],
+            [
+                (number, applied.update_seq, applied.label, applied.weight, applied.age, applied.undo_record)
+                for number, applied in labels.items()
+                if applied
+            ],
         )
         # A label that came and went within the batch still leaves its mark, so that it is not graded again.
         self._database.executemany(
             "INSERT OR IGNORE INTO labels SELECT ?2, ?1 - 1, ?1, '', 0, 0, NULL"
             " WHERE NOT EXISTS (SELECT 1 FROM labels WHERE number = ?2)",
-            [(clock, number) for number, taught in labels.items() if not taught],
+            [(update_seq, number) for number, applied in labels.items() if not applied],
         )
         self.changes += 256 * len(labels)
 
@@ -114,11 +161,11 @@ class SqliteLedger:
             self._database.execute("DELETE FROM pages WHERE last < ?", (number,))
             self._database.execute("DELETE FROM labels WHERE number < ?", (number,))
 
-    def waiting(self) -> Iterator[tuple[str, Waiting]]:
+    def waiting(self) -> Iterator[tuple[str, WaitingLabel]]:
         rows = self._database.execute("SELECT key, due, label, weight, partition FROM waiting ORDER BY rowid")
-        return ((key, Waiting(*rest)) for key, *rest in rows)
+        return ((key, WaitingLabel(*rest)) for key, *rest in rows)
 
-    def hold(self, key: str, waiting: Waiting, record: Record) -> None:
+    def hold(self, key: str, waiting: WaitingLabel, record: Record) -> None:
         data = orjson.dumps(record.as_json())
         self._database.execute("REPLACE INTO waiting VALUES (?, ?, ?, ?, ?, ?)", (key, *waiting, data))
         self.changes += len(data) + 64
@@ -128,28 +175,40 @@ class SqliteLedger:
         self._database.execute("DELETE FROM waiting WHERE key = ?", (key,))
         return Record.from_json(orjson.loads(data))
 
-    def labels(self) -> Iterator[tuple[Any, ...]]:
-        """Each standing label, as (key, label, weight, age)."""
-        first, keys = self.index()
-        standing = self._database.execute("SELECT number, label, weight, age FROM labels WHERE ended IS NULL")
-        return ((keys[number - first], *rest) for number, *rest in standing)
+    def standing_labels(self) -> Iterator[StandingLabel]:
+        """Each remembered event's present label, the oldest event first."""
+        oldest, keys = self.index()
+        query = "SELECT number, label, weight, clock, age, receipt FROM labels WHERE ended IS NULL ORDER BY number"
+        for number, *applied in self._database.execute(query):
+            yield StandingLabel(number, keys[number - oldest], AppliedLabel(*applied))
 
-    def rewind(self, clock: int) -> None:
-        """Hold just the labels that stood when the model's clock read `clock`."""
-        self._database.execute("DELETE FROM labels WHERE clock >= ?", (clock,))
-        self._database.execute("UPDATE labels SET ended = NULL WHERE ended > ?", (clock,))
+    def rewind(self, update_seq: int) -> None:
+        """Hold just the labels that stood when the model was at `update_seq`."""
+        self._database.execute("DELETE FROM labels WHERE clock >= ?", (update_seq,))
+        self._database.execute("UPDATE labels SET ended = NULL WHERE ended > ?", (update_seq,))
         self._database.execute("UPDATE bounds SET first_valid = (SELECT ifnull(max(last) + 1, 0) FROM pages)")
 
     def close(self) -> None:
         self._database.close()
 
+    def _entry(self, number: int, page: _Page, is_graded: bool) -> Entry:
+        keys_start = page.keys_start()
+        last, size, channels, classes, _, data, layout = page
+        place = number - last + size - 1
+        if layout is None:
+            labels_seen = None
+            value = data[keys_start:].split(b"\0", place + 2)[place + 1]
+        else:
+            labels_seen, after, length = _read_layout(layout, place * _LAYOUT.itemsize)
+            value = data[len(data) - after - length : len(data) - after]
+        snapshot = None
+        if keys_start and number >= self._first_valid:
+            width = 4 * channels * classes
+            values = np.ndarray((channels, classes), "<f4", data[width * place : width * (place + 1)])
+            snapshot = EvidenceSnapshot(values, labels_seen)
+        return Entry(number, value, snapshot, None, is_graded)
 
-def _checksum(last: int, size: int, channels: int, classes: int, data: bytes) -> int:
-    return crc32c(data, (last + size * (1 + channels * classes)) % 2**32)
 
-
-def _texts_start(last: int, size: int, channels: int, classes: int, checksum: int, data: bytes) -> int:
-    """Checks a page, and says where its arrays end."""
-    if type(data) is not bytes or checksum != _checksum(last, size, channels, classes, data):
-        raise sqlite3.DatabaseError("a page of the ledger does not match its checksum")
-    return 4 * size * channels * classes
+def _checksum(last: int, size: int, cells: int, data: bytes, layout: bytes | None) -> int:
+    checksum = crc32c(data, (last + size * (1 + cells)) % 2**32)
+    return checksum if layout is None else crc32c(layout, checksum)

@@ -1,31 +1,49 @@
-"""The checkpoint. Between checkpoints one SQLite transaction stays open and gathers the ledger's changes, so that
-committing it saves the model, the ledger and the input positions in one step, or not at all."""
+"""The checkpoint, in one SQLite file.
+
+Between checkpoints one transaction stays open and gathers the ledger's changes. Committing it saves the model, the
+ledger and the input positions in one step, or not at all.
+
+`ancestors` lists the digest of each model that this state has held, so that `restore` can tell one of its own and
+take the ledger back to that moment. The columns `clock` and `facts` hold an `update_seq` and the `CheckpointMeta`.
+"""
 
 import hashlib
 import io
+import os
+import shutil
 import sqlite3
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import filelock
 import numpy as np
 import orjson
 
 from streamnb.errors import StateError, StreamnbError
-from streamnb.model.compiled import Array
+from streamnb.model.state import VERSION
+from streamnb.model.stats.arrays import Statistics
 from streamnb.state.history import History
 from streamnb.state.ledger import SCHEMA as LEDGER_SCHEMA
 from streamnb.state.ledger import SqliteLedger
+from streamnb.state.meta import CheckpointMeta
 
-VERSION = 1
 _FILE = "checkpoint.sqlite"
 _SCHEMA = """
 CREATE TABLE checkpoint (only INTEGER PRIMARY KEY, model BLOB, pipeline BLOB, facts BLOB, digest BLOB);
 CREATE TABLE ancestors (number INTEGER PRIMARY KEY, digest BLOB, clock INTEGER);
+CREATE TABLE model_parts (number INTEGER PRIMARY KEY, data BLOB);
 """
+_FROM_FORMAT_1 = [
+    "ALTER TABLE pages ADD COLUMN layout BLOB",
+    "CREATE TABLE model_parts (number INTEGER PRIMARY KEY, data BLOB)",
+    f"PRAGMA user_version = {VERSION}",
+]
+_PART_BYTES = 2**24  # a model's file is cut up, since SQLite takes no blob over 1 GB
+_DIGEST_BYTES = 16
 _ANCESTORS_KEPT = 100_000
 
 
@@ -35,8 +53,8 @@ class Damaged(StateError):
 
 class Checkpoint(NamedTuple):
     model: bytes
-    pipeline: dict[str, Array]
-    facts: dict[str, Any]  # the config, the state's id, and each transport's positions
+    pipeline: Statistics
+    meta: CheckpointMeta
 
 
 class Store:
@@ -60,37 +78,53 @@ class Store:
                 self._lock.release()
                 raise
         self.ledger = SqliteLedger(self._database)
+        self._model_digest = b""
 
     def load(self) -> Checkpoint | None:
         """The last checkpoint. Whatever the ledger has gathered since is dropped."""
         self._database.rollback()
         self._database.execute("BEGIN")
-        return _read(self._database, self.directory)
+        checkpoint = _read(self._database, self.directory)
+        # Within the transaction, so that the earlier release can still open the state until the first checkpoint.
+        if _version(self._database, self.directory) == 1:
+            for statement in _FROM_FORMAT_1:
+                self._database.execute(statement)
+        return checkpoint
 
-    def save(self, checkpoint: Checkpoint, clock: int) -> None:
-        buffer, arrays = io.BytesIO(), dict[str, Any](checkpoint.pipeline)
-        np.savez(buffer, **arrays)
-        parts = checkpoint.model, buffer.getvalue(), orjson.dumps(checkpoint.facts)
-        digests = list(map(digest, parts))
-        execute = self._database.execute
-        execute("REPLACE INTO checkpoint VALUES (1, ?, ?, ?, ?)", (*parts, b"".join(digests)))
-        last = execute("SELECT number, digest FROM ancestors ORDER BY number DESC LIMIT 1").fetchone() or (0, b"")
-        if last[1] != digests[0]:
-            execute("INSERT INTO ancestors VALUES (?, ?, ?)", (last[0] + 1, digests[0], clock))
-            execute("DELETE FROM ancestors WHERE number <= ?", (last[0] - _ANCESTORS_KEPT,))
+    def save(self, model: bytes | None, update_seq: int, pipeline: Statistics, meta: CheckpointMeta) -> None:
+        """`model` is None if it is the one that was last saved."""
+        if model is not None:
+            self._replace_model(model, update_seq)
+        arrays = io.BytesIO()
+        np.savez(arrays, **pipeline)  # type: ignore[arg-type]
+        parts = arrays.getvalue(), orjson.dumps(meta.model_dump())
+        digests = self._model_digest + b"".join(map(digest, parts))
+        self._database.execute("REPLACE INTO checkpoint VALUES (1, x'', ?, ?, ?)", (*parts, digests))
         self._database.commit()
-        execute("BEGIN")
+        self._database.execute("BEGIN")
         self.ledger.changes = 0
-        if clock:
-            self.history.keep(checkpoint.model, time.time())
+        if model is not None and update_seq:
+            self.history.keep(model, time.time())
+
+    def _replace_model(self, model: bytes, update_seq: int) -> None:
+        execute = self._database.execute
+        execute("DELETE FROM model_parts")
+        for start in range(0, len(model), _PART_BYTES):
+            execute("INSERT INTO model_parts VALUES (?, ?)", (start, memoryview(model)[start : start + _PART_BYTES]))
+        self._model_digest = digest(model)
+        newest = execute("SELECT number, digest FROM ancestors ORDER BY number DESC LIMIT 1").fetchone()
+        number, newest_digest = newest or (0, b"")
+        if newest_digest != self._model_digest:
+            execute("INSERT INTO ancestors VALUES (?, ?, ?)", (number + 1, self._model_digest, update_seq))
+            execute("DELETE FROM ancestors WHERE number <= ?", (number - _ANCESTORS_KEPT,))
 
     def rewind(self, model: bytes) -> bool:
         """Make the ledger agree with a model that is being restored. Returns whether it is one of this state's own."""
         execute = self._database.execute
         found = execute("SELECT number, clock FROM ancestors WHERE digest = ?", (digest(model),)).fetchone()
-        number, clock = found or (0, 0)
+        number, update_seq = found or (0, 0)
         execute("DELETE FROM ancestors WHERE number > ?", (number,))
-        self.ledger.rewind(clock)
+        self.ledger.rewind(update_seq)
         return found is not None
 
     def is_damaged(self) -> bool:
@@ -103,15 +137,33 @@ class Store:
 
 
 def digest(data: bytes) -> bytes:
-    return hashlib.blake2b(data, digest_size=16).digest()
+    return hashlib.blake2b(data, digest_size=_DIGEST_BYTES).digest()
 
 
 def read_checkpoint(directory: Path) -> Checkpoint | None:
     """The last checkpoint, without the lock: a worker may be running."""
     if not (directory / _FILE).exists():
         return None
-    with storage_errors(directory), closing(sqlite3.connect(directory / _FILE)) as database:
+    with storage_errors(directory), _readable(directory) as uri, closing(sqlite3.connect(uri, uri=True)) as database:
+        database.execute("BEGIN")  # so that all parts are of one checkpoint
         return _read(database, directory) if _version(database, directory) else None
+
+
+@contextmanager
+def _readable(directory: Path) -> Iterator[str]:
+    """A URI for the checkpoint. Even to read a write-ahead log, SQLite must find or make an index file beside it."""
+    file, log, index = (directory.resolve() / f"{_FILE}{suffix}" for suffix in ("", "-wal", "-shm"))
+    if os.access(directory, os.W_OK) and os.access(file, os.W_OK):
+        yield file.as_uri()
+    elif not log.exists():
+        yield f"{file.as_uri()}?immutable=1"
+    elif index.exists():
+        yield f"{file.as_uri()}?mode=ro"
+    else:
+        with tempfile.TemporaryDirectory() as copy:
+            for path in (file, log):
+                shutil.copyfile(path, Path(copy) / path.name)
+            yield (Path(copy) / _FILE).as_uri()
 
 
 @contextmanager
@@ -184,7 +236,11 @@ def _read(database: sqlite3.Connection, directory: Path) -> Checkpoint | None:
     row = database.execute("SELECT model, pipeline, facts, digest FROM checkpoint").fetchone()
     if row is None:
         return None
-    if not all(isinstance(part, bytes) for part in row) or b"".join(map(digest, row[:3])) != row[3]:
+    model, pipeline, meta, digests = row
+    if model == b"":  # only format 1 kept the model in this row
+        model = b"".join(data for (data,) in database.execute("SELECT CAST(data AS BLOB) FROM model_parts"))
+    parts = model, pipeline, meta
+    if not all(isinstance(part, bytes) for part in parts) or b"".join(map(digest, parts)) != digests:
         raise _damaged(directory, "its checksum does not match")
-    with np.load(io.BytesIO(row[1]), allow_pickle=False) as arrays:
-        return Checkpoint(row[0], dict(arrays), orjson.loads(row[2]))
+    with np.load(io.BytesIO(pipeline), allow_pickle=False) as arrays:
+        return Checkpoint(model, dict(arrays), CheckpointMeta.model_validate(orjson.loads(meta)))

@@ -11,8 +11,6 @@ from streamnb.errors import StateError
 from streamnb.model import archive
 from streamnb.model.describe import describe
 from streamnb.model.model import Model
-from streamnb.pipeline.counters import Counters
-from streamnb.pipeline.decode import decode
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.pipeline.settings import PipelineSettings
 from streamnb.records import Batch, Record
@@ -44,7 +42,8 @@ def _settings(method, feedback):
 
 @cache
 def _untaught():
-    return Model.new(_settings("weighted", False))
+    settings = _settings("weighted", False)
+    return Pipeline(settings, Model.new(settings.spec))
 
 
 def _batch(lines):
@@ -54,7 +53,6 @@ def _batch(lines):
 def _run(settings, model, lines):
     store = SqliteLedger.temporary()
     results = Pipeline(settings, model, store).process(_batch(lines))
-    Counters().add(results, model)
     store.close()
     return list(map(orjson.loads, results.output.lines()))
 
@@ -63,10 +61,10 @@ def events(data):
     """Lines, on top of a few good ones."""
     settings = _settings(("weighted", "textbook")[len(data) % 2], len(data) % 3 > 0)
     lines = data.split(b"\n")
-    decoded = decode(_batch(lines), _untaught())
-    if len(decoded.faults) == len(lines):  # most inputs end here, which keeps the fuzzer quick
+    decoded = _untaught().codec.decode(_batch(lines))
+    if len(decoded.record_errors) == len(lines):  # most inputs end here, which keeps the fuzzer quick
         return
-    model = Model.new(settings)
+    model = Model.new(settings.spec)
     for answer in _run(settings, model, [*LINES[:2], *lines, LINES[-1]]):
         assert not answer["probabilities"] or math.isclose(sum(answer["probabilities"].values()), 1), answer
     archive.loads(archive.dumps(model))
@@ -91,7 +89,7 @@ def seeds(target):
         return [*LINES, b"\n".join(LINES)]
     found = []
     for method in "weighted", "textbook":
-        model = Model.new(settings := _settings(method, False))
+        model = Model.new((settings := _settings(method, False)).spec)
         _run(settings, model, LINES)
         with np.load(io.BytesIO(data := archive.dumps(model))) as members:
             found += [data, b"||".join(members[name].tobytes() for name in ("header", "floats", "bytes"))]

@@ -1,5 +1,4 @@
 import copy
-import doctest
 import subprocess
 import sys
 
@@ -7,12 +6,7 @@ import numpy as np
 import pytest
 
 from streamnb import Classifier, ConfigError, EventError
-from streamnb.model import classifier
 from tests.support.traffic import FEATURES, Traffic
-
-
-def test_the_docstring_runs():
-    assert doctest.testmod(classifier) == (0, 3)
 
 
 def test_importing_it_brings_in_no_kafka_http_or_plotting():

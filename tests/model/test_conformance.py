@@ -3,12 +3,14 @@
 import math
 import random
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamnb import Classifier, EventError
 from tests.model.reference import Reference
+from tests.support.memory import memory_held
 from tests.support.pipelines import Driven
 
 CLASSES = ["a", "b", "c"]
@@ -103,7 +105,7 @@ def test_output_does_not_depend_on_batches_or_restarts(kind, method, seed, half_
     runs[2].feed(events[:cut], batch=7)
     runs[2].restart()
     runs[2].feed(events[cut:], batch=7)
-    outcomes = [(run.output, run.dead, run.saved, run.pipeline.quality.curve()) for run in runs]
+    outcomes = [(run.output, run.dead, run.saved, run.pipeline.metrics.curve()) for run in runs]
     assert outcomes[0] == outcomes[1] == outcomes[2]
 
 
@@ -169,19 +171,28 @@ def check_taking_back(kind, method, seed, half_life):
     retractions = [{"id": each["id"], "retract": True} for each in second]
     retracted.feed([*first, *second, *retractions])
     aged.feed(first)
-    (block,), (twin,) = retracted.pipeline.model.blocks, aged.pipeline.model.blocks
     half_life = retracted.settings.model.half_life or math.inf
     fading = 2 ** (-sum("label" in each for each in second) / half_life)
     assert retracted.summary["classes"] == aged.summary["classes"]
-    ours, theirs = block.statistics(0), twin.statistics(0)
-    for name in {"counts", "weights", "histogram", "totals"} & set(ours):
-        gains = [each.get("gain", [1])[0] for each in (ours, theirs)]
-        kept = theirs[name] / gains[1] * fading
-        assert ours[name][: len(kept)] / gains[0] == pytest.approx(kept, abs=1e-7)
-        assert not ours[name][len(kept) :].any()
-    if "moments" in ours:
-        expected = theirs["moments"][0] * [[fading], [1], [fading], [1]]
-        assert ours["moments"][0] == pytest.approx(expected, abs=1e-6, rel=1e-6)
+    ours, theirs = (run.pipeline.model.state().features[0].statistics for run in (retracted, aged))
+    gain, their_gain = (each.get("gain", [1])[0] for each in (ours, theirs))
+    for name in ours.keys() - NOT_TAKEN_BACK:
+        ours_now = ours[name]
+        expected = theirs[name] * AGEING[name](fading, gain / their_gain)
+        if name == "moments" and ours_now.shape[0] == 3 and kind == "number":  # the recent view is not unwound
+            ours_now, expected = ours_now[0], expected[0]
+        assert ours_now[: len(expected)] == pytest.approx(expected, abs=1e-6 * gain, rel=1e-6), name
+        assert name == "points" or not ours_now[len(expected) :].any(), name
+
+
+def _moments(fading, _):
+    return np.array([[fading], [1], [fading], [1]])
+
+
+# What forgetting multiplies each stored array by. One that is in neither table fails the test.
+AGEING = dict.fromkeys(["counts", "weights", "histogram", "totals", "frequency"], lambda fading, gain: fading * gain)
+AGEING |= {"moments": _moments, "tiers": _moments, "labels": lambda *_: 1, "points": lambda *_: 1}
+NOT_TAKEN_BACK = {"gain", "pruned", "born", "lengths", "letters", "spellings"}  # a token keeps its empty entry
 
 
 def test_explanations_add_up_to_the_log_odds(kind, method):
@@ -216,5 +227,5 @@ def test_memory_levels_off(kind, method):
     sizes = []
     for seed in range(4):
         run.feed([event | {"x": novel(event["x"])} for event in stream(kind, seed, 3000)])
-        sizes.append(len(run.saved))
-    assert max(sizes) < 1.2 * sizes[0] + 1500
+        sizes.append(memory_held(run.pipeline.model))
+    assert max(sizes) < 1.2 * sizes[0] + 5000

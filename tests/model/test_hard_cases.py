@@ -23,6 +23,12 @@ def taught(features, stream, method="weighted", **tables):
     return run
 
 
+def odds_over_prior(run, name, **event):
+    """How many times an event multiplies a class's odds. The prior alone gives 1."""
+    stated, prior = run.ask(**event)["probabilities"][name], run.summary["priors"][name]
+    return stated * (1 - prior) / (prior * max(1 - stated, 1e-300))
+
+
 def losses(run, events):
     answers = run.feed(events)
     return np.array([-math.log(max(each["probabilities"].get(each["label"], 0), 1e-6)) for each in answers])
@@ -134,8 +140,10 @@ def test_a_long_text_stays_finite_and_a_longer_one_is_cut(method):
     run = taught({"text": "text"}, MAIL, method)
     answer = run.ask(text="prize " * 5000)
     assert sum(answer["probabilities"].values()) == pytest.approx(1) and "truncated" not in answer["flags"]
+    assert odds_over_prior(run, "spam", text="prize " * 5000) > 5
     cut = run.ask(text="prize " * 20_000 + "lunch " * 30_000)
     assert "truncated" in cut["flags"] and cut["probabilities"] == run.ask(text="prize " * 20_000)["probabilities"]
+    assert odds_over_prior(run, "ham", text="lunch " * 20_000 + "prize " * 30_000) > 1
 
 
 def test_padding_a_spam_with_ordinary_words_does_not_poison_them():
@@ -143,7 +151,7 @@ def test_padding_a_spam_with_ordinary_words_does_not_poison_them():
     padded = "prize claim " + " ".join(rng.choices(ordinary, k=2000))
     for method in "textbook", "weighted":
         run = taught({"text": "text"}, MAIL + labeled("text", [padded], "spam"), method)
-        assert run.ask(text="lunch soon")["prediction"] == "ham"
+        assert odds_over_prior(run, "ham", text="lunch soon") > 2
 
 
 @both_methods
@@ -153,7 +161,7 @@ def test_a_flood_of_new_tokens_is_pruned(method):
     run = taught({"text": {"type": "text", "max_features": 1000}}, MAIL + labeled("text", floods, "spam"), method)
     text = run.summary["features"]["text"]
     assert text["size"] <= 1000 and text["size"] + text["pruned"] >= 100_000
-    assert "no_evidence" not in run.ask(text="lunch").get("flags", []) and run.ask(text="prize")["prediction"] == "spam"
+    assert odds_over_prior(run, "ham", text="lunch") > 2 and odds_over_prior(run, "spam", text="prize") > 2
 
 
 @both_methods

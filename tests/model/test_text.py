@@ -1,13 +1,14 @@
 import pytest
 
-from streamnb.model.features.registry import options_from
+from streamnb.model.spec import Spec
+from streamnb.model.text import documents
 from streamnb.model.text.tokenizer import Tokenizer
 from tests.support.pipelines import Driven, labeled
 
 
 def tokens(text, **options):
-    encoded = Tokenizer(options_from({"type": "text", **options}).settled(True, False), 1000).encode([text])
-    return [token.decode() for token in encoded.rstrip(b"\xff").split(b"\xfe") if token]
+    feature = Spec.read({"features": {"text": {"type": "text", **options}}}).features["text"]
+    return documents.tokens(Tokenizer(feature.tokenizer_options).encode([text], 1000))
 
 
 @pytest.mark.parametrize(

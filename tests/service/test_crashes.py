@@ -121,7 +121,7 @@ def on_a_file(fuse):
         path, output = write_events(directory / "in.jsonl", [b"[1]", *Traffic().records(200)]), directory / "out.jsonl"
         config = Config.read(TABLES | {"name": "test", "state": {"path": str(directory / "state")}})
         run_to_the_end(
-            config, lambda local, _: FileSession(local, open_source(str(path), FileOptions(), config), output)
+            config, lambda local, _: FileSession(local, open_source(str(path), FileOptions(), config.spec), output)
         )
         letters = [
             orjson.loads(line)["line"] for line in (directory / "state" / DEAD_LETTERS).read_bytes().splitlines()

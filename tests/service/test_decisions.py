@@ -11,7 +11,7 @@ from sklearn import metrics
 
 from benchmarks.streams import STREAMS
 from streamnb.pipeline.alerts import BURST, Alerts
-from streamnb.pipeline.quality import Graded
+from streamnb.pipeline.prequential import Graded
 from streamnb.pipeline.scores import scores
 from streamnb.pipeline.settings import AlertSettings
 from streamnb.runtime.activity import Activity
@@ -35,14 +35,14 @@ def readings(seed, count, rate=0.3, shift=1.5):
 
 
 def test_costs_set_the_threshold():
-    alerts = Alerts(AlertSettings.read({"class": "a", "costs": {"miss": 19, "false_alarm": 1}}), {})
+    alerts = Alerts(AlertSettings.read({"class": "a", "costs": {"miss": 19, "false_alarm": 1}}))
     assert alerts.decide(np.array([0.049, 0.05, 0.9]), np.array([True, True, False])).tolist() == [False, True, False]
 
 
 @given(st.integers(0, 2**32), st.sampled_from([0.002, 0.02, 0.3]), st.sampled_from([0, 1, -1, 50]))
 def test_a_budget_is_a_cap_whatever_the_scores_do(seed, budget, trend):
     probabilities = np.clip(np.random.default_rng(seed).random(5000) + np.linspace(0, trend, 5000), 0, 1)
-    raised = Alerts(AlertSettings.read({"class": "a", "budget": budget}), {}).decide(probabilities, np.ones(5000, bool))
+    raised = Alerts(AlertSettings.read({"class": "a", "budget": budget})).decide(probabilities, np.ones(5000, bool))
     assert worst_excess(raised, budget) <= BURST
 
 
@@ -63,7 +63,7 @@ def test_a_budget_holds_through_a_burst_of_failures_and_is_spent_well():
 def test_drift_is_quiet_on_a_steady_stream(method, rate, shift):
     run = Driven({"x": "number"}, method)
     run.feed(readings(0, 100_000, rate, shift), 5000)
-    assert run.pipeline.quality.drifts == 0
+    assert run.pipeline.metrics.drifts == 0
 
 
 @pytest.mark.parametrize("method", ["textbook", "weighted"])
@@ -71,9 +71,9 @@ def test_drift_is_quiet_on_a_steady_stream(method, rate, shift):
 def test_drift_fires_on_a_planted_change(method, seed):
     run = Driven({"x": "number"}, method)
     run.feed(readings(seed, 5000, shift=3))
-    assert run.pipeline.quality.drifts == 0
+    assert run.pipeline.metrics.drifts == 0
     run.feed([event | {"x": 3 - event["x"]} for event in readings(seed + 100, 300, shift=3)])
-    assert run.pipeline.quality.drifts == 1
+    assert run.pipeline.metrics.drifts == 1
 
 
 @pytest.mark.parametrize("classes", [2, 5])

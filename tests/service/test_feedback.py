@@ -61,7 +61,7 @@ def test_a_label_after_a_restart_is_graded_on_the_prediction_made_at_the_time(me
     run.feed([{"id": number, "text": "win a prize", "label": "ham"} for number in range(30)])
     run.restart()
     run.feed([label("spam")])
-    truths, probabilities = run.pipeline.quality.recent(2)
+    truths, probabilities = run.pipeline.metrics.recent(2)
     assert truths[-1] == 1 and probabilities[-1].tolist() == pytest.approx(list(then["probabilities"].values()))
     assert run.summary["classes"] == {"ham": 31, "spam": 2}
 
@@ -122,7 +122,7 @@ def test_feedback_does_not_depend_on_batches_or_restarts(method, seed):
         run.feed(records[:cut], batch)
         run.restart()
         run.feed(records[cut:], batch)
-        return run.output, run.saved, run.dead, run.outcomes, run.pipeline.quality.curve()
+        return run.output, run.saved, run.dead, run.outcomes, run.pipeline.metrics.curve()
 
     records = tangle(seed)
     singly = outcome(1, 0)

@@ -217,7 +217,7 @@ def test_a_damaged_or_later_checkpoint_is_refused(cli, taught):
     cli("restore", "line.toml", earlier)
     assert model(cli)["labels_seen"] == len(taught.final) and list(Path("line.state").glob("damaged-*/*.sqlite"))
     with closing(sqlite3.connect(path)) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 99")
     assert "later release" in run(cli, [{"id": 1, "size": 1}], code=3).err
     assert "later release" in cli("restore", "line.toml", earlier, code=3).err
 

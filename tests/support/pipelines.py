@@ -4,6 +4,7 @@ import orjson
 
 from streamnb.model import archive
 from streamnb.model.describe import describe
+from streamnb.model.migrate import migrate
 from streamnb.model.model import Model
 from streamnb.pipeline.counters import Counters
 from streamnb.pipeline.pipeline import Pipeline
@@ -18,7 +19,7 @@ class Driven:
         model = {"method": method} | tables.pop("model", {})
         self.settings = PipelineSettings.read({"features": features, "model": model, **tables})
         self._store = SqliteLedger.temporary()
-        self.pipeline = Pipeline(self.settings, Model.new(self.settings), self._store)
+        self.pipeline = Pipeline(self.settings, Model.new(self.settings.spec), self._store)
         self.counters, self.output, self.dead, self._count = Counters(), b"", [], 0
 
     def feed(self, events, batch=256):
@@ -26,10 +27,10 @@ class Driven:
         records = [Record("test", -1, n, 0, None, as_bytes(each), ()) for n, each in enumerate(events, self._count + 1)]
         self._count, before = self._count + len(records), len(self.output)
         for start in range(0, len(records), batch):
-            results = self.pipeline.process(Batch.of(records[start : start + batch]))
-            self.counters.add(results, self.pipeline.model)
-            self.output += b"".join(results.output.chunks)
-            self.dead += results.output.dead
+            for results in self.pipeline.process_all(Batch.of(records[start : start + batch])):
+                self.counters.add(results.counters)
+                self.output += b"".join(results.output.chunks)
+                self.dead += results.output.dead
         return [orjson.loads(line) for line in self.output[before:].splitlines()]
 
     def ask(self, **event):
@@ -38,6 +39,12 @@ class Driven:
 
     def restart(self):
         self.pipeline = Pipeline(self.settings, archive.loads(self.saved), self._store, self.pipeline.state())
+
+    def edit(self, reset=(), **tables):
+        """Restart under an edited config. Each of `tables` replaces the old one."""
+        self.settings = PipelineSettings.read(self.settings.model_dump(by_alias=True) | tables)
+        model = migrate(archive.loads(self.saved), self.settings.spec, reset)
+        self.pipeline = Pipeline(self.settings, model, self._store, self.pipeline.state())
 
     @property
     def saved(self):

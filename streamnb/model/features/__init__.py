@@ -1,1 +1,1 @@
-"""The event models. `registry` lists them and `block` states their contract."""
+"""The feature types. `base` states their contract, and `registry` lists them."""

@@ -1,84 +1,85 @@
 """A yes or a no."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
-from streamnb.model.compiled import Array
-from streamnb.model.features.block import (
+from streamnb.compiled import Array
+from streamnb.model.features import cells
+from streamnb.model.features.base import (
     Alpha,
-    Block,
-    BlockType,
     Context,
-    Event,
     Feature,
-    Options,
-    Problems,
-    Statistics,
+    FeatureModel,
+    FeatureOptions,
+    ModelClass,
+    SomeFeature,
     Undo,
     draw,
 )
-from streamnb.model.features.cells import unlearn_cell, walk_cells
-from streamnb.model.names import as_text, class_key
-from streamnb.model.sheet import Sheet
+from streamnb.model.stats.arrays import Statistics, with_class
+from streamnb.model.workspace import Workspace
+from streamnb.schema.events import EventBatch
+from streamnb.schema.values import truth
+from streamnb.settings import Table
 
-_WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-_CELLS: dict[Any, int] = {True: 1, False: 0, None: -1}
-
-
-def truth(value: Any) -> bool | None:
-    try:
-        text = as_text(value)
-        return None if text is None else _WORDS[class_key(text)]
-    except (KeyError, ValueError):
-        raise ValueError("true or false, 1 or 0, yes or no") from None
+_CELLS: dict[object, int] = {True: 1, False: 0, None: -1}
 
 
-class BernoulliOptions(Options):
+class BernoulliOptions(FeatureOptions):
     alpha: Alpha = 1.0
 
-    def block(self, weighted: bool) -> BlockType:
+    def model_class(self, context: Context) -> ModelClass:
         return Bernoulli
 
-    def parse(self, value: Any) -> Any:
+    def parse(self, value: object) -> bool | None:
         return truth(value)
 
 
-class Bernoulli(Block):
-    def __init__(self, features: list[Feature], statistics: list[Statistics], context: Context) -> None:
-        super().__init__(features, statistics, context)
-        self._counts = statistics[0]["counts"].copy()  # [no|yes, class]
+class Bernoulli(FeatureModel[BernoulliOptions, Array]):
+    def __init__(
+        self, features: Sequence[Feature[BernoulliOptions]], stored: Sequence[Statistics], context: Context
+    ) -> None:
+        super().__init__(features, stored, context)
+        self._counts = stored[0]["counts"].copy()  # [no|yes, class]
 
-    @staticmethod
-    def empty(options: Any, classes: int) -> Statistics:
+    @classmethod
+    def empty(cls, feature: SomeFeature, classes: int) -> Statistics:
         return {"counts": np.zeros((2, classes))}
 
-    def statistics(self, index: int) -> Statistics:
+    def dump(self, index: int) -> Statistics:
         return {"counts": self._counts}
 
-    def read(self, events: list[Event], problems: Problems) -> Array:
-        feature = self.features[0]
-        values = [event.get(feature.name) for event in events]
-        try:
-            cells = [_CELLS[value] for value in values]
-        except (KeyError, TypeError):
-            cells = [_CELLS[value] for value in feature.options.convert(values, feature.name, problems)]
-        return np.array(cells, np.int64)
+    def add_class(self) -> None:
+        self._counts = with_class(self._counts)
 
-    def missing(self, column: Array) -> Array | None:
-        return column[:, None] < 0
+    def read(self, events: EventBatch) -> Array:
+        name = self.features[0].name
+        found = events.look_up(name, _CELLS) or [_CELLS[value] for value in events.parse(name, truth)]
+        return np.array(found, np.int64)
 
-    def walk(self, column: Array, sheet: Sheet) -> None:
-        walk_cells(column, self._counts, self.features[0], self.context.weighted, sheet)
+    def missing(self, events: EventBatch) -> Array | None:
+        return self.column(events)[:, None] < 0
 
-    def unlearn(self, column: Array, undo: Undo) -> None:
-        unlearn_cell(column[0], self._counts, self.features[0], undo)
+    def score_and_learn(self, events: EventBatch, workspace: Workspace) -> None:
+        (feature,) = self.features
+        cells.score_and_learn(
+            self.column(events),
+            self._counts,
+            workspace.steps,
+            workspace.evidence,
+            feature.channel,
+            feature.options.alpha,
+            self.context.weighted,
+            workspace.decay,
+        )
 
-    def describe(self, index: int, classes: list[str]) -> dict[str, Any]:
-        return {
-            "classes": {name: {"true": yes, "false": no} for name, (no, yes) in zip(classes, self._counts.T.tolist())}
-        }
+    def unlearn(self, event: EventBatch, undo: Undo) -> None:
+        cells.unlearn(self.column(event)[0], self._counts, self.features[0], undo)
 
-    def sample(self, index: int, label: int, count: int, random: np.random.Generator) -> list[Any]:
+    def summarise_classes(self, index: int, classes: list[str]) -> dict[str, Table]:
+        return {name: {"true": yes, "false": no} for name, (no, yes) in zip(classes, self._counts.T.tolist())}
+
+    def sample(self, index: int, label: int, count: int, random: np.random.Generator) -> Sequence[object]:
         counts = self._counts[:, label]
         return list(map(bool, draw(counts, count, random))) if counts.any() else [None] * count

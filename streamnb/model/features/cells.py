@@ -2,30 +2,27 @@
 
 import numpy as np
 
-from streamnb.model.compiled import Array, kernel
-from streamnb.model.features.block import Feature, Undo
-from streamnb.model.maths import cell_evidence, fade, total
-from streamnb.model.sheet import EVIDENCE, Sheet
+from streamnb.compiled import Array, kernel
+from streamnb.model.features.base import SomeFeature, Undo
+from streamnb.model.stats.maths import apply_decay, cell_evidence, total
+from streamnb.schema.steps import EVIDENCE
 
 
-def walk_cells(cells: Array, counts: Array, feature: Feature, weighted: bool, sheet: Sheet) -> None:
-    _walk(cells, counts, sheet.steps, sheet.evidence, feature.channel, feature.options.alpha, weighted, sheet.decay)
-
-
-def unlearn_cell(cell: int, counts: Array, feature: Feature, undo: Undo) -> None:
-    if cell >= 0 and feature.born <= undo.clock:
+def unlearn(cell: int, counts: Array, feature: SomeFeature, undo: Undo) -> None:
+    if cell >= 0 and feature.created_seq <= undo.update_seq:
         left = counts[cell, undo.label] - undo.weight
         counts[cell, undo.label] = left if left > 1e-12 * undo.weight else 0.0
 
 
 @kernel
-def _walk(
+def score_and_learn(
     cells: Array, counts: Array, steps: Array, evidence: Array, channel: int, alpha: float, weighted: bool, decay: float
 ) -> None:
     totals = np.empty(counts.shape[1])
     stale = True
     for row in range(len(steps)):
-        step, cell = steps[row], cells[row]
+        step = steps[row]
+        cell = cells[row]
         if stale:
             for k in range(len(totals)):
                 totals[k] = total(counts[:, k])
@@ -33,8 +30,8 @@ def _walk(
             step.flags |= EVIDENCE
             cell_evidence(counts[cell], totals, len(counts), alpha, weighted, evidence[row, channel])
         stale = step.weight > 0.0
-        if stale:
-            for other in range(len(counts) if decay < 1.0 else 0):
-                fade(counts[other], decay)
-            if cell >= 0:
-                counts[cell, step.label] += step.weight
+        if stale and decay < 1.0:
+            for other in range(len(counts)):
+                apply_decay(counts[other], decay)
+        if stale and cell >= 0:
+            counts[cell, step.label] += step.weight

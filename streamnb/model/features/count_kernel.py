@@ -1,323 +1,237 @@
-"""Scoring and learning for everything that is a bag of tokens: texts, token counts and categories.
+"""Learning for everything that is a bag of tokens: texts, token counts and categories.
 
-Forgetting never touches the table: `gain` grows with each label instead, and a stored weight is `gain` times its
-true value. The kernel stops early when the table must grow or be pruned, and `head` says where to go on.
+The method is multinomial Naive Bayes's own: count each token in its label's class. `event_models` turns the counts
+into evidence. The rules, and why:
+
+1. **A document is scored, and then learned, before the next is read.** So batches do not matter.
+2. **Forgetting never touches the table.** Decaying every count at each label would cost a pass over the
+   vocabulary. Instead `gain` grows by 1 / decay, and a stored number is `gain` times its true value. Only when `gain`
+   nears overflow is the table divided by it.
+3. **The kernel stops when the table needs Python**: before a label that does not fit, and after one that takes it
+   past its limit. The workspace's cursor says where to go on.
+4. **Taking back subtracts what was added.** TF-IDF amounts change as documents come, so a label's undo record keeps
+   them. An entry created after the label was pruned in between, and no longer holds it.
 """
 
-import math
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from streamnb.model.compiled import Array, helper, kernel, prefetch
-from streamnb.model.features import absence
-from streamnb.model.maths import CLIP, centre, fade, ln, total
-from streamnb.model.sheet import EVIDENCE, TRUNCATED
-from streamnb.model.text import vocabulary
+from streamnb.compiled import Array, Struct, helper, kernel, prefetch
+from streamnb.model.features import event_models
+from streamnb.model.features.event_models import AMOUNT, BERNOULLI, CHUNK, DOCUMENTS, TOKENS, Counts, Scratch
+from streamnb.model.stats import absence, token_table, vocabulary
+from streamnb.model.stats.maths import apply_decay
+from streamnb.model.stats.token_table import CREATED_SEQ, LABELS, PAYLOAD, TableArrays
+from streamnb.schema.steps import EVIDENCE, TRUNCATED
 
-CATEGORY, MULTINOMIAL, COMPLEMENT, BERNOULLI = range(4)
-# The table is [entry, (FREQUENCY, LABELS, BORN, *classes)]: the weight and the number of the labels that hold the
-# token, and the clock when it was added. An entry whose labels were all taken back counts as unseen.
-FREQUENCY, LABELS, BORN, COUNTS = range(4)
-AMOUNT, DOCUMENTS, TOKENS = range(3)  # totals are [these, class]
-_OPTIONS = ["model", "weighted", "tfidf", "shortest", "max_tokens", "max_features", "channel"]
-_PROGRESS = ["row", "position", "counted", "noted", "traced", "clock"]
-HEAD = np.dtype(
-    [(name, np.int64) for name in [*_OPTIONS, *_PROGRESS, "size", "live", "needs_entries", "needs_letters"]]
-    + [("alpha", np.float64), ("gain", np.float64), ("seed", np.uint64)]
-)
-_CHUNK = 64  # tokens whose logarithms are taken in one vectorised pass
+# The cursor: the next row; where its document and its token counts start; how much of the undo lists and of the
+# terms is written; and the model's update_seq.
+ROW, POSITION, COUNTED, UNDO_END, TERMS_END, UPDATE_SEQ = range(6)
+RESUME = -1
+_LARGEST_GAIN = 2.0**100
+
+
+class Documents(NamedTuple):
+    """A column of bags."""
+
+    text: bytes  # see text/documents.py
+    counts: Array  # one for each token, or empty if each counts once
+    max_tokens: int
+
+
+class Records(NamedTuple):
+    """Where to write what is only sometimes wanted. Each is empty if it is not."""
+
+    undo_values: Array
+    undo_lists: Array
+    terms: Array  # see TokenTerms
+
+
+# Python passes these tuples, and `Counts`, without their names, which Numba takes far less time to recognise.
+_PlainDocuments = tuple[bytes, Array, int]
+PlainCounts = tuple[Array, tuple[Array, Array, Array, Array, Array], Array, Array]
+_PlainRecords = tuple[Array, Array, Array]
+
+
+@kernel
+def _scratch(documents: Documents, classes: int) -> Scratch:
+    most = min(documents.max_tokens, len(documents.text) // 2) + 1
+    return Scratch(
+        np.empty(2 * most + 1, np.int32),
+        np.empty(most, vocabulary.TOKEN),
+        np.empty(6 * most + 4, np.int32),
+        np.empty((2, classes)),
+        np.empty(max(most, CHUNK * classes)),
+    )
 
 
 @helper
-def _read_document(
-    head: Any, text: Array, counts: Array, edges: Array, bag: Array, places: Array
+def _read(
+    counts: Counts, documents: Documents, text: Array, position: int, counted: int, scratch: Scratch
 ) -> tuple[int, int, int]:
     """Fill the bag. Returns the distinct tokens, all tokens (over the limit if cut) and the next position."""
-    tokens, following = vocabulary.find_tokens(text, head.position, head.shortest, edges)
-    kept = min(tokens, head.max_tokens)
-    return vocabulary.fill_bag(text, edges, kept, counts[head.counted :], bag, places, head.seed), tokens, following
+    table = counts.table
+    tokens, following = vocabulary.find_tokens(text, position, counts.settings[0].shortest_token, scratch.edges)
+    kept = min(tokens, documents.max_tokens)
+    bag = scratch.bag
+    seed = table.header[0].seed
+    distinct = vocabulary.fill_bag(text, scratch.edges, kept, documents.counts[counted:], bag, scratch.places, seed)
+    for i in range(distinct):
+        bag[i].entry = token_table.look_up(table, text, bag[i])
+        # Most of a long text's time would go to waiting for memory, so each row is asked for well ahead of its use.
+        for column in range(0, table.rows.shape[1] + 7, 8):
+            prefetch(table.rows[max(bag[i].entry, 0)], column)
+    return distinct, tokens, following
 
 
 @helper
-def _look_up(head: Any, bag: Array, text: Array, slots: Array, letters: Array, starts: Array, table: Array) -> None:
-    """Most of a long text's time would go to waiting for memory, so each row is asked for well ahead of its use."""
-    for i in range(len(bag)):
-        bag[i].entry = vocabulary.look_up(slots, letters, starts, text, bag[i], head.seed)
-        for column in range(0, table.shape[1] + 7, 8):
-            prefetch(table[max(bag[i].entry, 0)], column)
+def _forget(counts: Counts, decay: float) -> None:
+    settings = counts.settings[0]
+    settings.gain /= decay
+    if settings.gain > _LARGEST_GAIN:
+        for entry in range(counts.table.header[0].size):
+            apply_decay(counts.table.rows[entry, :LABELS], 1.0 / settings.gain)
+            apply_decay(counts.table.rows[entry, PAYLOAD:], 1.0 / settings.gain)
+        for kind in range(len(counts.totals)):
+            apply_decay(counts.totals[kind], 1.0 / settings.gain)
+        settings.gain = 1.0
 
 
 @helper
-def _set_amounts(head: Any, bag: Array, table: Array, totals: Array, logs: Array) -> None:
-    """How much each token says, and adds when learned: 1, its count, or its share of a unit-length TF-IDF vector."""
-    for i in range(len(bag)):
-        bag[i].amount = 1.0 if head.model == BERNOULLI else bag[i].count
-    if head.tfidf:
-        documents = total(totals[DOCUMENTS]) + 2.0 * head.gain
-        for i in range(len(bag)):
-            logs[i] = (table[bag[i].entry, FREQUENCY] if bag[i].entry >= 0 else 0.0) + 2.0 * head.gain
-        for i in range(len(bag)):
-            logs[i] = ln(documents / logs[i])
-        for i in range(len(bag)):
-            bag[i].amount *= 1.0 + logs[i]
-    if head.tfidf or (head.weighted and (head.model == MULTINOMIAL or head.model == COMPLEMENT)):
-        squares = 0.0
-        for i in range(len(bag)):
-            squares += bag[i].amount ** 2
-        scale = 1.0 / math.sqrt(squares) if squares > 0.0 else 0.0
-        for i in range(len(bag)):
-            bag[i].amount *= scale
-
-
-@helper
-def _set_lines(head: Any, totals: Array, lines: Array) -> None:
-    """A token's term for class k is the logarithm of lines[0, k] + lines[1, k] · its count (or the complement's)."""
-    classes, everything = totals.shape[1], total(totals[AMOUNT])
-    if head.model == COMPLEMENT:
-        mean_size = everything * (classes - 1) / classes / head.gain + 1.0
-    else:
-        mean_size = everything / classes / head.gain + 1.0
-    for k in range(classes):
-        size = (max(everything - totals[AMOUNT, k], 0.0) if head.model == COMPLEMENT else totals[AMOUNT, k]) / head.gain
-        if head.weighted:
-            lines[0, k], lines[1, k] = 1.0, mean_size / (head.alpha * (size + 1.0) * head.gain)
-        elif size + head.alpha > 1e-200:
-            smoothed = size + head.alpha * head.live
-            lines[0, k], lines[1, k] = head.alpha / smoothed, 1.0 / (smoothed * head.gain)
-        else:
-            lines[0, k], lines[1, k] = 1.0 / head.live, 0.0
-
-
-@helper
-def _set_odds(head: Any, counts: Array, totals: Array, lines: Array, odds: Array) -> None:
-    if head.model == BERNOULLI:
-        for k in range(len(counts)):
-            odds[k] = (counts[k] + head.alpha) / (max(totals[DOCUMENTS, k] - counts[k], 0.0) + head.alpha)
-    elif head.model == COMPLEMENT:
-        everywhere = total(counts)
-        for k in range(len(counts)):
-            odds[k] = 1.0 / (lines[0, k] + lines[1, k] * (everywhere - counts[k]))
-    else:
-        for k in range(len(counts)):
-            odds[k] = lines[0, k] + lines[1, k] * counts[k]
-
-
-@helper
-def _add_terms(
-    head: Any,
-    bag: Array,
-    known: Array,
-    table: Array,
-    totals: Array,
-    lines: Array,
-    logs: Array,
-    out: Array,
-    trace: Array,
-) -> None:
-    classes = len(out)
-    for i in range(len(known)):
-        _set_odds(head, table[bag[known[i]].entry, COUNTS:], totals, lines, logs[i * classes :])
-    for i in range(len(known) * classes):
-        logs[i] = ln(logs[i])
-    for i in range(len(known)):
-        token, terms = bag[known[i]], logs[i * classes : (i + 1) * classes]
-        amount = token.amount
-        for k in range(classes):
-            out[k] += amount * terms[k]
-        if len(trace):
-            line = trace[head.traced]
-            line[0], line[1], line[2] = head.row, token.start, token.start + token.length
-            for k in range(classes):
-                line[3 + k] = amount * terms[k]
-            head.traced += 1
-
-
-@helper
-def _score(
-    head: Any,
-    bag: Array,
-    known: Array,
-    table: Array,
-    totals: Array,
-    levels: Array,
-    lines: Array,
-    logs: Array,
-    out: Array,
-    trace: Array,
-) -> bool:
-    """Write the evidence, and say whether there is any."""
-    count = 0
-    for i in range(len(bag)):
-        known[count] = i
-        count += bag[i].entry >= 0 and table[bag[i].entry, LABELS] > 0.0
-    if head.live == 0 or (count == 0 and head.model != BERNOULLI):
-        return False
-    _set_lines(head, totals, lines)
-    first_traced = head.traced
-    for start in range(0, count, _CHUNK):
-        _add_terms(head, bag, known[start : min(start + _CHUNK, count)], table, totals, lines, logs, out, trace)
-    scale = 1.0
-    if head.model == BERNOULLI:
-        for k in range(len(out)):
-            out[k] += absence.all_absent(levels[k], totals[DOCUMENTS, k], head.live, head.alpha)
-        scale = 1.0 / math.sqrt(count + 1.0)
-    if head.weighted:
-        centre(out, CLIP if head.model == CATEGORY or head.model == BERNOULLI else np.inf, scale)
-        for line in range(first_traced, head.traced):
-            centre(trace[line, 3:], np.inf, scale)
-    return True
-
-
-@helper
-def _forget(head: Any, table: Array, totals: Array, decay: float) -> None:
-    head.gain /= decay
-    if head.gain > 2.0**100:
-        for entry in range(head.size):
-            fade(table[entry, :LABELS], 1.0 / head.gain)
-            fade(table[entry, COUNTS:], 1.0 / head.gain)
-        for kind in range(len(totals)):
-            fade(totals[kind], 1.0 / head.gain)
-        head.gain = 1.0
-
-
-@helper
-def _add(head: Any, token: Any, k: int, weight: float, table: Array, totals: Array, levels: Array) -> None:
+def _count_token(counts: Counts, token: Struct, k: int, weight: float) -> None:
     """Add a token to a class, or with a negative weight take it back."""
-    row = table[token.entry]
-    before = row[COUNTS + k]
-    head.live -= row[LABELS] > 0.0
-    row[LABELS] = max(row[LABELS] + (1.0 if weight > 0.0 else -1.0), 0.0)
-    head.live += row[LABELS] > 0.0
+    token_table.count_label(counts.table, token.entry, weight)
+    row = counts.table.rows[token.entry]
+    before = row[PAYLOAD + k]
     after = before + weight * token.amount
-    if row[LABELS] == 0.0 or after < -1e-12 * weight * token.amount:
+    if row[LABELS] == 0.0 or after < -1e-12 * weight * token.amount:  # only rounding error is left
         after = 0.0
-    row[FREQUENCY] = max(row[FREQUENCY] + weight, 0.0) if row[LABELS] > 0.0 else 0.0
-    row[COUNTS + k] = after
-    totals[AMOUNT, k] = max(totals[AMOUNT, k] + (after - before), 0.0)
-    if head.model == BERNOULLI:
-        absence.change(levels[k], before, -1)
-        absence.change(levels[k], after, 1)
+    row[PAYLOAD + k] = after
+    counts.totals[AMOUNT, k] = max(counts.totals[AMOUNT, k] + (after - before), 0.0)
+    if counts.settings[0].event_model == BERNOULLI:
+        absence.change(counts.levels[k], before, -1)
+        absence.change(counts.levels[k], after, 1)
 
 
 @helper
-def _count_document(head: Any, bag: Array, k: int, weight: float, totals: Array, levels: Array) -> None:
+def _count_document(counts: Counts, bag: Array, k: int, weight: float) -> None:
+    totals = counts.totals
     tokens = 0.0
     for i in range(len(bag)):
         tokens += bag[i].count
     totals[DOCUMENTS, k] = max(totals[DOCUMENTS, k] + weight, 0.0)
     totals[TOKENS, k] = max(totals[TOKENS, k] + weight * tokens, 0.0)
-    if head.model == BERNOULLI:
-        absence.invalidate(levels[k])
+    if counts.settings[0].event_model == BERNOULLI:
+        absence.refresh(counts.levels[k], totals[DOCUMENTS, k], counts.settings[0].alpha)
 
 
 @helper
-def _has_room(head: Any, bag: Array, letters: Array, starts: Array) -> bool:
-    head.needs_entries = head.needs_letters = 0
+def _learn(counts: Counts, bag: Array, text: Array, k: int, weight: float, update_seq: int) -> None:
     for i in range(len(bag)):
         if bag[i].entry < 0:
-            head.needs_entries += 1
-            head.needs_letters += bag[i].length
-    return bool(
-        head.size + head.needs_entries < len(starts) and starts[head.size] + head.needs_letters + 8 <= len(letters)
-    )
+            token_table.append(counts.table, text, bag[i], update_seq)
+        _count_token(counts, bag[i], k, weight)
+    _count_document(counts, bag, k, weight)
 
 
 @helper
-def _note(head: Any, bag: Array, notes: Array, amounts: Array) -> None:
-    notes[head.row, head.channel], amounts[head.noted] = head.noted, len(bag)
+def _write_undo_list(bag: Array, channel: int, records: Records, cursor: Array) -> None:
+    start = cursor[UNDO_END]
+    records.undo_values[cursor[ROW], channel] = start
+    records.undo_lists[start] = len(bag)
     for i in range(len(bag)):
-        amounts[head.noted + 1 + i] = bag[i].amount
-    head.noted += 1 + len(bag)
+        records.undo_lists[start + 1 + i] = bag[i].amount
+    cursor[UNDO_END] += 1 + len(bag)
 
 
 @kernel
-def _scratch(head: Any, text: Array) -> tuple[Array, Array, Array]:
-    most = min(head.max_tokens, len(text) // 2) + 1
-    return np.empty(2 * most + 1, np.int32), np.empty(most, vocabulary.TOKEN), np.empty(6 * most + 4, np.int32)
-
-
-@kernel
-def walk(
-    heads: Array,
-    data: bytes,
-    counts: Array,
-    slots: Array,
-    letters: Array,
-    starts: Array,
-    table: Array,
-    totals: Array,
-    levels: Array,
+def score_and_learn(
+    learned: PlainCounts,
+    column: _PlainDocuments,
     steps: Array,
     evidence: Array,
-    notes: Array,
-    amounts: Array,
-    trace: Array,
-    clock: int,
+    wanted: _PlainRecords,
+    cursor: Array,
+    update_seq: int,
     decay: float,
 ) -> int:
-    """Returns the table's size, or -1 if it is not done: then make room, and call again with a clock of -1."""
-    head, text = heads[0], np.frombuffer(data, np.uint8)
-    if clock >= 0:
-        head.row = head.position = head.counted = head.noted = head.traced = 0
-        head.clock = clock
-    edges, whole_bag, places = _scratch(head, text)
-    lines, logs = np.empty((2, totals.shape[1])), np.empty(max(len(whole_bag), _CHUNK * totals.shape[1]))
-    while head.row < len(steps) and head.size <= head.max_features:
-        step = steps[head.row]
-        distinct, tokens, following = _read_document(head, text, counts, edges, whole_bag, places)
-        bag, present = whole_bag[:distinct], following > head.position + 1
-        _look_up(head, bag, text, slots, letters, starts, table)
-        if step.weight > 0.0 and not _has_room(head, bag, letters, starts):
+    """Returns how many entries it added. If that is -1 it is not done: rebuild the table, and call with RESUME."""
+    counts = Counts(learned[0], TableArrays(*learned[1]), *learned[2:])
+    documents = Documents(*column)
+    records = Records(*wanted)
+    settings = counts.settings[0]
+    text = np.frombuffer(documents.text, np.uint8)
+    scratch = _scratch(documents, counts.totals.shape[1])
+    first_size = counts.table.header[0].size
+    if update_seq != RESUME:
+        cursor[:] = 0
+        cursor[UPDATE_SEQ] = update_seq
+    while cursor[ROW] < len(steps) and not token_table.is_over_limit(counts.table):
+        row = cursor[ROW]
+        step = steps[row]
+        distinct, tokens, following = _read(counts, documents, text, cursor[POSITION], cursor[COUNTED], scratch)
+        bag = scratch.bag[:distinct]
+        is_present = following > cursor[POSITION] + 1
+        if step.weight > 0.0 and not token_table.has_room(counts.table, bag):
             return -1
-        if present:
-            _set_amounts(head, bag, table, totals, logs)
-            out = evidence[head.row, head.channel]
-            step.flags |= EVIDENCE * _score(head, bag, places, table, totals, levels, lines, logs, out, trace)
-            step.flags |= TRUNCATED * (tokens > head.max_tokens)
+        if is_present:
+            event_models.set_amounts(counts, bag, scratch.logs)
+            terms = records.terms[cursor[TERMS_END] :]
+            known = event_models.score(counts, bag, scratch, evidence[row, settings.channel], terms)
+            if known >= 0:
+                step.flags |= EVIDENCE
+            if tokens > documents.max_tokens:
+                step.flags |= TRUNCATED
+            for i in range(min(known, len(terms))):
+                terms[i, 0] = row
+                cursor[TERMS_END] += 1
         if step.weight > 0.0:
-            _forget(head, table, totals, decay)
-            for i in range(distinct):
-                if bag[i].entry < 0:
-                    vocabulary.append(slots, letters, starts, head.size, text, bag[i], head.seed)
-                    bag[i].entry, table[head.size, BORN] = head.size, head.clock
-                    head.size += 1
-                _add(head, bag[i], step.label, step.weight * head.gain, table, totals, levels)
-            if present:
-                _count_document(head, bag, step.label, step.weight * head.gain, totals, levels)
-            if len(amounts):
-                _note(head, bag, notes, amounts)
-            head.clock += 1
-        head.row, head.position, head.counted = head.row + 1, following, head.counted + tokens
-    return int(head.size if head.size <= head.max_features else -1)
+            _forget(counts, decay)
+            if is_present:
+                _learn(counts, bag, text, step.label, step.weight * settings.gain, cursor[UPDATE_SEQ])
+            if len(records.undo_lists):
+                _write_undo_list(bag, settings.channel, records, cursor)
+            cursor[UPDATE_SEQ] += 1
+        cursor[ROW] += 1
+        cursor[POSITION] = following
+        cursor[COUNTED] += tokens
+    return -1 if token_table.is_over_limit(counts.table) else int(counts.table.header[0].size - first_size)
 
 
 @kernel
 def unlearn(
-    heads: Array,
-    data: bytes,
-    counts: Array,
-    slots: Array,
-    letters: Array,
-    starts: Array,
-    table: Array,
-    totals: Array,
-    levels: Array,
-    amounts: Array,
-    k: int,
-    weight: float,
-    clock: int,
+    learned: PlainCounts, column: _PlainDocuments, amounts: Array, k: int, weight: float, update_seq: int
 ) -> None:
-    """Take back one document. An entry born after `clock` was pruned since, and no longer holds it."""
-    head, text = heads[0], np.frombuffer(data, np.uint8)
-    head.position = head.counted = 0
-    edges, bag, places = _scratch(head, text)
-    bag = bag[: _read_document(head, text, counts, edges, bag, places)[0]]
-    _look_up(head, bag, text, slots, letters, starts, table)
-    _set_amounts(head, bag, table, totals, np.empty(len(bag)))
+    """Take back one document. `amounts` is its undo list; if that is empty, today's amounts stand in."""
+    counts = Counts(learned[0], TableArrays(*learned[1]), *learned[2:])
+    documents = Documents(*column)
+    scratch = _scratch(documents, counts.totals.shape[1])
+    distinct, _, _ = _read(counts, documents, np.frombuffer(documents.text, np.uint8), 0, 0, scratch)
+    bag = scratch.bag[:distinct]
+    event_models.set_amounts(counts, bag, scratch.logs)
     for i in range(len(bag)):
         if i < len(amounts):
             bag[i].amount = amounts[i]
-        if bag[i].entry >= 0 and table[bag[i].entry, BORN] <= clock:
-            _add(head, bag[i], k, -weight * head.gain, table, totals, levels)
-    _count_document(head, bag, k, -weight * head.gain, totals, levels)
+        if bag[i].entry >= 0 and counts.table.rows[bag[i].entry, CREATED_SEQ] <= update_seq:
+            _count_token(counts, bag[i], k, -weight * counts.settings[0].gain)
+    _count_document(counts, bag, k, -weight * counts.settings[0].gain)
+
+
+@kernel
+def unseen_tokens(learned: PlainCounts, column: _PlainDocuments, rows: int) -> Array:
+    """[row, (tokens, their bytes)]: those that have no entry."""
+    counts = Counts(learned[0], TableArrays(*learned[1]), *learned[2:])
+    documents = Documents(*column)
+    text = np.frombuffer(documents.text, np.uint8)
+    scratch = _scratch(documents, counts.totals.shape[1])
+    unseen = np.zeros((rows, 2), np.int64)
+    position = counted = 0
+    for row in range(rows):
+        distinct, tokens, position = _read(counts, documents, text, position, counted, scratch)
+        counted += tokens
+        for token in scratch.bag[:distinct]:
+            if token.entry < 0:
+                unseen[row, 0] += 1
+                unseen[row, 1] += token.length
+    return unseen

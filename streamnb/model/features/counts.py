@@ -1,170 +1,244 @@
-"""A bounded table of token counts by class: the storage and upkeep around `count_kernel`."""
+"""The base of the feature types that count tokens: the storage and upkeep around `count_kernel`."""
 
-from typing import Annotated, Any
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Annotated, NamedTuple, TypeVar, cast
 
 import numpy as np
 from pydantic import Field
 
-from streamnb.model.compiled import Array
-from streamnb.model.features import absence, count_kernel
-from streamnb.model.features.block import Block, Context, Event, Feature, Statistics, Undo, draw
-from streamnb.model.features.count_kernel import AMOUNT, BERNOULLI, BORN, COUNTS, DOCUMENTS, FREQUENCY, LABELS, TOKENS
-from streamnb.model.sheet import NOTHING, Sheet, Trace
-from streamnb.model.text.documents import AFTER, END, LONGEST_TOKEN
-from streamnb.model.text.vocabulary import SEED, Vocabulary
+from streamnb.compiled import Array
+from streamnb.model.features import count_kernel, event_models
+from streamnb.model.features.base import (
+    Alpha,
+    Context,
+    Contribution,
+    Feature,
+    FeatureModel,
+    FeatureOptions,
+    Rivals,
+    Size,
+    SomeFeature,
+    TableSize,
+    Undo,
+    channel_log_odds,
+    draw,
+    finite,
+)
+from streamnb.model.features.count_kernel import RESUME, TERMS_END, Documents
+from streamnb.model.features.event_models import AMOUNT, BERNOULLI, CATEGORY, COMPLEMENT, DOCUMENTS, TOKENS
+from streamnb.model.stats import absence
+from streamnb.model.stats.arrays import Statistics, with_class
+from streamnb.model.stats.token_table import ENTRY_BYTES, PAYLOAD, TokenTable
+from streamnb.model.text.documents import AFTER, END
+from streamnb.model.workspace import NOT_KEPT, TokenTerms, Workspace
+from streamnb.schema.events import EventBatch
+from streamnb.settings import Table
 
-MaxFeatures = Annotated[int, Field(ge=1, le=10**9)]
 EACH_ONCE = np.empty(0)
-_KEPT_BY_PRUNING = 0.8  # leaves newcomers room to prove themselves, and makes prunings rare
+_NO_LIST = np.empty(0)
+_NOTHING_WANTED = NOT_KEPT, _NO_LIST, NOT_KEPT
 _LISTED = 12
-_PER_ENTRY = {"frequency": FREQUENCY, "labels": LABELS, "born": BORN}
 
 
-# The documents (see text/documents.py), a count for each token or EACH_ONCE, and the events that they came from.
-Bags = tuple[bytes, Array, list[Event]]
+class CountOptions(FeatureOptions):
+    alpha: Alpha | None = None
+    max_features: Annotated[int, Field(ge=1, le=10**9)] | None = None
 
 
-class Counts(Block):
-    model = count_kernel.MULTINOMIAL
-    tfidf = False
-    shortest_token = 1
+class Counting(NamedTuple):
+    """How a feature type has its tokens counted."""
 
-    def __init__(self, features: list[Feature], statistics: list[Statistics], context: Context) -> None:
-        super().__init__(features, statistics, context)
-        self._name, self._channel, options = features[0].name, features[0].channel, features[0].options
-        self._heads = np.zeros(1, count_kernel.HEAD)
-        self._head = head = self._heads[0]
-        head["model"], head["weighted"], head["tfidf"] = self.model, context.weighted, self.tfidf
-        head["shortest"], head["max_tokens"] = self.shortest_token, context.max_tokens
-        head["max_features"] = options.max_features or context.max_features
-        head["channel"], head["seed"] = features[0].channel, SEED
-        # These two models divide by a count, so they cannot take an alpha of exactly zero.
-        head["alpha"] = max(options.alpha, 1e-10 if self.model in (BERNOULLI, count_kernel.COMPLEMENT) else 0)
-        self._load(statistics[0])
-        self._ever_added = int(head["size"]) + self.pruned
+    event_model: int
+    tfidf: bool = False
+    shortest_token: int = 1
 
-    @staticmethod
-    def empty(options: Any, classes: int) -> Statistics:
-        return {name: np.zeros(0) for name in [*_PER_ENTRY, "lengths"]} | {
-            "letters": np.zeros(0, np.uint8),
-            "counts": np.zeros((0, classes)),
-            "totals": np.zeros((3, classes)),
-            "gain": np.ones(1),
-            "pruned": np.zeros(1),
-        }
 
-    @staticmethod
-    def consistent(options: Any, statistics: Statistics) -> bool:
-        lengths = statistics["lengths"]
-        return (
-            Block.consistent(options, statistics)
-            and all(len(statistics[name]) == len(lengths) for name in [*_PER_ENTRY, "counts"])
-            and bool(((lengths >= 1) & (lengths <= LONGEST_TOKEN) & (lengths % 1 == 0)).all())
-            and lengths.sum() == len(statistics["letters"])
-            and statistics["gain"][0] >= 1
-        )
+Options = TypeVar("Options", bound=CountOptions, covariant=True)
 
-    @property
-    def size(self) -> int:
-        return int(self._head["live"])
 
-    def statistics(self, index: int) -> Statistics:
-        table, starts = self._table[: self._head["size"]], self._vocabulary.starts[: self._head["size"] + 1]
-        return {name: table[:, column] for name, column in _PER_ENTRY.items()} | {
-            "lengths": np.diff(starts).astype(np.float64),
-            "letters": self._vocabulary.letters[: starts[-1]],
-            "counts": table[:, COUNTS:],
-            "totals": self._totals,
-            "gain": np.array([self._head["gain"]]),
-            "pruned": np.array([float(self.pruned)]),
-        }
+class TokenCounts(FeatureModel[Options, Documents]):
+    def __init__(
+        self, features: Sequence[Feature[Options]], stored: Sequence[Statistics], context: Context, counting: Counting
+    ) -> None:
+        super().__init__(features, stored, context)
+        (feature,) = features
+        self._name = feature.name
+        self._channel = feature.channel
+        self._counting = counting
+        # These two event models divide by a count, so they cannot take an alpha of exactly zero.
+        self._alpha = max(feature.options.alpha or 0, 1e-10 if counting.event_model in (BERNOULLI, COMPLEMENT) else 0)
+        self._settings = np.zeros(1, event_models.SETTINGS)
+        for name, value in counting._asdict().items():
+            self._settings[name] = value
+        self._settings["weighted"] = context.weighted
+        self._settings["channel"] = feature.channel
+        self._settings["alpha"] = self._alpha
+        self._settings["gain"] = stored[0]["gain"]
+        self._totals = stored[0]["totals"].copy()
+        self._table = TokenTable(stored[0], feature.options.max_features or context.limits.max_features)
+        self._follow_table(pruned_before=int(stored[0]["pruned"][0]))
 
-    def missing(self, column: Bags) -> Array | None:
-        is_end = np.frombuffer(column[0], np.uint8)[:-8] == END
+    @classmethod
+    def empty(cls, feature: SomeFeature, classes: int) -> Statistics:
+        return TokenTable.empty(classes) | {"totals": np.zeros((3, classes)), "gain": np.ones(1)}
+
+    @classmethod
+    def is_sound(cls, stored: Statistics) -> bool:
+        return super().is_sound(stored) and TokenTable.is_sound(stored) and stored["gain"][0] >= 1
+
+    def dump(self, index: int) -> Statistics:
+        return self._table.dump() | {"totals": self._totals, "gain": self._settings["gain"]}
+
+    def add_class(self) -> None:
+        self._totals = with_class(self._totals)
+        self._table.add_column()
+        self._follow_table(self._table.pruned)
+
+    def size(self) -> Size:
+        entries = self._table.size + 64  # a table is never without spare room
+        return Size(ENTRY_BYTES * entries + self._table.letter_bytes, self._bytes_per_count * entries)
+
+    def growth(self, events: EventBatch) -> Array:
+        entries, letters = count_kernel.unseen_tokens(self._learned, self.column(events)[:], len(events)).T
+        return np.stack([ENTRY_BYTES * entries + letters, self._bytes_per_count * entries], axis=1)
+
+    @abstractmethod
+    def read_documents(self, events: EventBatch, max_tokens: int) -> Documents: ...
+
+    def read(self, events: EventBatch) -> Documents:
+        return self.read_documents(events, self.context.limits.max_tokens)
+
+    def missing(self, events: EventBatch) -> Array | None:
+        is_end = np.frombuffer(self.column(events).text, np.uint8)[:-8] == END
         if not is_end[0] and not np.count_nonzero(is_end[1:] & is_end[:-1]):
             return None
         return np.diff(np.flatnonzero(is_end), prepend=-1).reshape(-1, 1) < 2
 
-    def walk(self, column: Bags, sheet: Sheet) -> None:
-        text, counts, _ = column
-        amounts, trace, notes, clock = EACH_ONCE, NOTHING, sheet.notes, sheet.clock
-        if notes is not NOTHING and self.tfidf:
-            amounts = sheet.amounts[self._channel] = np.empty(len(text) + len(sheet.steps))
-        if sheet.trust is not NOTHING and self.model != count_kernel.CATEGORY:
-            most = min(len(text) // 2, len(sheet.steps) * self.context.max_tokens)
-            trace = np.empty((most + 1, 3 + self.context.classes))
-        results = sheet.steps, sheet.evidence, notes, amounts, trace
-        while (size := count_kernel.walk(self._heads, text, counts, *self._arrays, *results, clock, sheet.decay)) < 0:
-            self._load(self.statistics(0))
-            clock = -1
-        if size + self.pruned > self._ever_added:
-            self._ever_added = size + self.pruned
-            self._note_new_entries(column, sheet)
-        if trace is not NOTHING:
-            sheet.traces[self._channel] = Trace(text, trace[: self._head["traced"]])
+    def score_and_learn(self, events: EventBatch, workspace: Workspace) -> None:
+        column = self.column(events)
+        is_plain = workspace.undo_values is workspace.mixer_weights  # both are NOT_KEPT
+        wanted = _NOTHING_WANTED if is_plain else self._records(column, workspace)
+        update_seq = workspace.update_seq
+        while True:
+            added = count_kernel.score_and_learn(
+                self._learned,
+                column[:],
+                workspace.steps,
+                workspace.evidence,
+                wanted,
+                workspace.cursor,
+                update_seq,
+                workspace.decay,
+            )
+            if added >= 0:
+                break
+            pruned_before = self._table.pruned
+            self._table.rebuild()
+            self._follow_table(pruned_before)
+            update_seq = RESUME
+        if added or update_seq == RESUME:
+            self._note_new_entries(events, workspace)
+        if wanted[2] is not NOT_KEPT:
+            workspace.token_terms[self._channel] = TokenTerms(column.text, wanted[2][: workspace.cursor[TERMS_END]])
 
-    def unlearn(self, column: Bags, undo: Undo) -> None:
-        feature, amounts, (text, counts, _) = self.features[0], EACH_ONCE, column
-        if feature.born > undo.clock or text.startswith(AFTER):
+    def unlearn(self, event: EventBatch, undo: Undo) -> None:
+        column = self.read_documents(event, undo.max_tokens)
+        if self.features[0].created_seq <= undo.update_seq and not column.text.startswith(AFTER):
+            amounts = undo.record.list_of(self._channel) if self._counting.tfidf else _NO_LIST
+            count_kernel.unlearn(self._learned, column[:], amounts, undo.label, undo.weight, undo.update_seq)
+
+    def explain(self, events: EventBatch, workspace: Workspace, rivals: Rivals) -> Iterator[Contribution]:
+        if self._channel not in workspace.token_terms:
+            yield from super().explain(events, workspace, rivals)
             return
-        if self.tfidf and undo.receipt is not None and feature.channel < len(undo.receipt):
-            amounts = undo.receipt[int(undo.receipt[feature.channel]) :]
-        count_kernel.unlearn(self._heads, text, counts, *self._arrays, amounts, undo.label, undo.weight, undo.clock)
+        known = workspace.token_terms[self._channel]
+        terms = known.of_row(rivals.row)
+        weight = workspace.mixer_weights[rivals.row, self._channel].item()
+        pairs = terms[:, [3 + rivals.first, 3 + rivals.second]].tolist()
+        log_odds = [(finite(first) - finite(second)) * weight for first, second in pairs]
+        for token, own in zip(known.tokens(terms), log_odds):
+            yield Contribution(self._name, token, own)
+        if self._counting.event_model == BERNOULLI:  # the words that are absent have a say too
+            (whole,) = channel_log_odds(workspace, rivals, self._channel, self._channel + 1)
+            yield Contribution(self._name, None, whole - np.sum(log_odds).item())
 
-    def describe(self, index: int, classes: list[str]) -> dict[str, Any]:
-        counts = self._table[: self._head["size"], COUNTS:] / self._head["gain"]
-        everywhere = counts.sum(axis=1)
-        by_class = {}
+    def log_likelihoods(self, workspace: Workspace, row: int, contribution: Contribution) -> Array:
+        whole = super().log_likelihoods(workspace, row, contribution)
+        if self._channel not in workspace.token_terms:
+            return whole
+        known = workspace.token_terms[self._channel]
+        terms = known.of_row(row)
+        if contribution.value is None:
+            return np.array(whole - terms[:, 3:].sum(axis=0))
+        return np.array(terms[known.tokens(terms).index(cast(str, contribution.value)), 3:])
+
+    def table_size(self) -> TableSize:
+        return TableSize(self._table.live, self._table.pruned)
+
+    def summarise_classes(self, index: int, classes: list[str]) -> dict[str, Table]:
+        gain = self._settings["gain"].item()
+        counts = self._table.rows[:, PAYLOAD:]
+        everywhere = counts.sum(axis=1) / gain
+        summaries = {}
         for k, name in enumerate(classes):
-            by_class[name] = {"count": self._totals[DOCUMENTS, k].item() / self._head["gain"].item()}
-            by_class[name] |= self._describe_class(counts[:, k], everywhere)
-        return {"size": self.size, "pruned": self.pruned, "classes": by_class}
+            documents: Table = {"count": self._totals[DOCUMENTS, k].item() / gain}
+            summaries[name] = documents | self._summarise_class(counts[:, k] / gain, everywhere)
+        return summaries
 
-    def _describe_class(self, own: Array, everywhere: Array) -> dict[str, Any]:
+    def _summarise_class(self, own: Array, everywhere: Array) -> Table:
         """The tokens that do most to set a class apart: both frequent in it and rare elsewhere."""
-        held, others = np.flatnonzero(own), everywhere - own
-        prior = 0.1 / (everywhere.sum() / max(self.context.classes, 1) + 1)
+        held = np.flatnonzero(own)
+        others = everywhere - own
+        prior = 0.1 / (everywhere.sum() / self._totals.shape[1] + 1)
         share = own[held] / max(own.sum(), 1e-300)
         log_odds = np.log((share + prior) / (others[held] / max(others.sum(), 1e-300) + prior))
         best = sorted(largest(share * log_odds * np.abs(log_odds)), key=lambda i: -log_odds[i])
         return {"strongest": [{"token": self._word(held[i]), "weight": log_odds[i].item()} for i in best]}
 
     def _draw_tokens(self, label: int, count: int, random: np.random.Generator) -> list[list[str] | None]:
-        counts = self._table[: self._head["size"], COUNTS + label]
+        counts = self._table.rows[:, PAYLOAD + label]
         documents, tokens = self._totals[[DOCUMENTS, TOKENS], label]
         if not counts.any() or not documents:
             return [None] * count
-        if self.model == BERNOULLI:
+        if self._counting.event_model == BERNOULLI:
             bags = [np.flatnonzero(random.random(len(counts)) < counts / documents) for _ in range(count)]
         else:
-            extra = min(max(tokens / documents - 1, 0), self.context.max_tokens)
-            lengths = 1 + random.poisson(0 if self.model == count_kernel.CATEGORY else extra, count)
+            extra = min(max(tokens / documents - 1, 0), self.context.limits.max_tokens)
+            lengths = 1 + random.poisson(0 if self._counting.event_model == CATEGORY else extra, count)
             bags = np.split(draw(counts, lengths.sum(), random), lengths.cumsum())[:count]
         return [list(map(self._word, bag.tolist())) for bag in bags]
 
-    def _note_new_entries(self, column: Bags, sheet: Sheet) -> None:
-        """Called after a walk that added entries."""
+    def _note_new_entries(self, events: EventBatch, workspace: Workspace) -> None:
+        """Called after rows that may have added entries."""
 
     def _word(self, entry: int) -> str:
-        return self._vocabulary.word(entry)
+        return self._table.word(entry)
 
-    def _load(self, stored: Statistics) -> None:
-        """Build the working arrays, pruned to the limit and with room to grow."""
-        head = self._head
-        if len(stored["lengths"]) > head["max_features"]:
-            stored = _pruned(stored, max(int(head["max_features"] * _KEPT_BY_PRUNING), 1))
-        size, letters = len(stored["lengths"]), stored["letters"]
-        spare = max(min(size, int(head["max_features"]) + 1 - size), 64) + int(head["needs_entries"])
-        spare_letters = len(letters) + 1024 + int(head["needs_letters"])
-        self._vocabulary = words = Vocabulary(letters, stored["lengths"], spare, spare_letters)
-        self._table = np.zeros((words.capacity, COUNTS + self.context.classes))
-        self._table[:size, COUNTS:] = stored["counts"]
-        for name, column in _PER_ENTRY.items():
-            self._table[:size, column] = stored[name]
-        self._totals, self.pruned = stored["totals"].copy(), int(stored["pruned"][0])
-        head["size"], head["live"], head["gain"] = size, np.count_nonzero(stored["labels"]), stored["gain"][0]
-        levels = absence.build(stored["counts"], words.capacity) if self.model == BERNOULLI else np.empty((0, 0, 0))
-        self._arrays = words.slots, words.letters, words.starts, self._table, self._totals, levels
+    @property
+    def _bytes_per_count(self) -> int:
+        return 24 if self._counting.event_model == BERNOULLI else 8  # with its place among the `absence` levels
+
+    def _records(self, column: Documents, workspace: Workspace) -> tuple[Array, Array, Array]:
+        """The arrays of `count_kernel.Records`, each with room for the most that the column could need."""
+        undo_lists = _NO_LIST
+        terms = NOT_KEPT
+        most_tokens = min(len(column.text) // 2, len(workspace.steps) * column.max_tokens)
+        if workspace.keeps_undo_records and self._counting.tfidf:
+            undo_lists = workspace.undo_lists[self._channel] = np.empty(most_tokens + 2 * len(workspace.steps))
+        if workspace.keeps_terms and self._counting.event_model != CATEGORY:
+            terms = np.empty((most_tokens + 1, 3 + self._totals.shape[1]))
+        return workspace.undo_values, undo_lists, terms
+
+    def _follow_table(self, pruned_before: int) -> None:
+        """Bring what derives from the table up to date, after its arrays were made anew."""
+        counts = self._table.rows[:, PAYLOAD:]
+        if self._table.pruned > pruned_before:
+            self._totals[AMOUNT] = counts.sum(axis=0)
+        levels = np.empty((0, 0, 0))
+        if self._counting.event_model == BERNOULLI:
+            levels = absence.build(counts, self._totals[DOCUMENTS], len(self._table.arrays.rows), self._alpha)
+        self._learned: count_kernel.PlainCounts = self._settings, self._table.arrays[:], self._totals, levels
 
 
 def largest(values: Array) -> list[int]:
@@ -173,14 +247,3 @@ def largest(values: Array) -> list[int]:
     if len(candidates) > _LISTED:
         candidates = candidates[np.argpartition(-values[candidates], _LISTED)[:_LISTED]]
     return sorted(candidates.tolist(), key=lambda i: (-values[i], i))
-
-
-def _pruned(stored: Statistics, size: int) -> Statistics:
-    """Keep the entries that the most labels hold; among equals, the newest."""
-    kept = np.zeros(len(stored["lengths"]), bool)
-    kept[np.argsort(stored["frequency"], kind="stable")[-size:]] = True
-    smaller = {name: stored[name][kept] for name in [*_PER_ENTRY, "lengths", "counts"]}
-    totals = stored["totals"].copy()
-    totals[AMOUNT] = smaller["counts"].sum(axis=0)
-    letters = stored["letters"][kept.repeat(stored["lengths"].astype(np.int64))]
-    return stored | smaller | {"letters": letters, "totals": totals, "pruned": stored["pruned"] + len(kept) - size}

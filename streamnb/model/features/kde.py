@@ -1,45 +1,60 @@
-"""A Gaussian kernel density per class, over the sketch of the readings."""
+"""A Gaussian kernel density estimate for each class, over the sketch of the readings."""
 
 import math
-from typing import Annotated, Any, ClassVar
+from collections.abc import Sequence
+from typing import Annotated, ClassVar, cast
 
 import numpy as np
 from pydantic import Field
 
-from streamnb.model.compiled import Array, helper, kernel
-from streamnb.model.features import moments as welford
-from streamnb.model.features import sketch
-from streamnb.model.features.block import BlockType
-from streamnb.model.features.moments import COUNT, SQUARES, WEIGHT
-from streamnb.model.features.readings import HUGE, ReadingOptions
-from streamnb.model.maths import CLIP, centre, ln, total
-from streamnb.model.sheet import EVIDENCE, Sheet
+from streamnb.compiled import Array, helper, kernel
+from streamnb.model.features.base import Context, ModelClass
+from streamnb.model.features.readings import ReadingOptions
+from streamnb.model.features.sketched import Sketched
+from streamnb.model.stats import moments as welford
+from streamnb.model.stats import sketch
+from streamnb.model.stats.maths import CLIP, centre, ln, total
+from streamnb.model.stats.moments import COUNT, SQUARES, WEIGHT
+from streamnb.model.workspace import Workspace
+from streamnb.schema.events import EventBatch
+from streamnb.schema.steps import EVIDENCE
+from streamnb.schema.values import HUGE
 
-_SCOTT = 1.06  # bandwidth = 1.06 · deviation · n^(-1/5)
+_SCOTT = 1.06  # Scott's rule: bandwidth = 1.06 · deviation · n^(-1/5)
 
 
 class KdeOptions(ReadingOptions):
     bandwidth: Annotated[float, Field(ge=1e-100, le=1e30)] | None = None
-    scoring_only: ClassVar[frozenset[str]] = frozenset({"bandwidth"})
+    free_to_change: ClassVar[frozenset[str]] = frozenset({"bandwidth"})
 
-    def block(self, weighted: bool) -> BlockType:
+    def model_class(self, context: Context) -> ModelClass:
         return Kde
 
 
-class Kde(sketch.Sketched):
-    def walk(self, column: Array, sheet: Sheet) -> None:
-        super().walk(column, sheet)
-        feature = self.features[0]
-        mode = feature.channel, feature.options.bandwidth or 0.0, self.context.weighted, sheet.decay
-        self._used = _walk(column, self._points, self._weights, self._used, sheet.steps, sheet.evidence, *mode)
+class Kde(Sketched[KdeOptions]):
+    def score_and_learn(self, events: EventBatch, workspace: Workspace) -> None:
+        super().score_and_learn(events, workspace)
+        (feature,) = self.features
+        self._used = _score_and_learn(
+            self.column(events),
+            self._points,
+            self._weights,
+            self._used,
+            workspace.steps,
+            workspace.evidence,
+            feature.channel,
+            feature.options.bandwidth or 0.0,
+            self.context.weighted,
+            workspace.decay,
+        )
 
-    def sample(self, index: int, label: int, count: int, random: np.random.Generator) -> list[Any]:
+    def sample(self, index: int, label: int, count: int, random: np.random.Generator) -> Sequence[object]:
         centres = super().sample(index, label, count, random)
         weight, squares = self._moments[0, [WEIGHT, SQUARES], label]
         if not weight or None in centres:
             return [None] * count
         bandwidth = self.features[0].options.bandwidth or _SCOTT * math.sqrt(squares / weight) * max(weight, 1) ** -0.2
-        return list(random.normal(centres, bandwidth).tolist())
+        return cast(list[float], random.normal(np.array(centres), bandwidth).tolist())
 
 
 @helper
@@ -61,7 +76,8 @@ def _fit(points: Array, weights: Array, used: int, bandwidth: float, moments: Ar
 @helper
 def _log_density(points: Array, weights: Array, used: int, k: int, pooled: bool, bandwidth: float, x: float) -> float:
     """Terms are taken relative to the nearest point's, so that a far reading does not underflow."""
-    precision, nearest = 0.5 / bandwidth**2, np.inf
+    precision = 0.5 / bandwidth**2
+    nearest = np.inf
     for i in range(used):
         if (total(weights[i]) if pooled else weights[i, k]) > 0.0:
             nearest = min(nearest, (x - points[i]) ** 2)
@@ -76,7 +92,7 @@ def _log_density(points: Array, weights: Array, used: int, k: int, pooled: bool,
 
 
 @kernel
-def _walk(
+def _score_and_learn(
     readings: Array,
     points: Array,
     weights: Array,
@@ -88,10 +104,12 @@ def _walk(
     weighted: bool,
     decay: float,
 ) -> int:
-    moments, bandwidths = np.empty((4, weights.shape[1])), np.empty(weights.shape[1])
+    moments = np.empty((4, weights.shape[1]))
+    bandwidths = np.empty(weights.shape[1])
     varied = _fit(points, weights, used, bandwidth, moments, bandwidths)
     for row in range(len(steps)):
-        step, x = steps[row], readings[row, 0]
+        step = steps[row]
+        x = readings[row, 0]
         if abs(x) < HUGE and varied:
             step.flags |= EVIDENCE
             for k in range(len(bandwidths)):

@@ -1,40 +1,53 @@
 """Tokens that the producer has already made: a list of them, or an object of counts."""
 
-from itertools import islice
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
-from streamnb.model.features.block import Alpha, BlockType, Event, Options, Problems
-from streamnb.model.features.counts import Bags, Counts, MaxFeatures
-from streamnb.model.features.readings import reading
-from streamnb.model.names import as_text
+from streamnb.model.features.base import Context, Feature, FeatureOptions, ModelClass
+from streamnb.model.features.count_kernel import Documents
+from streamnb.model.features.counts import Counting, CountOptions, TokenCounts
+from streamnb.model.features.event_models import MULTINOMIAL
+from streamnb.model.stats.arrays import Statistics
 from streamnb.model.text import documents
+from streamnb.schema.events import EventBatch
+from streamnb.schema.values import as_text, reading
+from streamnb.settings import Table
 
 
-class MultinomialOptions(Options):
-    alpha: Alpha | None = None
-    max_features: MaxFeatures | None = None
+class BagOptions(CountOptions):
+    """Shared with `text`. For a learned mixer a bag is scaled to unit length, so the counts depend on the method."""
 
-    def settled(self, weighted: bool, forgets: bool) -> Self:
-        alpha = self.alpha if self.alpha is not None else 0.1 if weighted else 1.0
-        return Options.settled(self.model_copy(update={"alpha": alpha}), weighted, forgets)
+    def with_defaults(self, context: Context) -> Self:
+        default = 0.1 if context.weighted else 1.0
+        alpha = default if self.alpha is None else self.alpha
+        return FeatureOptions.with_defaults(self.model_copy(update={"alpha": alpha}), context)
 
-    def meaning(self, weighted: bool) -> dict[str, Any]:
-        return super().meaning(weighted) | {"method": "weighted" if weighted else "textbook"}
+    def depends_on(self, context: Context) -> Table:
+        return super().depends_on(context) | {"method": "weighted" if context.weighted else "textbook"}
 
-    def block(self, weighted: bool) -> BlockType:
+
+class TokenCount(NamedTuple):
+    token: str
+    times: float
+
+
+class MultinomialOptions(BagOptions):
+    cell: ClassVar[Literal["text", "number", "json"]] = "json"
+    takes_objects: ClassVar[bool] = True
+
+    def model_class(self, context: Context) -> ModelClass:
         return Multinomial
 
-    def parse(self, value: Any) -> Any:
-        """A list of (token, count)."""
+    def parse(self, value: object) -> list[TokenCount] | None:
         try:
             if isinstance(value, list | tuple):
-                return [(token, 1.0) for token in map(as_text, value) if token]
+                return [TokenCount(token, 1.0) for token in map(as_text, value) if token]
             if isinstance(value, dict):
                 pairs = [(as_text(token), reading(count) or 0.0) for token, count in value.items()]
                 if all(count >= 0 for _, count in pairs):
-                    return [(token, count) for token, count in pairs if token and count > 1e-100]
+                    return [TokenCount(token, count) for token, count in pairs if token and count > 1e-100]
             elif as_text(value) is None:
                 return None
         except ValueError:
@@ -42,16 +55,21 @@ class MultinomialOptions(Options):
         raise ValueError("a list of tokens, or an object of counts that are not negative")
 
 
-class Multinomial(Counts):
-    def read(self, events: list[Event], problems: Problems) -> Bags:
-        texts, counts = [], []
-        for pairs in self.features[0].options.convert(
-            [event.get(self._name) for event in events], self._name, problems
-        ):
-            kept = list(islice(pairs or (), self.context.max_tokens + 1))
-            texts.append(b"" if pairs is None else documents.document(token for token, _ in kept))
-            counts += [count for _, count in kept]
-        return documents.join(texts), np.array(counts, np.float64), events
+class Multinomial(TokenCounts[MultinomialOptions]):
+    def __init__(
+        self, features: Sequence[Feature[MultinomialOptions]], stored: Sequence[Statistics], context: Context
+    ) -> None:
+        super().__init__(features, stored, context, Counting(MULTINOMIAL))
 
-    def sample(self, index: int, label: int, count: int, random: np.random.Generator) -> list[Any]:
+    def read_documents(self, events: EventBatch, max_tokens: int) -> Documents:
+        texts = []
+        counts = []
+        for row in range(len(events)):
+            bag = events.parse_one(row, self._name, self.features[0].options.parse)
+            kept = (bag or [])[: max_tokens + 1]  # one too many, so that the kernel flags the cut
+            texts.append(b"" if bag is None else documents.document(each.token for each in kept))
+            counts += [each.times for each in kept]
+        return Documents(documents.join(texts), np.array(counts, np.float64), max_tokens)
+
+    def sample(self, index: int, label: int, count: int, random: np.random.Generator) -> Sequence[object]:
         return self._draw_tokens(label, count, random)

@@ -1,11 +1,9 @@
 """The feature types that a config may name."""
 
-from typing import Any
-
 from streamnb.errors import ConfigError, shown
+from streamnb.model.features.base import FeatureOptions
 from streamnb.model.features.bernoulli import BernoulliOptions
 from streamnb.model.features.binned import BinnedOptions
-from streamnb.model.features.block import Options
 from streamnb.model.features.categorical import CategoricalOptions
 from streamnb.model.features.gaussian import GaussianOptions
 from streamnb.model.features.kde import KdeOptions
@@ -15,7 +13,7 @@ from streamnb.model.features.text import TextOptions
 from streamnb.model.features.vector import VectorOptions
 from streamnb.settings import did_you_mean
 
-TYPES: dict[str, type[Options]] = {
+TYPES: dict[str, type[FeatureOptions]] = {
     "number": NumberOptions,
     "gaussian": GaussianOptions,
     "binned": BinnedOptions,
@@ -28,8 +26,9 @@ TYPES: dict[str, type[Options]] = {
 }
 
 
-def options_from(table: Any) -> Options:
-    table = {"type": table} if isinstance(table, str) else table
+def options_from(table: object) -> FeatureOptions:
+    if isinstance(table, str):
+        table = {"type": table}
     if not isinstance(table, dict) or not isinstance(table.get("type"), str):
         raise ConfigError('give a type, as in "number" or { type = "text" }')
     if table["type"] not in TYPES:

@@ -1,43 +1,49 @@
-"""Free text, under the multinomial, complement or Bernoulli model."""
+"""Free text, under the multinomial, complement or Bernoulli event model."""
 
+import math
 import re
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Sequence
+from typing import Annotated, Literal, Self, cast
 
 import numpy as np
 from pydantic import Field, field_validator
 
 from streamnb.errors import ConfigError
-from streamnb.model.features.block import BlockType, Context, Event, Feature, Problems, Statistics
-from streamnb.model.features.count_kernel import BERNOULLI, COMPLEMENT, MULTINOMIAL
-from streamnb.model.features.counts import EACH_ONCE, Bags, Counts
-from streamnb.model.features.multinomial import MultinomialOptions
-from streamnb.model.text.tokenizer import Tokenizer, reducers
+from streamnb.model.features.base import Context, Feature, ModelClass
+from streamnb.model.features.count_kernel import Documents
+from streamnb.model.features.counts import EACH_ONCE, Counting, TokenCounts
+from streamnb.model.features.event_models import BERNOULLI, COMPLEMENT, MULTINOMIAL
+from streamnb.model.features.multinomial import BagOptions
+from streamnb.model.stats.arrays import Statistics
+from streamnb.model.text.tokenizer import Tokenizer, TokenizerOptions, reducers
+from streamnb.schema.events import EventBatch
+from streamnb.settings import Table
 
-_MODELS = {"multinomial": MULTINOMIAL, "complement": COMPLEMENT, "bernoulli": BERNOULLI}
+_EVENT_MODELS = {"multinomial": MULTINOMIAL, "complement": COMPLEMENT, "bernoulli": BERNOULLI}
 
 
-class TextOptions(MultinomialOptions):
+class TextOptions(BagOptions):
     model: Literal["multinomial", "bernoulli", "complement"] = "multinomial"
     weighting: Literal["tfidf", "counts"] | None = None
     tokenizer: Literal["universal", "simple"] | None = None
     lowercase: bool = True
     token_pattern: str | None = None
-    stop_words: Any = None
+    stop_words: Literal["english"] | list[str] | None = None
     stem: str | None = None
     lemmatize: str | None = None
     ngrams: Annotated[list[int], Field(default_factory=lambda: [1, 1])]
 
     @field_validator("ngrams", mode="before")
     @classmethod
-    def _read_ngrams(cls, ngrams: Any) -> Any:
-        span = list(ngrams) if isinstance(ngrams, list | tuple) else [1, ngrams]
+    def _read_ngrams(cls, ngrams: object) -> object:
+        span = cast(list[int], list(ngrams) if isinstance(ngrams, list | tuple) else [1, ngrams])
         if list(map(type, span)) != [int, int] or not 1 <= span[0] <= span[1] <= 5:
             raise ValueError("should be the longest n-gram (at most 5), or [shortest, longest]")
         return span
 
-    @field_validator("stop_words")
+    @field_validator("stop_words", mode="before")
     @classmethod
-    def _read_stop_words(cls, words: Any) -> Any:
+    def _read_stop_words(cls, words: object) -> object:
         if words is None or words == "english":
             return words
         if not isinstance(words, list | tuple | set | frozenset) or not all(isinstance(word, str) for word in words):
@@ -54,49 +60,59 @@ class TextOptions(MultinomialOptions):
             raise ValueError(f"is not a regular expression: {error}") from None
         return pattern
 
-    def settled(self, weighted: bool, forgets: bool) -> Self:
+    def with_defaults(self, context: Context) -> Self:
         if self.model == "bernoulli" and self.weighting == "tfidf":
             raise ConfigError('model = "bernoulli" only sees whether a word is there, so it cannot use tfidf')
-        if self.model == "bernoulli" and forgets:
+        if self.model == "bernoulli" and context.forgets:
             raise ConfigError('model = "bernoulli" cannot be used with half_life; use "multinomial"')
         reducers(self.lemmatize, self.stem)
         defaults = {
-            "weighting": self.weighting or ("tfidf" if weighted and self.model != "bernoulli" else "counts"),
-            "tokenizer": self.tokenizer or ("universal" if weighted else "simple"),
+            "weighting": self.weighting or ("tfidf" if context.weighted and self.model != "bernoulli" else "counts"),
+            "tokenizer": self.tokenizer or ("universal" if context.weighted else "simple"),
         }
-        return super().settled(weighted, forgets).model_copy(update=defaults)
+        return super().with_defaults(context).model_copy(update=defaults)
 
-    def meaning(self, weighted: bool) -> dict[str, Any]:
+    def depends_on(self, context: Context) -> Table:
         # The complement model reads the same counts as the multinomial one.
-        return super().meaning(weighted) | {"model": "bernoulli" if self.model == "bernoulli" else "multinomial"}
+        return super().depends_on(context) | {"model": "bernoulli" if self.model == "bernoulli" else "multinomial"}
 
-    def block(self, weighted: bool) -> BlockType:
+    @property
+    def includes_prior(self) -> bool:
+        return self.model == "complement"
+
+    @property
+    def tokenizer_options(self) -> TokenizerOptions:
+        return TokenizerOptions(**self.model_dump(include=set(TokenizerOptions._fields)))
+
+    def model_class(self, context: Context) -> ModelClass:
         return Text
 
-    def parse(self, value: Any) -> Any:
-        if value is None or (isinstance(value, float) and value != value):
+    def parse(self, value: object) -> str | None:
+        if value is None or (isinstance(value, float) and math.isnan(value)):
             return None
         if not isinstance(value, str):
             raise ValueError("a string")
         return value if value.encode() else None
 
 
-class Text(Counts):
-    def __init__(self, features: list[Feature], statistics: list[Statistics], context: Context) -> None:
+class Text(TokenCounts[TextOptions]):
+    def __init__(
+        self, features: Sequence[Feature[TextOptions]], stored: Sequence[Statistics], context: Context
+    ) -> None:
         options = features[0].options
-        self._tokenizer = Tokenizer(options, context.max_tokens)
-        self.model, self.tfidf = _MODELS[options.model], options.weighting == "tfidf"
-        self.shortest_token = self._tokenizer.shortest_token
-        super().__init__(features, statistics, context)
+        self._tokenizer = Tokenizer(options.tokenizer_options)
+        counting = Counting(_EVENT_MODELS[options.model], options.weighting == "tfidf", self._tokenizer.shortest_token)
+        super().__init__(features, stored, context, counting)
 
-    def read(self, events: list[Event], problems: Problems) -> Bags:
-        name = self._name
-        texts = [event.get(name, "") for event in events]
-        try:
-            return self._tokenizer.encode(texts), EACH_ONCE, events
-        except (AttributeError, UnicodeError):
-            texts = [text or "" for text in self.features[0].options.convert(texts, name, problems)]
-            return self._tokenizer.encode(texts), EACH_ONCE, events
+    def read_documents(self, events: EventBatch, max_tokens: int) -> Documents:
+        texts = events.strings(self._name)
+        if texts is not None:
+            try:
+                return Documents(self._tokenizer.encode(texts, max_tokens), EACH_ONCE, max_tokens)
+            except UnicodeError:
+                pass  # parsing each text finds the one at fault
+        texts = [text or "" for text in events.parse(self._name, self.features[0].options.parse)]
+        return Documents(self._tokenizer.encode(texts, max_tokens), EACH_ONCE, max_tokens)
 
-    def sample(self, index: int, label: int, count: int, random: np.random.Generator) -> list[Any]:
+    def sample(self, index: int, label: int, count: int, random: np.random.Generator) -> Sequence[object]:
         return [None if tokens is None else " ".join(tokens) for tokens in self._draw_tokens(label, count, random)]

@@ -1,26 +1,40 @@
-"""A list of numbers, with one Gaussian per position."""
+"""A list of numbers, with one Gaussian for each position."""
 
+import math
+from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import Annotated, Any
+from typing import Annotated, ClassVar, Literal, cast
 
 import numpy as np
 from pydantic import Field
 
-from streamnb.model.compiled import Array
-from streamnb.model.features import moments as welford
-from streamnb.model.features.block import Block, BlockType, Event, Options, Problems
-from streamnb.model.features.gaussian import Gaussians
-from streamnb.model.features.readings import HUGE, as_matrix, reading
+from streamnb.compiled import Array
+from streamnb.model.features.base import Context, Contribution, FeatureOptions, ModelClass, Rivals, SomeFeature
+from streamnb.model.features.gaussian import Gaussians, empty_units
+from streamnb.model.stats import moments as welford
+from streamnb.model.stats.arrays import Statistics
+from streamnb.model.workspace import Workspace
+from streamnb.schema.events import EventBatch
+from streamnb.schema.numbers import as_matrix
+from streamnb.schema.values import HUGE, reading
+from streamnb.settings import Table
 
 
-class VectorOptions(Options):
+class VectorOptions(FeatureOptions):
     size: Annotated[int, Field(ge=1, le=16_384)]
+    cell: ClassVar[Literal["text", "number", "json"]] = "json"
+    is_numeric: ClassVar[bool] = True
 
-    def block(self, weighted: bool) -> BlockType:
+    @property
+    def column_bytes(self) -> int:
+        return 16 * self.size
+
+    def model_class(self, context: Context) -> ModelClass:
         return Vector
 
-    def parse(self, value: Any) -> Any:
-        value = value.tolist() if isinstance(value, np.ndarray) else value
+    def parse(self, value: object) -> Sequence[float | None] | None:
+        if isinstance(value, np.ndarray):
+            value = value.tolist()
         if value is None or value == "":
             return None
         try:
@@ -31,23 +45,36 @@ class VectorOptions(Options):
         raise ValueError(f"a list of {self.size} numbers")
 
 
-class Vector(Gaussians):
+class Vector(Gaussians[VectorOptions]):
     shared = False
-    read_one = Block.read_one
+    draws_numbers = False
 
-    def read(self, events: list[Event], problems: Problems) -> Array:
-        feature, absent = self.features[0], [None] * self._size
-        vectors = feature.options.convert([event.get(feature.name) for event in events], feature.name, problems)
-        return as_matrix(list(chain.from_iterable([vector or absent for vector in vectors])), len(events), self._size)
+    @classmethod
+    def empty(cls, feature: SomeFeature, classes: int) -> Statistics:
+        return empty_units(cast(VectorOptions, feature.options).size, classes)
 
-    def missing(self, column: Array) -> Array | None:
-        return np.logical_not((np.abs(column) < HUGE).any(axis=1, keepdims=True))
+    @classmethod
+    def first_weights(cls, feature: SomeFeature, numeric_share: float) -> list[float]:
+        return [numeric_share / math.sqrt(cast(VectorOptions, feature.options).size)]
 
-    def describe(self, index: int, classes: list[str]) -> dict[str, Any]:
+    def read(self, events: EventBatch) -> Array:
+        (feature,) = self.features
+        absent = [None] * feature.options.size
+        vectors = [vector or absent for vector in events.parse(feature.name, feature.options.parse)]
+        return as_matrix(list(chain.from_iterable(vectors)), feature.options.size)
+
+    def missing(self, events: EventBatch) -> Array | None:
+        return np.logical_not((np.abs(self.column(events)) < HUGE).any(axis=1, keepdims=True))
+
+    def explain(self, events: EventBatch, workspace: Workspace, rivals: Rivals) -> Iterator[Contribution]:
+        """The value is too long to show."""
+        return (each._replace(value=None) for each in super().explain(events, workspace, rivals))
+
+    def summarise_classes(self, index: int, classes: list[str]) -> dict[str, Table]:
         positions = [welford.summary(moments, classes) for moments in self._moments]
-        keys = ("count", "mean", "deviation")
-        return {"classes": {name: {key: [at[name][key] for at in positions] for key in keys} for name in classes}}
+        keys = "count", "mean", "deviation"
+        return {name: {key: [position[name][key] for position in positions] for key in keys} for name in classes}
 
-    def sample(self, index: int, label: int, count: int, random: np.random.Generator) -> list[Any]:
-        positions = [Gaussians.sample(self, unit, label, count, random) for unit in range(self._size)]
+    def sample(self, index: int, label: int, count: int, random: np.random.Generator) -> Sequence[object]:
+        positions = [Gaussians.sample(self, unit, label, count, random) for unit in range(self._units_each)]
         return [list(vector) for vector in zip(*positions)]

@@ -1,1 +1,1 @@
-"""From strings to tokens, and from tokens to rows of a table."""
+"""From strings to tokens."""

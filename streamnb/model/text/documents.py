@@ -6,9 +6,11 @@ A document of no bytes is a missing value. One that is present but has no tokens
 import hashlib
 from collections.abc import Iterable
 
-SEPARATOR, END = 0xFE, 0xFF
+SEPARATOR = 0xFE  # between tokens
+END = 0xFF  # after a document
 LONGEST_TOKEN = 256  # bytes; the kernel ignores the rest, so that the vocabulary's memory is bounded
-BETWEEN, AFTER = bytes([SEPARATOR]), bytes([END])
+BETWEEN = bytes([SEPARATOR])
+AFTER = bytes([END])
 _PADDING = [AFTER * 8]  # the kernel reads eight bytes at a time
 
 
@@ -28,4 +30,6 @@ def join(documents: list[bytes]) -> bytes:
     return AFTER.join(documents + _PADDING)
 
 
-TAIL = join([b""])  # what follows the last document
+def tokens(data: bytes) -> list[str]:
+    """Of all the documents in `data`."""
+    return [token.decode() for token in data.replace(AFTER, BETWEEN).split(BETWEEN) if token]

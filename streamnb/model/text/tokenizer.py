@@ -8,7 +8,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
 from itertools import islice
-from typing import Any
+from threading import Lock
+from typing import Literal, NamedTuple
 
 from streamnb.errors import ConfigError
 from streamnb.model.text import documents
@@ -22,11 +23,26 @@ _TOKEN = re.compile(rb"[^\xfe]+")
 _CACHED_BYTES = 64
 
 
+class TokenizerOptions(NamedTuple):
+    tokenizer: str
+    lowercase: bool
+    token_pattern: str | None
+    stop_words: Literal["english"] | list[str] | None
+    stem: str | None
+    lemmatize: str | None
+    ngrams: list[int]
+
+
 class Tokenizer:
-    def __init__(self, options: Any, max_tokens: int) -> None:
+    """
+    >>> tokenizer = Tokenizer(TokenizerOptions("universal", True, None, None, None, None, [1, 1]))
+    >>> documents.tokens(tokenizer.encode(["WIN £50!"], max_tokens=100))
+    ['win', '£', '00', '!']
+    """
+
+    def __init__(self, options: TokenizerOptions) -> None:
         self._universal = options.tokenizer == "universal"
         self._lowercase = options.lowercase
-        self._max_tokens = max_tokens
         self._table = bytes(map(self._translated, range(256)))
         self._pattern = re.compile(options.token_pattern) if options.token_pattern else None
         self._cached_word = lru_cache(maxsize=2**15)(self._word)
@@ -37,13 +53,17 @@ class Tokenizer:
         self._plain = not (self._pattern or self._reducers or self._stop_words or options.ngrams != [1, 1])
         self.shortest_token = 2 if self._plain and not self._universal else 1  # for the kernel to enforce
 
-    def encode(self, texts: list[str]) -> bytes:
-        """Raises AttributeError or UnicodeError if a text is not a proper string."""
+    def encode(self, texts: list[str], max_tokens: int) -> bytes:
+        """Work on a text may stop once it has over `max_tokens`. Raises UnicodeError on half a surrogate pair."""
         if self._plain:
             return self._split(
-                documents.join([text.encode() if text.isascii() else self._wide(text) for text in texts])
+                documents.join(
+                    [text.encode() if text.isascii() else self._beyond_ascii(text, max_tokens) for text in texts]
+                )
             )
-        return documents.join([documents.document(self._tokens(text)) if text.encode() else b"" for text in texts])
+        return documents.join(
+            [documents.document(self._tokens(text, max_tokens)) if text.encode() else b"" for text in texts]
+        )
 
     def _translated(self, byte: int) -> int:
         character = chr(byte)
@@ -71,34 +91,38 @@ class Tokenizer:
                 tokens += _TWO_LETTERS.findall(piece.lower() if self._lowercase else piece)
         return " ".join(tokens).encode()
 
-    def _wide(self, text: str) -> bytes:
+    def _beyond_ascii(self, text: str, max_tokens: int) -> bytes:
+        """The text with each word that is not ASCII replaced by its tokens."""
         data = text.encode()  # refuses half a surrogate pair
-        if len(text) <= self._max_tokens:
+        if len(text) <= max_tokens:
             words = data.split()
             for i in [i for i, word in enumerate(words) if not word.isascii()]:
                 words[i] = self._cached_word(words[i]) if len(words[i]) <= _CACHED_BYTES else self._word(words[i])
             return b" ".join(words) + b" "
-        pieces, tokens = [b""], 0
+        pieces = [b""]
+        tokens = 0
         for match in _PIECE.finditer(text):
             word = match[0].encode()
             if not word.isascii():
                 word = self._cached_word(word) if len(word) <= _CACHED_BYTES else self._word(word)
                 tokens += len(word.split())
             pieces.append(word)
-            if tokens > self._max_tokens:
+            if tokens > max_tokens:
                 break
         return b" ".join(pieces) + b" "
 
-    def _words(self, text: str) -> Iterable[str]:
+    def _words(self, text: str, max_tokens: int) -> Iterable[str]:
         if self._pattern:
             matches = self._pattern.finditer(text.lower() if self._lowercase else text)
             return filter(None, (match[self._pattern.groups] for match in matches))
-        data = self._split(text.encode() if text.isascii() else self._wide(text))
+        data = self._split(text.encode() if text.isascii() else self._beyond_ascii(text, max_tokens))
         return (match[0].decode() for match in _TOKEN.finditer(data) if self._universal or len(match[0]) > 1)
 
-    def _tokens(self, text: str) -> Iterator[str]:
-        limit = self._max_tokens + 1  # one too many, so that the kernel flags the cut
-        words = list(islice((word for word in self._words(text) if word.lower() not in self._stop_words), limit))
+    def _tokens(self, text: str, max_tokens: int) -> Iterator[str]:
+        limit = max_tokens + 1  # one too many, so that the kernel flags the cut
+        words = list(
+            islice((word for word in self._words(text, max_tokens) if word.lower() not in self._stop_words), limit)
+        )
         for reduce in self._reducers:
             words = [reduce(word[: documents.LONGEST_TOKEN]) or word for word in words]
         grams = (words[i : i + n] for i in range(len(words)) for n in self._ngrams if i + n <= len(words))
@@ -122,10 +146,21 @@ def reducers(lemmatize: str | None, stem: str | None) -> list[Callable[[str], st
         import Stemmer
 
         try:
-            found.append(Stemmer.Stemmer(stem).stemWord)
+            found.append(_one_at_a_time(Stemmer.Stemmer(stem).stemWord))
         except (KeyError, UnicodeError):
             raise ConfigError(f"stem: unknown language {stem!r}; try {', '.join(Stemmer.algorithms())}") from None
     return found
+
+
+def _one_at_a_time(reduce: Callable[[str], str]) -> Callable[[str], str]:
+    """A stemmer keeps state between calls, and must not be entered by two threads."""
+    lock = Lock()
+
+    def locked(word: str) -> str:
+        with lock:
+            return reduce(word)
+
+    return locked
 
 
 # The stemmer takes names and codes; the lemmatiser only codes.

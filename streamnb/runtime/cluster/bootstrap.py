@@ -1,28 +1,35 @@
 """A cluster's first model: an empty one, or that of the single worker which it replaces."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing
 from itertools import islice
+from typing import TypeVar
 
 from streamnb.config import Config
 from streamnb.errors import StateError
-from streamnb.model import archive
 from streamnb.model.model import Model
+from streamnb.pipeline.joined import WaitChange
 from streamnb.records import Offsets, offsets_from_json, offsets_to_json
-from streamnb.runtime.cluster.lessons import Lesson, notes
+from streamnb.runtime.cluster.lessons import LoggedLesson, lessons_head
 from streamnb.runtime.cluster.log import ClusterLog
+from streamnb.runtime.cluster.replica import model_file
+from streamnb.runtime.cluster.undo_log import UndoLog, event_digest
 from streamnb.runtime.connections import KafkaConnections
 from streamnb.runtime.local_state import LocalState
 from streamnb.runtime.status import Status
+from streamnb.state.ledger import SqliteLedger
+from streamnb.state.meta import KafkaPositions
 from streamnb.state.store import read_checkpoint
 from streamnb.transports.kafka.topics import partitions_of
 
 log = logging.getLogger("streamnb")
-_LABELS_PER_PARCEL = 20_000
+_LABELS_PER_MESSAGE = 20_000
+_WAITING_BYTES_PER_MESSAGE = 2**22
+_Item = TypeVar("_Item")
 
 
-def found(
+def bootstrap(
     config: Config,
     kafka: KafkaConnections,
     cluster: ClusterLog,
@@ -41,34 +48,60 @@ def found(
             "first worker where the single worker's state directory is, or run `streamnb restore` with a saved model"
         )
     else:
-        publish_first_model(kafka, cluster, Model.new(config), {})
+        publish_first_model(kafka, cluster, model_file(Model.new(config.spec), UndoLog()), {})
 
 
 def publish_first_model(
-    kafka: KafkaConnections, cluster: ClusterLog, model: Model, offsets: Offsets, ids: dict[str, str] | None = None
+    kafka: KafkaConnections, cluster: ClusterLog, data: bytes, offsets: Offsets, ids: dict[str, str] | None = None
 ) -> None:
     if not offsets and kafka.settings.start == "latest":
         offsets = kafka.admin.ends(partitions_of(kafka.topics))
     head = {"kind": "genesis", "offsets": offsets_to_json(offsets), "topics": ids or kafka.topic_ids}
-    kafka.committer.commit([cluster.parcel(head, archive.dumps(model))])
+    kafka.committer.commit([cluster.message(head, data)])
 
 
 def _hand_over(local: LocalState, kafka: KafkaConnections, cluster: ClusterLog, committed: Offsets) -> None:
+    """The ledger's labels go first, as lessons that no replica learns, for rebuilds to find. Then the model."""
     local.load()
-    stored = local.facts.get("kafka") or {"offsets": offsets_to_json(committed), "topics": {}}
-    offsets = offsets_from_json(stored["offsets"])
+    positions = local.meta.kafka or KafkaPositions(offsets=offsets_to_json(committed))
+    offsets = offsets_from_json(positions.offsets)
     if any(offset > offsets.get(partition, 0) for partition, offset in committed.items()):
         raise StateError(
             f"the checkpoint in {local.store.directory} is behind the group's offsets. "
             "Run the worker once more without cluster = true, and stop it with SIGTERM"
         )
     local.adopt_config()
-    model, store = local.pipeline.model, local.store.ledger
-    standing = store.labels()
-    while labels := list(islice(standing, _LABELS_PER_PARCEL)):
-        known = [tuple(Lesson(key, -1, -1, label, weight, age, None, 0, None)) for key, label, weight, age in labels]
-        kafka.committer.commit([cluster.parcel(notes(known, []))])
-    waits = [(key, w.partition, w.label, w.weight, store.release(key).as_json()) for key, w in list(store.waiting())]
-    kafka.committer.commit([cluster.parcel(notes([], waits))])
-    publish_first_model(kafka, cluster, model, offsets, stored["topics"])
+    store = local.store.ledger
+    undo_log = UndoLog()
+    for labels in _in_lists(store.standing_labels(), _LABELS_PER_MESSAGE):
+        lessons = []
+        for number, key, applied in labels:
+            lessons.append(LoggedLesson(key, -1, -1, applied.label, applied.weight, applied.age, None, 0, None))
+            undo_log.add(event_digest(key, store.recall([number], 1)[number].value), applied)
+        kafka.committer.commit([cluster.message(lessons_head(lessons))])
+    for waits in _waiting_labels(store):
+        kafka.committer.commit([cluster.message(lessons_head(waits=waits))])
+    model = local.pipeline.model
+    publish_first_model(kafka, cluster, model_file(model, undo_log), offsets, positions.topics)
     log.info("handed %d labels from %s over to the cluster", model.labels_seen, local.store.directory)
+
+
+def _in_lists(items: Iterable[_Item], size: int) -> Iterator[list[_Item]]:
+    remaining = iter(items)
+    while some := list(islice(remaining, size)):
+        yield some
+
+
+def _waiting_labels(store: SqliteLedger) -> Iterator[list[WaitChange]]:
+    """The store is never saved after this, so releasing them takes nothing from the state directory."""
+    waits = []
+    size = 0
+    for key, waiting in list(store.waiting()):
+        record = store.release(key)
+        waits.append(WaitChange(key, waiting.partition, waiting.label, waiting.weight, record))
+        size += len(record.value or b"")
+        if size > _WAITING_BYTES_PER_MESSAGE:
+            yield waits
+            waits = []
+            size = 0
+    yield waits

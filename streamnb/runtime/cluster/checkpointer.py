@@ -39,7 +39,7 @@ class Checkpointer:
         began = time.monotonic()
         if not self._is_writer or not cluster_log.is_between_messages or began < self._paused_until:
             return
-        offset = cluster_log.replica.facts.offset
+        offset = cluster_log.replica.meta.offset
         if offset != self._offset:
             spacing = _CHECKPOINTS_PER_EARLIER_MODEL * self._settings.checkpoint_seconds
             records = cluster_log.checkpoint(self._settings.keep_days, spacing)

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from streamnb.errors import StateError
-from streamnb.pipeline.pipeline import Results
+from streamnb.pipeline.results import Results
 from streamnb.records import Batch, Offsets, Partition, Record, offsets_to_json
-from streamnb.runtime.cluster.lessons import notes
+from streamnb.runtime.cluster.lessons import lessons_head
 from streamnb.runtime.cluster.log import ClusterLog
 from streamnb.runtime.connections import KafkaConnections
 from streamnb.runtime.status import Status
@@ -50,7 +50,7 @@ class Intake:
         progress = self._log.replica.progress
         if any(offset < progress.get(partition, 0) for partition, offset in starts.items()):
             # After a gap, the log's record of progress is of records that no longer exist.
-            kafka.commit(None, [stamped(kafka, self._log, notes([], []))])
+            kafka.commit(None, [stamped(kafka, self._log, lessons_head())])
         elif kafka.has_moved:
             kafka.commit(None)
 
@@ -98,7 +98,7 @@ def require_same_topics(kafka: KafkaConnections) -> None:
 
 def starting_offsets(kafka: KafkaConnections, log: ClusterLog, partitions: list[Partition]) -> Offsets:
     """The log also records how far the input was read, so lost or reset group offsets teach nothing twice."""
-    topic_ids = dict(log.replica.facts.topics)
+    topic_ids = dict(log.replica.meta.topics)
     progress = log.replica.progress
     if kafka.settings.on_gap == "continue":
         for topic in {topic for topic, _ in kafka.committed}:
@@ -115,6 +115,6 @@ def stamped(kafka: KafkaConnections, log: ClusterLog, head: Head, body: bytes = 
     stamp = {
         "offsets": offsets_to_json(kafka.reader.offsets),
         "topics": kafka.topic_ids,
-        "era": len(log.replica.facts.eras),
+        "era": log.replica.epoch,
     }
     return log.message(head | stamp, body)

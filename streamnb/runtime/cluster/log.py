@@ -21,15 +21,13 @@ Partition 0 of the checkpoints topic holds the latest checkpoint, and partition 
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict
 from itertools import chain
 from typing import NamedTuple
 
 from streamnb.errors import StateError
-from streamnb.model import archive
 from streamnb.records import Offsets, Partition, Record, offsets_from_json, offsets_to_json
 from streamnb.runtime.cluster.internal_topics import COMPACTED, RETAINED, ensure_topic
-from streamnb.runtime.cluster.replica import Facts, Replica
+from streamnb.runtime.cluster.replica import Replica, ReplicaMeta
 from streamnb.state.history import worth_keeping
 from streamnb.transports.kafka.backwards import BackwardReader
 from streamnb.transports.kafka.chunked import ChunkedMessage, Chunks, Head, Reassembler, tombstones
@@ -93,9 +91,9 @@ class ClusterLog:
     def load(self) -> Replica:
         """The latest checkpoint, brought up to date. Its model is None if the cluster has never had one."""
         topic_id = self._admin.topics([self._lessons_topic])[self._lessons_topic].id
-        self.replica = self._load_checkpoint() or Replica(Facts(topic_id))
-        offset = self.replica.facts.offset
-        if self.replica.facts.log != topic_id or offset < self._admin.starts([self.lessons])[self.lessons]:
+        self.replica = self._load_checkpoint() or Replica(ReplicaMeta(log=topic_id))
+        offset = self.replica.meta.offset
+        if self.replica.meta.log != topic_id or offset < self._admin.starts([self.lessons])[self.lessons]:
             raise StateError(
                 f"the topic {self._lessons_topic!r} no longer holds the lessons since the last checkpoint. Export the "
                 "checkpoint with `streamnb export --before 0s`, delete the lessons and checkpoints topics, and "
@@ -135,8 +133,6 @@ class ClusterLog:
         """A message for the log, to be committed by the caller."""
         return Sending(self._lessons_topic, list(Chunks(head, body)), 0)
 
-    parcel = message
-
     def lessons_backwards(self) -> Iterator[ChunkedMessage]:
         with self._backwards(self.lessons, lambda head: head["kind"] == "lessons") as messages:
             yield from messages
@@ -155,7 +151,7 @@ class ClusterLog:
         for slot in [slot for slot in self.earlier if float(slot) not in kept]:
             yield Sending(self._checkpoints_topic, tombstones(slot, 0, self.earlier.pop(slot)), _EARLIER)
 
-        head: Head = {"time": now, "facts": asdict(self.replica.facts), "earlier": self.earlier}
+        head: Head = {"time": now, "facts": self.replica.meta.model_dump(by_alias=True), "earlier": self.earlier}
         if self.repartitioning:
             head["repartition"] = self.repartitioning.as_json()
         latest = Chunks(head, model_file, _LATEST_SLOT)
@@ -184,8 +180,9 @@ class ClusterLog:
         if latest is None:
             return None
         self._note_repartitioning(latest.head)
-        model = archive.loads(latest.body, f"the checkpoint in {self._checkpoints_topic!r}")
-        return Replica(Facts(**latest.head["facts"]), model)
+        replica = Replica(ReplicaMeta.model_validate(latest.head["facts"]))
+        replica.load(latest.body, f"the checkpoint in {self._checkpoints_topic!r}")
+        return replica
 
     def _latest_checkpoint(self, wants_body: Callable[[Head], bool]) -> ChunkedMessage | None:
         for _ in range(_CHECKPOINT_READ_ATTEMPTS):  # compaction can take a chunk away during the reading
@@ -210,7 +207,7 @@ class ClusterLog:
             yield
         except AssignmentLost as error:  # it is no rebalance, so the caller must not just join again
             raise RecoverableError(f"in the lessons topic, {error}") from error
-        self.replica.facts.offset = self._reader.offsets[self.lessons]  # past transaction markers too
+        self.replica.meta.offset = self._reader.offsets[self.lessons]  # past transaction markers too
 
     def _apply(self, records: Iterable[Record]) -> None:
         for message in self._reassembler.feed(records):

@@ -12,6 +12,7 @@ from collections.abc import Container
 
 from streamnb.errors import counted, shown
 from streamnb.runtime.activity import Activity
+from streamnb.runtime.cluster.lessons import logged_waits
 from streamnb.transports.kafka.chunked import ChunkedMessage
 
 log = logging.getLogger("streamnb")
@@ -26,10 +27,10 @@ class MisroutingWatch:
         self._warned = -math.inf
 
     def observe(self, message: ChunkedMessage) -> None:
-        for event_id, partition, _label, _weight, record in message.head.get("waits", ()):
-            self._waiting.pop(event_id, None)
-            if record and len(self._waiting) < 2 * _LABELS_WATCHED:  # without a record, the wait has ended
-                self._waiting[event_id] = partition
+        for wait in logged_waits(message.head):
+            self._waiting.pop(wait.key, None)
+            if wait.record and len(self._waiting) < 2 * _LABELS_WATCHED:
+                self._waiting[wait.key] = wait.partition
 
     def check(self, remembered: Container[str], owned: Container[int]) -> None:
         """`remembered` holds the ids of this worker's events, and `owned` the numbers of its partitions."""

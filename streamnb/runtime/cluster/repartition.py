@@ -26,12 +26,12 @@ from zlib import crc32
 
 from streamnb.config import Config
 from streamnb.errors import StateError
-from streamnb.pipeline.pipeline import Results
+from streamnb.pipeline.results import Results
 from streamnb.records import Batch, Offsets, Record, offsets_to_json
 from streamnb.runtime.cluster import envelope
 from streamnb.runtime.cluster.intake import Intake, Past, require_same_topics, stamped, starting_offsets
 from streamnb.runtime.cluster.internal_topics import RETAINED, ensure_topic
-from streamnb.runtime.cluster.lessons import notes
+from streamnb.runtime.cluster.lessons import lessons_head
 from streamnb.runtime.cluster.log import ClusterLog, Repartitioning
 from streamnb.runtime.cluster.record_ids import record_ids
 from streamnb.runtime.connections import KafkaConnections
@@ -157,7 +157,7 @@ class RepartitionedIntake(Intake):
                 "offsets": offsets_to_json(starts | unread),
                 "topics": inputs.topic_ids | self.kafka.topic_ids,
             }
-            inputs.commit(None, [self._log.message(notes([], []) | beginning)])
+            inputs.commit(None, [self._log.message(lessons_head() | beginning)])
         self._is_forwarder = True
 
     def _forward(self) -> None:
@@ -171,7 +171,7 @@ class RepartitionedIntake(Intake):
         self._commit_forwarded([Sending(self._topic, records, number) for number, records in copies.items()])
 
     def _commit_forwarded(self, copies: list[Sending]) -> None:
-        progress = stamped(self._inputs, self._log, notes([], []) | {"forwarded": True})
+        progress = stamped(self._inputs, self._log, lessons_head() | {"forwarded": True})
         self._inputs.commit(None, [*copies, progress])
 
     def _is_all_forwarded(self) -> bool:
@@ -215,7 +215,7 @@ def _declare(inputs: KafkaConnections, log: ClusterLog, topic: str) -> int:
     found = ensure_topic(inputs.admin, topic, wanted, RETAINED, inputs.settings.replication_factor, any_count=True)
     if log.repartitioning is None:
         declaration = {"repartition": Repartitioning(found.partitions).as_json()}
-        inputs.committer.commit([log.message(notes([], []) | declaration)])
+        inputs.committer.commit([log.message(lessons_head() | declaration)])
         log.catch_up()
     assert log.repartitioning
     if found.partitions < log.repartitioning.partitions:

@@ -1,81 +1,180 @@
-"""The cluster's model, as of an offset in the lessons topic. The same log gives the same model everywhere."""
+"""The cluster's model, as of an offset in its log: the state machine of `log.py`.
 
-import io
-import zipfile
-from dataclasses import asdict, dataclass, field
-from typing import Any
+| Message | Does |
+| --- | --- |
+| `genesis` | Gives the cluster its first model. Any later one is ignored |
+| `lessons` | Becomes ops, which are applied |
+| `reconfigure` | Applies a config edit, or upgrades the model's format |
+| `restore` | Replaces the model, and marks the stretch of the log that this undoes |
+
+Applying a message never fails and asks nothing of the worker's own config, so the same log gives the same model
+everywhere. Senders check the limits. Labels in flight together may take the model a little past them.
+
+Each message but `lessons` begins an *epoch*. A worker cannot know the `update_seq` at which its lesson will be
+learned, so its ledger keeps the epoch instead. That is enough to tell which features existed then.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Annotated, NamedTuple
 
 import orjson
+from pydantic import BaseModel, Field
 
+from streamnb.codecs.json_events import JsonCodec
 from streamnb.errors import StreamnbError
-from streamnb.model import archive
+from streamnb.model import archive, ops
 from streamnb.model.migrate import migrate
 from streamnb.model.model import Model
-from streamnb.model.plan import Run
+from streamnb.model.ops import AppliedLabel, Ops
 from streamnb.model.spec import Spec
+from streamnb.model.state import VERSION
 from streamnb.records import Offsets, offsets_from_json, offsets_to_json
-from streamnb.runtime.cluster.lessons import read_lessons
-from streamnb.transports.kafka.chunked import ChunkedMessage
+from streamnb.runtime.cluster.lessons import Delivered, ReplacedLabel, read_lessons
+from streamnb.runtime.cluster.undo_log import UndoLog, event_digest
+from streamnb.runtime.config_edit import ConfigEdit
+from streamnb.schema.events import EventBatch
+from streamnb.transports.kafka.chunked import ChunkedMessage, Head
+
+_UNDO_LOG = "undo"  # the attachment's name in a model file
+_EVENT_BYTES = 2**22  # decoded at a time
+_WORKING_BYTES = 2**25
+_NEVER = 2**62  # an update_seq past any other
 
 
-@dataclass
-class Facts:
+class OffsetRange(NamedTuple):
+    start: int
+    stop: int
+
+
+class ReplicaMeta(BaseModel, defer_build=True):
     log: str  # the lessons topic's id
     offset: int = 0
-    topics: dict[str, str] = field(default_factory=dict)  # the input topics' ids
-    progress: list[Any] = field(default_factory=list)  # input offsets before which every label has been learned
-    eras: list[int] = field(default_factory=list)  # the model's clock at each restore or change of config
-    voids: list[list[int]] = field(default_factory=list)  # stretches of the log that a restore undid
+    topics: dict[str, str] = {}  # the input topics' ids
+    progress: list[tuple[str, int, int]] = []  # input offsets before which every label has been learned
+    epochs: Annotated[list[int], Field(alias="eras")] = []  # the model's update_seq as each one began
+    rolled_back_ranges: Annotated[list[tuple[int, int]], Field(alias="voids")] = []  # of the log, by restores
 
 
 class Replica:
-    def __init__(self, facts: Facts, model: Model | None = None) -> None:
-        self.facts, self.model = facts, model
+    def __init__(self, meta: ReplicaMeta) -> None:
+        self.meta = meta
+        self.model: Model | None = None
+        self._undo_log = UndoLog()
 
     @property
     def progress(self) -> Offsets:
-        return offsets_from_json(self.facts.progress)
+        return offsets_from_json(self.meta.progress)
 
-    def apply(self, parcel: ChunkedMessage) -> None:
-        head, facts, kind = parcel.head, self.facts, parcel.head["kind"]
-        if kind == "restore" or (kind == "genesis" and self.model is None):
-            self.model = archive.loads(parcel.body, "the model in the lessons topic")
-            if kind == "restore":
-                facts.voids = [*head["voids"], [head["valid_before"], parcel.offset]]
-                facts.eras = [min(clock, self.model.clock) for clock in [*facts.eras, self.model.clock]]
-            else:
-                facts.eras = [self.model.clock]  # era 0 is that of the labels which a single worker handed over
-        elif self.model is None or kind == "genesis":
-            return
-        elif kind == "reconfigure":
-            try:
-                self.model = migrate(self.model, Spec.read(head["spec"]), head["reset"])
-                facts.eras.append(self.model.clock)
-            except StreamnbError:  # the model has changed since its sender checked; the sender will say so
+    @property
+    def epoch(self) -> int:
+        return len(self.meta.epochs)
+
+    def load(self, model_file: bytes, source: str) -> Model:
+        self.model = None  # so that this holds one model at a time
+        self.model = archive.loads(model_file, source)
+        self._undo_log = UndoLog(archive.attachment(model_file, _UNDO_LOG) or b"")
+        return self.model
+
+    def apply(self, message: ChunkedMessage) -> None:
+        head = message.head
+        meta = self.meta
+        if head["kind"] == "restore":
+            restored = self.load(message.body, "the model in the lessons topic")
+            meta.rolled_back_ranges = [*map(tuple, head["voids"]), (head["valid_before"], message.offset)]
+            meta.epochs = [min(seq, restored.update_seq) for seq in [*meta.epochs, restored.update_seq]]
+        elif head["kind"] == "genesis":
+            if self.model:
                 return
+            # Epoch 0 is that of the labels which a single worker handed over.
+            meta.epochs = [self.load(message.body, "the model in the lessons topic").update_seq]
+        elif self.model is None:
+            return
+        elif head["kind"] == "reconfigure":
+            self._reconfigure(self.model, head)
         else:
-            for _ in Run(self.model, read_lessons(parcel, self.model, facts.eras)).stretches():
-                pass
+            for lessons in _portions(read_lessons(message), self.model):
+                self._learn(self.model, lessons)
         self._note_progress(head.get("topics", {}), offsets_from_json(head.get("offsets", [])))
 
     def export(self) -> bytes:
-        """The model's file, with its place in the log as the ZIP comment, by which a restore knows what it holds."""
+        """The model's file. Its ZIP comment gives its place in the log, by which a restore knows what it undoes."""
         assert self.model
-        buffer = io.BytesIO(archive.dumps(self.model))
-        with zipfile.ZipFile(buffer, "a") as members:
-            place = {key: value for key, value in asdict(self.facts).items() if key in ("log", "offset", "voids")}
-            members.comment = orjson.dumps(place)
-        return buffer.getvalue()
+        place = self.meta.model_dump(include={"log", "offset", "rolled_back_ranges"}, by_alias=True)
+        return model_file(self.model, self._undo_log, orjson.dumps(place))
 
-    def restore_head(self, data: bytes) -> dict[str, Any]:
-        with zipfile.ZipFile(io.BytesIO(data)) as members:
-            own = members.comment.startswith(orjson.dumps({"log": self.facts.log})[:-1] + b",")
-            place = orjson.loads(members.comment) if own else {"offset": 0, "voids": []}
-        return {"kind": "restore", "valid_before": place["offset"], "voids": place["voids"]}
+    def restoring(self, exported: bytes, model: Model) -> tuple[Head, bytes]:
+        """The head and body of the message that restores `model`, which is the file `exported` under today's config."""
+        comment = archive.comment(exported)
+        place = {"offset": 0, "voids": []}
+        undo_log = UndoLog()
+        if comment.startswith(orjson.dumps({"log": self.meta.log})[:-1] + b","):  # one of this cluster's own
+            place = orjson.loads(comment)
+            undo_log = UndoLog(archive.attachment(exported, _UNDO_LOG) or b"")
+        head = {"kind": "restore", "valid_before": place["offset"], "voids": place["voids"]}
+        return head, model_file(model, undo_log)
+
+    def _reconfigure(self, model: Model, head: Head) -> None:
+        version = head.get("version", 1)
+        if head.get("only_upgrades") and model.version >= version:  # another worker was first
+            return
+        with suppress(StreamnbError):  # the model has changed since the sender checked; the sender will say so
+            self.model = migrate(model, Spec.read(head["spec"]), head["reset"], max(version, model.version))
+            self.meta.epochs.append(self.model.update_seq)
+
+    def _learn(self, model: Model, lessons: list[Delivered]) -> None:
+        codec = JsonCodec(model.fields, model.spec.events, model.spec.limits)
+        events = EventBatch(codec.decode_stored([each.value for each in lessons]))
+        own = Ops(events, [each.lesson.label for each in lessons], [each.lesson.weight for each in lessons])
+        keeps_undo_log = model.version >= 2
+        learned: dict[bytes, AppliedLabel] = {}  # here, and so not yet in the undo log
+        for op, (lesson, value, snapshot) in enumerate(lessons):
+            if lesson.snapshot_shape is not None:
+                own.late[op] = snapshot
+            digest = event_digest(lesson.key, value) if lesson.key and keeps_undo_log else b""
+            if replaced := lesson.replaces:
+                exact = learned.pop(digest, None) or self._undo_log.take(digest, replaced.label, replaced.weight)
+                own.unlearn[op] = exact or self._approximately(replaced)
+            if lesson.label and digest:
+                own.applied[op] = learned[digest] = AppliedLabel(lesson.label, lesson.weight, 0, 0)
+        ops.learn(model, own)
+        for digest, applied in learned.items():
+            self._undo_log.add(digest, applied)
+
+    def _approximately(self, replaced: ReplacedLabel) -> AppliedLabel:
+        """As if it had been learned at the end of its epoch."""
+        epochs = self.meta.epochs
+        update_seq = epochs[replaced.epoch] - 1 if replaced.epoch < len(epochs) else _NEVER
+        return AppliedLabel(replaced.label, replaced.weight, update_seq, replaced.age)
 
     def _note_progress(self, topics: dict[str, str], offsets: Offsets) -> None:
-        facts = self.facts
-        recreated = {name for name, identity in topics.items() if facts.topics.get(name, identity) != identity}
+        meta = self.meta
+        recreated = {name for name, identity in topics.items() if meta.topics.get(name, identity) != identity}
         progress = {partition: offset for partition, offset in self.progress.items() if partition[0] not in recreated}
-        facts.progress = offsets_to_json(progress | offsets)
-        facts.topics |= topics
+        meta.progress = offsets_to_json(progress | offsets)
+        meta.topics |= topics
+
+
+def model_file(model: Model, undo_log: UndoLog, comment: bytes = b"") -> bytes:
+    return archive.dumps(model, {_UNDO_LOG: undo_log.dump()}, comment)
+
+
+def reconfiguring(edit: ConfigEdit, only_upgrades: bool) -> Head:
+    """The head of the message that applies an edit."""
+    head: Head = {"kind": "reconfigure", "spec": edit.spec.table(), "reset": list(edit.reset)}
+    return head | {"version": VERSION, "only_upgrades": only_upgrades}
+
+
+def _portions(lessons: Iterator[Delivered], model: Model) -> Iterator[list[Delivered]]:
+    """Small enough to decode and learn in bounded memory."""
+    portion: list[Delivered] = []
+    size = 0
+    for lesson in lessons:
+        portion.append(lesson)
+        size += len(lesson.value)
+        if size > _EVENT_BYTES or len(portion) * (model.column_bytes + 8 * model.shape.channels) > _WORKING_BYTES:
+            yield portion
+            portion = []
+            size = 0
+    if portion:
+        yield portion

@@ -12,25 +12,27 @@ from uuid import uuid4
 
 from streamnb.config import Config
 from streamnb.errors import ConfigError, StateError
-from streamnb.model.migrate import differences, migrate
 from streamnb.model.model import Model
+from streamnb.pipeline.joined import WaitChange
 from streamnb.pipeline.ledger import Ledger
-from streamnb.pipeline.pipeline import Mode, Pipeline, Results
+from streamnb.pipeline.pipeline import Mode, Pipeline
+from streamnb.pipeline.results import Results
 from streamnb.records import Batch, Offsets
-from streamnb.runtime.cluster import bootstrap
+from streamnb.runtime.cluster.bootstrap import bootstrap
 from streamnb.runtime.cluster.checkpointer import Checkpointer
 from streamnb.runtime.cluster.intake import Intake, stamped
-from streamnb.runtime.cluster.lessons import notes, write_lessons
+from streamnb.runtime.cluster.lessons import lessons_head, write_lessons
 from streamnb.runtime.cluster.log import ClusterLog
 from streamnb.runtime.cluster.misrouting import MisroutingWatch
 from streamnb.runtime.cluster.rebuild import Rebuild
 from streamnb.runtime.cluster.repartition import RepartitionedIntake
+from streamnb.runtime.cluster.replica import reconfiguring
+from streamnb.runtime.config_edit import ConfigEdit
 from streamnb.runtime.connections import KafkaConnections, kafka_settings
 from streamnb.runtime.status import Status
 from streamnb.runtime.warm_up import warm_up
 from streamnb.state.ledger import SqliteLedger
 from streamnb.transports.kafka.client import AssignmentLost, Client, RecoverableError
-from streamnb.transports.kafka.delivery import Sending
 from streamnb.transports.kafka.reader import BATCH_RECORDS
 from streamnb.transports.kafka.topics import partitions_of
 
@@ -65,7 +67,7 @@ class ClusterSession:
         self._status = status
         self._until_end = until_end
         self._reconfigure = reconfigure or bool(reset)
-        self._reset = reset
+        self._edit = ConfigEdit(config.spec, reset)
         self._resources = ExitStack()
         self._checkpointer = Checkpointer(config.state, status.activity)
         self._misrouting = MisroutingWatch(status.activity)
@@ -74,7 +76,8 @@ class ClusterSession:
         self._owned: set[int] = set()  # partition numbers
         self._held: set[int] = set()  # the partition numbers that have been in this ledger
         self._stranded: list[str] = []  # the ids of labels that wait although their events are remembered
-        self._messages: list[Sending] = []  # for the log, in the present batch's transaction
+        self._released: list[WaitChange] = []  # those of them that make up the present batch
+        self._must_catch_up = False
 
     def recover(self) -> None:
         self._resources.close()
@@ -90,15 +93,11 @@ class ClusterSession:
         self._log.ensure_topics(kafka.settings.replication_factor)
         with status.waiting("lessons", "reading the last checkpoint and the lessons since"):
             if self._log.load().model is None:
-                bootstrap.found(config, kafka, self._log, status, committed, self._reset)
+                bootstrap(config, kafka, self._log, status, committed, self._edit.reset)
                 self._log.catch_up()
-        if self._reconfigure and differences(self._model.spec, config):
-            migrate(self._model, config, self._reset)
-            head = {"kind": "reconfigure", "spec": config.table(), "reset": list(self._reset)}
-            kafka.committer.commit([self._log.message(head)])
-            self._log.catch_up()
-        self._reconfigure = False
-        self._start_pipeline()
+        self._adopt_config(kafka)
+        self.pipeline = Pipeline(config, self._model, mode=Mode.FORWARD)
+        warm_up(self.pipeline)
         if self._repartitions:
             self._intake = RepartitionedIntake(kafka, self._log, status, self._client, config, self._resources)
         else:
@@ -111,6 +110,9 @@ class ClusterSession:
     def poll(self) -> Batch | None:
         kafka = self._intake.kafka
         with self._status.waiting("lessons", "learning from the lessons topic"):
+            if self._must_catch_up:
+                self._log.catch_up()
+                self._must_catch_up = False
             if not self._log.follow():
                 return kafka.nothing()  # learning comes before scoring
         if self._model is not self.pipeline.model:
@@ -128,13 +130,27 @@ class ClusterSession:
             self._log.catch_up()
         return None
 
+    def put_back(self, kept: int) -> None:
+        kafka = self._intake.kafka
+        self._must_catch_up = True  # the next label may be waiting for the model to learn this batch's
+        if not self._released:
+            kafka.put_back(kept)
+            return
+        assert self.pipeline.ledger
+        for wait, record in zip(self._released[kept:], kafka.records[kept:]):
+            self.pipeline.ledger.hold(wait.key, wait.label, wait.weight, record)
+            self._stranded.append(wait.key)
+        del self._released[kept:], kafka.records[kept:]
+
     def deliver(self, results: Results | None) -> None:
         kafka = self._intake.kafka
         if results is None and not kafka.has_moved:
             return
-        messages = self._messages
-        self._messages = []
-        lessons = write_lessons(results, kafka.records, self._model) if results else None
+        messages = []
+        if self._released:
+            messages.append(stamped(kafka, self._log, lessons_head(waits=self._released)))
+            self._released = []
+        lessons = write_lessons(results, kafka.records, self._model.age()) if results else None
         if lessons:
             messages.append(stamped(kafka, self._log, *lessons))
         self._intake.commit(results, messages)
@@ -167,7 +183,7 @@ class ClusterSession:
         """Before the next one is loaded, so that a worker never needs the memory for two."""
         for holder in ("pipeline", "_intake", "_log"):
             vars(self).pop(holder, None)
-        self._messages = []
+        self._released = []
 
     def _check_partition_counts(self, kafka: KafkaConnections) -> None:
         counts = {topic.partitions for topic in kafka.topics.values()}
@@ -181,14 +197,21 @@ class ClusterSession:
             raise ConfigError(complaint)
         log.warning("%s", complaint)  # topics are grown one at a time, so this may pass
 
-    def _start_pipeline(self) -> None:
-        if found := differences(self._model.spec, self._config):
+    def _adopt_config(self, kafka: KafkaConnections) -> None:
+        """An edit needs the user's word, once. An upgrade of the format does not."""
+        edit = self._edit
+        if edit.changes(self._model) and (self._reconfigure or not edit.differences(self._model)):
+            edit.check(self._model)
+            edit.announce(self._model)
+            kafka.committer.commit([self._log.message(reconfiguring(edit, only_upgrades=not self._reconfigure))])
+            self._log.catch_up()
+        self._reconfigure = False
+        self._edit = edit._replace(reset=())
+        if found := edit.differences(self._model):
             raise StateError(
                 f"this config disagrees with the cluster's model: {'; '.join(found)}. "
                 "Use the cluster's config, or change it for all workers by running once with --reconfigure"
             )
-        self.pipeline = Pipeline(self._config, self._model, mode=Mode.REROUTE)
-        warm_up(self.pipeline)
 
     def _take_partitions(self, delivered: Offsets) -> None:
         """`delivered` is how far this worker had got in the partitions that it had."""
@@ -216,7 +239,9 @@ class ClusterSession:
 
     def _rebuild_ledger(self, starts: Offsets, delivered: Offsets) -> None:
         """Partitions that nobody else has read since this worker did keep their entries."""
-        settings, ledger, intake = self._config.feedback, self.pipeline.ledger, self._intake
+        settings = self._config.feedback
+        ledger = self.pipeline.ledger
+        intake = self._intake
         assert settings
         owned = {number for _, number in starts}
         stale = {partition[1] for partition, offset in starts.items() if delivered.get(partition) != offset}
@@ -224,17 +249,19 @@ class ClusterSession:
             if ledger:
                 self._store.close()
             self._store = SqliteLedger.temporary()
-            ledger = self.pipeline.ledger = Ledger(self._store, settings)
-            stale, self._held = owned, set()
-        ledger.era = len(self._log.replica.facts.eras)
+            ledger = Ledger(self._store, settings)
+            self.pipeline.use_ledger(ledger)
+            stale = owned
+            self._held = set()
+        self.pipeline.epoch = self._log.replica.epoch
         self._held |= owned
         ends = {partition: offset for partition, offset in starts.items() if partition[1] in stale}
         if ends:
             past = intake.past(ends, reach=settings.window // len(owned))
-            rebuild = Rebuild(ledger, self._model, past.ends)
+            rebuild = Rebuild(self.pipeline, past.ends)
             for records in past.records:
                 rebuild.add_events(records)
-            rebuild.add_labels(past.lessons, self._log.replica.facts.voids)
+            rebuild.add_labels(past.lessons, self._log.replica.meta.rolled_back_ranges)
         for key in [key for key, waiting in ledger.waiting.items() if intake.home(key, waiting.partition) not in owned]:
             ledger.release(key)
         self._stranded = [key for key in ledger.waiting if key in ledger.numbers]
@@ -245,11 +272,9 @@ class ClusterSession:
         ledger = self.pipeline.ledger
         assert ledger
         kafka.records = []
-        ended = []
         for key in self._stranded[:_STRANDED_BATCH]:
-            waiting, record = ledger.release(key)
-            kafka.records.append(record)
-            ended.append((key, waiting.partition, waiting.label, waiting.weight, None))
-        del self._stranded[: len(ended)]
-        self._messages.append(stamped(kafka, self._log, notes([], ended)))
+            if waiting := ledger.waiting.get(key):  # unless it has expired meanwhile
+                kafka.records.append(ledger.release(key))
+                self._released.append(WaitChange(key, waiting.partition, waiting.label, waiting.weight, None))
+        del self._stranded[:_STRANDED_BATCH]
         return Batch.of(kafka.records)

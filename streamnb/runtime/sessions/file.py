@@ -9,9 +9,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from streamnb.errors import InputError
-from streamnb.pipeline.pipeline import Pipeline, Results
+from streamnb.pipeline.pipeline import Pipeline
+from streamnb.pipeline.results import Results
 from streamnb.records import Batch
 from streamnb.runtime.local_state import LocalState
+from streamnb.state.meta import FilePositions
 from streamnb.transports.files.bookmark import Bookmark, Place, counted_bytes, find_place, skipping
 from streamnb.transports.files.chunk import Chunk
 from streamnb.transports.files.sink import Sink, dead_letter_line
@@ -38,7 +40,8 @@ class FileSession:
         self._began_at = Bookmark()
         self._bookmark = Bookmark()
         self._other_bookmarks: list[Bookmark] = []
-        self._content: list[bytes] = []  # of the batch that is being processed
+        self._chunk = Chunk([], [], [], {})  # the one that is being processed
+        self._rest: Chunk | None = None  # what was put back of the last one
         self._all_rejected = True
         self._finished = False
         self.skipped = 0  # records that an earlier run had read
@@ -54,54 +57,59 @@ class FileSession:
     def recover(self) -> None:
         self._local.load()
         self._local.adopt_config()
-        files = self._local.facts.setdefault(
-            "files", {"inputs": [], "unfinished": None, "outputs": {}, "dead_letters": None}
-        )
-        if files["dead_letters"] is not None:
-            self._dead_letters.cut_back(files["dead_letters"])
+        files = self._local.meta.files = self._local.meta.files or FilePositions()
+        if files.dead_letters is not None:
+            self._dead_letters.cut_back(files.dead_letters)
         if self._output.path:
             # A file that this state has not written to is replaced, as the shell's > would do.
-            length = files["outputs"].get(str(self._output.path), 0)
+            length = files.outputs.get(str(self._output.path), 0)
             if length is not None:
                 self._output.cut_back(length)
             self._output.write(b"")
-        unfinished = Bookmark(*files["unfinished"]) if files["unfinished"] else None
-        self._resume([Bookmark(*fields) for fields in files["inputs"]], unfinished)
+        unfinished = Bookmark(*files.unfinished) if files.unfinished else None
+        self._resume([Bookmark(*fields) for fields in files.inputs], unfinished)
         self.checkpoint()
 
     def poll(self) -> Batch | None:
-        chunk = next(self._chunks, None)
+        chunk = self._rest or next(self._chunks, None)
+        self._rest = None
         self._finished = chunk is None
         if chunk is None:
             if self._all_rejected:  # the config is probably wrong, and once it is mended the file must be read
                 self._bookmark = self._began_at
             return None
-        self._content = chunk.content
+        self._chunk = chunk
         return chunk.batch(self._source.name)
+
+    def put_back(self, kept: int) -> None:
+        self._rest = self._chunk.after(kept)
 
     def deliver(self, results: Results | None) -> None:
         if results:
             self._output.write(b"".join(results.output.chunks))
             if results.output.dead:
                 self._dead_letters.write(b"".join(map(dead_letter_line, results.output.dead)))
-            if results.work.plan.events or results.work.outcomes or (results.join and results.join.waits):
+            if results.waits or results.counters.outcomes.total() > len(results.output.dead):
                 self._all_rejected = False
             if not self._source.is_stdin:
-                self._bookmark = self._bookmark.after(self._content, counted_bytes(self._source))
+                self._bookmark = self._bookmark.after(
+                    self._chunk.content[: results.records], counted_bytes(self._source)
+                )
 
     def checkpoint(self, final: bool = False) -> None:
-        files = self._local.facts["files"]
+        files = self._local.meta.files
+        assert files
         bookmarks = list(self._other_bookmarks)
-        files["unfinished"] = None
+        files.unfinished = None
         if self._bookmark.records:
             bookmarks.append(self._bookmark)
             if not self._finished:
-                files["unfinished"] = list(self._bookmark)
-        files["inputs"] = [list(bookmark) for bookmark in dict.fromkeys(bookmarks)][-_FILES_REMEMBERED:]
-        files["dead_letters"] = _length_to_keep(self._dead_letters, final)
+                files.unfinished = self._bookmark[:]
+        files.inputs = [bookmark[:] for bookmark in dict.fromkeys(bookmarks)][-_FILES_REMEMBERED:]
+        files.dead_letters = _length_to_keep(self._dead_letters, final)
         if self._output.path:
-            outputs = files["outputs"] | {str(self._output.path): _length_to_keep(self._output, final)}
-            files["outputs"] = dict(list(outputs.items())[-_FILES_REMEMBERED:])
+            outputs = files.outputs | {str(self._output.path): _length_to_keep(self._output, final)}
+            files.outputs = dict(list(outputs.items())[-_FILES_REMEMBERED:])
         self._local.save()
 
     def measure(self) -> None:

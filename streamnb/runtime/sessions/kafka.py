@@ -22,15 +22,16 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import Any
 
 from streamnb.errors import StateError
-from streamnb.pipeline.pipeline import Pipeline, Results
+from streamnb.pipeline.pipeline import Pipeline
+from streamnb.pipeline.results import Results
 from streamnb.records import Batch, Offsets, Partition, offsets_from_json, offsets_to_json
 from streamnb.runtime.connections import KafkaConnections
 from streamnb.runtime.local_state import LocalState
 from streamnb.runtime.status import Status
 from streamnb.state.journal import Journal
+from streamnb.state.meta import KafkaPositions
 from streamnb.transports.kafka.client import Client, RecoverableError
 from streamnb.transports.kafka.topics import partitions_of
 
@@ -74,15 +75,15 @@ class KafkaSession:
         self._local.load(check_config)
         kafka = self._kafka = KafkaConnections(self._client, self._local.config, self._status, self._resources)
         self._wait_for_empty_group()
-        kafka.open_producer(self._local.facts["id"])
+        kafka.open_producer(self._local.meta.id)
         kafka.subscribe()
         self._has_joined = True
         partitions = kafka.join()
         if partitions != partitions_of(kafka.topics):
             raise RecoverableError("the group gave this worker only some of the partitions")
-        stored = self._local.facts.get("kafka") or self._first_run(partitions)
-        saved = offsets_from_json(stored["offsets"])
-        starts = kafka.check_starts({partition: saved.get(partition, -1) for partition in partitions}, stored["topics"])
+        stored = self._local.meta.kafka or self._first_run(partitions)
+        saved = offsets_from_json(stored.offsets)
+        starts = kafka.check_starts({partition: saved.get(partition, -1) for partition in partitions}, stored.topics)
         with self._status.waiting("replay", "replaying what was delivered after the last checkpoint"):
             self._replay(starts)
         self._delivered = dict(kafka.reader.offsets)
@@ -93,6 +94,9 @@ class KafkaSession:
             return None
         return batch
 
+    def put_back(self, kept: int) -> None:
+        self._kafka.put_back(kept)
+
     def deliver(self, results: Results | None) -> None:
         kafka = self._kafka
         if kafka.has_moved:
@@ -102,12 +106,12 @@ class KafkaSession:
 
     def checkpoint(self, final: bool = False) -> None:
         # Topics that have left the config keep their place, in case they come back.
-        before = self._local.facts.get("kafka") or {"offsets": [], "topics": {}}
-        self._local.facts["kafka"] = {
-            "offsets": offsets_to_json(offsets_from_json(before["offsets"]) | self._delivered),
-            "topics": before["topics"] | self._kafka.topic_ids,
-            "stopped_cleanly": final,
-        }
+        before = self._local.meta.kafka or KafkaPositions()
+        self._local.meta.kafka = KafkaPositions(
+            offsets=offsets_to_json(offsets_from_json(before.offsets) | self._delivered),
+            topics=before.topics | self._kafka.topic_ids,
+            stopped_cleanly=final,
+        )
         self._local.save()
         self._journal.clear()
 
@@ -138,36 +142,36 @@ class KafkaSession:
             return RecoverableError(text)
         return StateError(f"{text}. Stop it, give this one another name, or set cluster = true under [kafka] for both")
 
-    def _first_run(self, partitions: list[Partition]) -> dict[str, Any]:
+    def _first_run(self, partitions: list[Partition]) -> KafkaPositions:
         kafka = self._kafka
-        if kafka.committed and not self._local.facts.get("restored"):
+        if kafka.committed and not self._local.meta.restored:
             raise StateError(
                 f"the consumer group {self._name!r} has read part of its input, but {self._local.store.directory} "
                 "holds no checkpoint of that. Bring the directory back; or run `streamnb restore` with a saved model, "
                 "to go on from the group's offsets; or change `name`, to learn everything again"
             )
         offsets = kafka.admin.ends(partitions) if kafka.settings.start == "latest" else {}
-        return {"offsets": offsets_to_json(offsets | kafka.committed), "topics": {}}
+        return KafkaPositions(offsets=offsets_to_json(offsets | kafka.committed))
 
     def _replay(self, starts: Offsets) -> None:
         kafka = self._kafka
         reader = kafka.read_from(starts)
         ends = kafka.admin.ends(list(starts), settled=False)
-        same_log = self._local.facts.get("kafka", {}).get("topics", {})
+        stored = self._local.meta.kafka or KafkaPositions()
         # The group's offsets outlive a topic that is recreated or truncated, and then mean nothing.
         committed = {
             partition: offset
             for partition, offset in kafka.committed.items()
-            if offset <= ends[partition] and same_log.get(partition[0]) in (None, "", kafka.topics[partition[0]].id)
+            if offset <= ends[partition]
+            and stored.topics.get(partition[0]) in (None, "", kafka.topics[partition[0]].id)
         }
-        saved = offsets_from_json(self._local.facts.get("kafka", {}).get("offsets", []))
+        saved = offsets_from_json(stored.offsets)
         if any(committed.get(partition, 0) < offset == saved.get(partition) for partition, offset in starts.items()):
             log.warning("the group's offsets are missing or behind the checkpoint; going on from the checkpoint")
         replayed = 0
         for batch_ends in self._committed_batches(committed):
             for records in reader.read_to(batch_ends, self._status.tick):
-                self.pipeline.process(Batch.of(records))
-                replayed += len(records)
+                replayed += sum(results.records for results in self.pipeline.process_all(Batch.of(records)))
         if replayed:
             log.info("replayed %d records that were delivered after the last checkpoint", replayed)
 

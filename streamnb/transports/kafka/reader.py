@@ -35,6 +35,8 @@ class Reader:
         self._buffers = Buffers(consumer, list(offsets))
         self._silent: set[Partition] = set()
         self._blocked_since: float | None = None
+        self._returned: list[Record] = []  # see `put_back`
+        self._batch_starts = dict(offsets)
         consumer.start(offsets)
 
     @property
@@ -43,6 +45,12 @@ class Reader:
 
     def next_batch(self, timeout: float, most: int = BATCH_RECORDS, most_bytes: int = MOST_INPUT_BYTES) -> list[Record]:
         """Whatever is ready; it waits only if nothing is. One record may be over `most_bytes`."""
+        self._batch_starts = dict(self.offsets)
+        if self._returned:
+            records = self._returned
+            self._returned = []
+            self._move_past(records)
+            return records
         buffers = self._buffers
         ready = {partition: buffer.records for partition, buffer in buffers.items()}
         count = sum(map(len, ready.values()))
@@ -61,6 +69,12 @@ class Reader:
             self._stop_waiting_for({partition for partition in behind if not ready[partition]})
             self._pass_markers()
         return records
+
+    def put_back(self, batch: list[Record], kept: int) -> None:
+        """Make the last batch its first `kept` records. The others are the next batch."""
+        self._returned = batch[kept:]
+        self.offsets.update(self._batch_starts)
+        self._move_past(batch[:kept])
 
     def read_to(self, ends: Offsets, tick: Callable[[], None]) -> Iterator[list[Record]]:
         """Every record before `ends`, in batches."""
@@ -93,6 +107,9 @@ class Reader:
         """The positions of the partitions that only the broker keeps waiting."""
         idle = [partition for partition, buffer in self._buffers.items() if not (buffer.records or buffer.is_paused)]
         return {partition: self._consumer.position(partition) for partition in idle}
+
+    def _move_past(self, records: list[Record]) -> None:
+        self.offsets.update({PARTITION(record): record.offset + 1 for record in records})
 
     def _is_behind(self, partition: Partition) -> bool:
         """Whether it has more to fetch, and so perhaps something older than the others' next record."""

@@ -1,0 +1,214 @@
+"""The library's public face."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from threading import Lock
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from streamnb.errors import EventError, shown
+from streamnb.model import archive, describe, explain, ops
+from streamnb.model.admission import Admission
+from streamnb.model.migrate import migrate
+from streamnb.model.model import Model
+from streamnb.model.scorer import Scorer
+from streamnb.model.spec import Spec
+from streamnb.schema.events import Event, EventBatch
+from streamnb.schema.fields import NO_FEATURES
+from streamnb.schema.values import label_text, label_weight
+
+
+class _Reader(NamedTuple):
+    scorer: Scorer
+    lock: Lock
+
+
+class _Access:
+    """Any number of readers, or one writer.
+
+    Each reader has a lock of its own, so readers never wait for each other. A writer takes them all.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._writing = Lock()
+        self._readers = [_Reader(Scorer(model), Lock())]
+        self._idle = self._readers.copy()
+
+    def begin_reading(self) -> _Reader:
+        try:
+            reader = self._idle.pop()
+        except IndexError:
+            with self._writing:
+                reader = _Reader(Scorer(self._model), Lock())
+                self._readers.append(reader)
+        reader.lock.acquire()
+        return reader
+
+    def end_reading(self, reader: _Reader) -> None:
+        reader.lock.release()
+        self._idle.append(reader)
+
+    def __enter__(self) -> Scorer:
+        """Begin writing."""
+        self._writing.acquire()
+        for reader in self._readers:
+            reader.lock.acquire()
+        return self._readers[0].scorer
+
+    def __exit__(self, *_: object) -> None:
+        for reader in self._readers:
+            reader.lock.release()
+        self._writing.release()
+
+
+class Classifier:
+    """An online Naive Bayes classifier.
+
+    `features` is a config's `[features]` table, and `options` are the keys of its `[model]`. A bad event raises
+    `EventError` and teaches nothing. Any number of threads may predict at once; a call that learns waits for them.
+
+    >>> model = Classifier({"weight": "gaussian", "shift": "categorical"}, method="textbook")
+    >>> model.learn_one({"weight": 490, "shift": "evening"}, "defective")
+    >>> model.learn_many([{"weight": 503, "shift": "morning"}, {"weight": 499}], ["good", "good"])
+    >>> model.predict_one({"weight": 491})
+    'defective'
+    >>> [(term["feature"], round(term["weight"], 1)) for term in model.explain_one({"weight": 491})]
+    [('weight', 11.5)]
+    """
+
+    def __init__(self, features: Mapping[str, Any], *, classes: Iterable[Any] | None = None, **options: Any) -> None:
+        tables = {
+            "features": dict(features) if isinstance(features, Mapping) else features,
+            "model": options,
+            "events": {"classes": None if classes is None else list(classes)},
+        }
+        self._adopt(Model.new(Spec.read(tables)))
+
+    def learn_one(self, event: Mapping[str, Any], label: Any, weight: float = 1.0) -> None:
+        """Learn a labeled event, as if it stood for `weight` events."""
+        model = self._model
+        with self._access as scorer:
+            k = model.classes.by_spelling.get(label) if type(label) is str else None
+            if k is None or model.hidden or model.fields.patterns or model.spec.limits.max_model_bytes:
+                self._learn([event], [label], [weight])
+            else:
+                checked = 1.0 if type(weight) is float and weight == 1 else label_weight(weight) or 1.0
+                ops.apply_one(model, self._read([event]), scorer.workspace, k, checked)
+
+    def learn_many(
+        self, events: Iterable[Mapping[str, Any]], labels: Iterable[Any], weights: Iterable[float] | None = None
+    ) -> None:
+        """Learn events in order. If one of them is bad, none is learned."""
+        if isinstance(labels, str):
+            raise TypeError("labels must be a list with one label for each event, not a string")
+        listed = list(events), list(labels), None if weights is None else list(weights)  # they may call this model
+        with self._access:
+            self._learn(*listed)
+
+    def predict_proba_one(self, event: Mapping[str, Any]) -> dict[str, float]:
+        """Each class's probability; empty until a class is known."""
+        reader = self._access.begin_reading()
+        try:
+            return reader.scorer.probabilities(self._read([event]))
+        finally:
+            self._access.end_reading(reader)
+
+    def predict_one(self, event: Mapping[str, Any]) -> str | None:
+        """The likeliest class; None until a class is known."""
+        reader = self._access.begin_reading()
+        try:
+            return reader.scorer.likeliest(self._read([event]))
+        finally:
+            self._access.end_reading(reader)
+
+    def predict_proba_many(self, events: Iterable[Mapping[str, Any]]) -> list[dict[str, float]]:
+        listed = list(events)
+        reader = self._access.begin_reading()
+        try:
+            segments = ops.apply(self._model, ops.Ops(self._read(listed), [None] * len(listed)), learn=False)
+            rows = (row for segment in segments for row in segment.workspace.probabilities.tolist())
+            return [{name: row[k] for k, name in self._model.visible.items()} for row in rows]
+        finally:
+            self._access.end_reading(reader)
+
+    def explain_one(self, event: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """Every term of the log-odds for the winner over the runner-up, largest first.
+
+        Each is `{"feature", "value", "weight"}`. Under `textbook` it also has the value's `likelihoods` by class.
+        """
+        model = self._model
+        reader = self._access.begin_reading()
+        try:
+            (segment,) = ops.apply(model, ops.Ops(self._read([event]), [None]), learn=False, explain=True)
+            terms = []
+            for reason in explain.reasons(segment, 0) if model.visible else []:
+                terms.append(reason.table())
+                likelihoods = model.mixer.likelihoods(reason.source, segment.workspace, reason.contribution)
+                if likelihoods is not None:
+                    terms[-1]["likelihoods"] = {name: likelihoods[k] for k, name in model.visible.items()}
+            return terms
+        finally:
+            self._access.end_reading(reader)
+
+    def sample(self, n: int = 1, label: Any = None, seed: int | None = None) -> list[dict[str, Any]]:
+        """Draw `n` synthetic events, each with its "label": of one class, or of all in proportion to the prior."""
+        with self._access:
+            return describe.sample(self._model, n, label_text(label), np.random.default_rng(seed))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as one portable `.npz` file, which the command line reads too."""
+        archive.write_file(Path(path), self.__getstate__())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a saved or exported model. Raises `StateError` if it is damaged or from a later release."""
+        classifier = cls.__new__(cls)
+        classifier._adopt(archive.loads(Path(path).read_bytes(), os.fspath(path)))
+        return classifier
+
+    def __getstate__(self) -> bytes:
+        with self._access:
+            return archive.dumps(self._model)
+
+    def __setstate__(self, state: bytes) -> None:
+        self._adopt(archive.loads(state))
+
+    def _adopt(self, model: Model) -> None:
+        self._model = migrate(model, model.spec)
+        self._access = _Access(self._model)
+
+    def _learn(self, events: list[Mapping[str, Any]], labels: list[object], weights: list[float] | None) -> None:
+        batch = self._read(events)
+        lessons = ops.Ops(batch, list(map(label_text, labels)))
+        if weights is not None:
+            lessons.weights = [label_weight(weight) or 1.0 for weight in weights]
+        if len(labels) != len(events) or (weights is not None and len(weights) != len(events)):
+            raise ValueError(f"there are {len(events)} events, but not as many labels or weights")
+        admission = Admission(self._model)
+        for event, label in zip(batch.rows, lessons.labels):
+            if label is None:
+                raise EventError("bad_label", "a label is missing")
+            admission.admit(label, event)
+        ops.learn(self._model, lessons)
+
+    def _read(self, given: list[Mapping[str, Any]]) -> EventBatch:
+        """Raises the error of the first bad event. An empty one is fine here: it asks for the prior."""
+        fields = self._model.fields
+        rows: list[Event] = []
+        for event in given:
+            if type(event) is not dict:
+                if not isinstance(event, Mapping):
+                    raise EventError("not_an_object", f"an event must be a dict, not {shown(event)}")
+                event = dict(event)
+            rows.append(fields.event(event))
+        events = EventBatch(rows)
+        if errors := self._model.unusable_rows(events):
+            for row, error in sorted(errors.items()):
+                if error is NO_FEATURES and given[row]:
+                    raise fields.worded(error, rows[row])
+                if error is not NO_FEATURES:
+                    raise error if len(rows) == 1 else EventError(error.reason, f"event {row}: {error}")
+        return events

@@ -1,0 +1,1 @@
+"""Wire formats: records' bytes to events, and predictions to bytes."""

@@ -1,0 +1,129 @@
+"""The codec for events in JSON."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar, cast
+
+import orjson
+
+from streamnb.codecs.json_text import Document, loads, may_hold_infinity, parse_documents, warm_up
+from streamnb.errors import EventError
+from streamnb.records import Batch
+from streamnb.schema.decoded import Decoded
+from streamnb.schema.events import Event, EventBatch, RowErrors
+from streamnb.schema.fields import Fields
+from streamnb.schema.settings import RETRACT, EventSettings, Limits
+from streamnb.schema.values import LONGEST_KEY, label_text, label_weight, ledger_key, truth
+
+_LABELS_KEPT = 4096
+_Value = TypeVar("_Value")
+
+
+class JsonCodec:
+    """
+    >>> from streamnb.records import Record
+    >>> codec = JsonCodec(Fields({}, EventSettings()), EventSettings(), Limits())
+    >>> values = [b'{"id": 7, "label": true}', b"[]"]
+    >>> decoded = codec.decode(Batch.of([Record("parts", 0, 0, 0, None, value, ()) for value in values]), feedback=True)
+    >>> decoded.keys, decoded.labels, decoded.record_errors[1].reason
+    (['7', ''], ['true', None], 'not_an_object')
+    """
+
+    def __init__(self, fields: Fields, names: EventSettings, limits: Limits) -> None:
+        self._fields = fields
+        self._names = names
+        self._limits = limits
+        self._clean_labels: set[object] = {None}  # strings known to be their own `label_text`
+
+    def decode(self, batch: Batch, feedback: bool = False) -> Decoded:
+        record_errors = {row: EventError(*fault) for row, fault in batch.faults.items()}
+        events = EventBatch(self._events(parse_documents(batch.values, self._limits, record_errors)))
+        label_errors: RowErrors = {}
+        labels = self._labels(events, label_errors)
+        decoded = Decoded(batch, events, labels, None, record_errors, label_errors)
+        if self._names.label_weight:
+            decoded.weights = self._weights(decoded, self._names.label_weight)
+        if feedback:
+            self._read_keys(decoded)
+            self._read_retractions(decoded)
+        return decoded
+
+    def warm_up(self) -> None:
+        warm_up()
+
+    def decode_stored(self, values: Sequence[bytes]) -> list[Event]:
+        return self._events(cast(list[Document], list(map(loads, values))))
+
+    def without_label(self, event: Event, new_id: int | None) -> bytes:
+        """The first half of a labeled event, as it would be sent if its label came later."""
+        identifier = event.get(self._names.id) if new_id is None else new_id
+        return orjson.dumps(event | {self._names.id: identifier, self._names.label: None})
+
+    def label_alone(self, event: Event, new_id: int | None) -> bytes:
+        """The second half."""
+        identifier = event.get(self._names.id) if new_id is None else new_id
+        feedback = {name: event.get(name) for name in (self._names.label, self._names.label_weight) if name}
+        return orjson.dumps(feedback | {self._names.id: identifier})
+
+    def _events(self, documents: list[Document]) -> list[Event]:
+        if self._fields.paths:
+            return list(map(self._fields.event, documents))
+        return cast(list[Event], documents)
+
+    def _labels(self, events: EventBatch, errors: RowErrors) -> list[str | None]:
+        given = events.values(self._names.label)
+        try:
+            if self._clean_labels.issuperset(given):
+                return cast(list[str | None], given)
+        except TypeError:  # a list or an object
+            pass
+        labels = _parse_each(label_text, given, errors)
+        if len(self._clean_labels) < _LABELS_KEPT:
+            self._clean_labels.update(labels)
+        return labels
+
+    def _weights(self, decoded: Decoded, name: str) -> list[float | None]:
+        given: list[object] = [None] * len(decoded.labels)
+        for row, label in enumerate(decoded.labels):
+            event = decoded.events.rows[row]
+            if label is not None and name in event:
+                given[row] = event[name]
+                value = decoded.batch.values[row] or b""
+                if given[row] is None and may_hold_infinity(value):  # as a reading it is missing, but here it is bad
+                    given[row] = self._fields.event(cast(Document, loads(value, b'"Infinity"')))[name]
+        return _parse_each(label_weight, given, decoded.label_errors)
+
+    def _read_keys(self, decoded: Decoded) -> None:
+        ids = decoded.events.values(self._names.id)
+        decoded.keys = keys = [  # short strings and integers, which nearly all ids are, need no `ledger_key`
+            each.strip() if type(each) is str and len(each) <= LONGEST_KEY else str(each) if type(each) is int else ""
+            for each in ids
+        ]
+        if all(keys):
+            return
+        for row in [row for row, key in enumerate(keys) if not key]:
+            try:
+                keys[row] = ledger_key(ids[row], None if ids[row] else decoded.batch.record(row).key)
+            except EventError as error:
+                decoded.feedback_errors[row] = error
+
+    def _read_retractions(self, decoded: Decoded) -> None:
+        events = decoded.events
+        for row in [row for row, event in enumerate(events.rows) if RETRACT in event]:
+            try:
+                if truth(events.value(row, RETRACT)):
+                    decoded.retractions.add(row)
+            except ValueError as expected:
+                decoded.feedback_errors.setdefault(row, EventError("bad_value", f"{RETRACT!r} must be {expected}"))
+
+
+def _parse_each(
+    parse: Callable[[object], _Value | None], values: list[object], errors: RowErrors
+) -> list[_Value | None]:
+    parsed: list[_Value | None] = [None] * len(values)
+    for row, value in enumerate(values):
+        if value is not None:
+            try:
+                parsed[row] = parse(value)
+            except EventError as error:
+                errors[row] = error
+    return parsed

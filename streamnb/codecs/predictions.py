@@ -1,0 +1,161 @@
+"""Predictions as JSON Lines.
+
+Building a dict for each event would cost more than scoring it. So orjson writes a batch's ids as one JSON list and
+its probabilities as another, and a kernel copies their items into place between ready-made *pieces* of the line:
+
+    {"id": | "e1" | ,"prediction":"ok","probabilities":{ | "ok": | 0.9 | ,"bad": | 0.1 | },"labels_seen": | 8 | }
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import orjson
+
+from streamnb.compiled import Array, helper, kernel
+from streamnb.schema.steps import EVIDENCE, FLAG_COMBINATIONS, NOVEL, TRUNCATED, WARMING_UP
+
+NO_ALERTS = np.zeros(0, np.bool_)
+NO_LABELS = np.zeros(0, np.int32)
+_ALERT = FLAG_COMBINATIONS  # joins the flags, in choosing a line's ending
+# The pieces, in order: these two; an ending for each set of flags; a prediction and a label for no class and then
+# for each class; and last, the key of each visible class's probability.
+_OPENING, _LABELS_SEEN, _ENDINGS = range(3)
+_CLASSES = _ENDINGS + 2 * _ALERT
+
+
+class PredictionEncoder:
+    def __init__(self, visible: Mapping[int, str], classes: Sequence[str], alerting: bool) -> None:
+        """`visible` are the classes whose probabilities are written, by their index in `classes`."""
+        self._visible = list(visible)
+        pieces = [b'{"id":', b'},"labels_seen":', *(_ending(code, alerting) for code in range(2 * _ALERT))]
+        pieces += [b',"prediction":null,"probabilities":{', b""]
+        for name in map(orjson.dumps, classes):
+            pieces += [b',"prediction":%b,"probabilities":{' % name, b',"label":%b' % name]
+        keys = [b",%b:" % orjson.dumps(name) for name in visible.values()]
+        if keys:
+            keys[0] = keys[0].removeprefix(b",")
+        self._pieces = np.frombuffer(b"".join(pieces + keys), np.uint8)
+        self._starts = np.cumsum([0, *map(len, pieces + keys)])
+        self.line_bytes = 5 * max(map(len, pieces)) + sum(map(len, keys)) + 20  # at most, less the id and numbers
+
+    def encode(self, ids: list[object], steps: Array, probabilities: Array, alerts: Array, labels: Array) -> bytes:
+        """`probabilities` is [row, class]. `alerts` and `labels` may be empty. A label of NO_CLASS is not written."""
+        if probabilities.shape[1] != len(self._visible):
+            probabilities = probabilities[:, self._visible]
+        id_list = np.frombuffer(orjson.dumps(ids), np.uint8)
+        numbers = np.frombuffer(orjson.dumps(probabilities.ravel(), option=orjson.OPT_SERIALIZE_NUMPY), np.uint8)
+        out = np.empty(len(id_list) + len(numbers) + self.line_bytes * len(ids), np.uint8)
+        size = _assemble(id_list, numbers, steps, alerts, labels, self._pieces, self._starts, len(self._visible), out)
+        return out[:size].tobytes()
+
+
+def with_fields(lines: bytes, extras: list[dict[str, object]]) -> bytes:
+    """Add fields to each line.
+
+    >>> with_fields(b'{"id":1}\\n', [{"alert": True}])
+    b'{"id":1,"alert":true}\\n'
+    """
+    longer = []
+    for line, more in zip(lines.split(b"\n"), extras):
+        longer.append(b"%b,%b\n" % (line[:-1], orjson.dumps(more)[1:]) if more else line + b"\n")
+    return b"".join(longer)
+
+
+def _ending(code: int, alerting: bool) -> bytes:
+    fields: dict[str, object] = {}
+    if alerting:
+        fields["alert"] = bool(code & _ALERT)
+    applies = {
+        "warming_up": code & WARMING_UP,
+        "no_evidence": not code & EVIDENCE,
+        "novel": code & NOVEL,
+        "truncated": code & TRUNCATED,
+    }
+    if any(applies.values()):
+        fields["flags"] = [name for name in applies if applies[name]]
+    return b",%b\n" % orjson.dumps(fields)[1:] if fields else b"}\n"
+
+
+# Indices are made unsigned below, which spares Numba's test for a negative one at every byte.
+
+
+@helper
+def _copy(source: Array, start: int, stop: int, out: Array, at: int) -> int:
+    for i in range(stop - start):
+        out[np.uint64(at + i)] = source[np.uint64(start + i)]
+    return at + stop - start
+
+
+@helper
+def _put(piece: int, pieces: Array, starts: Array, out: Array, at: int) -> int:
+    return _copy(pieces, starts[piece], starts[piece + 1], out, at)
+
+
+@helper
+def _end_of_item(data: Array, at: int) -> int:
+    """Where the item of a JSON list that starts at `at` ends."""
+    depth = 0
+    while depth > 0 or (data[at] != ord(",") and data[at] != ord("]")):
+        if data[at] == ord('"'):
+            at += 1
+            while data[at] != ord('"'):
+                at += 2 if data[at] == ord("\\") else 1
+        else:
+            depth += int((data[at] | 32) == ord("{")) - int((data[at] | 32) == ord("}"))
+        at += 1
+    return at
+
+
+@helper
+def _put_integer(value: int, out: Array, at: int) -> int:
+    ten = np.uint64(10)
+    end = at + 1
+    rest = np.uint64(value)
+    while rest >= ten:
+        end += 1
+        rest //= ten
+    rest = np.uint64(value)
+    for place in range(end - 1, at - 1, -1):
+        out[place] = np.uint64(ord("0")) + rest % ten
+        rest //= ten
+    return end
+
+
+@kernel
+def _assemble(
+    ids: Array,
+    numbers: Array,
+    steps: Array,
+    alerts: Array,
+    labels: Array,
+    pieces: Array,
+    starts: Array,
+    classes: int,
+    out: Array,
+) -> int:
+    at = 0
+    next_id = 1  # both lists begin with a bracket
+    next_number = np.uint64(1)
+    first_key = len(starts) - 1 - classes
+    for row in range(len(steps)):
+        end = _end_of_item(ids, next_id)
+        at = _put(_OPENING, pieces, starts, out, at)
+        at = _copy(ids, next_id, end, out, at)
+        next_id = end + 1
+        at = _put(_CLASSES + 2 * (1 + steps[row].best), pieces, starts, out, at)
+        for k in range(classes):
+            at = _put(first_key + k, pieces, starts, out, at)
+            while numbers[next_number] != ord(",") and numbers[next_number] != ord("]"):
+                out[np.uint64(at)] = numbers[next_number]
+                at += 1
+                next_number += np.uint64(1)
+            next_number += np.uint64(1)
+        at = _put(_LABELS_SEEN, pieces, starts, out, at)
+        at = _put_integer(steps[row].labels_seen, out, at)
+        if len(labels):
+            at = _put(_CLASSES + 2 * (1 + labels[row]) + 1, pieces, starts, out, at)
+        ending = _ENDINGS + steps[row].flags
+        if len(alerts) and alerts[row]:
+            ending += _ALERT
+        at = _put(ending, pieces, starts, out, at)
+    return at

@@ -1,0 +1,252 @@
+"""The contract of a feature type: its `FeatureOptions`, which are its config table, and its `FeatureModel`.
+
+A feature model keeps the statistics of one feature, or of all the features of its type if they share a kernel. It
+turns a value into *evidence*: for each of its *channels*, a vector over the classes that the mixer combines with the
+others. It keeps three rules:
+
+1. **Score, then learn, row by row.** Nothing that it computes may depend on where a batch begins or ends.
+2. **Scoring changes nothing.** A row with no label writes to the workspace only.
+3. **What it stores is all that it knows.** A model made from `dump` gives the same bits from then on.
+
+tests/model/toy_feature.py is a whole feature type in a few lines.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar, cast
+
+import numpy as np
+from pydantic import Field
+
+from streamnb.compiled import Array
+from streamnb.errors import ConfigError
+from streamnb.model.stats.arrays import Statistics
+from streamnb.model.workspace import UndoRecord, Workspace
+from streamnb.schema.events import EventBatch
+from streamnb.schema.settings import Limits
+from streamnb.settings import Section, Table
+
+Alpha = Annotated[float, Field(ge=0, le=1e9)]
+_IMPOSSIBLE = -745.0  # stands in for the logarithm of zero, which JSON cannot hold
+
+
+class Context(NamedTuple):
+    """What a feature knows of the config, beyond its own options."""
+
+    weighted: bool  # evidence is to be centred and bounded for a learned mixer, rather than a log-likelihood
+    forgets: bool  # there is a half-life
+    limits: Limits
+
+
+class FeatureOptions(Section):
+    type: str
+    # Options that apply when scoring or at once, and so may change under statistics that were learned without them.
+    free_to_change: ClassVar[frozenset[str]] = frozenset({"alpha", "max_features"})
+    cell: ClassVar[Literal["text", "number", "json"]] = "text"  # what a spreadsheet's cell holds
+    is_numeric: ClassVar[bool] = False  # numeric features tend to be many and correlated, so they share their say
+    takes_objects: ClassVar[bool] = False  # a JSON object is one value, rather than a group of fields
+
+    def with_defaults(self, context: Context) -> Self:
+        """These options with the method's defaults filled in. Raises ConfigError if they cannot work."""
+        if context.weighted and getattr(self, "alpha", 1) < 1e-9:
+            raise ConfigError('alpha = 0 needs method = "textbook"')
+        return self
+
+    def model_class(self, context: Context) -> "ModelClass":
+        raise NotImplementedError
+
+    def parse(self, value: object) -> object | None:
+        """A value in the feature's own type, or None if it is missing. Raises ValueError with what was expected."""
+        raise NotImplementedError
+
+    def depends_on(self, context: Context) -> Table:
+        """The settings that give the stored statistics their meaning. If these change, the statistics are void."""
+        return self.model_dump(exclude=set(self.free_to_change))
+
+    @property
+    def column_bytes(self) -> int:
+        """What one row of a column takes, even if the event lacks the field."""
+        return 16
+
+    @property
+    def includes_prior(self) -> bool:
+        """Whether the log-likelihood is defined to stand without the class prior."""
+        return False
+
+
+Options = TypeVar("Options", bound=FeatureOptions, covariant=True)
+Column = TypeVar("Column", covariant=True)
+
+
+@dataclass(frozen=True)
+class Feature(Generic[Options]):
+    name: str
+    options: Options
+    channel: int  # its first. Channels are never renumbered, since evidence snapshots refer to them
+    created_seq: int  # the model's `update_seq` when it was added
+
+
+class Undo(NamedTuple):
+    """A label to take back."""
+
+    label: int
+    weight: float  # what forgetting has left of it
+    update_seq: int  # when it was learned; a feature or token created later never held it
+    record: UndoRecord
+    max_tokens: int  # the limit under which its event was read
+
+
+class Size(NamedTuple):
+    """Memory, as computed from shapes."""
+
+    fixed: int
+    per_class: int
+
+
+class TableSize(NamedTuple):
+    entries: int
+    pruned: int  # over the model's life
+
+
+class Rivals(NamedTuple):
+    """An explanation is of the log-odds of one class over another, in one row of a workspace."""
+
+    row: int
+    first: int
+    second: int
+
+
+class Contribution(NamedTuple):
+    """One term of the log-odds."""
+
+    feature: str
+    value: object  # the feature's value, or one token of it; None for what no single value stands for
+    log_odds: float
+
+
+class FeatureModel(ABC, Generic[Options, Column]):
+    channels: ClassVar[tuple[str, ...]] = ("all",)  # the names of each feature's channels
+    shared: ClassVar[bool] = False  # one model holds all the features of its class; see `add_features`
+    draws_numbers: ClassVar[bool] = False  # `sample` gives plain numbers, so a page can plot them
+
+    def __init__(self, features: Sequence[Feature[Options]], stored: Sequence[Statistics], context: Context) -> None:
+        """`stored` has each feature's arrays, from `empty` or `dump`. They are not the model's to keep or change."""
+        self.features: Sequence[Feature[Options]] = list(features)
+        self.context = context
+        self._column_key = object()
+
+    # Storage
+
+    @classmethod
+    @abstractmethod
+    def empty(cls, feature: Feature[FeatureOptions], classes: int) -> Statistics:
+        """A new feature's arrays. A stored model's must have the same names and shapes."""
+
+    @classmethod
+    def is_sound(cls, stored: Statistics) -> bool:
+        """Whether loaded arrays of the right shapes are safe for the kernels, which check no bounds."""
+        return all((array >= 0).all() for array in stored.values())
+
+    @classmethod
+    def first_weights(cls, feature: Feature[FeatureOptions], numeric_share: float) -> list[float]:
+        """How far the mixer trusts each channel at first."""
+        return [1.0]
+
+    @abstractmethod
+    def dump(self, index: int) -> Statistics:
+        """The arrays of `features[index]`. They may be views, valid until the model next changes."""
+
+    @abstractmethod
+    def add_class(self) -> None: ...
+
+    def add_features(self, features: Sequence[Feature[FeatureOptions]], stored: Sequence[Statistics]) -> None:
+        """For a shared model to extend: take in more features."""
+        self.features = [*self.features, *cast(Sequence[Feature[Options]], features)]
+        self._column_key = object()
+
+    def size(self) -> Size:
+        """By default, an array with two axes or more has the classes as its last."""
+        arrays = self.dump(0).values()
+        fixed = sum(array.nbytes for array in arrays if array.ndim == 1)
+        per_class = sum(8 * int(np.prod(array.shape[:-1])) for array in arrays if array.ndim > 1)
+        return Size(fixed * len(self.features), per_class * len(self.features))
+
+    def growth(self, events: EventBatch) -> Array | None:
+        """[row, (fixed, per_class)]: how far `size` would grow if that row were learned next. None if it never does."""
+        return None
+
+    # Reading, scoring and learning
+
+    @abstractmethod
+    def read(self, events: EventBatch) -> Column:
+        """The model's values for a batch. Bad ones are noted by the batch. Call `column`, which reads only once."""
+
+    def column(self, events: EventBatch) -> Column:
+        column = events.columns.get(self._column_key)
+        if column is None:
+            column = events.columns[self._column_key] = self.read(events)
+        return cast(Column, column)
+
+    @abstractmethod
+    def missing(self, events: EventBatch) -> Array | None:
+        """[row, feature]: which values are missing. May be None if none is."""
+
+    @abstractmethod
+    def score_and_learn(self, events: EventBatch, workspace: Workspace) -> None:
+        """For each row in turn: write its evidence, and then learn it if its step has a weight."""
+
+    @abstractmethod
+    def unlearn(self, event: EventBatch, undo: Undo) -> None:
+        """Take back a batch of one event."""
+
+    # For people
+
+    def explain(self, events: EventBatch, workspace: Workspace, rivals: Rivals) -> Iterator[Contribution]:
+        """Terms that add up to all that the model's channels gave to the log-odds. By default, one for each feature."""
+        first = self.features[0].channel
+        width = len(self.channels)
+        by_channel = channel_log_odds(workspace, rivals, first, self.features[-1].channel + width)
+        for feature in self.features:
+            start = feature.channel - first
+            log_odds = sum(by_channel[start : start + width])
+            yield Contribution(feature.name, events.value(rivals.row, feature.name), log_odds)
+
+    def log_likelihoods(self, workspace: Workspace, row: int, contribution: Contribution) -> Array:
+        """By class: the evidence behind one of `explain`'s terms, before the mixer."""
+        channel = next(feature.channel for feature in self.features if feature.name == contribution.feature)
+        return np.array(workspace.evidence[row, channel])
+
+    @abstractmethod
+    def summarise_classes(self, index: int, classes: list[str]) -> dict[str, Table]:
+        """What `features[index]` has learned of each class, by the class's name."""
+
+    def table_size(self) -> TableSize | None:
+        """For a feature with an open set of values."""
+        return None
+
+    @abstractmethod
+    def sample(self, index: int, label: int, count: int, random: np.random.Generator) -> Sequence[object]:
+        """Values as a class would produce them; None where it has shown none."""
+
+
+SomeFeature = Feature[FeatureOptions]
+SomeFeatureModel = FeatureModel[FeatureOptions, object]
+ModelClass = type[SomeFeatureModel]
+
+
+def channel_log_odds(workspace: Workspace, rivals: Rivals, start: int, stop: int) -> list[float]:
+    """What each of a range of channels gave to the log-odds."""
+    evidence = workspace.evidence[rivals.row, start:stop]
+    weights = workspace.mixer_weights[rivals.row, start:stop].tolist()
+    terms = zip(weights, evidence[:, rivals.first].tolist(), evidence[:, rivals.second].tolist())
+    return [weight * finite(first) - weight * finite(second) for weight, first, second in terms]
+
+
+def finite(logarithm: float) -> float:
+    return _IMPOSSIBLE if logarithm == -np.inf else logarithm
+
+
+def draw(weights: Array, count: int, random: np.random.Generator) -> Array:
+    """Indices in proportion to their weights."""
+    return random.choice(len(weights), count, p=weights / weights.sum())

@@ -1,0 +1,329 @@
+"""Ops: the one kind of change to a model. The library, the join and a cluster's replica all make them.
+
+An *op* is an event and what to do with it: take back its earlier label, if it has one; score it; and learn its
+label, if it has one. Scoring before learning is *prequential* (test-then-train) evaluation. The rules, and why:
+
+1. **Ops are applied in order**, and each sees exactly the ops before it. So results never depend on how a stream is
+   cut into batches, and a replay or a replica arrives at the same bits.
+2. **Ops cannot fail.** Whoever makes them has had their labels admitted; see `admission`.
+3. **Kernels take many ops at once, but cannot reshape the model.** So ops are cut into *segments*, before each one
+   that takes a label back, and after each one that brings a class or a field. That op is scored by the model as it
+   stood, and learned once the model has grown.
+4. **One segment is in memory at a time**, since its evidence takes rows × channels × classes numbers.
+5. **A late label is judged by what was known at its event's time.** The features learn it now. But the mixer trains
+   on the event's *snapshot*, and the probabilities in the segment are those of the snapshot too.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from streamnb.compiled import Array
+from streamnb.model.features.base import SomeFeatureModel, Undo
+from streamnb.model.model import Model
+from streamnb.model.workspace import RowWorkspace, UndoRecord, Workspace
+from streamnb.schema.events import Event, EventBatch
+from streamnb.schema.steps import EVIDENCE, NO_CLASS, STEP
+
+_EVIDENCE_CELLS = 2**21  # in one segment
+_TERM_CELLS = 2**23  # likewise, for one text's explanations
+_ROWS_EXPLAINED = 64
+
+
+@dataclass(slots=True)
+class AppliedLabel:
+    """A label that was learned, with what it takes to unlearn it."""
+
+    label: str
+    weight: float
+    update_seq: int
+    age: float  # the model's at the time, from which what forgetting has left of the weight follows
+    undo_record: bytes | None = None  # see `UndoRecord`
+
+
+class EvidenceSnapshot(NamedTuple):
+    """What the model made of an event when it came."""
+
+    values: Array  # float32 [(probabilities, *channels), class]; without channels if the mixer has no use for them
+    labels_seen: int | None
+
+
+class Snapshots(NamedTuple):
+    """The same, for several events."""
+
+    values: Array  # [event, (probabilities, *channels), class]
+    labels_seen: Array
+
+
+class EarlierOp(NamedTuple):
+    """Stands for the snapshot of an event that is scored among the same ops, until it has been."""
+
+    op: int
+
+
+@dataclass(slots=True)
+class Ops:
+    """
+    >>> from streamnb.model.spec import Spec
+    >>> model = Model.new(Spec.read({"features": {"shift": "categorical"}, "model": {"method": "textbook"}}))
+    >>> events = EventBatch([Event({"shift": name}) for name in ("day", "night", "night")])
+    >>> *_, last = apply(model, Ops(events, ["good", "bad", None]))
+    >>> last.workspace.probabilities.round(2).tolist()
+    [[0.33, 0.67]]
+    """
+
+    events: EventBatch
+    labels: list[str | None]  # to learn
+    weights: list[float] | None = None  # None if all are 1
+    # The rest is by op, for the few to which it applies.
+    unlearn: dict[int, AppliedLabel] = field(default_factory=dict)
+    late: dict[int, EvidenceSnapshot | EarlierOp | None] = field(default_factory=dict)  # None if the snapshot is lost
+    applied: dict[int, AppliedLabel] = field(default_factory=dict)  # to be completed as these ops are learned
+
+
+class Segment(NamedTuple):
+    """A run of ops that has been scored. It is only valid until the next one is asked for."""
+
+    start: int  # its first op
+    events: EventBatch
+    workspace: Workspace
+    feature_models: list[SomeFeatureModel]  # those that had anything to score
+    visible: dict[int, str]
+    classes: list[str]  # with the one that its last op is about to add
+    truths: Array | None  # each op's class, or NO_CLASS; None if no op has a label
+    snapshot_channels: int
+
+    def snapshots(self, ops: list[int]) -> Snapshots:
+        workspace = self.workspace
+        rows = np.fromiter(ops, np.intp, len(ops)) - self.start
+        parts = [workspace.probabilities[rows, None], workspace.evidence[rows, : self.snapshot_channels]]
+        return Snapshots(np.concatenate(parts, axis=1, dtype=np.float32), workspace.steps["labels_seen"][rows])
+
+
+def apply(model: Model, ops: Ops, learn: bool = True, explain: bool = False) -> Iterator[Segment]:
+    """Apply ops, a segment at a time as the caller asks for them. Without `learn`, they are only scored."""
+    return _Application(model, ops, learn, explain).segments()
+
+
+def learn(model: Model, ops: Ops) -> None:
+    """Apply ops whose predictions are not wanted."""
+    for _ in apply(model, ops):
+        pass
+
+
+def apply_one(model: Model, event: EventBatch, workspace: RowWorkspace, label: int = 0, weight: float = 0.0) -> None:
+    """Apply a lone op that needs no cutting: a query, or a label of a visible class that brings no field."""
+    workspace.reset(label, weight)
+    workspace.update_seq = model.update_seq
+    _run_features(model, event, workspace, weight > 0)
+    _run_mixer(model, workspace, int(weight > 0))
+
+
+def _run_features(model: Model, events: EventBatch, workspace: Workspace, learning: bool) -> list[SomeFeatureModel]:
+    feature_models = model.feature_models_for(events, learning)
+    if model.shape.classes:
+        for each in feature_models:
+            each.score_and_learn(events, workspace)
+    return feature_models
+
+
+def _run_mixer(model: Model, workspace: Workspace, labels: int) -> None:
+    model.mixer.score_and_learn(workspace)
+    if labels:
+        model.update_seq += labels
+        model.labels_since += labels
+
+
+class _Application:
+    def __init__(self, model: Model, ops: Ops, learn: bool, explain: bool) -> None:
+        self._model = model
+        self._ops = ops
+        self._learn = learn
+        self._explain = explain
+        self._unlearning_ops = sorted(ops.unlearn) if learn else []
+        self._late_ops = sorted(ops.late)
+        self._references = sorted((found.op, op) for op, found in ops.late.items() if isinstance(found, EarlierOp))
+
+    def segments(self) -> Iterator[Segment]:
+        ops = self._ops
+        start = 0
+        while start < len(ops.labels):
+            if self._learn and start in ops.unlearn:
+                self._unlearn(ops.events.rows[start], ops.unlearn[start])
+            classes, grows = self._next_segment(start)
+            segment = self._run(start, classes)
+            start += len(classes)
+            if not grows:
+                yield segment
+                continue
+            label = ops.labels[start - 1] or ""
+            yield self._with_newcomer(segment, label)
+            self._grow_and_learn(start - 1, label)
+
+    def _next_segment(self, start: int) -> tuple[list[int], bool]:
+        """The class to learn for each op of the segment, and whether the last one needs the model to grow first."""
+        model = self._model
+        ops = self._ops
+        stop = min(len(ops.labels), start + self._most_rows())
+        if not self._learn:
+            return [NO_CLASS] * (stop - start), False
+        following = bisect_right(self._unlearning_ops, start)
+        if following < len(self._unlearning_ops):
+            stop = min(stop, self._unlearning_ops[following])
+        labels = ops.labels[start:stop]
+        if not (model.hidden or model.fields.patterns):
+            try:
+                return list(map(model.classes.by_spelling.__getitem__, labels)), False
+            except KeyError:
+                pass
+        classes: list[int] = []
+        for op, label in enumerate(labels, start):
+            k = model.classes.find(label)
+            if k is None or k in model.hidden or (label and model.fields.new_fields(ops.events.rows[op])):
+                return [*classes, NO_CLASS], True
+            classes.append(k)
+        return classes, False
+
+    def _most_rows(self) -> int:
+        channels, classes, _, _ = self._model.shape
+        most = _EVIDENCE_CELLS // max(channels * classes, 1)
+        if self._explain:
+            most = min(most, _ROWS_EXPLAINED, _TERM_CELLS // (self._model.spec.limits.max_tokens * (3 + classes)))
+        return max(most, 1)
+
+    def _run(self, start: int, classes: list[int], already_scored: bool = False) -> Segment:
+        model = self._model
+        ops = self._ops
+        stop = start + len(classes)
+        steps = np.zeros(len(classes), STEP)
+        labels = len(classes) - classes.count(NO_CLASS)
+        if labels:
+            steps["label"] = classes
+            labeled = steps["label"] != NO_CLASS
+            steps["weight"] = labeled if ops.weights is None else labeled * np.array(ops.weights[start:stop])
+            steps["skips_mixer"] = already_scored
+        workspace = model.workspace(steps)
+        if ops.applied and labels:
+            workspace.keep_undo_records()
+        if self._explain:
+            workspace.keep_terms()
+        events = ops.events.slice(start, stop)
+        segment = Segment(
+            start,
+            events,
+            workspace,
+            _run_features(model, events, workspace, labels > 0),
+            model.visible,
+            model.classes.names,
+            steps["label"] if labels else self._truths(start, stop),
+            model.shape.channels if model.mixer.learns_from_evidence else 0,
+        )
+        late_ops = self._late_ops[bisect_left(self._late_ops, start) : bisect_left(self._late_ops, stop)]
+        if late_ops and not already_scored:
+            self._run_mixer_with_snapshots(segment, late_ops, labels)
+        else:
+            _run_mixer(model, workspace, labels)
+        if self._references and not already_scored:
+            self._resolve_references(segment)
+        if workspace.keeps_undo_records:
+            self._complete_applied_labels(segment)
+        return segment
+
+    def _truths(self, start: int, stop: int) -> Array | None:
+        """For a segment that learns nothing."""
+        labels = self._ops.labels[start:stop]
+        if labels.count(None) == len(labels):
+            return None
+        return np.array([NO_CLASS if k is None else k for k in map(self._model.classes.find, labels)], np.int32)
+
+    def _run_mixer_with_snapshots(self, segment: Segment, late_ops: list[int], labels: int) -> None:
+        workspace = segment.workspace
+        rows = np.array(late_ops) - segment.start
+        snapshots = np.zeros((len(rows), 1 + segment.snapshot_channels, self._model.shape.classes), np.float32)
+        # Those whose event is in this very segment: their evidence is there now, and their probabilities will be.
+        places = []
+        sources = []
+        for place, op in enumerate(late_ops):
+            found = self._ops.late[op]
+            if isinstance(found, EarlierOp):
+                places.append(place)
+                sources.append(found.op - segment.start)
+            elif found is not None:
+                _copy_overlap(found.values, snapshots[place])
+        if segment.snapshot_channels:
+            if places:
+                snapshots[places, 1:] = workspace.evidence[sources]
+            workspace.evidence[rows] = snapshots[:, 1:]
+            workspace.steps["flags"][rows] |= EVIDENCE
+            workspace.steps["skips_mixer"][rows] |= ~snapshots[:, 1:].any(axis=(1, 2))
+        _run_mixer(self._model, workspace, labels)
+        if places:
+            snapshots[places, 0] = workspace.probabilities[sources]
+        workspace.probabilities[rows] = snapshots[:, 0]
+
+    def _resolve_references(self, segment: Segment) -> None:
+        """Give late labels the snapshots of this segment's events, unless they have been learned within it."""
+        stop = segment.start + len(segment.events)
+        references = self._references
+        own = references[bisect_left(references, (segment.start, 0)) : bisect_left(references, (stop, 0))]
+        own = [(source, op) for source, op in own if op >= stop or not self._learn]
+        if own:
+            snapshots = segment.snapshots([source for source, _ in own])
+            for (_, op), values, labels_seen in zip(own, snapshots.values, snapshots.labels_seen.tolist()):
+                self._ops.late[op] = EvidenceSnapshot(values, labels_seen)
+
+    def _complete_applied_labels(self, segment: Segment) -> None:
+        workspace = segment.workspace
+        rows = np.flatnonzero(workspace.steps["weight"])
+        forgets = self._model.spec.context.forgets
+        age = self._model.age()
+        for number, (row, record) in enumerate(zip(rows.tolist(), workspace.undo_records(rows))):
+            applied = self._ops.applied[segment.start + row]
+            applied.update_seq = workspace.update_seq + number
+            applied.age = self._model.age(labels_ago=len(rows) - 1 - number) if forgets else age
+            applied.undo_record = record
+
+    def _with_newcomer(self, segment: Segment, label: str) -> Segment:
+        """The segment, with the class that its last op is about to have."""
+        assert segment.truths is not None
+        truths = segment.truths.copy()
+        k = self._model.classes.find(label)
+        truths[-1] = len(segment.classes) if k is None else k
+        return segment._replace(truths=truths, classes=[*segment.classes, label] if k is None else segment.classes)
+
+    def _grow_and_learn(self, op: int, label: str) -> None:
+        model = self._model
+        if model.classes.find(label) is None:
+            model.add_class(label)
+        if fields := model.fields.new_fields(self._ops.events.rows[op]):
+            model.add_features(sorted(fields))
+        self._run(op, [model.classes.add(label)], already_scored=True)
+        if model.hidden:
+            model.update_visible()
+
+    def _unlearn(self, event: Event, applied: AppliedLabel) -> None:
+        model = self._model
+        k = model.classes.find(applied.label)
+        if k is None:
+            return
+        weight = max(applied.weight * 2 ** min(applied.age - model.age(), 0), 1e-300)
+        max_tokens = model.max_tokens_at(applied.update_seq)
+        undo = Undo(k, weight, applied.update_seq, UndoRecord(applied.undo_record), max_tokens)
+        alone = EventBatch([event])
+        for each in model.feature_models_for(alone, learning=False):
+            each.unlearn(alone, undo)
+        model.mixer.unlearn(k, weight)
+        model.update_seq += 1
+        model.update_visible()
+
+
+def _copy_overlap(source: Array, target: Array) -> None:
+    """Channels and classes that did not exist at the time stay zero."""
+    if source.shape == target.shape:
+        target[...] = source
+    else:
+        channels, classes = map(min, source.shape, target.shape)
+        target[:channels, :classes] = source[:channels, :classes]

@@ -1,0 +1,35 @@
+"""Everything that a model has learned, in the form in which it is saved and migrated."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from streamnb.model.features.base import SomeFeature
+from streamnb.model.spec import Spec
+from streamnb.model.stats.arrays import Statistics
+
+VERSION = 2  # of the stored formats; see docs/state.md
+
+
+class StoredFeature(NamedTuple):
+    feature: SomeFeature
+    statistics: Statistics
+
+
+class EarlierLimit(NamedTuple):
+    """A value that `limits.max_tokens` once had. A label is taken back as it was read."""
+
+    until_seq: int
+    max_tokens: int
+
+
+@dataclass
+class ModelState:
+    spec: Spec
+    mixer: Statistics
+    classes: list[str] = field(default_factory=list)
+    features: list[StoredFeature] = field(default_factory=list)  # in order of channel
+    update_seq: int = 0  # labels learned plus labels taken back
+    half_lives: float = 0.0  # gone by before half_life last changed
+    labels_since: int = 0  # learned since then
+    earlier_limits: list[EarlierLimit] = field(default_factory=list)
+    version: int = VERSION  # a model of an earlier version learns by that version's rules until it is migrated

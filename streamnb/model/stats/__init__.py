@@ -1,0 +1,1 @@
+"""Sufficient statistics and their arithmetic: moments, token tables and sketches. They know nothing of features."""

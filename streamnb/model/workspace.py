@@ -1,0 +1,126 @@
+"""The arrays that a run of rows fills in as it passes through the features, and then the mixer.
+
+Scoring writes here and nowhere else, so callers with a workspace each can score at the same time.
+"""
+
+import struct
+from bisect import bisect_left
+from typing import NamedTuple
+
+import numpy as np
+
+from streamnb.compiled import Array
+from streamnb.schema.steps import STEP
+
+NOT_KEPT = np.empty((0, 0))
+_pack_step = struct.Struct("".join(STEP[name].char for name in STEP.names or ())).pack_into
+
+
+class TokenTerms(NamedTuple):
+    """Each token's term of one channel's evidence."""
+
+    text: bytes
+    terms: Array  # [token, (row, start in `text`, end, *classes)], ordered by row
+
+    def of_row(self, row: int) -> Array:
+        rows = self.terms[:, 0]
+        return self.terms[bisect_left(rows, row) : bisect_left(rows, row + 1)]
+
+    def tokens(self, terms: Array) -> list[str]:
+        return [self.text[start:end].decode(errors="replace") for start, end in terms[:, 1:3].astype(int).tolist()]
+
+
+class Workspace:
+    __slots__ = (
+        "cursor",
+        "decay",
+        "evidence",
+        "mixer_weights",
+        "numeric_share",
+        "probabilities",
+        "steps",
+        "token_terms",
+        "undo_lists",
+        "undo_values",
+        "update_seq",
+    )
+
+    def __init__(self, steps: Array, channels: int, classes: int, decay: float, numeric_share: float) -> None:
+        self.steps = steps  # [row], of STEP
+        self.evidence = np.zeros((len(steps), channels, classes))
+        self.probabilities = np.empty((len(steps), classes))
+        self.update_seq = 0  # the model's, before the first row
+        self.decay = decay  # what each label leaves of those before it
+        self.numeric_share = numeric_share  # 1/√(numeric features): together they get about as much say as one
+        self.cursor = np.zeros(8, np.int64)  # where a kernel that has to stop halfway keeps its place
+        # For undo records: one value for each [row, channel]; or for a channel, a list for each label. The lists lie
+        # end to end, each after its length, and `undo_values` says where that is.
+        self.undo_values = NOT_KEPT
+        self.undo_lists: dict[int, Array] = {}
+        # For explanations: the weights that each row was scored with, as [row, channel], and terms by channel.
+        self.mixer_weights = NOT_KEPT
+        self.token_terms: dict[int, TokenTerms] = {}
+
+    @property
+    def keeps_undo_records(self) -> bool:
+        return self.undo_values is not NOT_KEPT
+
+    @property
+    def keeps_terms(self) -> bool:
+        return self.mixer_weights is not NOT_KEPT
+
+    def keep_undo_records(self) -> None:
+        """Have features note what they add, where that cannot be worked out again from the event."""
+        self.undo_values = np.zeros(self.evidence.shape[:2])
+
+    def keep_terms(self) -> None:
+        self.mixer_weights = np.ones(self.evidence.shape[:2])
+
+    def undo_records(self, rows: Array) -> list[bytes]:
+        """For each of these labeled rows, float64s: a value for each channel, and then the channels' lists.
+
+        The value of a channel that has a list is where in the record that starts. `UndoRecord` reads this.
+        """
+        values = self.undo_values[rows]
+        if not self.undo_lists and not values.any():
+            return [b""] * len(rows)
+        lists = []
+        sizes = np.full(len(rows), values.shape[1])
+        for channel, numbers in self.undo_lists.items():
+            starts = values[:, channel].astype(np.intp) + 1
+            ends = starts + numbers[starts - 1].astype(np.intp)
+            data = numbers[: ends[-1]].tobytes()
+            lists.append([data[8 * start : 8 * end] for start, end in zip(starts.tolist(), ends.tolist())])
+            values[:, channel] = sizes
+            sizes = sizes + ends - starts
+        heads = values.view(f"V{8 * values.shape[1]}").ravel().tolist()
+        return [b"".join(parts) for parts in zip(heads, *lists)]
+
+
+class UndoRecord:
+    """What one label added. It is empty if nothing was noted; a feature then works that out afresh."""
+
+    def __init__(self, data: bytes | None) -> None:
+        self.values = np.frombuffer(data or b"").copy()  # by channel
+
+    def list_of(self, channel: int) -> Array:
+        """A channel's list, followed by whatever comes after it."""
+        if channel >= len(self.values):
+            return self.values[:0]
+        return self.values[int(self.values[channel]) :]
+
+
+class RowWorkspace(Workspace):
+    """For one event after another. Allocating a workspace, or filling it through NumPy, costs as much as a kernel."""
+
+    __slots__ = ("_evidence_bytes", "_step_bytes", "_zeros")
+
+    def __init__(self, channels: int, classes: int, decay: float, numeric_share: float) -> None:
+        super().__init__(np.zeros(1, STEP), channels, classes, decay, numeric_share)
+        self._step_bytes = self.steps.data
+        self._evidence_bytes = self.evidence.ravel().view(np.uint8).data
+        self._zeros = self.evidence.tobytes()
+
+    def reset(self, label: int = 0, weight: float = 0.0) -> None:
+        _pack_step(self._step_bytes, 0, label, 0, weight, 0, 0, 0)
+        self._evidence_bytes[:] = self._zeros

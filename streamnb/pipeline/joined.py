@@ -1,0 +1,68 @@
+"""What the join is given, and what it gives."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from streamnb.model.ops import Ops
+from streamnb.pipeline.ledger import Entry
+from streamnb.records import DeadLetter, Record
+from streamnb.schema.events import Event, EventBatch, RowErrors
+
+
+class Gate(Protocol):
+    """All that the join asks about the model. `Admission` gives the answers, and says what they mean."""
+
+    @property
+    def changes_shape(self) -> bool: ...
+
+    def unusable_rows(self, events: EventBatch) -> RowErrors: ...
+
+    def admits_at_once(self, labels: list[str | None]) -> bool: ...
+
+    def check_declared(self, label: str) -> None: ...
+
+    def can_decide(self, labels: list[str], event: Event) -> bool: ...
+
+    def admit(self, label: str, event: Event) -> None: ...
+
+
+class Stamp(NamedTuple):
+    """What a new label's `AppliedLabel` holds until the model completes it, which in a cluster it never does."""
+
+    update_seq: int  # in a cluster, the epoch instead; see `runtime.cluster.replica`
+    age: float
+
+
+class WaitChange(NamedTuple):
+    """A label began to wait for its event, or, with no record, stopped."""
+
+    key: str
+    partition: int
+    label: str
+    weight: float | None
+    record: Record | None
+
+
+class Relabeled(NamedTuple):
+    key: str
+    entry: Entry
+
+
+@dataclass(slots=True)
+class Joined:
+    """Ops for the first records of a batch, and how the two relate."""
+
+    ops: Ops
+    rows: Sequence[int]  # for each op, the record that caused it
+    records: int  # how many were taken
+    outcomes: Counter[str] = field(default_factory=Counter)  # of the records that are neither ops nor dead letters
+    dead: list[DeadLetter] = field(default_factory=list)
+    # The rest is only for feedback.
+    feedback: dict[int, str] = field(default_factory=dict)  # ops on a remembered event, with their outcomes
+    ungraded: list[int] = field(default_factory=list)  # ops whose label says nothing new about a prediction
+    relabeled: dict[int, Relabeled] = field(default_factory=dict)  # by op: all that learn or unlearn
+    waits: list[WaitChange] = field(default_factory=list)
+    new_events: list[int] = field(default_factory=list)  # the ops whose events entered the ledger, in order
+    first_number: int = 0  # of those events

@@ -1,0 +1,32 @@
+"""What the pipeline makes of a batch."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from streamnb.model.ops import AppliedLabel, EvidenceSnapshot
+from streamnb.pipeline.counters import Counters
+from streamnb.pipeline.joined import WaitChange
+from streamnb.records import Output
+
+
+class Lesson(NamedTuple):
+    """An op that learns or unlearns, with its event as bytes, ready for a cluster's log."""
+
+    row: int  # the record that caused it
+    key: str | None  # the event's id, with feedback
+    value: bytes
+    label: str | None  # None in a retraction
+    weight: float
+    unlearn: AppliedLabel | None
+    is_late: bool
+    snapshot: EvidenceSnapshot | None
+
+
+@dataclass(slots=True)
+class Results:
+    records: int = 0  # how many of the batch's were taken. The caller must offer the others again
+    output: Output = field(default_factory=lambda: Output([], [], [], []))
+    counters: Counters = field(default_factory=Counters)
+    lessons: list[Lesson] = field(default_factory=list)  # only in a cluster
+    waits: list[WaitChange] = field(default_factory=list)
+    size: int = 0  # the bytes of all that, roughly

@@ -1,0 +1,29 @@
+"""The parts of a pipeline, beside the model and the ledger, that a checkpoint keeps."""
+
+from typing import NamedTuple, Protocol
+
+from streamnb.model.stats.arrays import Statistics
+from streamnb.pipeline.settings import PipelineSettings
+from streamnb.settings import Table
+
+
+class Stateful(Protocol):
+    def depends_on(self, settings: PipelineSettings) -> Table:
+        """The settings that give its state meaning. After an edit to one of them, the part starts afresh."""
+
+    def dump(self) -> Statistics:
+        """Under names that no other part uses."""
+
+    def load(self, stored: Statistics) -> None: ...
+
+
+class PipelineState(NamedTuple):
+    """All parts' arrays, with the settings under which they were gathered."""
+
+    settings: PipelineSettings
+    arrays: Statistics
+
+    def load_into(self, part: Stateful, settings: PipelineSettings) -> None:
+        """Unless the part's state is missing, or void under the new `settings`."""
+        if part.dump().keys() <= self.arrays.keys() and part.depends_on(self.settings) == part.depends_on(settings):
+            part.load(self.arrays)

@@ -1,0 +1,44 @@
+"""A config, with any features to reset, as a change to a learned model.
+
+One worker applies it after its replay. A cluster writes it to its log, and every replica applies it there.
+"""
+
+import logging
+from collections.abc import Collection
+from typing import NamedTuple
+
+from streamnb.model.migrate import check_edit, differences, migrate, needs_migration
+from streamnb.model.model import Model
+from streamnb.model.spec import Spec
+from streamnb.model.state import VERSION
+
+log = logging.getLogger("streamnb")
+
+
+class ConfigEdit(NamedTuple):
+    spec: Spec
+    reset: Collection[str] = ()
+
+    def changes(self, model: Model) -> bool:
+        return needs_migration(model, self.spec, self.reset)
+
+    def differences(self, model: Model) -> list[str]:
+        return differences(model, self.spec)
+
+    def check(self, model: Model) -> None:
+        """Raises if the edit would lose statistics without the user's consent."""
+        if self.changes(model):
+            check_edit(model, self.spec, self.reset)
+
+    def announce(self, model: Model) -> None:
+        if model.version < VERSION:
+            log.info(
+                "upgrading the model from format %d to %d, which earlier releases cannot read", model.version, VERSION
+            )
+        for change in self.differences(model):
+            log.info("config changed: %s", change)
+        for name in self.reset:
+            log.info("dropping what was learned about %r", name)
+
+    def apply(self, model: Model) -> Model:
+        return migrate(model, self.spec, self.reset)

@@ -1,0 +1,36 @@
+"""What a codec makes of a batch of records."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from streamnb.records import Batch
+from streamnb.schema.events import Event, EventBatch, RowErrors
+
+
+@dataclass(slots=True)
+class Decoded:
+    """Each list has one item for each record. A tombstone, or a record that cannot be read, has an empty event."""
+
+    batch: Batch
+    events: EventBatch
+    labels: list[str | None]
+    weights: list[float | None] | None  # as the labels state them; None if the config has no weight field
+    record_errors: RowErrors  # the record is no event at all
+    label_errors: RowErrors  # its label or weight is bad
+    # The rest is only read for feedback.
+    keys: list[str] = field(default_factory=list)  # the ids as the ledger knows them; "" with an error
+    retractions: set[int] = field(default_factory=set)
+    feedback_errors: RowErrors = field(default_factory=dict)  # its id or its `retract` is bad
+
+
+class Codec(Protocol):
+    """Bytes to events. Nothing else parses an event."""
+
+    def decode(self, batch: Batch, feedback: bool = False) -> Decoded: ...
+
+    def warm_up(self) -> None:
+        """Compile any kernels."""
+
+    def decode_stored(self, values: Sequence[bytes]) -> list[Event]:
+        """Events that were accepted once and kept, in the ledger or in a cluster's log. No limit applies again."""

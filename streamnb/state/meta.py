@@ -1,0 +1,27 @@
+"""What a checkpoint holds beside its arrays: the config, and how far each input has been read."""
+
+from pydantic import BaseModel
+
+from streamnb.settings import Table
+
+
+class KafkaPositions(BaseModel, defer_build=True):
+    offsets: list[tuple[str, int, int]] = []  # topic, partition and next offset
+    topics: dict[str, str] = {}  # each topic's id, by which a recreated one is noticed
+    stopped_cleanly: bool = True  # so there is nothing to replay
+
+
+class FilePositions(BaseModel, defer_build=True):
+    inputs: list[tuple[int, int, int, int]] = []  # bookmarks
+    unfinished: tuple[int, int, int, int] | None = None  # that of a file whose run was cut short
+    # The length to which a crash cuts each output back, or None after a clean stop.
+    outputs: dict[str, int | None] = {}
+    dead_letters: int | None = None
+
+
+class CheckpointMeta(BaseModel, defer_build=True):
+    id: str  # of the state directory; it names the worker's transactions
+    settings: Table  # the pipeline's
+    kafka: KafkaPositions | None = None
+    files: FilePositions | None = None
+    restored: bool = False  # the model came from `restore`, so the group's offsets may be taken as they are
