@@ -183,3 +183,12 @@ def test_a_new_owner_remembers_what_the_last_one_did(deploy, cli):
     assert "3 joined" in cli("run", deployment.config, *RUN).err
     learned = cli("inspect", deployment.config, "--json").json["features"]["size"]["classes"]["a"]
     assert (learned["count"], learned["mean"]) == (4, 4)
+
+
+def test_resetting_a_feature_needs_no_other_edit(deploy, cli):
+    deployment = deploy(kafka=CLUSTER, features=FEATURES)
+    deployment.send([{"size": 1, "shift": "night", "label": "a"}])
+    cli("run", deployment.config, *RUN)
+    cli("run", deployment.config, *RUN, "--reset-feature", "shift")
+    features = cli("inspect", deployment.config, "--json").json["features"]
+    assert (features["shift"]["size"], features["size"]["classes"]["a"]["count"]) == (0, 1)

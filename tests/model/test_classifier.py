@@ -97,3 +97,15 @@ def test_one_bad_event_means_that_none_is_learned(event, label, message):
 def test_a_config_that_cannot_work_is_refused(feature, options, message):
     with pytest.raises(ConfigError, match=message):
         Classifier({"x": feature}, **options)
+
+
+@pytest.mark.parametrize(
+    "weight", [float("inf"), -float("inf"), float("nan"), np.float32("inf"), 0, -1, 1e10, True, "x"]
+)
+def test_a_weight_must_be_a_number_in_range(weight):
+    model = Classifier({"x": "number"})
+    model.learn_one({"x": 1}, "a")
+    model.learn_one({"x": 1}, "a")  # from here on the class is known, which takes the short path
+    for learn in lambda: model.learn_one({"x": 1}, "a", weight), lambda: model.learn_many([{"x": 1}], ["a"], [weight]):
+        with pytest.raises(EventError, match="weight must be a number"):
+            learn()

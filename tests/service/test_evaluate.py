@@ -94,3 +94,30 @@ def test_twenty_newsgroups_in_one_pass(cli, options, accuracy):
     config = {"features": {"text": {"type": "text", "weighting": "tfidf"} | options}, "model": {"method": "textbook"}}
     figures = evaluate(cli, DATA / "20news-train.jsonl.gz", "--test", DATA / "20news-test.jsonl.gz", **config)
     assert figures["accuracy"] >= accuracy
+
+
+def late(events, ids, delay):
+    """Each event without its label, which follows `delay` events later."""
+    records = []
+    for number, event in enumerate(events):
+        records.append({"id": ids(number), "x": event["x"]})
+        if number >= delay:
+            records.append({"id": ids(number - delay), "label": events[number - delay]["label"]})
+    return records
+
+
+def test_an_id_that_recurs_beyond_the_window_is_a_new_event(cli):
+    events, config = readings(0, 500), CONFIG | {"feedback": {"window": 10}}
+    unique, recurring = (
+        evaluate(cli, write_events("in.jsonl", late(events, ids, 1)), **config) for ids in (str, lambda n: n % 50)
+    )
+    assert recurring == unique and unique["scored"] == 499
+
+
+def test_delay_adds_to_the_delay_of_labels_that_come_alone(cli):
+    events, config = readings(0, 500), CONFIG | {"feedback": {"window": 10}}
+    alone = late(events, str, 0)
+    expected = evaluate(cli, write_events("in.jsonl", events), "--delay", 50, **CONFIG)
+    assert evaluate(cli, write_events("in.jsonl", alone), "--delay", 50, **config) == expected
+    retracted = evaluate(cli, write_events("in.jsonl", [*alone, {"id": 499, "retract": True}]), "--delay", 50, **config)
+    assert retracted["scored"] == expected["scored"] - 1

@@ -27,6 +27,8 @@ def test_bad_records_are_rejected_one_by_one():
         ({"x": 1, "label": ["a"]}, "bad_label", "not a list"),
         ({"x": 1, "label": "a" * 300}, "bad_label", "over 256"),
         ({"x": 1, "label": "a", "w": -1}, "bad_weight", "not -1"),
+        (b'{"x":1,"label":"a","w":Infinity}', "bad_weight", "not 'Infinity'"),
+        (b'{"x":1,"label":"a","w":1e999}', "bad_weight", "not 'Infinity'"),
         ({"x": 1, "label": "c"}, "too_many_classes", "limits.max_classes (2)"),
         ({"x": 1, "s1": 1, "s2": 1, "label": "a"}, "too_many_fields", "limits.max_fields (2)"),
         ({"x": 1, "s1": "heavy"}, "bad_value", "'s1' must be a number"),

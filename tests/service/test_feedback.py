@@ -162,3 +162,27 @@ def test_a_long_mixed_stream_equals_an_offline_fit(batch, tmp_path):
     (tmp_path / "model.npz").write_bytes(run.saved)
     traffic.check_model(Classifier.load(tmp_path / "model.npz"))
     assert run.counters.outcomes.total() == 5000 and math.prod(run.counters.outcomes.values()) > 0
+
+
+@pytest.mark.parametrize("batch", [1, 256])
+@pytest.mark.parametrize(
+    ("weights", "early", "expected"),
+    [([2, 5], 0, 5), ([2, None], 0, 2), ([None, 3, None], 0, 3), ([3, 1], 0, 1), ([4, None], 2, 4), ([4, None], 1, 4)],
+)
+def test_a_label_again_corrects_the_weight_only_if_it_states_one(batch, weights, early, expected):
+    run = Driven({"x": "bernoulli"}, events={"label_weight": "w"}, feedback={})
+    labels = [label("spam") | {"w": weight} for weight in weights]
+    run.feed([*labels[:early], {"id": "m1", "x": True}, *labels[early:]], batch)
+    assert run.summary["classes"] == {"spam": 1}
+    assert run.summary["features"]["x"]["classes"]["spam"]["true"] == expected
+
+
+def test_correcting_only_a_weight_neither_trains_the_mixer_nor_grades_again():
+    run = Driven({"text": "text"}, events={"label_weight": "w"}, feedback={})
+    run.feed(
+        [{"id": 1, "text": "lunch", "label": "ham"}, {"id": 2, "text": "prize", "label": "spam"}, M1, label("spam")]
+    )
+    before = run.summary["features"]["text"]["weights"], run.pipeline.metrics.curve()
+    run.feed([label("spam") | {"w": 7}])
+    assert run.outcomes["corrected"] == 1
+    assert (run.summary["features"]["text"]["weights"], run.pipeline.metrics.curve()) == before

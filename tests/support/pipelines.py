@@ -1,5 +1,7 @@
 """The real pipeline, driven from memory."""
 
+from collections import deque
+
 import orjson
 
 from streamnb.model import archive
@@ -24,14 +26,24 @@ class Driven:
 
     def feed(self, events, batch=256):
         """Returns these events' predictions."""
-        records = [Record("test", -1, n, 0, None, as_bytes(each), ()) for n, each in enumerate(events, self._count + 1)]
-        self._count, before = self._count + len(records), len(self.output)
-        for start in range(0, len(records), batch):
-            for results in self.pipeline.process_all(Batch.of(records[start : start + batch])):
-                self.counters.add(results.counters)
-                self.output += b"".join(results.output.chunks)
-                self.dead += results.output.dead
+        before = len(self.output)
+        for start in range(0, len(events := list(events)), batch):
+            self.output += b"".join(
+                chunk for results in self._process(events[start : start + batch]) for chunk in results.output.chunks
+            )
         return [orjson.loads(line) for line in self.output[before:].splitlines()]
+
+    def feed_unread(self, events):
+        """As one batch, dropping each part of the output as a worker does once it is delivered."""
+        deque(self._process(events), maxlen=0)
+
+    def _process(self, events):
+        records = [Record("test", -1, n, 0, None, as_bytes(each), ()) for n, each in enumerate(events, self._count + 1)]
+        self._count += len(records)
+        for results in self.pipeline.process_all(Batch.of(records)):
+            self.counters.add(results.counters)
+            self.dead += results.output.dead
+            yield results
 
     def ask(self, **event):
         (answer,) = self.feed([{"id": "asked"} | event])
