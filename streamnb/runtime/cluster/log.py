@@ -135,7 +135,7 @@ class ClusterLog:
 
     def lessons_backwards(self) -> Iterator[ChunkedMessage]:
         with self._backwards(self.lessons, lambda head: head["kind"] == "lessons") as messages:
-            yield from messages
+            yield from (message for message in messages if message.head["kind"] == "lessons")
 
     def checkpoint(self, keep_days: float, spacing: float) -> Iterator[Sending]:
         """The records of one checkpoint, for one transaction. Earlier models are kept `spacing` seconds apart."""
