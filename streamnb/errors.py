@@ -39,6 +39,14 @@ class EventError(StreamnbError, ValueError):
         return self.message
 
 
+def missing_extra(purpose: str, extra: str, packages: str) -> ConfigError:
+    """streamnb is not on PyPI, so `pip install streamnb[extra]` would not work."""
+    return ConfigError(
+        f"{purpose} needs streamnb's [{extra}] extra. "
+        f'Run `pip install ".[{extra}]"` in its source directory, or `pip install {packages}` anywhere'
+    )
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -2,7 +2,10 @@
 
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
+
+from streamnb.errors import EventError
 
 Headers = Sequence[tuple[str, bytes | None]]
 Partition = tuple[str, int]
@@ -60,16 +63,30 @@ class Batch(NamedTuple):
     values: list[bytes | None]
     record: Callable[[int], Record]
     faults: dict[int, tuple[str, str]]  # rows that the transport found wrong: reason and message
+    unframe_key: Callable[[bytes], bytes] | None = None  # with a schema registry; see `codecs.framing`
 
     @classmethod
     def of(cls, records: Sequence[Record]) -> "Batch":
         return cls([record.value for record in records], records.__getitem__, {})
 
+    def key(self, row: int) -> bytes | None:
+        """A record's key, to be used as an id. Raises EventError for a framed one that cannot be read."""
+        key = self.record(row).key
+        return self.unframe_key(key) if key and self.unframe_key else key
+
+    def identity(self, row: int) -> str | int:
+        """What stands for the id of an event that has none."""
+        record = self.record(row)
+        if self.unframe_key:
+            with suppress(EventError):
+                record = record._replace(key=self.key(row))
+        return record.identity
+
     def slice(self, start: int, stop: int) -> "Batch":
         if start == 0 and stop >= len(self.values):
             return self
         faults = {row - start: fault for row, fault in self.faults.items() if start <= row < stop}
-        return Batch(self.values[start:stop], lambda row: self.record(start + row), faults)
+        return Batch(self.values[start:stop], lambda row: self.record(start + row), faults, self.unframe_key)
 
     def next_slice(self, start: int, most: int) -> "Batch":
         """Up to `most` records from `start`, and few enough to decode at once. There is always one."""

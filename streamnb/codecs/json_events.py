@@ -102,7 +102,7 @@ class JsonCodec:
             return
         for row in [row for row, key in enumerate(keys) if not key]:
             try:
-                keys[row] = ledger_key(ids[row], None if ids[row] else decoded.batch.record(row).key)
+                keys[row] = ledger_key(ids[row], None if ids[row] else decoded.batch.key(row))
             except EventError as error:
                 decoded.feedback_errors[row] = error
 

@@ -82,7 +82,7 @@ class Emitter:
         if None in ids:
             for place, op in enumerate(predictions.ops):
                 if ids[place] is None:
-                    ids[place] = batch.record(joined.rows[op]).identity
+                    ids[place] = batch.identity(joined.rows[op])
         _, steps, probabilities, alerts, labels = predictions
         lines = self._encoder_for(segment.visible, segment.classes).encode(ids, steps, probabilities, alerts, labels)
         if self._output.explain or self._output.copied or self._has_unknown_label(joined, predictions):

@@ -1,6 +1,6 @@
 """Choosing the adapter. Only the chosen client's library is imported."""
 
-from streamnb.errors import ConfigError
+from streamnb.errors import missing_extra
 from streamnb.transports.kafka.client import Client
 from streamnb.transports.kafka.properties import check_files, check_security
 from streamnb.transports.kafka.settings import KafkaSettings
@@ -17,7 +17,5 @@ def make_client(settings: KafkaSettings, name: str) -> Client:
     try:
         from streamnb.transports.kafka.confluent import Confluent
     except ModuleNotFoundError:
-        raise ConfigError(
-            'client = "confluent" needs confluent-kafka: install streamnb with its [confluent] extra'
-        ) from None
+        raise missing_extra('client = "confluent"', "confluent", "confluent-kafka") from None
     return Confluent(settings, name)
