@@ -1,11 +1,12 @@
-"""The codec for events in JSON."""
+"""The second half of decoding: documents to events, with their ids and labels."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar, cast
 
 import orjson
 
-from streamnb.codecs.json_text import Document, loads, may_hold_infinity, parse_documents, warm_up
+from streamnb.codecs.documents import DocumentReader, Documents, JsonReader
+from streamnb.codecs.json_text import Document, loads, may_hold_infinity, warm_up
 from streamnb.errors import EventError
 from streamnb.records import Batch
 from streamnb.schema.decoded import Decoded
@@ -28,18 +29,24 @@ class JsonCodec:
     (['7', ''], ['true', None], 'not_an_object')
     """
 
-    def __init__(self, fields: Fields, names: EventSettings, limits: Limits) -> None:
+    def __init__(
+        self, fields: Fields, names: EventSettings, limits: Limits, reader: DocumentReader | None = None
+    ) -> None:
         self._fields = fields
         self._names = names
-        self._limits = limits
+        self._reader = reader or JsonReader(limits)
         self._clean_labels: set[object] = {None}  # strings known to be their own `label_text`
 
     def decode(self, batch: Batch, feedback: bool = False) -> Decoded:
-        record_errors = {row: EventError(*fault) for row, fault in batch.faults.items()}
-        events = EventBatch(self._events(parse_documents(batch.values, self._limits, record_errors)))
+        documents = self._reader.values(batch)
+        events = EventBatch(self._events(documents.rows))
+        if documents.framed:
+            self._take_ids_from_keys(batch, documents, events)
         label_errors: RowErrors = {}
         labels = self._labels(events, label_errors)
-        decoded = Decoded(batch, events, labels, None, record_errors, label_errors)
+        decoded = Decoded(batch, events, labels, None, documents.errors, label_errors)
+        if documents.framed:
+            decoded.rewritten = {row: documents.rows[row] for row in documents.framed}
         if self._names.label_weight:
             decoded.weights = self._weights(decoded, self._names.label_weight)
         if feedback:
@@ -69,6 +76,20 @@ class JsonCodec:
             return list(map(self._fields.event, documents))
         return cast(list[Event], documents)
 
+    def _take_ids_from_keys(self, batch: Batch, documents: Documents, events: EventBatch) -> None:
+        for row, identifier in enumerate(events.values(self._names.id)):
+            if identifier is not None or row in documents.errors or not (key := batch.record(row).key):
+                continue
+            try:
+                held = self._reader.key(key)
+            except EventError as error:
+                documents.errors[row] = error
+                continue
+            if isinstance(held, dict):
+                held = next(iter(held.values())) if len(held) == 1 else orjson.dumps(held).decode()
+            if not isinstance(held, bytes):
+                events.rows[row][self._names.id] = held
+
     def _labels(self, events: EventBatch, errors: RowErrors) -> list[str | None]:
         given = events.values(self._names.label)
         try:
@@ -88,7 +109,8 @@ class JsonCodec:
             if label is not None and name in event:
                 given[row] = event[name]
                 value = decoded.batch.values[row] or b""
-                if given[row] is None and may_hold_infinity(value):  # as a reading it is missing, but here it is bad
+                # As a reading an infinity is missing, but here it is bad.
+                if given[row] is None and row not in decoded.rewritten and may_hold_infinity(value):
                     given[row] = self._fields.event(cast(Document, loads(value, b'"Infinity"')))[name]
         return _parse_each(label_weight, given, decoded.label_errors)
 

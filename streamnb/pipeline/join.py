@@ -70,11 +70,10 @@ class Joiner:
         own = joined.new_events[first : bisect_left(joined.new_events, segment.start + len(segment.events))]
         if self.ledger and own:
             rows = [joined.rows[op] for op in own]
-            values = cast(list[bytes], decoded.batch.values)
             self.ledger.store.add(
                 joined.first_number + first,
                 [decoded.keys[row] for row in rows],
-                [values[row] for row in rows],
+                decoded.stored(rows),
                 segment.snapshots(own),
             )
 
@@ -102,8 +101,7 @@ class Joiner:
                     rows.append(row)
             except EventError:
                 pass  # it was rejected then, too
-        values = cast(list[bytes], decoded.batch.values)
-        self.ledger.store.add(first, [decoded.keys[row] for row in rows], [values[row] for row in rows], None)
+        self.ledger.store.add(first, [decoded.keys[row] for row in rows], decoded.stored(rows), None)
         return rows
 
     def _join_without_ledger(self, decoded: Decoded, gate: Gate, learns: bool) -> Joined:
@@ -383,7 +381,7 @@ class _FeedbackJoin:
             entry = self._ledger.store.recall([number], _EVENT_BYTES)[number]
         else:  # it came in this batch, and is not in the store yet
             op = self._joined.new_events[number - self._joined.first_number]
-            value = self._decoded.batch.values[self._rows[op]] or b""
+            (value,) = self._decoded.stored([self._rows[op]])
             entry = Entry(number, value, EarlierOp(op), None, False, self._ops.events.rows[op])
         self._entries[number] = entry
         self._event_bytes += len(entry.value)

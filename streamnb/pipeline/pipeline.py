@@ -205,11 +205,13 @@ def _add_lessons(decoded: Decoded, joined: Joined, results: Results) -> None:
         if label is None and op not in batch_ops.unlearn:
             continue
         row = joined.rows[op]
-        key = None
-        value = decoded.batch.values[row] or b""
+        key: str | None
         if op in joined.relabeled:
             key, entry = joined.relabeled[op]
             value = entry.value
+        else:
+            key = None
+            (value,) = decoded.stored([row])
         snapshot = batch_ops.late.get(op)
         if not isinstance(snapshot, EvidenceSnapshot) or len(snapshot.values) == 1:  # probabilities alone teach nothing
             snapshot = None

@@ -1,8 +1,10 @@
 """What a codec makes of a batch of records."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, cast
+
+import orjson
 
 from streamnb.records import Batch
 from streamnb.schema.events import Event, EventBatch, RowErrors
@@ -18,10 +20,18 @@ class Decoded:
     weights: list[float | None] | None  # as the labels state them; None if the config has no weight field
     record_errors: RowErrors  # the record is no event at all
     label_errors: RowErrors  # its label or weight is bad
+    rewritten: dict[int, object] = field(default_factory=dict)  # what to store for a record, if not its bytes
     # The rest is only read for feedback.
     keys: list[str] = field(default_factory=list)  # the ids as the ledger knows them; "" with an error
     retractions: set[int] = field(default_factory=set)
     feedback_errors: RowErrors = field(default_factory=dict)  # its id or its `retract` is bad
+
+    def stored(self, rows: Iterable[int]) -> list[bytes]:
+        """These records' events as the ledger and a cluster's log keep them; see `Codec.decode_stored`."""
+        values = cast(list[bytes], self.batch.values)
+        if not self.rewritten:
+            return [values[row] for row in rows]
+        return [orjson.dumps(self.rewritten[row]) if row in self.rewritten else values[row] for row in rows]
 
 
 class Codec(Protocol):
