@@ -3,13 +3,18 @@
 A budget is a token bucket. Each event adds `budget` to it, up to BURST, and each alert takes one, so over any
 stretch alerts <= budget × events + BURST. An event alerts if it ranks high enough among the recent ones, and the
 fuller the bucket, the lower that bar.
+
+An edit can void the recent scores, but never the tokens: they were earned by events, whatever those scored.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from streamnb.compiled import Array, kernel
 from streamnb.model.stats.arrays import Statistics
 from streamnb.pipeline.settings import AlertSettings, PipelineSettings
+from streamnb.pipeline.stateful import Stateful
 from streamnb.schema.values import class_key
 from streamnb.settings import Table
 
@@ -21,8 +26,7 @@ _BAR_WHEN_FULL = 2.0
 
 
 class Alerts:
-    """A `Stateful` part.
-
+    """
     >>> alerts = Alerts(AlertSettings.read({"class": "bad", "costs": {"miss": 3, "false_alarm": 1}}))
     >>> alerts.decide(np.array([0.2, 0.3, 0.9]), ready=np.array([True, True, False])).tolist()
     [False, True, False]
@@ -34,6 +38,20 @@ class Alerts:
         self._budget = settings.budget or 0.0
         self._scores = np.zeros(_scores_kept(settings))  # a ring
         self._bucket = np.zeros(2)
+        self.parts: list[Stateful] = [_RecentScores(self._scores, self._bucket), _Tokens(self._bucket)]
+
+    def decide(self, probabilities: Array, ready: Array) -> Array:
+        """By row: the alert class's probability, and whether the model may alert at all."""
+        if self._cutoff is not None:
+            return np.logical_and(ready, probabilities >= self._cutoff)
+        return _spend(np.ascontiguousarray(probabilities), ready, self._scores, self._bucket, self._budget)
+
+
+class _RecentScores(NamedTuple):
+    """The ring of scores. How many it has seen is stored beside the tokens."""
+
+    scores: Array
+    bucket: Array
 
     @staticmethod
     def depends_on(settings: PipelineSettings) -> Table:
@@ -45,17 +63,25 @@ class Alerts:
         return scale | {"class": class_key(alert.label), "scores": _scores_kept(alert)}
 
     def dump(self) -> Statistics:
-        return {"alert_scores": self._scores, "alert_bucket": self._bucket}
+        return {"alert_scores": self.scores}
 
     def load(self, stored: Statistics) -> None:
-        self._scores[:] = stored["alert_scores"]
-        self._bucket[:] = stored["alert_bucket"]
+        self.scores[:] = stored["alert_scores"]
+        self.bucket[_SEEN] = stored["alert_bucket"][_SEEN]
 
-    def decide(self, probabilities: Array, ready: Array) -> Array:
-        """By row: the alert class's probability, and whether the model may alert at all."""
-        if self._cutoff is not None:
-            return np.logical_and(ready, probabilities >= self._cutoff)
-        return _spend(np.ascontiguousarray(probabilities), ready, self._scores, self._bucket, self._budget)
+
+class _Tokens(NamedTuple):
+    bucket: Array
+
+    @staticmethod
+    def depends_on(settings: PipelineSettings) -> Table:
+        return {}
+
+    def dump(self) -> Statistics:
+        return {"alert_bucket": self.bucket}
+
+    def load(self, stored: Statistics) -> None:
+        self.bucket[_TOKENS] = stored["alert_bucket"][_TOKENS]
 
 
 def _scores_kept(settings: AlertSettings) -> int:

@@ -73,7 +73,7 @@ class Pipeline:
         self.epoch = 0  # a cluster's; see `Stamp`
         # Called for each slice, by whoever wants more than the encoded predictions.
         self.observe: Callable[[Joined, list[Predictions]], None] | None = None
-        self._parts: list[Stateful] = [self.metrics, self.alerts] if self.alerts else [self.metrics]
+        self._parts: list[Stateful] = [self.metrics, *self.alerts.parts] if self.alerts else [self.metrics]
         self._records = 0  # the ledger's count, which is kept while feedback is off
         if stored:
             self._records = int(stored.arrays["records"][0])
