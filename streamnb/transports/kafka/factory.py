@@ -8,8 +8,13 @@ from streamnb.transports.kafka.settings import KafkaSettings
 
 def make_client(settings: KafkaSettings, name: str) -> Client:
     """`name` is the deployment's, and so its consumer group's."""
-    check_security(settings.properties)
     check_files(settings.properties)
+    client = _adapter(settings, name)
+    check_security(settings.properties)  # last, since a misspelt property would look to it like a missing one
+    return client
+
+
+def _adapter(settings: KafkaSettings, name: str) -> Client:
     if settings.client == "kafka-python":
         from streamnb.transports.kafka.kafka_python import KafkaPython
 
