@@ -1,4 +1,8 @@
-"""The only module that reaches into kafka-python's private parts, each time for something that it has no API for."""
+"""The only module that reaches into kafka-python's private parts, each time for something that it has no API for.
+
+That is why pyproject.toml pins one version. Before moving the pin, read the new release's fetcher, coordinator and
+sender, and run `make test` and `make test-cluster`.
+"""
 
 from typing import Any
 
