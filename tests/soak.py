@@ -17,11 +17,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
-from tests.support.deployment import Deployment
+from tests.support.deployment import CLIENTS, Deployment
 from tests.support.live_stream import MODES, LiveStream
 from tests.support.stock_kafka import StockKafka
 
-CLIENTS = ["kafka-python", "confluent"]
 _FIRST_PARTITIONS = 3
 _TICK_SECONDS = 0.1  # for each deployment in the run, so that the brokers' load stays the same
 _LONG_OUTAGE_SECONDS = 150  # past the deadline of /livez

@@ -2,10 +2,10 @@ from functools import partial
 
 import pytest
 
-from tests.support.deployment import Deployment
+from tests.support.deployment import CLIENTS, Deployment
 
 
-@pytest.fixture(params=["kafka-python", "confluent"])
+@pytest.fixture(params=CLIENTS)
 def client(request):
     return request.param
 

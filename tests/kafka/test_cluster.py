@@ -8,9 +8,13 @@ from contextlib import ExitStack
 import pytest
 
 from streamnb import Classifier
+from streamnb.runtime.cluster.session import ClusterSession
+from streamnb.runtime.sessions.kafka import KafkaSession
 from tests.kafka.test_worker import RUN, SIZE
 from tests.support.commands import wait_for
 from tests.support.deployment import QUICK
+from tests.support.live_stream import MODES
+from tests.support.pipelines import cut_batches_short
 from tests.support.traffic import FEATURES, TEXTBOOK, Traffic
 
 CLUSTER = {"cluster": True}
@@ -192,3 +196,14 @@ def test_resetting_a_feature_needs_no_other_edit(deploy, cli):
     cli("run", deployment.config, *RUN, "--reset-feature", "shift")
     features = cli("inspect", deployment.config, "--json").json["features"]
     assert (features["shift"]["size"], features["size"]["classes"]["a"]["count"]) == (0, 1)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_batches_that_are_cut_short_lose_and_double_nothing(deploy, cli, monkeypatch, mode):
+    put_back = cut_batches_short(monkeypatch, KafkaSession if mode == "single" else ClusterSession)
+    deployment = deploy(partitions=2, kafka=MODES[mode], **TEXTBOOK)
+    traffic = Traffic()
+    deployment.send(traffic.records(40))
+    cli("run", deployment.config, *RUN)
+    assert put_back.call_count > 5
+    traffic.check(deployment)

@@ -25,6 +25,7 @@ from streamnb.transports.kafka.client import RecoverableError
 from tests.support.commands import as_bytes
 from tests.support.fake_kafka import FakeKafka
 from tests.support.fuse import Frozen, Fuse, Killed
+from tests.support.pipelines import cut_batches_short
 from tests.support.traffic import TEXTBOOK, Traffic
 
 FAILURES = [Killed, RecoverableError, Frozen]
@@ -140,6 +141,15 @@ def test_many_failures_also_during_recovery(routing):
     for seed, failure in enumerate(3 * FAILURES):
         steps = random.Random(seed).sample(range(1, 150), 6)
         Scenario(routing, seed, Fuse(steps, failure), events=18).run().check()
+
+
+@pytest.mark.parametrize("routing", ["keyed", "repartition", "switching"])
+def test_batches_that_are_cut_short(routing, monkeypatch):
+    put_back = cut_batches_short(monkeypatch, ClusterSession)
+    for seed, failure in enumerate(FAILURES):
+        steps = random.Random(seed).sample(range(1, 150), 3)
+        Scenario(routing, seed, Fuse(steps, failure), events=18).run().check()
+    assert put_back.call_count > 5
 
 
 @pytest.mark.parametrize("routing", ["keyed", "repartition"])

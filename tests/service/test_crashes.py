@@ -29,7 +29,7 @@ from streamnb.transports.kafka.client import RecoverableError
 from tests.support.commands import as_bytes, write_events
 from tests.support.fake_kafka import FakeKafka
 from tests.support.fuse import Fuse, Killed
-from tests.support.pipelines import Driven
+from tests.support.pipelines import Driven, cut_batches_short
 from tests.support.traffic import FEATURES, Traffic
 
 # The weighted method, a budget and a small window all make the result depend on the exact order of records.
@@ -114,6 +114,14 @@ def test_many_failures_also_during_recovery(seed, steps, failure):
 def test_without_transactions_predictions_may_repeat_but_labels_do_not(seed, steps):
     kafka, clean = on_kafka(seed, Fuse(steps), delivery="at_least_once")
     assert set(kafka.values("out")) >= set(clean.output.splitlines())
+
+
+@pytest.mark.parametrize("failure", [Killed, RecoverableError])
+def test_batches_that_are_cut_short(failure, monkeypatch):
+    put_back = cut_batches_short(monkeypatch, KafkaSession)
+    for seed in range(4):
+        check_exactly_once(seed, Fuse(random.Random(seed).sample(range(1, 400), 2 * seed), failure))
+    assert put_back.call_count > 40
 
 
 def on_a_file(fuse):

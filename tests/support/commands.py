@@ -10,6 +10,7 @@ import sys
 import time
 import urllib.error
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -73,8 +74,18 @@ def wait_for(condition, what, seconds=90, pause=0.05):
     return result
 
 
+def side_by_side(function, items, most=None):
+    """`map`, in threads. Every call has ended, and cleaned up, before the first failure is raised."""
+    items = list(items)
+    with ThreadPoolExecutor(most or len(items)) as pool:
+        futures = [pool.submit(function, item) for item in items]
+    return [future.result() for future in futures]
+
+
 class Process:
     """A long-running command with an HTTP listener."""
+
+    pause = 0.05  # between two looks at it
 
     def __init__(self, directory, *arguments, **options):
         self.port = free_port()
@@ -117,7 +128,7 @@ class Process:
             assert self.child.poll() is None, f"exited with {self.child.returncode}:\n{self.log}"
             return condition()
 
-        return wait_for(check, what, seconds)
+        return wait_for(check, what, seconds, self.pause)
 
     def ready(self):
         self.until(lambda: self.get("/readyz")[0] == 200, "readiness")

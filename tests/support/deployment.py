@@ -15,7 +15,9 @@ from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic, OffsetSp
 from tests.support.broker import QUICK
 from tests.support.commands import STREAMNB, Outcome, Process, as_bytes, wait_for, write_config
 
-__all__ = ["QUICK", "Deployment"]
+__all__ = ["CLIENTS", "QUICK", "Deployment"]
+
+CLIENTS = ["kafka-python", "confluent"]
 
 # For the test's own clients, which must outlast any outage and create nothing by accident.
 _OBSERVER = {
@@ -72,9 +74,15 @@ class Deployment:
         self.configure(kafka={"properties": self.tables["kafka"]["properties"] | properties})
 
     def create(self, topic, partitions=1, *, replicas=None, **settings):
-        wanted = NewTopic(topic, partitions, replicas or self._broker.replicas, config=settings)
-        self.admin.create_topics([wanted])[topic].result()
-        wait_for(lambda: self.partitions(topic), f"the topic {topic}")
+        self._create(NewTopic(topic, partitions, replicas or self._broker.replicas, config=settings))
+
+    def create_on(self, node, topic):
+        """With one partition, whose only replica is on that node."""
+        self._create(NewTopic(topic, 1, replica_assignment=[[node.id]]))
+
+    def _create(self, wanted):
+        self.admin.create_topics([wanted])[wanted.topic].result()
+        wait_for(lambda: self.partitions(wanted.topic), f"the topic {wanted.topic}")
 
     def add_partition(self, topic):
         count = len(self.partitions(topic)) + 1

@@ -1,6 +1,7 @@
 """The real pipeline, driven from memory."""
 
 from collections import deque
+from unittest import mock
 
 import orjson
 
@@ -77,3 +78,12 @@ class Driven:
 
 def labeled(field, values, label):
     return [{field: value, "label": label} for value in values]
+
+
+def cut_batches_short(monkeypatch, session_class):
+    """Have the pipeline stop at a batch's first results, as if they were large. Returns a spy on `put_back`."""
+    monkeypatch.setattr("streamnb.pipeline.pipeline._RESULT_BYTES", 1)
+    monkeypatch.setattr(Pipeline, "_rows_that_fit", lambda _: 2)
+    put_back = mock.create_autospec(session_class.put_back, side_effect=session_class.put_back)
+    monkeypatch.setattr(session_class, "put_back", put_back)
+    return put_back

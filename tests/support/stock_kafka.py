@@ -162,6 +162,10 @@ class StockKafka:
 
         return wait_for(find, f"a leader of {topic}[{partition}]")
 
+    def leaders(self, topic):
+        count = len(self._admin().list_topics(topic, timeout=30).topics[topic].partitions)
+        return {self.leader(topic, partition) for partition in range(max(count, 1))}
+
     def transaction_coordinator(self, prefix):
         """That of the transactional id with this prefix which took the latest producer id."""
 

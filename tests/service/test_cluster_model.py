@@ -1,0 +1,111 @@
+"""A cluster's model is what one worker would have learned, although its workers learn only from the log."""
+
+import random
+
+import pytest
+
+from streamnb.config import Config
+from streamnb.model import archive
+from streamnb.model.describe import describe
+from streamnb.runtime.cluster.session import ClusterSession
+from streamnb.runtime.status import Status
+from streamnb.runtime.worker import Worker
+from tests.service.test_memory import hungry
+from tests.support.commands import as_bytes
+from tests.support.fake_kafka import FakeKafka
+from tests.support.fuse import Fuse
+from tests.support.pipelines import Driven, cut_batches_short
+
+
+@pytest.fixture
+def kafka(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    kafka = FakeKafka(random.Random(0), Fuse(), most_polled=50)
+    kafka.create("in", 1, {})
+    return kafka
+
+
+def run(kafka, events, repartition=False, **tables):
+    """A new worker, which starts from the last one's checkpoint, takes the events. Returns its model."""
+    for event in events:
+        partition = event.pop("partition", 0)
+        kafka.append("in", partition, None, as_bytes(event))
+    connection = {"bootstrap_servers": "none", "input_topics": ["in"], "output_topic": "out", "cluster": True}
+    config = Config.read({"name": "test", "feedback": {}, "kafka": connection | {"repartition": repartition}} | tables)
+    status = Status("test")
+    session = ClusterSession(config, kafka.client(), status, until_end=True, reconfigure=True)
+    Worker(session, status, checkpoint_seconds=3600).run()
+    return session.pipeline.model
+
+
+@pytest.mark.parametrize("undo_log_bytes", [2**20, 0])
+@pytest.mark.parametrize("limits", [(2, 100), (100, 2)])
+def test_a_label_is_taken_back_as_it_was_read(kafka, monkeypatch, limits, undo_log_bytes):
+    """Also once the label has left the undo log."""
+    monkeypatch.setattr("streamnb.runtime.cluster.undo_log.MAX_BYTES", undo_log_bytes)
+    before, after = ({"features": {"x": "text"}, "limits": {"max_tokens": limit}} for limit in limits)
+    textbook = {"model": {"method": "textbook"}}
+    first = strongest(run(kafka, [{"id": 1, "x": "prize", "label": "spam"}], **before, **textbook))
+    run(kafka, [{"id": 2, "x": "aa bb prize", "label": "spam"}], **before, **textbook)
+    assert strongest(run(kafka, [{"id": 2, "retract": True}], **after, **textbook)) == pytest.approx(first)
+
+
+def strongest(model):
+    return {each["token"]: each["weight"] for each in describe(model)["features"]["x"]["classes"]["spam"]["strongest"]}
+
+
+def test_the_undo_log_takes_back_what_a_label_added_then(kafka):
+    """TF-IDF weights, and a wild reading's clamp, would be others if they were worked out at the retraction."""
+    rng = random.Random(0)
+    words = ["win", "prize", "lunch", "soon"]
+    events = [
+        {
+            "id": number,
+            "note": " ".join(rng.choices(words, k=3)),
+            "size": rng.gauss(0, 1 + number),
+            "label": "ab"[number % 2],
+        }
+        for number in range(120)
+    ]
+    events[50]["size"] = 1e9
+    retractions = [{"id": number, "retract": True} for number in (3, 50)]
+    features = {"note": {"type": "text", "weighting": "tfidf"}, "size": "number"}
+    alone = Driven(features, feedback={})
+    alone.feed([*events, *retractions])
+    run(kafka, events, features=features)
+    model = run(kafka, retractions, features=features)
+    assert statistics(model) == statistics(alone.pipeline.model)
+
+
+def statistics(model):
+    return [{name: array.tobytes() for name, array in each.statistics.items()} for each in model.state().features]
+
+
+@pytest.mark.parametrize("repartition", [False, True])
+def test_a_cluster_stops_at_max_model_bytes_where_one_worker_does(kafka, repartition):
+    """Near the limit a worker puts labels back, until its model has learned those before them."""
+    features = {"note": {"type": "text", "max_features": 300}, "s*": "categorical"}
+    limits = {"max_model_bytes": Driven(features, "textbook").summary["bytes"] + 200_000}
+    events = [event for event in hungry(0) if "note" in event and "label" in event]
+    alone = Driven(features, "textbook", limits=limits, feedback={})
+    alone.feed(events)
+    tables = {"features": features, "model": {"method": "textbook"}, "limits": limits}
+    model = run(kafka, events, repartition, **tables)
+    assert set(alone.reasons) == {"model_too_large"}
+    assert kafka.values("test-dead-letters") == [letter.record.value for letter in alone.dead]
+    assert archive.dumps(model) == alone.saved
+
+
+def test_labels_that_waited_at_the_wrong_worker_may_be_put_back_too(kafka, monkeypatch):
+    kafka.create("in", 2, {})
+    tables = {"features": {"size": "number"}}
+    early = [{"id": number, "label": "a", "partition": 1} for number in range(9)]
+    assert run(kafka, early, **tables).labels_seen == 0
+    # As if another worker had owned the events' partition, and so not seen the labels.
+    for number in range(9):
+        kafka.append("in", 0, None, as_bytes({"id": number, "size": 1}))
+    kafka.offsets["in", 0] = 9
+    put_back = cut_batches_short(monkeypatch, ClusterSession)
+    assert run(kafka, [], **tables).labels_seen == 9
+    assert put_back.called
+    assert run(kafka, [], **tables).labels_seen == 9, "the log knows that they no longer wait"
