@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from streamnb.transports.files.chunk import FileOptions
+from streamnb.transports.files.formats import FORMATS
 
 EXISTING = click.Path(exists=True, dir_okay=False, path_type=Path)
 INPUT = click.Path(exists=True, dir_okay=False, allow_dash=True)
@@ -36,7 +37,7 @@ reset_option = click.option(
 def refuse_to_overwrite(output: Path, option: str, *inputs: str | None) -> None:
     """An output replaces its file, so it may not be an input, or what is plainly a model, a config or a table."""
     if output.is_file() and (
-        output.suffix.lower() in (".npz", ".toml", ".csv", ".tsv", ".gz", ".xlsx")
+        output.suffix.lower() in (".npz", ".toml", ".csv", ".tsv", ".gz", ".xlsx", ".parquet")
         or any(output.samefile(path) for path in inputs if path and path != "-")
     ):
         raise click.UsageError(f"{option} would overwrite {str(output)!r}; choose another file.")
@@ -45,15 +46,16 @@ def refuse_to_overwrite(output: Path, option: str, *inputs: str | None) -> None:
 def file_options(command: Callable[..., None]) -> Callable[..., None]:
     """Adds the options that settle how a file is read, and passes them on as `reading`."""
 
-    @click.option(
-        "--format", "form", type=click.Choice(["jsonl", "csv", "tsv"]), help="Default: by the name or content."
-    )
+    @click.option("--format", "form", type=click.Choice(FORMATS), help="Default: by the name or content.")
     @click.option("--encoding", default="utf-8", show_default=True, help="The file's text encoding.")
     @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark of a table's numbers.")
     @click.option("--columns", metavar="A,B,...", help="Column names, for a table with no header.")
+    @click.option("--sheet", metavar="NAME", help="A workbook's sheet. Default: the one with the config's columns.")
     @functools.wraps(command)
-    def with_reading(form: str | None, encoding: str, decimal: str | None, columns: str | None, **others: Any) -> None:
+    def with_reading(
+        form: str | None, encoding: str, decimal: str | None, columns: str | None, sheet: str | None, **others: Any
+    ) -> None:
         names = [name.strip() for name in columns.split(",")] if columns else None
-        command(reading=FileOptions(form, encoding, decimal, names), **others)
+        command(reading=FileOptions(form, encoding, decimal, names, sheet), **others)
 
     return with_reading

@@ -1,5 +1,6 @@
 """The start of a file as columns, read before there is a config to say what they are."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -33,6 +34,8 @@ def read_sample(path: str, options: FileOptions, required: list[str]) -> Sample:
         kinds = {name: _kind(values) for name, values in sample.columns.items() if name not in required}
         source.lay_out(Layout([*required, *kinds], kinds.get, limits.max_event_bytes))
         sample = _read(source, limits)
+    for warning in source.warnings:
+        logging.getLogger("streamnb").warning("%s", warning)
     for name in required:
         if name not in sample.columns:
             hint = (
@@ -56,12 +59,13 @@ def _read(source: Source, limits: Limits) -> Sample:
     documents = []
     cells = size = 0
     for chunk in source.chunks():
-        errors: RowErrors = {row: EventError(*fault) for row, fault in chunk.faults.items()}
-        for row, document in enumerate(parse_documents(chunk.values, limits, errors)):
+        batch = chunk.batch(source.name)
+        errors: RowErrors = {row: EventError(*fault) for row, fault in batch.faults.items()}
+        for row, document in enumerate(parse_documents(batch.values, limits, errors)):
             if row not in errors:
                 documents.append(document)
                 cells += max(len(document), 20)
-                size += len(chunk.values[row])
+                size += len(batch.values[row] or b"")
             if cells >= _MOST_CELLS or size >= _MOST_BYTES:
                 return Sample(dict(_columns(documents)), len(documents), whole=False)
     return Sample(dict(_columns(documents)), len(documents), whole=True)

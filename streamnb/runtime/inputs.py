@@ -1,5 +1,6 @@
 """Opening a file for a model's fields."""
 
+import logging
 from collections.abc import Iterable
 
 from streamnb.errors import InputError
@@ -7,6 +8,7 @@ from streamnb.model.spec import Spec
 from streamnb.transports.files.chunk import JSON, NUMBER, FileOptions, Layout
 from streamnb.transports.files.source import Source
 
+log = logging.getLogger("streamnb")
 _CELLS = {"text": None, "number": NUMBER, "json": JSON}
 
 
@@ -17,7 +19,10 @@ def open_source(path: str, options: FileOptions, spec: Spec, more_names: Iterabl
         return NUMBER if name == spec.events.label_weight else None
 
     names = [*spec.features, *spec.events.reserved_fields, *more_names]
-    return Source(path, options, Layout(names, cell, spec.limits.max_event_bytes))
+    source = Source(path, options, Layout(names, cell, spec.limits.max_event_bytes, [spec.events.id]))
+    for warning in source.warnings:
+        log.warning("%s", warning)
+    return source
 
 
 def all_rejected(source: Source) -> InputError:

@@ -8,6 +8,7 @@ from streamnb.errors import shown
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.pipeline.results import Results
 from streamnb.runtime.activity import Activity
+from streamnb.schema.lookalikes import lookalike_warning
 from streamnb.settings import did_you_mean
 
 log = logging.getLogger("streamnb")
@@ -22,6 +23,7 @@ class RateLimitedWarnings:
         self._activity = activity
         self._said: dict[str, float] = {}
         self._checked_fields = False
+        self._classes_compared = 0
         self._marks: tuple[int, Counter[str], Counter[str]] = 0, Counter(), Counter()
 
     def rejections(self, results: Results) -> None:
@@ -47,6 +49,15 @@ class RateLimitedWarnings:
                     "no label so far is of the alert class %s%s", shown(label), did_you_mean(label, model.classes.names)
                 )
         self._compare_shares(pipeline)
+        self._compare_classes(pipeline)
+
+    def _compare_classes(self, pipeline: Pipeline) -> None:
+        names = pipeline.model.classes.names
+        if len(names) != self._classes_compared and not pipeline.settings.events.classes:
+            self._classes_compared = len(names)
+            warning = lookalike_warning(names)
+            if warning and self._is_due(warning):
+                log.warning("%s", warning)
 
     def _compare_shares(self, pipeline: Pipeline) -> None:
         """Labels that come mostly for flagged events teach the wrong prior."""

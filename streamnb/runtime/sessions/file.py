@@ -82,7 +82,7 @@ class FileSession:
         return chunk.batch(self._source.name)
 
     def put_back(self, kept: int) -> None:
-        self._rest = self._chunk.after(kept)
+        self._rest = self._chunk.after(self._chunk.records_through(kept))
 
     def deliver(self, results: Results | None) -> None:
         if results:
@@ -91,10 +91,9 @@ class FileSession:
                 self._dead_letters.write(b"".join(map(dead_letter_line, results.output.dead)))
             if results.waits or results.counters.outcomes.total() > len(results.output.dead):
                 self._all_rejected = False
-            if not self._source.is_stdin:
-                self._bookmark = self._bookmark.after(
-                    self._chunk.content[: results.records], counted_bytes(self._source)
-                )
+        if not self._source.is_stdin:
+            done = self._chunk.records_through(results.records if results else 0)
+            self._bookmark = self._bookmark.after(self._chunk.content[:done], counted_bytes(self._source))
 
     def checkpoint(self, final: bool = False) -> None:
         files = self._local.meta.files

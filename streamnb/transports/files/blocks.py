@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 BLOCK_BYTES = 2**18
 _IDLE_SECONDS = 0.1
+_GZIP_MARK = b"\x1f\x8b"
 
 
 def stdin_blocks() -> Iterator[bytes]:
@@ -43,34 +44,35 @@ class Snapshot:
     see the same bytes, even if the file is added to or renamed meanwhile.
     """
 
-    def __init__(self, file: IO[bytes], zipped: bool) -> None:
+    def __init__(self, file: IO[bytes]) -> None:
         weakref.finalize(self, file.close)
         self._file = file
-        self._zipped = zipped
         self.stat = os.fstat(file.fileno())
+        self.is_zipped = self.stored().read(len(_GZIP_MARK)) in (_GZIP_MARK, _GZIP_MARK[:1])
         self.fraction_read = 0.0
 
     @classmethod
     def open(cls, path: Path | None) -> "Snapshot":
         """With no path, of standard input. A pipe is copied to a temporary file, which can be read twice."""
-        zipped = path is not None and path.suffix.lower() == ".gz"
         if path and path.is_file():
-            return cls(path.open("rb"), zipped)
+            return cls(path.open("rb"))
         copy = tempfile.TemporaryFile()  # noqa: SIM115 (the snapshot closes it)
         with path.open("rb") if path else sys.stdin.buffer as pipe:
             shutil.copyfileobj(pipe, copy)
         copy.flush()
-        return cls(copy, zipped)
+        return cls(copy)
+
+    def stored(self) -> io.BufferedReader:
+        """The bytes as they are on disk, in a reader with a position of its own."""
+        return io.BufferedReader(_Prefix(self._file, self.stat.st_size))
 
     def blocks(self) -> Iterator[bytes]:
         """From the start, unzipped."""
-        stored = _Prefix(self._file, self.stat.st_size)
-        reader: io.BufferedIOBase = io.BufferedReader(stored)
-        if self._zipped:
-            reader = gzip.GzipFile(fileobj=reader)
+        stored = self.stored()
+        reader = gzip.GzipFile(fileobj=stored) if self.is_zipped else stored
         try:
             while block := reader.read(BLOCK_BYTES):
-                self.fraction_read = stored.position / self.stat.st_size
+                self.fraction_read = stored.tell() / self.stat.st_size
                 yield block
         except EOFError:
             raise InputError(
@@ -88,6 +90,14 @@ class _Prefix(io.RawIOBase):
 
     def readable(self) -> bool:
         return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self.position, os.SEEK_END: self._size}
+        self.position = min(max(origins[whence] + offset, 0), self._size)
+        return self.position
 
     def readinto(self, buffer: "WriteableBuffer", /) -> int:
         room = memoryview(buffer)

@@ -1,6 +1,6 @@
 """What the file readers are told, and what they give."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from streamnb.records import Batch, Record
@@ -22,6 +22,7 @@ class FileOptions(NamedTuple):
     encoding: str = "utf-8"
     decimal: str | None = None
     columns: list[str] | None = None
+    sheet: str | None = None
 
 
 class Layout(NamedTuple):
@@ -30,22 +31,71 @@ class Layout(NamedTuple):
     names: list[str]  # which may hold `*`
     kind: Callable[[str], str | None]  # NUMBER, JSON, or None for a string
     max_event_bytes: int
+    ids: Sequence[str] = ()  # those of the names that may hold an event's id
 
 
 class Chunk(NamedTuple):
-    """Consecutive records of a file."""
+    """Consecutive records of a file. Nearly all are events, but a bookmark counts the others too."""
 
     lines: Sequence[int]  # where each begins
     values: list[bytes]  # each as a JSON event
     content: list[bytes]  # each as the file has it, whatever the config makes of it
     faults: dict[int, tuple[str, str]]  # by row, the reason and the message with which to reject it
+    passed_over: frozenset[int] = frozenset()  # the rows that are no events, such as a table's comments
 
     def after(self, count: int) -> "Chunk":
         faults = {row - count: fault for row, fault in self.faults.items() if row >= count}
-        return Chunk(self.lines[count:], self.values[count:], self.content[count:], faults)
+        passed_over = frozenset(row - count for row in self.passed_over if row >= count)
+        return Chunk(self.lines[count:], self.values[count:], self.content[count:], faults, passed_over)
+
+    def records_through(self, events: int) -> int:
+        """How many records are dealt with, once that many events of `batch` are."""
+        return [*self._event_rows(), len(self.values)][events] if self.passed_over else events
 
     def batch(self, source: str) -> Batch:
-        def record(row: int) -> Record:
-            return Record(source, -1, self.lines[row], 0, None, self.values[row], ())
+        rows = self._event_rows()
 
-        return Batch(list(self.values), record, self.faults)
+        def record(event: int) -> Record:
+            return Record(source, -1, self.lines[rows[event]], 0, None, self.values[rows[event]], ())
+
+        if not self.passed_over:
+            return Batch(list(self.values), record, self.faults)
+        faults = {event: self.faults[row] for event, row in enumerate(rows) if row in self.faults}
+        return Batch([self.values[row] for row in rows], record, faults)
+
+    def _event_rows(self) -> Sequence[int]:
+        rows = range(len(self.values))
+        return [row for row in rows if row not in self.passed_over] if self.passed_over else rows
+
+
+class FileRecord(NamedTuple):
+    """One row of a chunk."""
+
+    line: int
+    value: bytes | None  # None if it is passed over
+    content: bytes
+    fault: tuple[str, str] | None = None
+
+
+def in_chunks(records: Iterable[FileRecord], max_event_bytes: int) -> Iterator[Chunk]:
+    """There is always a last chunk, which may be empty."""
+    group: list[FileRecord] = []
+    size = 0
+    for record in records:
+        group.append(record)
+        size += max(len(record.content), len(record.value or b""))
+        if len(group) == CHUNK_ROWS or size > CHUNK_BYTES:
+            yield _chunk(group, max_event_bytes)
+            group = []
+            size = 0
+    yield _chunk(group, max_event_bytes)
+
+
+def _chunk(records: list[FileRecord], max_event_bytes: int) -> Chunk:
+    return Chunk(
+        [record.line for record in records],
+        [(record.value or b"")[: max_event_bytes + 1] for record in records],  # enough to be rejected as too large
+        [record.content for record in records],
+        {row: record.fault for row, record in enumerate(records) if record.fault},
+        frozenset(row for row, record in enumerate(records) if record.value is None),
+    )

@@ -3,7 +3,8 @@
 import csv
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ class Header(NamedTuple):
     line: int  # 0 if the file has none
     dialect: Dialect
     cells: list[str]
+    titles: frozenset[str] = frozenset()  # how the lines above it begin
 
 
 class Names:
@@ -28,7 +30,7 @@ class Names:
     def __init__(self, names: list[str]) -> None:
         self.wanted = names
         self._exact = set(names)
-        self._loose = {_loose(name): name for name in reversed(names) if "*" not in name}
+        self._loose = {loose(name): name for name in reversed(names) if "*" not in name}
         self._patterns = [
             (parts, re.compile("(.*?)".join(map(re.escape, parts)), re.IGNORECASE))
             for parts in (name.split("*") for name in names if "*" in name)
@@ -40,7 +42,7 @@ class Names:
             return cell
         if not 0 < len(cell) <= _MAX_NAME_CHARACTERS:
             return None
-        if name := self._loose.get(_loose(cell)):
+        if name := self._loose.get(loose(cell)):
             return name
         for parts, pattern in self._patterns:
             if match := pattern.fullmatch(cell):
@@ -78,33 +80,100 @@ class Likeness(NamedTuple):
 
 
 def find_header(lines: list[str], dialects: list[Dialect], names: Names) -> Header:
-    """The line, and the delimiter, that give most of the config's names. The earliest wins a tie."""
-    best = max(_candidates(lines, dialects), key=lambda each: names.likeness(each.cells), default=None)
+    """The line, and the delimiter, that give most of the config's names. The earliest wins a tie.
+
+    Any sentence splits at spaces, so those count only if they give more names, and the rows below bear them out.
+    """
+    rows = list(_candidates(lines, [dialect for dialect in dialects if not dialect.gap]))
+    best = likeliest(rows, names)
+    found = names.likeness(best.cells).names if best else 0
+    misfit = None
+    for dialect in [dialect for dialect in dialects if dialect.gap]:
+        spaced_rows = list(_candidates(lines, [dialect]))
+        spaced = likeliest(spaced_rows, names)
+        if spaced and names.likeness(spaced.cells).names > found:
+            if spaced.cells[0] == "#":  # as NumPy and gnuplot mark a header
+                unmarked = spaced._replace(cells=spaced.cells[1:])
+                spaced = spaced if _first_misfit(unmarked, spaced_rows) else unmarked
+            if not (reason := _first_misfit(spaced, spaced_rows)):
+                return _checked(spaced, spaced_rows)
+            misfit = misfit or reason
     if best is None or not any(best.cells):
         raise InputError("the file is empty")
-    if len(best.cells) > MAX_COLUMNS:
-        raise InputError(f"line {best.line} has over {MAX_COLUMNS:,} columns, which is the most that a table may have")
-    if not names.likeness(best.cells).names:
-        widest = max((each.cells for each in _candidates(lines[:5], dialects)), key=len, default=[])
-        cells = [cell[:_MAX_NAME_CHARACTERS] for cell in widest]
-        hints = "".join(did_you_mean(name, cells) for name in names.wanted[:20])
-        raise InputError(
-            f"no header row names a column {' or '.join(map(shown, names.wanted[:3]))}{hints}; the file begins "
-            f"{', '.join(map(shown, cells[:8]))}. If it has no header, name its columns with --columns"
-        )
-    return best
+    if not found:
+        raise no_header(max((row.cells for row in rows if row.line <= 5), key=len, default=[]), names, misfit)
+    return _checked(best, rows)
+
+
+def likeliest(rows: Iterable[Header], names: Names) -> Header | None:
+    return max(rows, key=lambda row: names.likeness(row.cells), default=None)
+
+
+def with_titles(header: Header, rows: list[Header]) -> Header:
+    above = [row.cells for row in rows if row.line < header.line and row.dialect == header.dialect]
+    return header._replace(titles=frozenset(cells[0] for cells in above if cells and cells[0]))
+
+
+def no_header(first_row: list[str], names: Names, misfit: str | None = None) -> InputError:
+    cells = [cell[:_MAX_NAME_CHARACTERS] for cell in first_row[:MAX_COLUMNS]]
+    words = cells[0].split() if len(cells) == 1 else []
+    hints = "".join(did_you_mean(name, cells + words) for name in names.wanted[:20])
+    return InputError(
+        f"no header row names a column {' or '.join(map(shown, names.wanted[:3]))}{hints}; the file begins "
+        f"{', '.join(map(shown, cells[:8]))}. {f'{misfit}. ' if misfit else ''}"
+        "If it has no header, name its columns with --columns"
+    )
 
 
 def given_header(lines: list[str], dialects: list[Dialect], columns: list[str]) -> Header:
     """For a file with no header: the delimiter that gives most rows as many cells as there are columns."""
-
-    def rows_that_fit(dialect: Dialect) -> int:
+    best = Header(0, dialects[0], numbered(columns, len(columns)))
+    most = 0
+    for dialect in dialects:
+        widths: Counter[int] = Counter()
         with suppress(csv.Error):
-            rows = dialect.parse(_narrowed(line, dialect) for line in lines)
-            return sum(len(cells) == len(columns) for cells in rows)
-        return 0
+            widths.update(len(cells) for cells in dialect.parse(_narrowed(line, dialect) for line in lines) if cells)
+        usual = max(widths, key=widths.__getitem__, default=0)
+        cells = numbered(columns, min(usual, MAX_COLUMNS))
+        fitting = widths[len(cells)] if len(cells) > 1 else 0
+        if fitting > most and (not dialect.gap or 2 * fitting > widths.total()):
+            best = Header(0, dialect, cells)
+            most = fitting
+    return best
 
-    return Header(0, max(dialects, key=rows_that_fit), columns)
+
+def numbered(columns: list[str], width: int) -> list[str]:
+    """The first name with a `*` stands for as many columns as the others leave.
+
+    >>> numbered(["id", "s*", "label"], 5)
+    ['id', 's1', 's2', 's3', 'label']
+    """
+    for index, name in enumerate(columns):
+        if "*" in name:
+            many = [name.replace("*", str(number + 1), 1) for number in range(max(width - len(columns) + 1, 1))]
+            return [*columns[:index], *many, *columns[index + 1 :]]
+    return columns
+
+
+def _checked(header: Header, rows: list[Header]) -> Header:
+    if len(header.cells) > MAX_COLUMNS:
+        raise InputError(
+            f"line {header.line} has over {MAX_COLUMNS:,} columns, which is the most that a table may have"
+        )
+    return with_titles(header, rows)
+
+
+def _first_misfit(header: Header, rows: list[Header]) -> str | None:
+    """Unless at least half of the rows are as wide as a header, a sentence about one that is not."""
+    others = [row for row in rows if row.line != header.line and row.cells and not row.cells[0].startswith("#")]
+    others.sort(key=lambda row: row.line < header.line)  # a title is the least telling
+    misfits = [row for row in others if len(row.cells) != len(header.cells)]
+    if 2 * len(misfits) <= len(others):
+        return None
+    return (
+        f"Split at spaces, line {header.line} has {len(header.cells)} names but line {misfits[0].line} has "
+        f"{len(misfits[0].cells)} cells; a cell with a space in it needs quotes"
+    )
 
 
 def _candidates(lines: list[str], dialects: list[Dialect]) -> Iterator[Header]:
@@ -120,5 +189,6 @@ def _narrowed(line: str, dialect: Dialect) -> str:
     return dialect.delimiter.join(line.split(dialect.delimiter, MAX_CELLS)[:MAX_CELLS])
 
 
-def _loose(name: str) -> str:
-    return _GAPS.sub(" ", unicodedata.normalize("NFKC", name)).strip(" \ufeff").casefold()
+def loose(name: str) -> str:
+    """A name without what exports change: letter case, padding, the gaps between words, and a comment mark."""
+    return _GAPS.sub(" ", unicodedata.normalize("NFKC", name)).strip(" \ufeff").removeprefix("# ").casefold()

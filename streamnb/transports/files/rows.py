@@ -8,6 +8,7 @@ nothing more is kept. The next row then starts in the right place, even after li
 import codecs
 import csv
 import io
+import re
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from typing import Literal, NamedTuple
@@ -21,12 +22,19 @@ _LINE_ENDS = ("\n", "\r")
 class Dialect(NamedTuple):
     delimiter: str
     has_quotes: bool
+    gap: re.Pattern[str] | None = None  # the white space that counts as one delimiter, if that is what splits cells
 
     def parse(self, lines: Iterable[str], strict: bool = False) -> Iterator[list[str]]:
         """Each row's cells, without their padding."""
         quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if self.has_quotes else csv.QUOTE_NONE
+        if gap := self.gap:
+            lines = (gap.sub(self.delimiter, line.strip()) + "\n" for line in lines)
         for cells in csv.reader(lines, delimiter=self.delimiter, quoting=quoting, skipinitialspace=True, strict=strict):
             yield [cell.strip().lstrip("\ufeff") for cell in cells]
+
+
+# Columns that are lined up two or more spaces apart may have single spaces in their cells.
+SPACED = [Dialect(" ", True, re.compile(r"[ \t]+")), Dialect("\t", False, re.compile(r"[ \t]{2,}"))]
 
 
 class Row(NamedTuple):

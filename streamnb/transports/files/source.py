@@ -1,22 +1,25 @@
 """An input file, or standard input, as chunks of JSON events."""
 
 import codecs
-import logging
 import os
 import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from streamnb.errors import InputError
+from streamnb.errors import InputError, missing_extra
 from streamnb.transports.files.blocks import Snapshot, stdin_blocks
-from streamnb.transports.files.chunk import Chunk, FileOptions, Layout
+from streamnb.transports.files.chunk import KEPT_RECORD_BYTES, Chunk, FileOptions, Layout
+from streamnb.transports.files.formats import find_format
+from streamnb.transports.files.grid import DelimitedText
 from streamnb.transports.files.lines import read_lines
 from streamnb.transports.files.table import Table
 
-log = logging.getLogger("streamnb")
-_FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".csv": "csv", ".tsv": "tsv", ".tab": "tsv"}
+if TYPE_CHECKING:
+    from streamnb.transports.files.parquet import Parquet
+    from streamnb.transports.files.workbook import Workbook
 
 
 class Source:
@@ -31,30 +34,44 @@ class Source:
         self._form = "jsonl"
         self._file: Snapshot | None = None  # None for JSON Lines on stdin, which are read as they arrive
         self._table: Table | None = None
+        self._workbook: Workbook | None = None
+        self._parquet: Parquet | None = None
         if not self.is_stdin or options.format not in (None, "jsonl"):
             with self._explaining_errors():
                 self._file = Snapshot.open(None if self.is_stdin else Path(path))
-                beginning = next(self._file.blocks(), b"")[:4096].decode(self._encoding, "replace").lstrip()
-                self._form = options.format or _guess_format(self.name, beginning)
-                if self._form == "jsonl":
-                    _check_json_lines(beginning)
+                start = next(self._file.blocks(), b"")[:4096]
+                self._form = find_format(self.name, start, self._encoding, options.format)
+                if self._file.is_zipped and self._form in ("parquet", "xlsx"):
+                    raise InputError(f"this is a gzipped {self._form} file. Unpack it first")
         self.lay_out(layout)
-        if self._table and self._table.cut_row:
-            log.warning(
-                "%s: %s, as if the file were still being written. That row is left for a later run",
-                self.name,
-                self._table.cut_row,
-            )
 
     def lay_out(self, layout: Layout) -> None:
         """Say what a table's columns are."""
-        if self._file and self._form != "jsonl":
-            with self._explaining_errors():
-                self._table = Table(self._file.blocks, self._encoding, self._form, self._options, layout)
+        if not self._file or self._form == "jsonl":
+            return
+        # Doubled quotes can make a row twice as long as its cells.
+        max_row_characters = 2 * max(layout.max_event_bytes, KEPT_RECORD_BYTES)
+        with self._explaining_errors():
+            if self._form == "parquet":
+                self._parquet = _open_parquet(self._file, layout)
+            elif self._form == "xlsx":
+                self._workbook = self._workbook or _open_workbook(self._file, self._options.sheet, max_row_characters)
+                self._table = Table(self._workbook, self._options, layout)
+            else:
+                text = DelimitedText(self._file.blocks, self._encoding, self._form, max_row_characters)
+                self._table = Table(text, self._options, layout)
 
     @property
     def is_table(self) -> bool:
+        """Whether its cells are text, which only a layout makes numbers."""
         return self._table is not None
+
+    @property
+    def warnings(self) -> list[str]:
+        """What the check of a table found, under the present layout."""
+        return [
+            f"{self.name}: {warning}" for each in (self._workbook, self._table) if each for warning in each.warnings
+        ]
 
     @property
     def header_content(self) -> bytes:
@@ -63,7 +80,8 @@ class Source:
 
     @property
     def fraction_read(self) -> float:
-        return self._file.fraction_read if self._file else 0.0
+        reader = self._parquet or self._workbook or self._file
+        return reader.fraction_read if reader else 0.0
 
     def is_same_file(self, other: Path) -> bool:
         own = self._file.stat if self._file else os.fstat(sys.stdin.fileno())
@@ -71,8 +89,8 @@ class Source:
 
     def chunks(self) -> Iterator[Chunk]:
         with self._explaining_errors():
-            if self._table:
-                yield from self._table.chunks()
+            if reader := self._table or self._parquet:
+                yield from reader.chunks()
             else:
                 blocks = self._file.blocks() if self._file else stdin_blocks()
                 yield from read_lines(blocks, self._encoding, self.max_event_bytes)
@@ -86,7 +104,7 @@ class Source:
             cause = getattr(error, "reason", error)
             raise InputError(
                 f"{self.name} is not {encoding} text ({cause}). Name its encoding, as in --encoding cp1252 or "
-                "--encoding utf-16; save a workbook as CSV first"
+                "--encoding utf-16"
             ) from None
         except (OSError, zlib.error) as error:
             raise InputError(f"cannot read {self.name}: {getattr(error, 'strerror', None) or error}") from None
@@ -102,15 +120,17 @@ def _codec_name(encoding: str) -> str:
     return "utf-8-sig" if name == "utf-8" else name  # which passes over a byte-order mark
 
 
-def _guess_format(name: str, beginning: str) -> str:
-    suffix = Path(name.lower().removesuffix(".gz")).suffix
-    if suffix in _FORMATS:
-        return _FORMATS[suffix]
-    return "jsonl" if beginning[:1] in ("{", "") else "unknown"
+def _open_parquet(file: Snapshot, layout: Layout) -> "Parquet":
+    try:
+        from streamnb.transports.files.parquet import Parquet
+    except ImportError:
+        raise missing_extra("a Parquet file", "parquet", "pyarrow") from None
+    return Parquet(file, layout)
 
 
-def _check_json_lines(beginning: str) -> None:
-    if beginning.lstrip("\ufffd").lstrip("\0").startswith("{\0"):
-        raise UnicodeError("every other byte is zero")
-    if "".join(beginning.split()).startswith("[{") or beginning.split("\n")[0].strip() == "{":
-        raise InputError("this is one JSON document, not one event per line. `jq -c '.[]'` converts a list")
+def _open_workbook(file: Snapshot, sheet: str | None, max_row_characters: int) -> "Workbook":
+    try:
+        from streamnb.transports.files.workbook import Workbook
+    except ImportError:
+        raise missing_extra("an Excel workbook", "xlsx", "openpyxl defusedxml") from None
+    return Workbook(file, sheet, max_row_characters)

@@ -1,155 +1,196 @@
-"""CSV and TSV, as JSON events. The whole file is checked before the first event is given out."""
+"""A table's rows as JSON events. The whole table is checked before the first event is given out."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
+from itertools import islice, takewhile
+from typing import NamedTuple
 
 import orjson
 
-from streamnb.errors import InputError
+from streamnb.errors import counted, shown
 from streamnb.transports.files import decimals
-from streamnb.transports.files.chunk import (
-    CHUNK_BYTES,
-    CHUNK_ROWS,
-    JSON,
-    KEPT_RECORD_BYTES,
-    NUMBER,
-    Chunk,
-    FileOptions,
-    Layout,
-)
-from streamnb.transports.files.header import Header, Names, find_header, given_header
-from streamnb.transports.files.rows import MAX_CELLS, CutRow, Dialect, Row, RowReader
+from streamnb.transports.files.body import Body, Kind, Sorted
+from streamnb.transports.files.chunk import JSON, NUMBER, Chunk, FileOptions, FileRecord, Layout, in_chunks
+from streamnb.transports.files.damage import RoundedIds, StrayQuotes
+from streamnb.transports.files.grid import HEAD_LINES, Grid
+from streamnb.transports.files.header import Names, loose
+from streamnb.transports.files.rows import MAX_CELLS, CutRow, Row
+from streamnb.transports.files.usual import Columns, Usual
 
-_HEAD_LINES = 60  # the header must be among them
+_PLACES_NAMED = 5
+
+
+class _Special(NamedTuple):
+    """The columns under a header that need more than to be copied, each name by its position."""
+
+    numbers: dict[int, str]
+    json: dict[int, str]
+    ids: dict[int, str]
 
 
 class Table:
-    def __init__(
-        self, blocks: Callable[[], Iterator[bytes]], encoding: str, form: str, options: FileOptions, layout: Layout
-    ) -> None:
-        """`blocks` reads the file from its start, each time that it is called."""
-        self._blocks = blocks
-        self._encoding = encoding
-        self._max_event_bytes = layout.max_event_bytes
-        # Doubled quotes can make a row twice as long as its cells.
-        self._max_row_characters = 2 * max(layout.max_event_bytes, KEPT_RECORD_BYTES)
-        self.cut_row: str | None = None  # why the last row is left out, if it is
+    def __init__(self, grid: Grid, options: FileOptions, layout: Layout) -> None:
+        self._grid = grid
+        self._layout = layout
+        self._kind = cache(layout.kind)
+        self._cut_row: str | None = None  # why the last row is left out, if it is
+        self.warnings: list[str] = []
+        self._spellings: dict[str, decimals.Spelling] = {}  # of each numeric column
 
         names = Names(layout.names)
-        self._header = self._read_header(form, options.columns, names)
+        self._header = grid.header(names, options.columns)
         self._delimiter = self._header.dialect.delimiter
         self.header_content = self._content(self._header.cells)
         self._columns = names.columns(self._header.cells)
-        kinds = {name: layout.kind(name) for name in self._columns if name}
-        self._json_columns = [name for name, kind in kinds.items() if kind == JSON]
-        numeric = {index: name for index, name in enumerate(self._columns) if name and kinds[name] == NUMBER}
-        self._decimal_marks = self._check_rows(numeric, options.decimal)
+        self._usual = Usual(self._columns, self._first_rows(), self._special(self._columns).numbers.values())
+        self._body = Body(self._header, names, self._usual)
+        self._check(options.decimal)
 
     def chunks(self) -> Iterator[Chunk]:
-        lines: list[int] = []
-        chunk = Chunk(lines, [], [], {})
-        size = 0
-        for row in self._rows():
+        return in_chunks(self._records(), self._layout.max_event_bytes)
+
+    def _records(self) -> Iterator[FileRecord]:
+        special = self._special(self._columns)
+        for row, kind, columns in self._body.sort(self._rows()):
             content = self._content(row.cells)
-            if fault := self._fault(row):
-                chunk.faults[len(lines)] = fault
-                value = content
-            else:
-                value = orjson.dumps(self._event(row.cells))
-            lines.append(row.first_line)
-            chunk.values.append(value[: self._max_event_bytes + 1])  # enough to be rejected as too large
-            chunk.content.append(content)
-            size += max(len(content), len(value))
-            if len(lines) == CHUNK_ROWS or size > CHUNK_BYTES:
-                yield chunk
-                lines = []
-                chunk = Chunk(lines, [], [], {})
-                size = 0
-        yield chunk
-
-    def _reader(self) -> RowReader:
-        return RowReader(self._blocks(), self._encoding, self._max_row_characters)
-
-    def _read_header(self, form: str, columns: list[str] | None, names: Names) -> Header:
-        head = self._read_head()
-        beginning = "".join(head[:2])
-        if beginning.count("\0") > len(beginning) / 4:
-            raise UnicodeError("it is full of zero bytes")
-        dialects = [Dialect("\t", has_quotes=form == "csv")]
-        if form != "tsv":
-            dialects = [Dialect(",", True), Dialect(";", True), *dialects, Dialect("|", True)]
-        if columns:
-            return given_header(head, dialects, columns)
-        try:
-            return find_header(head, dialects, names)
-        except InputError:
-            if "" not in head:
-                raise
-            raise InputError(
-                f"no header row was found, and line {head.index('') + 1} is too long to be one: it has over "
-                f"{self._max_row_characters:,} characters"
-            ) from None
-
-    def _read_head(self) -> list[str]:
-        """The first lines: fewer than usual if they are long. An oversized one is empty."""
-        reader = self._reader()
-        head: list[str] = []
-        while len(head) < _HEAD_LINES and sum(map(len, head)) < self._max_row_characters:
-            line = reader.next_line()
-            if line is None:
-                break
-            head.append(line)
-        return head
+            if kind is Kind.DATA:
+                fault = self._fault(row, columns)
+                value = content if fault else orjson.dumps(self._event(row.cells, columns, special))
+                yield FileRecord(row.first_line, value, content, fault)
+                continue
+            if kind is Kind.HEADER:
+                special = self._special(columns)
+            if row.cells != self._header.cells:  # which stored bookmarks do not count
+                yield FileRecord(row.first_line, None, content)
 
     def _rows(self) -> Iterator[Row]:
-        reader = self._reader()
-        for _ in range(self._header.line):
-            reader.next_line()
         try:
-            for row in reader.rows(self._header.dialect):
-                # A header is repeated where exports were joined.
-                if row.cells == self._header.cells or not (any(row.cells) or row.is_oversized):
+            for row in self._grid.rows(self._header):
+                if not (any(row.cells) or row.is_oversized):
                     continue
-                if not row.has_line_end and len(row.cells) > 1:
+                if not row.has_line_end and len(row.cells) > 1 and row.cells != self._header.cells:
                     self._refuse_cut_header(row)
                 yield row
         except CutRow as cut:
-            self.cut_row = str(cut)
+            self._cut_row = str(cut)
 
     def _refuse_cut_header(self, row: Row) -> None:
         if self.header_content.startswith(self._content(row.cells)):
             raise CutRow(row.first_line, "a repeat of the header")
 
-    def _check_rows(self, numeric: dict[int, str], decimal_mark: str | None) -> dict[str, str]:
-        """Read every row, so that a broken file is refused whole. Returns each numeric column's decimal mark."""
-        survey = decimals.Survey()
-        for row in self._rows():
-            if not decimal_mark and not self._fault(row):
-                for index, name in numeric.items():
-                    if index < len(row.cells):
-                        survey.see(name, row.cells[index], row.first_line)
-        return {name: decimal_mark or survey.mark(name, self._delimiter) for name in numeric.values()}
+    def _first_rows(self) -> Iterator[list[str]]:
+        """Up to any other header, after which the columns may be in another order."""
+        names = set(map(loose, self._header.cells)) - {""}
+        rows = (row.cells for row in islice(self._rows(), HEAD_LINES) if not row.is_oversized)
+        return takewhile(lambda cells: loose(cells[0][:1000]) not in names or not names <= set(map(loose, cells)), rows)
 
-    def _fault(self, row: Row) -> tuple[str, str] | None:
+    def _special(self, columns: Columns) -> _Special:
+        named = {index: name for index, name in enumerate(columns) if name}
+        return _Special(
+            {index: name for index, name in named.items() if self._kind(name) == NUMBER},
+            {index: name for index, name in named.items() if self._kind(name) == JSON},
+            {index: name for index, name in named.items() if name in self._layout.ids},
+        )
+
+    def _check(self, decimal_mark: str | None) -> None:
+        """Read every row, so that a broken file is refused whole. Settles the spellings and the warnings."""
+        survey = decimals.Survey()
+        quotes = StrayQuotes(self._delimiter, self._usual)
+        ids = {name: RoundedIds(name) for name in self._layout.ids}
+        others = _OtherRows(self._body)
+        special = self._special(self._columns)
+        numeric = dict.fromkeys(special.numbers.values())
+        has_data = False
+        for each in self._body.sort(self._rows()):
+            row, kind, columns = each
+            if kind is Kind.HEADER:
+                special = self._special(columns)
+                numeric |= dict.fromkeys(special.numbers.values())
+            if kind is not Kind.DATA:
+                others.see(each)
+                continue
+            has_data = True
+            if row.last_line > row.first_line:
+                quotes.see(row, columns)
+            if self._fault(row, columns):
+                continue
+            cells = row.cells + [""] * (len(columns) - len(row.cells))
+            for index, name in special.numbers.items():
+                survey.see(name, cells[index], row.first_line)
+            for index, name in special.ids.items():
+                ids[name].see(cells[index])
+        for name in numeric:
+            mark = decimal_mark or survey.mark(name, self._delimiter)
+            self._spellings[name] = decimals.Spelling(mark, survey.unit(name))
+        damage = [quotes.warning(), *(each.warning() for each in ids.values())]
+        self.warnings = [*others.warnings(), *filter(None, damage)]
+        if units := [f"{shown(name)} in {shown(each.unit)}" for name, each in self._spellings.items() if each.unit]:
+            self.warnings.append(
+                f"reading {', '.join(units[:_PLACES_NAMED])} as bare numbers. Units are not converted, so other files "
+                "must use the same ones, and JSON events none"
+            )
+        if self._cut_row:
+            self.warnings.append(
+                f"{self._cut_row}, as if the file were still being written. That row is left for a later run"
+            )
+        elif not has_data and self._header.line:
+            self.warnings.append("it has a header, but no rows of data")
+
+    def _fault(self, row: Row, columns: Columns) -> tuple[str, str] | None:
         if len(row.cells) > MAX_CELLS:
             return "too_large", f"the row has over {MAX_CELLS:,} cells"
         if row.is_oversized:
-            limit = f"limits.max_event_bytes ({self._max_event_bytes})"
+            limit = f"limits.max_event_bytes ({self._layout.max_event_bytes})"
             return "too_large", f"the row, which ends on line {row.last_line}, is over {limit}"
-        if any(row.cells[len(self._columns) :]):
-            return "bad_row", f"the row has {len(row.cells)} cells, but the header has {len(self._columns)}"
-        return None
+        if len(row.cells) == len(columns):
+            return None
+        counts = f"the row has {counted(len(row.cells), 'cell')}, but "
+        counts += f"the header has {len(columns)}" if self._header.line else f"--columns names {len(columns)}"
+        if self._header.dialect.gap and len(row.cells) < len(columns):
+            return "bad_row", f"{counts}, and with only spaces between cells there is no telling which are missing"
+        return ("bad_row", counts) if any(row.cells[len(columns) :]) else None
 
     def _content(self, cells: list[str]) -> bytes:
         return self._delimiter.join(cells).encode(errors="surrogateescape")
 
-    def _event(self, cells: list[str]) -> dict[str, object]:
-        texts = {name: cell or None for name, cell in zip(self._columns, cells) if name}
+    def _event(self, cells: list[str], columns: Columns, special: _Special) -> dict[str, object]:
+        texts = {name: cell or None for name, cell in zip(columns, cells) if name}
         event: dict[str, object] = dict(texts)
-        for name, mark in self._decimal_marks.items():
+        for name in special.numbers.values():
             if text := texts.get(name):
-                event[name] = decimals.number(text, mark)
-        for name in self._json_columns:
+                event[name] = decimals.number(text, self._spellings[name])
+        for name in special.json.values():
             with suppress(orjson.JSONDecodeError, orjson.JSONEncodeError):
-                event[name] = orjson.Fragment(orjson.dumps(orjson.loads(texts.get(name) or "null")))
+                event[name] = orjson.Fragment(orjson.dumps(orjson.loads(str(texts.get(name) or "null"))))
         return event
+
+
+class _OtherRows:
+    """What there is to say about the rows that are no data."""
+
+    def __init__(self, body: Body) -> None:
+        self._body = body
+        self._notes: list[str] = []
+        self._count = 0
+        self._poorer_header: str | None = None
+
+    def see(self, each: Sorted) -> None:
+        line = each.row.first_line
+        if each.kind is Kind.NOTE:
+            self._count += 1
+            if len(self._notes) < _PLACES_NAMED:
+                self._notes.append(f"line {line} ({shown(' '.join(filter(None, each.row.cells[:8])))})")
+        elif not self._poorer_header and (lacking := self._body.lacking(each.columns)):
+            self._poorer_header = (
+                f"line {line} is a new header, which lacks {', '.join(map(shown, lacking[:_PLACES_NAMED]))}. "
+                "In the rows below it that is missing"
+            )
+
+    def warnings(self) -> list[str]:
+        found = [self._poorer_header] if self._poorer_header else []
+        if self._count:
+            more = ", ..." if self._count > len(self._notes) else ""
+            rows = counted(self._count, "row")
+            found.append(f"passed over {rows} of units, comments or totals: {', '.join(self._notes)}{more}")
+        return found

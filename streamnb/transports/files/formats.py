@@ -1,0 +1,51 @@
+"""Which format a file has, or else what it is instead."""
+
+import re
+from pathlib import Path
+
+from streamnb.errors import InputError
+
+FORMATS = ["jsonl", "csv", "tsv", "parquet", "xlsx"]
+_BY_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".csv": "csv", ".tsv": "tsv", ".tab": "tsv"}
+_BY_SIGNATURE = {rb"PAR1[\x15\x00-\x08]": "parquet", rb"PK\x03\x04": "xlsx"}
+_UNREAD = {
+    rb"\xd0\xcf\x11\xe0": "an old Excel workbook (.xls), or one with a password. Save it as .xlsx, with no password",
+    rb"Obj\x01": "an Avro container file. Convert it to JSON Lines, as with `fastavro FILE`",
+    rb"ARROW1\0\0|ORC[\0-\x1f]": "an Arrow or ORC file. Save it as Parquet",
+    rb"PARE[\0-\x1f]": "an encrypted Parquet file. Save it without encryption",
+    rb"SQLite format 3\0": "an SQLite database. Export a table as CSV",
+    rb"\x28\xb5\x2f\xfd|\xfd7zXZ|BZh\d1AY|7z\xbc\xaf": "compressed with something other than gzip. Unpack it first",
+}
+# A zero, and a schema's id in four bytes. UTF-32 text, which also starts with zeros, goes on with three more.
+_REGISTRY_PREFIX = re.compile(rb"\0\0..(?!\0\0\0)", re.DOTALL)
+
+
+def find_format(name: str, start: bytes, encoding: str, stated: str | None) -> str:
+    """One of FORMATS, or "unknown" for a table of text. A binary format is known by its `start`, whatever its name."""
+    for signature, form in _BY_SIGNATURE.items():
+        if re.match(signature, start):
+            return form
+    for signature, what in _UNREAD.items():
+        if re.match(signature, start):
+            raise InputError(f"this is {what}")
+    if _REGISTRY_PREFIX.match(start) and not encoding.startswith("utf-32") and b'\n{"' not in start:
+        raise InputError(
+            "this is a dump of records in a Schema Registry's wire format: each starts with a zero and a schema's id. "
+            "Read the topic itself, with [kafka.schema_registry], or dump it as JSON Lines with the registry's console "
+            "consumer"
+        )
+    if stated and stated in _BY_SIGNATURE.values():
+        return stated
+    beginning = start.decode(encoding, "replace").lstrip()
+    by_name = _BY_SUFFIX.get(Path(name.lower().removesuffix(".gz")).suffix)
+    form = stated or by_name or ("jsonl" if beginning[:1] in ("{", "") else "unknown")
+    if form == "jsonl":
+        _check_json_lines(beginning)
+    return form
+
+
+def _check_json_lines(beginning: str) -> None:
+    if beginning.lstrip("\ufffd").lstrip("\0").startswith("{\0"):
+        raise UnicodeError("every other byte is zero")
+    if "".join(beginning.split()).startswith("[{") or beginning.split("\n")[0].strip() == "{":
+        raise InputError("this is one JSON document, not one event per line. `jq -c '.[]'` converts a list")

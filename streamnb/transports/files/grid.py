@@ -1,0 +1,70 @@
+"""Where a table's cells come from."""
+
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+from streamnb.errors import InputError
+from streamnb.transports.files.header import Header, Names, find_header, given_header
+from streamnb.transports.files.rows import SPACED, Dialect, Row, RowReader
+
+HEAD_LINES = 60  # the header must be among them
+
+
+class Grid(Protocol):
+    """Rows of cells, which can be read any number of times."""
+
+    def header(self, names: Names, columns: list[str] | None) -> Header:
+        """`columns` are the names to use, if the table has none of its own."""
+
+    def rows(self, header: Header) -> Iterator[Row]:
+        """Those below the header. Raises CutRow in place of a last one that is plainly unfinished."""
+
+
+class DelimitedText:
+    def __init__(
+        self, blocks: Callable[[], Iterator[bytes]], encoding: str, form: str, max_row_characters: int
+    ) -> None:
+        """`blocks` reads the file from its start, each time that it is called."""
+        self._blocks = blocks
+        self._encoding = encoding
+        self._max_row_characters = max_row_characters
+        self._dialects = [Dialect("\t", has_quotes=form == "csv")]
+        if form != "tsv":
+            self._dialects = [Dialect(",", True), Dialect(";", True), *self._dialects, Dialect("|", True), *SPACED]
+
+    def header(self, names: Names, columns: list[str] | None) -> Header:
+        head = self._read_head()
+        beginning = "".join(head[:2])
+        if beginning.count("\0") > len(beginning) / 4:
+            raise UnicodeError("it is full of zero bytes")
+        if columns:
+            return given_header(head, self._dialects, columns)
+        try:
+            return find_header(head, self._dialects, names)
+        except InputError:
+            if "" not in head:
+                raise
+            raise InputError(
+                f"no header row was found, and line {head.index('') + 1} is too long to be one: it has over "
+                f"{self._max_row_characters:,} characters"
+            ) from None
+
+    def rows(self, header: Header) -> Iterator[Row]:
+        reader = self._reader()
+        for _ in range(header.line):
+            reader.next_line()
+        return reader.rows(header.dialect)
+
+    def _reader(self) -> RowReader:
+        return RowReader(self._blocks(), self._encoding, self._max_row_characters)
+
+    def _read_head(self) -> list[str]:
+        """The first lines: fewer than usual if they are long. An oversized one is empty."""
+        reader = self._reader()
+        head: list[str] = []
+        while len(head) < HEAD_LINES and sum(map(len, head)) < self._max_row_characters:
+            line = reader.next_line()
+            if line is None:
+                break
+            head.append(line)
+        return head
