@@ -47,6 +47,8 @@ class Config(PipelineSettings):
                 raise ValueError("with [kafka], name may only hold letters, digits, '.', '_' and '-'")
             if self.kafka.alert_topic and not self.alert:
                 raise ValueError("kafka.alert_topic needs an [alert] table")
+            if self.output.format == "avro" and not self.kafka.schema_registry:
+                raise ValueError('output.format = "avro" needs a [kafka.schema_registry] table')
             self.kafka.check_topics(self.name)
         return self
 

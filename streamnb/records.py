@@ -3,6 +3,7 @@
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from streamnb.errors import EventError
@@ -63,7 +64,7 @@ class Batch(NamedTuple):
     values: list[bytes | None]
     record: Callable[[int], Record]
     faults: dict[int, tuple[str, str]]  # rows that the transport found wrong: reason and message
-    unframe_key: Callable[[bytes], bytes] | None = None  # with a schema registry; see `codecs.framing`
+    unframe_key: Callable[[bytes], bytes] | None = None  # with a schema registry; see `codecs.framed.unframer`
 
     @classmethod
     def of(cls, records: Sequence[Record]) -> "Batch":
@@ -101,6 +102,17 @@ class Batch(NamedTuple):
             piece = self.next_slice(start, most)
             yield piece
             start += len(piece.values)
+
+
+@dataclass(frozen=True)
+class RegisteredSchema:
+    """A schema from a registry, with all that is needed to use it."""
+
+    id: int
+    format: str  # the registry's word: AVRO, PROTOBUF or JSON
+    text: str
+    references: dict[str, str]  # the texts of those that it refers to, by name, each after those that it needs
+    registry: str  # the URL that it came from
 
 
 class DeadLetter(NamedTuple):

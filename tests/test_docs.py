@@ -18,6 +18,7 @@ from streamnb.model.spec import ModelSettings
 from streamnb.pipeline.settings import AlertSettings, FeedbackSettings, OutputSettings
 from streamnb.schema.settings import EventSettings, Limits
 from streamnb.transports.kafka.settings import KafkaSettings
+from streamnb.transports.registry import RegistrySettings
 from tests.support.commands import ROOT, free_port, shell_environment
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -61,7 +62,7 @@ def test_the_readme_shows_the_demos_real_output(cli):
 
 def test_the_references_name_every_key_and_option():
     sections = [Config, EventSettings, ModelSettings, Limits, AlertSettings, OutputSettings, FeedbackSettings]
-    sections += [StateSettings, KafkaSettings, HttpSettings, *TYPES.values()]
+    sections += [StateSettings, KafkaSettings, RegistrySettings, HttpSettings, *TYPES.values()]
     keys = {field.alias or name for section in sections for name, field in section.model_fields.items()}
     config, commands = ((ROOT / "docs" / name).read_text() for name in ("config.md", "commands.md"))
     assert [key for key in keys | set(TYPES) if f"`{key}`" not in config and f"`[{key}]`" not in config] == []

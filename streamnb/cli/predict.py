@@ -25,6 +25,7 @@ def command(model_path: Path, file: str, explain: int | None, state: Path | None
     from streamnb.pipeline.pipeline import Mode, Pipeline
     from streamnb.pipeline.settings import PipelineSettings
     from streamnb.runtime.inputs import all_rejected, open_source
+    from streamnb.runtime.output_format import as_lines, text_encoder
     from streamnb.runtime.warm_up import warm_up
     from streamnb.transports.files.sink import Sink
 
@@ -35,10 +36,11 @@ def command(model_path: Path, file: str, explain: int | None, state: Path | None
     pipeline = Pipeline(settings, migrate(opened.model, settings.spec), mode=Mode.SCORE)
     counters = Counters()
     stdout = Sink(None)
+    encoder = text_encoder(opened.config) if opened.config else None
     source = open_source(file, reading, settings.spec, [*pipeline.model.fields.known, *settings.output.copied])
     warm_up(pipeline)
     for results in chain.from_iterable(map(pipeline.process_all, batches(source, prints_results=True))):
-        stdout.write(b"".join(results.output.chunks))
+        stdout.write(as_lines(results.output, encoder))
         counters.add(results.counters)
         for record, reason, message in results.output.dead:
             log.warning("rejected line %d (%s): %s", record.offset, reason, message)

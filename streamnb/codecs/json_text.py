@@ -42,11 +42,21 @@ def parse_documents(values: Sequence[bytes | None], limits: Limits, errors: RowE
     return documents
 
 
-def _parse_document(value: bytes, limits: Limits) -> Document:
+def check_limits(value: bytes, limits: Limits) -> None:
     if len(value) > limits.max_event_bytes:
         raise EventError("too_large", f"the event is over limits.max_event_bytes ({limits.max_event_bytes})")
     if len(value) > 2 * limits.max_depth and not _is_shallow([value], limits):
         raise EventError("too_deep", f"the event is nested deeper than limits.max_depth ({limits.max_depth})")
+
+
+def _parse_document(value: bytes, limits: Limits) -> Document:
+    if value.startswith(b"\0\0") and 5 <= len(value) <= limits.max_event_bytes:
+        raise EventError(
+            "bad_json",
+            f"not JSON, but a schema registry's wire format, with the schema id {int.from_bytes(value[1:5])}. "
+            "To read that from Kafka, add a [kafka.schema_registry] table",
+        )
+    check_limits(value, limits)
     document = loads(value)
     if type(document) is not dict:
         raise EventError("not_an_object", f"an event must be a JSON object, not {shown(document)}")

@@ -4,6 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from streamnb.codecs.flat import Format, copied_columns
 from streamnb.model.spec import ModelTables
 from streamnb.schema.settings import ClassName
 from streamnb.schema.values import class_key
@@ -41,6 +42,14 @@ class OutputSettings(Section):
     labeled: bool = False
     explain: Annotated[int, Field(ge=0, le=1000)] = 0
     copied: Annotated[list[str], Field(alias="copy", default_factory=list)]
+    format: Format = "json"
+    headers: bool = True
+
+    @model_validator(mode="after")
+    def _check_columns(self) -> Self:
+        if self.format != "json":
+            copied_columns(self.copied)
+        return self
 
 
 class FeedbackSettings(Section):

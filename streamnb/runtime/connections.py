@@ -59,7 +59,7 @@ class KafkaConnections:
             self._look_for_an_outage()
         self.topics = topics.require(self.admin, settings.input_topics)
         partitions = max(topic.partitions for topic in self.topics.values())
-        self._outputs = OutputTopics(self.admin, settings, config.name, partitions)
+        self.outputs = OutputTopics(self.admin, settings, config.name, partitions, config.output.headers)
         self._batch_limit = status.batch_limits[settings.input_topics[0]]
         self._topics_checked = self._fetching_checked = time.monotonic()
         self._unfetched: Offsets = {}  # the positions that had records beyond them at the last check
@@ -81,7 +81,7 @@ class KafkaConnections:
     def open_producer(self, identity: str) -> None:
         transactional_id = f"{self._name}-{identity}" if self.settings.transactional else None
         with self._status.waiting("output", "opening the producer"):
-            self.committer = Committer(self._client, transactional_id, self._outputs.room)
+            self.committer = Committer(self._client, transactional_id, self.outputs.room)
         self._resources.callback(self.committer.close)
 
     def subscribe(self) -> None:
@@ -126,8 +126,9 @@ class KafkaConnections:
         return Batch.of(self.records)
 
     def put_back(self, kept: int) -> None:
-        self.reader.put_back(self.records, kept)
-        self.records = self.records[:kept]
+        if kept < len(self.records):
+            self.reader.put_back(self.records, kept)
+            self.records = self.records[:kept]
 
     def nothing(self) -> Batch:
         self.records = []
@@ -142,7 +143,7 @@ class KafkaConnections:
 
     def commit(self, results: Results | None, more: Iterable[Sending] = ()) -> None:
         """The last batch's output, and the reader's offsets. The time that it takes sets the next batch's size."""
-        sendings = self._outputs.sendings(self.records, results.output) if results else []
+        sendings = self.outputs.sendings(self.records, results.output) if results else []
         input_bytes = self.reader.batch_bytes
         began = time.monotonic()
         try:

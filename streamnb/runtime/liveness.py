@@ -21,7 +21,9 @@ from streamnb.transports.kafka.client import RecoverableError
 DEADLINE_S = 120.0
 STALLED_AFTER_S = 15.0  # a shorter pause is ordinary, and is not reported
 
-Reason = Literal["broker", "group", "input", "lessons", "output", "processing", "recovery", "replay", "state"]
+Reason = Literal[
+    "broker", "group", "input", "lessons", "output", "processing", "recovery", "registry", "replay", "state"
+]
 REASONS: tuple[Reason, ...] = get_args(Reason)
 
 
@@ -89,6 +91,11 @@ class Liveness:
         """Forgives the failures so far, and the next one."""
         self._broker_down = detail
         self._failures = 0
+
+    def forgive(self) -> None:
+        """The failures so far, while the loop waits for something that a restart would not bring back."""
+        self._failures = 0
+        self._last_failure = None
 
     def failed(self, error: RecoverableError) -> None:
         now = self._pulse_time = time.monotonic()

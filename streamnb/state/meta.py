@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel
 
+from streamnb.records import RegisteredSchema
 from streamnb.settings import Table
 
 
@@ -9,6 +10,7 @@ class KafkaPositions(BaseModel, defer_build=True):
     offsets: list[tuple[str, int, int]] = []  # topic, partition and next offset
     topics: dict[str, str] = {}  # each topic's id, by which a recreated one is noticed
     stopped_cleanly: bool = True  # so there is nothing to replay
+    schemas: list[RegisteredSchema] | None = None  # None if there is no registry
 
 
 class FilePositions(BaseModel, defer_build=True):

@@ -21,6 +21,7 @@ from streamnb.runtime.status import Status
 from streamnb.state.ledger import SqliteLedger
 from streamnb.state.meta import KafkaPositions
 from streamnb.state.store import read_checkpoint
+from streamnb.transports.kafka.chunked import Head
 from streamnb.transports.kafka.topics import partitions_of
 
 log = logging.getLogger("streamnb")
@@ -52,11 +53,15 @@ def bootstrap(
 
 
 def publish_first_model(
-    kafka: KafkaConnections, cluster: ClusterLog, data: bytes, offsets: Offsets, ids: dict[str, str] | None = None
+    kafka: KafkaConnections, cluster: ClusterLog, data: bytes, offsets: Offsets, single: KafkaPositions | None = None
 ) -> None:
+    """`single` is what the worker that the cluster replaces knew of its input."""
+    single = single or KafkaPositions()
     if not offsets and kafka.settings.start == "latest":
         offsets = kafka.admin.ends(partitions_of(kafka.topics))
-    head = {"kind": "genesis", "offsets": offsets_to_json(offsets), "topics": ids or kafka.topic_ids}
+    head: Head = {"kind": "genesis", "offsets": offsets_to_json(offsets), "topics": single.topics or kafka.topic_ids}
+    if single.schemas:
+        head["schemas"] = single.schemas
     kafka.committer.commit([cluster.message(head, data)])
 
 
@@ -82,7 +87,7 @@ def _hand_over(local: LocalState, kafka: KafkaConnections, cluster: ClusterLog, 
     for waits in _waiting_labels(store):
         kafka.committer.commit([cluster.message(lessons_head(waits=waits))])
     model = local.pipeline.model
-    publish_first_model(kafka, cluster, model_file(model, undo_log), offsets, positions.topics)
+    publish_first_model(kafka, cluster, model_file(model, undo_log), offsets, positions)
     log.info("handed %d labels from %s over to the cluster", model.labels_seen, local.store.directory)
 
 

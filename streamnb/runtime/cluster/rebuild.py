@@ -11,7 +11,7 @@ from streamnb.model.admission import Admission
 from streamnb.model.ops import AppliedLabel
 from streamnb.pipeline.joined import WaitChange
 from streamnb.pipeline.pipeline import Pipeline
-from streamnb.records import Batch, Offsets, Partition, Record, offsets_from_json
+from streamnb.records import Batch, Offsets, Partition, offsets_from_json
 from streamnb.runtime.cluster.lessons import logged_lessons, logged_waits
 from streamnb.transports.kafka.chunked import ChunkedMessage
 
@@ -31,10 +31,10 @@ class Rebuild:
         self._firsts: Offsets = {}  # of each partition's first remembered event
         self._unlabeled: dict[str, _Place] = {}  # events for which the log has not been heard yet
 
-    def add_events(self, records: list[Record]) -> None:
+    def add_events(self, records: Batch) -> None:
         """Oldest first."""
         pipeline = self._pipeline
-        for batch in pipeline.slices(Batch.of(records)):
+        for batch in pipeline.slices(records):
             decoded = pipeline.codec.decode(batch, feedback=True)
             for row in pipeline.joiner.reenter_events(decoded, Admission(pipeline.model, counts_bytes=False)):
                 record = batch.record(row)

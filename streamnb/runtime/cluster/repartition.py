@@ -24,6 +24,7 @@ from itertools import chain
 from typing import cast
 from zlib import crc32
 
+from streamnb.codecs.framed.unframer import in_batches
 from streamnb.config import Config
 from streamnb.errors import StateError
 from streamnb.pipeline.results import Results
@@ -35,6 +36,7 @@ from streamnb.runtime.cluster.lessons import lessons_head
 from streamnb.runtime.cluster.log import ClusterLog, Repartitioning
 from streamnb.runtime.cluster.record_ids import record_ids
 from streamnb.runtime.connections import KafkaConnections
+from streamnb.runtime.schemas import Schemas
 from streamnb.runtime.status import Status
 from streamnb.transports.kafka.client import Client, Consumer
 from streamnb.transports.kafka.client import Message as OutgoingRecord
@@ -54,7 +56,9 @@ class RepartitionedIntake(Intake):
         client: Client,
         config: Config,
         resources: ExitStack,
+        schemas: Schemas,
     ) -> None:
+        self._schemas = schemas
         self._inputs = inputs
         self._client = client
         self._topic = f"{config.name}-repartition"
@@ -165,8 +169,10 @@ class RepartitionedIntake(Intake):
         inputs.poll()
         if not inputs.has_moved:
             return
+        batch = self._schemas.batch(inputs.records)
+        inputs.put_back(len(batch.values))
         copies: defaultdict[int, list[OutgoingRecord]] = defaultdict(list)
-        for record, event_id in zip(inputs.records, self._ids(inputs.records)):
+        for record, event_id in zip(inputs.records, self._ids(batch)):
             copies[self.home(event_id, record.partition)] += envelope.pack(record)
         self._commit_forwarded([Sending(self._topic, records, number) for number, records in copies.items()])
 
@@ -193,14 +199,15 @@ class RepartitionedIntake(Intake):
         starts = {partition: max(earliest[partition], end - reach) for partition, end in ends.items()}
         with closing(self._client.consumer(None)) as consumer:
             for records in Reader(consumer, starts, ends).read_to(ends, self._status.tick):
-                homes = [self.home(event_id, 0) for event_id in self._ids(records)]
+                batches = in_batches([records], self._schemas.batch)
+                homes = [self.home(event_id, 0) for batch in batches for event_id in self._ids(batch)]
                 if kept := [record for record, home in zip(records, homes) if (self._topic, home) in owned]:
                     yield kept
 
-    def _ids(self, records: list[Record]) -> list[str]:
+    def _ids(self, batch: Batch) -> list[str]:
         model = self._log.replica.model
         assert model
-        return record_ids(records, model) if records else []
+        return record_ids(batch, model)
 
     def _original(self, record: Record) -> Record:
         """A label may have been waiting since before forwarding began."""

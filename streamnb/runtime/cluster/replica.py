@@ -3,7 +3,7 @@
 | Message | Does |
 | --- | --- |
 | `genesis` | Gives the cluster its first model. Any later one is ignored |
-| `lessons` | Becomes ops, which are applied |
+| `lessons` | Becomes ops, which are applied. It may also bring schemas from the registry |
 | `reconfigure` | Applies a config edit, or upgrades the model's format |
 | `restore` | Replaces the model, and marks the stretch of the log that this undoes |
 
@@ -29,7 +29,7 @@ from streamnb.model.model import Model
 from streamnb.model.ops import AppliedLabel, Ops
 from streamnb.model.spec import Spec
 from streamnb.model.state import VERSION
-from streamnb.records import Offsets, offsets_from_json, offsets_to_json
+from streamnb.records import Offsets, RegisteredSchema, offsets_from_json, offsets_to_json
 from streamnb.runtime.cluster.lessons import Delivered, ReplacedLabel, read_lessons
 from streamnb.runtime.cluster.undo_log import UndoLog, event_digest
 from streamnb.runtime.config_edit import ConfigEdit
@@ -54,12 +54,14 @@ class ReplicaMeta(BaseModel, defer_build=True):
     progress: list[tuple[str, int, int]] = []  # input offsets before which every label has been learned
     epochs: Annotated[list[int], Field(alias="eras")] = []  # the model's update_seq as each one began
     rolled_back_ranges: Annotated[list[tuple[int, int]], Field(alias="voids")] = []  # of the log, by restores
+    schemas: list[RegisteredSchema] = []  # that any worker has fetched
 
 
 class Replica:
     def __init__(self, meta: ReplicaMeta) -> None:
         self.meta = meta
         self.model: Model | None = None
+        self.schemas = {schema.id: schema for schema in meta.schemas}
         self._undo_log = UndoLog()
 
     @property
@@ -95,6 +97,9 @@ class Replica:
         else:
             for lessons in _portions(read_lessons(message), self.model):
                 self._learn(self.model, lessons)
+        if "schemas" in head:
+            self.schemas.update({each["id"]: RegisteredSchema(**each) for each in head["schemas"]})
+            meta.schemas = list(self.schemas.values())
         self._note_progress(head.get("topics", {}), offsets_from_json(head.get("offsets", [])))
 
     def export(self) -> bytes:

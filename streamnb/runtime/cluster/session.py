@@ -10,6 +10,7 @@ from collections.abc import Collection
 from contextlib import ExitStack
 from uuid import uuid4
 
+from streamnb.codecs.framed.unframer import in_batches
 from streamnb.config import Config
 from streamnb.errors import ConfigError, StateError
 from streamnb.model.model import Model
@@ -17,7 +18,7 @@ from streamnb.pipeline.joined import WaitChange
 from streamnb.pipeline.ledger import Ledger
 from streamnb.pipeline.pipeline import Mode, Pipeline
 from streamnb.pipeline.results import Results
-from streamnb.records import Batch, Offsets
+from streamnb.records import Batch, Offsets, RegisteredSchema
 from streamnb.runtime.cluster.bootstrap import bootstrap
 from streamnb.runtime.cluster.checkpointer import Checkpointer
 from streamnb.runtime.cluster.intake import Intake, stamped
@@ -29,6 +30,7 @@ from streamnb.runtime.cluster.repartition import RepartitionedIntake
 from streamnb.runtime.cluster.replica import reconfiguring
 from streamnb.runtime.config_edit import ConfigEdit
 from streamnb.runtime.connections import KafkaConnections, kafka_settings
+from streamnb.runtime.schemas import Schemas
 from streamnb.runtime.status import Status
 from streamnb.runtime.warm_up import warm_up
 from streamnb.state.ledger import SqliteLedger
@@ -71,6 +73,7 @@ class ClusterSession:
         self._resources = ExitStack()
         self._checkpointer = Checkpointer(config.state, status.activity)
         self._misrouting = MisroutingWatch(status.activity)
+        self._schemas = Schemas(config, status)
         self._batch_limit = _FIRST_BATCH
         self._has_served = False
         self._owned: set[int] = set()  # partition numbers
@@ -82,6 +85,7 @@ class ClusterSession:
     def recover(self) -> None:
         self._resources.close()
         self._forget_model()
+        self._schemas.wait_for_registry()
         config = self._config
         status = self._status
         kafka = KafkaConnections(self._client, config, status, self._resources)
@@ -98,11 +102,14 @@ class ClusterSession:
         self._adopt_config(kafka)
         self.pipeline = Pipeline(config, self._model, mode=Mode.FORWARD)
         warm_up(self.pipeline)
+        schemas = self._schemas
+        schemas.start(self._log.replica.schemas, self._keep_schemas)
         if self._repartitions:
-            self._intake = RepartitionedIntake(kafka, self._log, status, self._client, config, self._resources)
+            self._intake = RepartitionedIntake(kafka, self._log, status, self._client, config, self._resources, schemas)
         else:
             self._intake = Intake(kafka, self._log, status)
             self._log.on_message = self._misrouting.observe
+        self._intake.kafka.outputs.encoder = schemas.encoder()
         self._intake.subscribe()
         self._take_partitions({})
         self._has_served = True
@@ -118,11 +125,12 @@ class ClusterSession:
         if self._model is not self.pipeline.model:
             raise RecoverableError("the cluster's model was restored or reconfigured")
         if self._stranded:
-            return self._stranded_labels()
+            self._take_stranded_labels()
+            return self._unframed()
         try:
-            batch = self._intake.poll(self._batch_limit)
+            self._intake.poll(self._batch_limit)
             if not (self._until_end and self._intake.is_drained()):
-                return batch
+                return self._unframed()
         except AssignmentLost:
             self._take_partitions(kafka.committed)
             return kafka.nothing()
@@ -178,6 +186,17 @@ class ClusterSession:
     def _model(self) -> Model:
         assert self._log.replica.model
         return self._log.replica.model
+
+    def _unframed(self) -> Batch:
+        records = self._intake.kafka.records
+        batch = self._schemas.batch(records)
+        if len(batch.values) < len(records):
+            self.put_back(len(batch.values))
+        return batch
+
+    def _keep_schemas(self, new: list[RegisteredSchema]) -> None:
+        """In the log, so that no other worker, and no rebuild, needs the registry for them."""
+        self._intake.kafka.committer.commit([self._log.message(lessons_head() | {"schemas": new})])
 
     def _forget_model(self) -> None:
         """Before the next one is loaded, so that a worker never needs the memory for two."""
@@ -259,15 +278,15 @@ class ClusterSession:
         if ends:
             past = intake.past(ends, reach=settings.window // len(owned))
             rebuild = Rebuild(self.pipeline, past.ends)
-            for records in past.records:
-                rebuild.add_events(records)
+            for batch in in_batches(past.records, self._schemas.batch):
+                rebuild.add_events(batch)
             rebuild.add_labels(past.lessons, self._log.replica.meta.rolled_back_ranges)
         for key in [key for key, waiting in ledger.waiting.items() if intake.home(key, waiting.partition) not in owned]:
             ledger.release(key)
         self._stranded = [key for key in ledger.waiting if key in ledger.numbers]
 
-    def _stranded_labels(self) -> Batch:
-        """A batch of labels that waited at the wrong worker, until this one came to hold their events too."""
+    def _take_stranded_labels(self) -> None:
+        """Make the batch of labels that waited at the wrong worker, until this one came to hold their events too."""
         kafka = self._intake.kafka
         ledger = self.pipeline.ledger
         assert ledger
@@ -277,4 +296,3 @@ class ClusterSession:
                 kafka.records.append(ledger.release(key))
                 self._released.append(WaitChange(key, waiting.partition, waiting.label, waiting.weight, None))
         del self._stranded[:_STRANDED_BATCH]
-        return Batch.of(kafka.records)

@@ -13,6 +13,7 @@ from streamnb.pipeline.pipeline import Pipeline
 from streamnb.pipeline.results import Results
 from streamnb.records import Batch
 from streamnb.runtime.local_state import LocalState
+from streamnb.runtime.output_format import as_lines, text_encoder
 from streamnb.state.meta import FilePositions
 from streamnb.transports.files.bookmark import Bookmark, Place, counted_bytes, find_place, skipping
 from streamnb.transports.files.chunk import Chunk
@@ -31,6 +32,7 @@ class FileSession:
         self._local = local
         self._source = source
         self._output = Sink(output and output.resolve())
+        self._encoder = text_encoder(local.config)
         self._dead_letters = Sink(local.store.directory / DEAD_LETTERS)
         if self._dead_letters.path and source.is_same_file(self._dead_letters.path):
             raise InputError(
@@ -86,7 +88,7 @@ class FileSession:
 
     def deliver(self, results: Results | None) -> None:
         if results:
-            self._output.write(b"".join(results.output.chunks))
+            self._output.write(as_lines(results.output, self._encoder))
             if results.output.dead:
                 self._dead_letters.write(b"".join(map(dead_letter_line, results.output.dead)))
             if results.waits or results.counters.outcomes.total() > len(results.output.dead):

@@ -16,6 +16,7 @@ which the output has been delivered. The rules:
 6. Opening the producer ends any transaction that the last run left open. That comes *before* the committed offsets are
    read, and after the group is seen to be empty, since it would fence a worker that runs on a copy of this state.
 7. The replay runs under the checkpoint's config. Edits apply from the committed offsets on.
+8. A new schema is checkpointed before the batch that needs it, so the replay needs no registry; see `schemas.py`.
 """
 
 import logging
@@ -23,12 +24,14 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 
+from streamnb.codecs.framed.unframer import in_batches
 from streamnb.errors import StateError
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.pipeline.results import Results
-from streamnb.records import Batch, Offsets, Partition, offsets_from_json, offsets_to_json
+from streamnb.records import Batch, Offsets, Partition, RegisteredSchema, offsets_from_json, offsets_to_json
 from streamnb.runtime.connections import KafkaConnections
 from streamnb.runtime.local_state import LocalState
+from streamnb.runtime.schemas import RegistryUnavailable, Schemas, unframer_for
 from streamnb.runtime.status import Status
 from streamnb.state.journal import Journal
 from streamnb.state.meta import KafkaPositions
@@ -52,6 +55,7 @@ class KafkaSession:
         self._name = local.config.name
         self._delivered: Offsets = {}
         self._has_joined = False
+        self._schemas = Schemas(local.config, status)
 
     @property
     def pipeline(self) -> Pipeline:
@@ -62,9 +66,14 @@ class KafkaSession:
         return self._local.wants_checkpoint
 
     def recover(self) -> None:
+        self._resources.close()
+        self._schemas.wait_for_registry()
         self.catch_up()
         self._local.adopt_config()
-        self.checkpoint()
+        kept = self._kept_schemas()
+        self._schemas.start(kept or {}, self._keep_schemas)
+        self._save_positions(list((kept or {}).values()) if self._kafka.settings.schema_registry else None)
+        self._kafka.outputs.encoder = self._schemas.encoder()
         if self._kafka.has_moved:
             self._kafka.commit(None)
         log.info("reading %s with %d labels learned", ", ".join(self._kafka.topics), self.pipeline.model.labels_seen)
@@ -89,9 +98,16 @@ class KafkaSession:
         self._delivered = dict(kafka.reader.offsets)
 
     def poll(self) -> Batch | None:
-        batch = self._kafka.poll()
-        if self._until_end and self._kafka.is_drained():
+        kafka = self._kafka
+        kafka.poll()
+        if self._until_end and kafka.is_drained():
             return None
+        try:
+            batch = self._schemas.batch(kafka.records)
+        except RegistryUnavailable:
+            self.checkpoint(final=True)  # the pause may outlast the records since the last one
+            raise
+        kafka.put_back(len(batch.values))
         return batch
 
     def put_back(self, kept: int) -> None:
@@ -105,12 +121,16 @@ class KafkaSession:
             self._delivered = kafka.committed
 
     def checkpoint(self, final: bool = False) -> None:
+        self._save_positions((self._local.meta.kafka or KafkaPositions()).schemas, final)
+
+    def _save_positions(self, schemas: list[RegisteredSchema] | None, final: bool = False) -> None:
         # Topics that have left the config keep their place, in case they come back.
         before = self._local.meta.kafka or KafkaPositions()
         self._local.meta.kafka = KafkaPositions(
             offsets=offsets_to_json(offsets_from_json(before.offsets) | self._delivered),
             topics=before.topics | self._kafka.topic_ids,
             stopped_cleanly=final,
+            schemas=schemas,
         )
         self._local.save()
         self._journal.clear()
@@ -121,6 +141,15 @@ class KafkaSession:
     def close(self) -> None:
         self._resources.close()
         self._journal.close()
+
+    def _kept_schemas(self) -> dict[int, RegisteredSchema] | None:
+        schemas = (self._local.meta.kafka or KafkaPositions()).schemas
+        return None if schemas is None else {schema.id: schema for schema in schemas}
+
+    def _keep_schemas(self, new: list[RegisteredSchema]) -> None:
+        """Between two batches, when all that has been processed has been delivered."""
+        schemas = (self._kept_schemas() or {}) | {schema.id: schema for schema in new}
+        self._save_positions(list(schemas.values()))
 
     def _wait_for_empty_group(self) -> None:
         """A worker that was killed stays a member for one session timeout."""
@@ -169,9 +198,10 @@ class KafkaSession:
         if any(committed.get(partition, 0) < offset == saved.get(partition) for partition, offset in starts.items()):
             log.warning("the group's offsets are missing or behind the checkpoint; going on from the checkpoint")
         replayed = 0
+        unframer = unframer_for(self._kept_schemas(), self.pipeline.settings)
         for batch_ends in self._committed_batches(committed):
-            for records in reader.read_to(batch_ends, self._status.tick):
-                replayed += sum(results.records for results in self.pipeline.process_all(Batch.of(records)))
+            for batch in in_batches(reader.read_to(batch_ends, self._status.tick), unframer.batch):
+                replayed += sum(results.records for results in self.pipeline.process_all(batch))
         if replayed:
             log.info("replayed %d records that were delivered after the last checkpoint", replayed)
 

@@ -10,8 +10,8 @@ The rules:
 5. No record may stop the stream, so a message that is too large for its topic is cut, and marked as such.
 """
 
-from collections.abc import Iterable
-from operator import itemgetter
+from collections.abc import Callable, Iterable
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 import orjson
@@ -71,8 +71,11 @@ class Committer:
 class OutputTopics:
     """A deployment's predictions, alerts and dead letters. The topics are created if they are missing."""
 
-    def __init__(self, admin: Admin, settings: KafkaSettings, name: str, partitions: int) -> None:
+    def __init__(self, admin: Admin, settings: KafkaSettings, name: str, partitions: int, headers: bool = True) -> None:
+        """Without `headers`, a prediction does not get its event's."""
+        self.encoder: Callable[[bytes, int], bytes] | None = None  # from a prediction's JSON and a timestamp
         self._settings = settings
+        self._copies_headers = headers
         self._dead_letters = settings.dead_letters(name)
         names = settings.output_topics(name)
         self._partitions = {
@@ -93,12 +96,35 @@ class OutputTopics:
 
     def _predictions(self, lines: list[bytes], origins: list[Record]) -> list[Message]:
         """Each has its event's key and headers."""
-        messages: list[Message] = [(record.key, line, record.headers) for record, line in zip(origins, lines)]
+        values = lines
+        if self.encoder:
+            values = list(map(self.encoder, lines, map(attrgetter("timestamp"), origins)))
+        messages: list[Message] = [(record.key, value, record.headers) for record, value in zip(origins, values)]
+        if not self._copies_headers:
+            messages = [(key, value, ()) for key, value, _ in messages]
         longest_key = max(map(len, filter(None, map(itemgetter(0), messages))), default=0)
         has_headers = any(map(itemgetter(2), messages))
-        if not has_headers and longest_key + max(map(len, lines), default=0) <= self.room:
+        if not has_headers and longest_key + max(map(len, values), default=0) <= self.room:
             return messages
-        return [each if on_the_wire(each) <= self.room else _shortened(each, self.room) for each in messages]
+        return [
+            message if on_the_wire(message) <= self.room else self._shortened(line, origin)
+            for message, line, origin in zip(messages, lines, origins)
+        ]
+
+    def _shortened(self, line: bytes, origin: Record) -> Message:
+        """A prediction that is too large sheds what it copied from its event, rather than stop the stream."""
+        prediction = orjson.loads(line)
+        prediction["flags"] = [*(flag for flag in prediction.get("flags", []) if flag != "truncated"), "truncated"]
+
+        def message() -> Message:
+            value = orjson.dumps(prediction)
+            key = origin.key and origin.key[: self.room // 4]
+            return key, self.encoder(value, origin.timestamp) if self.encoder else value, ()
+
+        for shed in ("fields", "because", "id", "probabilities"):
+            if on_the_wire(message()) > self.room and shed in prediction:
+                prediction[shed] = None
+        return message()
 
     def _routed(self, topic: str, messages: list[Message], origins: list[Record]) -> list[Sending]:
         """A key chooses the partition, as it does in Java. Without one, a message keeps its input's order."""
@@ -114,18 +140,6 @@ class OutputTopics:
             partition = max(origin.partition, 0) % count if message[0] is None else None
             groups.setdefault(partition, []).append(message)
         return [Sending(topic, group, partition) for partition, group in groups.items()]
-
-
-def _shortened(message: Message, room: int) -> Message:
-    """A prediction that is too large sheds what it copied from its event, rather than stop the stream."""
-    key, value, _ = message
-    prediction = orjson.loads(value or b"")
-    prediction["flags"] = [*(flag for flag in prediction.get("flags", []) if flag != "truncated"), "truncated"]
-    key = key and key[: room // 4]
-    for shed in ("fields", "because", "id", "probabilities"):
-        if on_the_wire((key, orjson.dumps(prediction), ())) > room and shed in prediction:
-            prediction[shed] = None
-    return key, orjson.dumps(prediction), ()
 
 
 def _dead_letter(letter: DeadLetter, room: int) -> Message:

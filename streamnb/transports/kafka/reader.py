@@ -72,7 +72,7 @@ class Reader:
 
     def put_back(self, batch: list[Record], kept: int) -> None:
         """Make the last batch its first `kept` records. The others are the next batch."""
-        self._returned = batch[kept:]
+        self._returned = batch[kept:] + self._returned  # the batch may have been cut before
         self.offsets.update(self._batch_starts)
         self._move_past(batch[:kept])
 

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from streamnb.settings import Section
 from streamnb.transports.kafka.client import REQUEST_TIMEOUT_S
 from streamnb.transports.kafka.properties import Properties, is_path, read_properties
+from streamnb.transports.registry import RegistrySettings
 
 TOPIC_NAME = r"^[a-zA-Z0-9._-]{1,220}$"
 Topic = Annotated[str, Field(pattern=TOPIC_NAME)]
@@ -36,6 +37,7 @@ class KafkaSettings(Section):
     cluster: bool = False
     repartition: bool = False
     replication_factor: Annotated[int, Field(ge=1, lt=2**15)] | None = None
+    schema_registry: RegistrySettings | None = None
     properties: Annotated[dict[str, str], Field(default_factory=dict, repr=False)]
 
     @field_validator("bootstrap_servers", mode="before")
@@ -89,7 +91,8 @@ class KafkaSettings(Section):
 
     def relative_to(self, directory: Path) -> Self:
         files = {key: str(directory / value) for key, value in self.properties.items() if is_path(key, value)}
-        return self.model_copy(update={"properties": self.properties | files})
+        registry = self.schema_registry and self.schema_registry.relative_to(directory)
+        return self.model_copy(update={"properties": self.properties | files, "schema_registry": registry})
 
 
 def cluster_topics(name: str, repartition: bool) -> list[str]:
