@@ -10,7 +10,7 @@ from pydantic import Field, field_validator, model_validator
 
 from streamnb.errors import ConfigError
 from streamnb.pipeline.settings import PipelineSettings
-from streamnb.settings import Section, Table
+from streamnb.settings import Section, Table, did_you_mean
 from streamnb.transports.kafka.settings import TOPIC_NAME, KafkaSettings
 
 _VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)\}")  # $${ stands for a literal ${
@@ -50,11 +50,23 @@ class Config(PipelineSettings):
             if self.output.format == "avro" and not self.kafka.schema_registry:
                 raise ValueError('output.format = "avro" needs a [kafka.schema_registry] table')
             self.kafka.check_topics(self.name)
+            for topic in (self.feedback and self.feedback.label_topics) or ():
+                if topic not in self.kafka.input_topics:
+                    hint = did_you_mean(topic, self.kafka.input_topics)
+                    raise ValueError(f"feedback.label_topics: {topic!r} must be among kafka.input_topics too{hint}")
         return self
 
     @property
     def state_directory(self) -> Path:
         return Path(self.state.path or f"{self.name}.state")
+
+    def check_for_run(self) -> None:
+        """What only matters where a stream is learned from."""
+        if self.events.unwrap == "debezium" and not self.feedback:
+            raise ConfigError(
+                'unwrap = "debezium" needs a [feedback] table, even an empty one: every update of a row repeats the '
+                "row, which would be predicted or learned again each time"
+            )
 
     def pipeline_table(self) -> Table:
         """What a checkpoint keeps of the config. Secrets live only in the other tables."""

@@ -2,9 +2,16 @@
 
 import difflib
 from collections.abc import Iterable
-from typing import Self
+from typing import ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    model_serializer,
+    model_validator,
+)
 from pydantic_core import ErrorDetails
 
 from streamnb.errors import ConfigError
@@ -12,9 +19,9 @@ from streamnb.errors import ConfigError
 Table = dict[str, object]  # as TOML or JSON holds it
 
 
-def did_you_mean(word: str, choices: Iterable[str]) -> str:
+def did_you_mean(word: str, choices: Iterable[str], likeness: float = 0.6) -> str:
     by_folded = {choice.casefold(): choice for choice in choices}
-    nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1)
+    nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1, cutoff=likeness)
     return f" (did you mean {by_folded[nearest[0]]!r}?)" if nearest else ""
 
 
@@ -43,6 +50,23 @@ class Section(BaseModel):
             return cls.model_validate(table)
         except ValidationError as error:
             raise ConfigError("; ".join(map(_sentence, error.errors()))) from None
+
+
+class SparseSection(Section):
+    """Its `sparse` keys are only stored when they are set, so a table stored before they existed still equals it."""
+
+    sparse: ClassVar[frozenset[str]] = frozenset()
+
+    @model_serializer(mode="wrap")
+    def _leave_out_unset(self, dump: SerializerFunctionWrapHandler) -> Table:
+        table: Table = dump(self)
+        for name in self.sparse:
+            field = type(self).model_fields[name]
+            key = field.alias or name
+            value = table.pop(name if name in table else key, field.default)
+            if value != field.default:
+                table[key] = value
+        return table
 
 
 def _sentence(finding: ErrorDetails) -> str:

@@ -58,6 +58,7 @@ def command(
         raise click.UsageError("--output needs --input; on Kafka, predictions go to kafka.output_topic.")
     start_logging(log_format == "json", timestamps=not input_path, verbose=verbose)
     config = load_config(config_path, state, with_kafka=not input_path)
+    config.check_for_run()
     status = Status(config.name)
     signal.signal(signal.SIGTERM, status.stop)
     signal.signal(signal.SIGINT, status.stop)

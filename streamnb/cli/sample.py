@@ -24,5 +24,7 @@ def command(model_path: Path, count: int, label: str | None, seed: int | None, s
     model, random = open_model(model_path, state).model, np.random.default_rng(seed)
     for start in range(0, count, _AT_A_TIME):
         events = sample(model, min(count - start, _AT_A_TIME), label and label.strip(), random)
-        named = ({model.spec.events.id: f"sample-{number}"} | event for number, event in enumerate(events, start + 1))
+        named = (
+            {model.spec.events.id_field: f"sample-{number}"} | event for number, event in enumerate(events, start + 1)
+        )
         click.echo(b"\n".join(map(orjson.dumps, named)))

@@ -1,19 +1,26 @@
-"""The second half of decoding: documents to events, with their ids and labels."""
+"""The codec for events in JSON.
+
+An event is stored as the bytes that came, unless it was unwrapped or its reading made changes. Then it is stored as
+the JSON list `[document, changes]`, which no record can be mistaken for; see `schema.reading`.
+"""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TypeVar, cast
 
 import orjson
 
-from streamnb.codecs.documents import DocumentReader, Documents, JsonReader
-from streamnb.codecs.json_text import Document, loads, may_hold_infinity, warm_up
+from streamnb.codecs.json_text import parse_documents, warm_up
 from streamnb.errors import EventError
 from streamnb.records import Batch
 from streamnb.schema.decoded import Decoded
-from streamnb.schema.events import Event, EventBatch, RowErrors
+from streamnb.schema.envelopes import key_id
+from streamnb.schema.events import Changes, Document, Event, EventBatch, RowErrors
 from streamnb.schema.fields import Fields
+from streamnb.schema.lenient_json import loads, may_hold_infinity
+from streamnb.schema.paths import Unpacker
 from streamnb.schema.settings import RETRACT, EventSettings, Limits
-from streamnb.schema.values import LONGEST_KEY, label_text, label_weight, ledger_key, truth
+from streamnb.schema.values import LONGEST_KEY, is_digest, label_text, label_weight, ledger_key, truth
 
 _LABELS_KEPT = 4096
 _Value = TypeVar("_Value")
@@ -29,24 +36,20 @@ class JsonCodec:
     (['7', ''], ['true', None], 'not_an_object')
     """
 
-    def __init__(
-        self, fields: Fields, names: EventSettings, limits: Limits, reader: DocumentReader | None = None
-    ) -> None:
+    def __init__(self, fields: Fields, names: EventSettings, limits: Limits) -> None:
         self._fields = fields
         self._names = names
-        self._reader = reader or JsonReader(limits)
+        self._id_field = names.id_field
+        self._limits = limits
         self._clean_labels: set[object] = {None}  # strings known to be their own `label_text`
 
     def decode(self, batch: Batch, feedback: bool = False) -> Decoded:
-        documents = self._reader.values(batch)
-        events = EventBatch(self._events(documents.rows))
-        if documents.framed:
-            self._take_ids_from_keys(batch, documents, events)
-        label_errors: RowErrors = {}
-        labels = self._labels(events, label_errors)
-        decoded = Decoded(batch, events, labels, None, documents.errors, label_errors)
-        if documents.framed:
-            decoded.rewritten = {row: documents.rows[row] for row in documents.framed}
+        record_errors = {row: EventError(*fault) for row, fault in batch.faults.items()}
+        documents = parse_documents(batch.values, self._limits, record_errors)
+        decoded = Decoded(batch, EventBatch(cast(list[Event], documents)), [], None, record_errors, {})
+        if not self._fields.reads_verbatim:
+            self._read_events(decoded)
+        decoded.labels = self._labels(decoded.events, decoded.label_errors)
         if self._names.label_weight:
             decoded.weights = self._weights(decoded, self._names.label_weight)
         if feedback:
@@ -58,40 +61,97 @@ class JsonCodec:
         warm_up()
 
     def decode_stored(self, values: Sequence[bytes]) -> list[Event]:
-        return self._events(cast(list[Document], list(map(loads, values))))
+        parsed = list(map(loads, values))
+        if not self._fields.paths and {dict}.issuperset(map(type, parsed)):
+            return cast(list[Event], parsed)
+        plain = self._fields.reader.plain
+        return [Event(plain(document, Unpacker()) | changes) for document, changes in map(_as_stored, parsed)]
 
-    def without_label(self, event: Event, new_id: int | None) -> bytes:
+    def read_again(self, values: Sequence[bytes]) -> tuple[list[Event], Sequence[bytes]]:
+        reader = self._fields.reader
+        parsed = list(map(loads, values))
+        if self._fields.reads_verbatim and {dict}.issuperset(map(type, parsed)):
+            return cast(list[Event], parsed), values
+        events = []
+        restored = []
+        for value, (document, earlier) in zip(values, map(_as_stored, parsed)):
+            event, changes = reader.read(document, Unpacker(), earlier)
+            events.append(event)
+            restored.append(value if changes == earlier else orjson.dumps([document, changes]))
+        return events, restored
+
+    def trimmed_key(self, key: str, value: bytes) -> str:
+        if "\0" not in key:
+            return key
+        with suppress(EventError):
+            if is_digest(key):
+                (event,) = self.decode_stored([value])
+                identifier = event.get(self._id_field)
+                return ledger_key(identifier, None) if isinstance(identifier, str) and "\0" in identifier else key
+            if b"\\u0000" in value:
+                return ledger_key(key, None)
+            return ledger_key(None, key.encode())
+        return key
+
+    def without_label(self, decoded: Decoded, row: int, new_id: int | None) -> bytes:
         """The first half of a labeled event, as it would be sent if its label came later."""
-        identifier = event.get(self._names.id) if new_id is None else new_id
-        return orjson.dumps(event | {self._names.id: identifier, self._names.label: None})
+        event = decoded.events.rows[row]
+        document = decoded.rewritten[row][0] if row in decoded.rewritten else event
+        identifier = event.get(self._id_field) if new_id is None else new_id
+        unlabeled = document | {self._id_field: identifier} | dict.fromkeys(self._names.label_fields)
+        return orjson.dumps({"op": "u", "after": unlabeled} if row in decoded.updates else unlabeled)
 
     def label_alone(self, event: Event, new_id: int | None) -> bytes:
         """The second half."""
-        identifier = event.get(self._names.id) if new_id is None else new_id
-        feedback = {name: event.get(name) for name in (self._names.label, self._names.label_weight) if name}
-        return orjson.dumps(feedback | {self._names.id: identifier})
+        identifier = event.get(self._id_field) if new_id is None else new_id
+        feedback = {name: event.get(name) for name in (self._names.label_field, self._names.label_weight) if name}
+        return orjson.dumps(feedback | {self._id_field: identifier})
 
-    def _events(self, documents: list[Document]) -> list[Event]:
-        if self._fields.paths:
-            return list(map(self._fields.event, documents))
-        return cast(list[Event], documents)
+    def _read_events(self, decoded: Decoded) -> None:
+        """Put each document's event in its place."""
+        rows = decoded.events.rows
+        for row, document in enumerate(rows):
+            if decoded.batch.values[row] is not None and row not in decoded.record_errors:
+                try:
+                    rows[row] = self._read_event(decoded, row, document)
+                except EventError as error:
+                    decoded.record_errors[row] = error
+                    rows[row] = Event({})
 
-    def _take_ids_from_keys(self, batch: Batch, documents: Documents, events: EventBatch) -> None:
-        for row, identifier in enumerate(events.values(self._names.id)):
-            if identifier is not None or row in documents.errors or not (key := batch.record(row).key):
-                continue
-            try:
-                held = self._reader.key(key)
-            except EventError as error:
-                documents.errors[row] = error
-                continue
-            if isinstance(held, dict):
-                held = next(iter(held.values())) if len(held) == 1 else orjson.dumps(held).decode()
-            if not isinstance(held, bytes):
-                events.rows[row][self._names.id] = held
+    def _read_event(self, decoded: Decoded, row: int, sent: Document) -> Event:
+        fields = self._fields
+        unpacker = fields.new_unpacker()
+        if not self._names.unwrap:
+            if not fields.reader.makes_changes:
+                return fields.reader.plain(sent, unpacker)
+            event, changes = fields.reader.read(sent, unpacker)
+            if changes:
+                decoded.rewritten[row] = sent, changes
+            return event
+        document, is_update, envelope_id = fields.unwrap(sent, unpacker)
+        if document is None:
+            decoded.deletes.add(row)
+            return Event({})
+        if is_update:
+            decoded.updates.add(row)
+        event, changes = fields.reader.read(document, unpacker)
+        decoded.rewritten[row] = document, changes
+        if event.get(self._id_field) in (None, ""):
+            identifier = self._id_beside(decoded.batch, row, unpacker) if envelope_id is None else envelope_id
+            if identifier is not None:
+                event[self._id_field] = changes[self._id_field] = identifier
+        return event
+
+    def _id_beside(self, batch: Batch, row: int, unpacker: Unpacker) -> object:
+        """From a structured key, or from the header in which CloudEvents' binary mode has it."""
+        if self._names.unwrap == "cloudevents" and (header := dict(batch.record(row).headers).get("ce_id")):
+            return header.decode(errors="backslashreplace")
+        with suppress(EventError):  # a key that cannot be read is only a fault where an id is needed
+            return key_id(key, unpacker) if (key := batch.key(row)) else None
+        return None
 
     def _labels(self, events: EventBatch, errors: RowErrors) -> list[str | None]:
-        given = events.values(self._names.label)
+        given = events.values(self._names.label_field)
         try:
             if self._clean_labels.issuperset(given):
                 return cast(list[str | None], given)
@@ -110,19 +170,20 @@ class JsonCodec:
                 given[row] = event[name]
                 value = decoded.batch.values[row] or b""
                 # As a reading an infinity is missing, but here it is bad.
-                if given[row] is None and row not in decoded.rewritten and may_hold_infinity(value):
-                    given[row] = self._fields.event(cast(Document, loads(value, b'"Infinity"')))[name]
+                if given[row] is None and may_hold_infinity(value):
+                    with suppress(EventError):
+                        given[row] = self._fields.event(cast(Document, loads(value, b'"Infinity"'))).get(name)
         return _parse_each(label_weight, given, decoded.label_errors)
 
     def _read_keys(self, decoded: Decoded) -> None:
-        ids = decoded.events.values(self._names.id)
+        ids = decoded.events.values(self._id_field)
         decoded.keys = keys = [  # short strings and integers, which nearly all ids are, need no `ledger_key`
             each.strip() if type(each) is str and len(each) <= LONGEST_KEY else str(each) if type(each) is int else ""
             for each in ids
         ]
-        if all(keys):
+        if all(keys) and "\0" not in "".join(keys):
             return
-        for row in [row for row, key in enumerate(keys) if not key]:
+        for row in [row for row, key in enumerate(keys) if not key or "\0" in key]:
             try:
                 keys[row] = ledger_key(ids[row], None if ids[row] else decoded.batch.key(row))
             except EventError as error:
@@ -136,6 +197,10 @@ class JsonCodec:
                     decoded.retractions.add(row)
             except ValueError as expected:
                 decoded.feedback_errors.setdefault(row, EventError("bad_value", f"{RETRACT!r} must be {expected}"))
+
+
+def _as_stored(parsed: object) -> tuple[Document, Changes]:
+    return (parsed[0], parsed[1]) if isinstance(parsed, list) else (cast(Document, parsed), {})
 
 
 def _parse_each(

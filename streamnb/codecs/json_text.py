@@ -1,8 +1,5 @@
 """JSON text to objects, within the limits on size and depth."""
 
-import codecs
-import math
-import re
 from collections.abc import Sequence
 from typing import cast
 
@@ -11,14 +8,10 @@ import orjson
 
 from streamnb.compiled import Array, kernel
 from streamnb.errors import EventError, shown
+from streamnb.schema.events import Document as Document
 from streamnb.schema.events import RowErrors
+from streamnb.schema.lenient_json import loads as loads
 from streamnb.schema.settings import Limits
-
-Document = dict[str, object]
-_MAY_BE_INFINITE = re.compile(rb"NaN|Infinity|[eE]\+?\d{3}|(?<!\d)\d{309}")
-_STRING_OR_NUMBER = re.compile(
-    rb'"(?:[^"\\]++|\\.)*+"?|(-?(?:NaN|Infinity|(?<![\d.])(?:\d{309,}+|\d++(?:\.\d++)?[eE]\+?\d{3,}+)))', re.DOTALL
-)
 
 
 def parse_documents(values: Sequence[bytes | None], limits: Limits, errors: RowErrors) -> list[Document]:
@@ -61,34 +54,6 @@ def _parse_document(value: bytes, limits: Limits) -> Document:
     if type(document) is not dict:
         raise EventError("not_an_object", f"an event must be a JSON object, not {shown(document)}")
     return document
-
-
-def loads(value: bytes, infinity: bytes = b"null") -> object:
-    """JSON as Python's own encoder writes it, in which NaN is read as null, and Infinity as the JSON `infinity`.
-
-    >>> loads(b'[NaN, -Infinity, "NaN"]')
-    [None, None, 'NaN']
-    """
-
-    def legal(match: re.Match[bytes]) -> bytes:
-        if not match[1] or math.isfinite(float(match[1])):
-            return match[0]
-        return b"null" if match[1].endswith(b"NaN") else infinity
-
-    try:
-        return orjson.loads(value)
-    except orjson.JSONDecodeError:
-        value = value.removeprefix(codecs.BOM_UTF8)
-    if may_hold_infinity(value):
-        value = _STRING_OR_NUMBER.sub(legal, value)
-    try:
-        return orjson.loads(value)
-    except orjson.JSONDecodeError as error:
-        raise EventError("bad_json", f"not valid JSON: {error.msg} (at character {error.pos + 1})") from None
-
-
-def may_hold_infinity(value: bytes) -> bool:
-    return _MAY_BE_INFINITE.search(value) is not None
 
 
 def warm_up() -> None:

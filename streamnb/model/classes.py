@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from streamnb.schema.steps import NO_CLASS
-from streamnb.schema.values import class_key
+from streamnb.schema.values import class_key, trimmed
 
 _SPELLINGS_KEPT = 4096
 
@@ -22,6 +22,8 @@ class Classes:
         self.by_spelling: dict[str | None, int] = {None: NO_CLASS}
         for name in names:
             self.add(name)
+        for index, name in enumerate(self.names):  # format 1 kept a label's NUL padding
+            self._by_key.setdefault(class_key(trimmed(name)), index)
 
     def __len__(self) -> int:
         return len(self.names)

@@ -90,8 +90,9 @@ def sample(model: Model, count: int, label: str | None, random: np.random.Genera
         own = [events[row] for row in np.flatnonzero(labels == k)]
         for each in model.feature_models:
             for index, feature in enumerate(each.features):
+                name = feature.options.sources(feature.name)[0]  # so that the model can read its own samples
                 for event, value in zip(own, each.sample(index, k, len(own), random)):
-                    event[feature.name] = value
+                    event[name] = value
         for event in own:
-            event[model.spec.events.label] = model.classes.names[k]
+            event[model.spec.events.label_field] = model.classes.names[k]
     return events

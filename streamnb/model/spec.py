@@ -60,14 +60,16 @@ class ModelTables(Section):
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
+        for name, options in self.features.items():
+            options.check_reading(name, self.events)
         priors = self.model.priors
         classes = self.events.classes
         if isinstance(priors, dict) and classes and set(map(class_key, priors)) != set(map(class_key, classes)):
             raise ValueError("model.priors and events.classes must name the same classes")
         if len(self.declared_classes) > self.limits.max_classes:
             raise ValueError("more classes are declared than limits.max_classes allows")
-        if self.events.label in self.features:
-            raise ValueError(f"{self.events.label!r} is the label, so it cannot also be a feature")
+        if self.events.label_field in self.features:
+            raise ValueError(f"{self.events.label_field!r} is the label, so it cannot also be a feature")
         return self
 
     @property
@@ -98,7 +100,7 @@ class Spec(ModelTables):
 
     def new_fields(self) -> Fields:
         """With no field known yet."""
-        return Fields(self.features, self.events)
+        return Fields(self.features, self.events, self.limits)
 
     def options(self, name: str) -> FeatureOptions | None:
         """Those of a field, if it is a feature or could become one."""

@@ -15,6 +15,7 @@ from streamnb.model.model import Model
 from streamnb.model.ops import Segment
 from streamnb.pipeline.joined import Joined
 from streamnb.schema.events import EventBatch
+from streamnb.schema.fields import misspelling
 from streamnb.settings import did_you_mean
 
 OUTCOMES = "predicted", "learned", "joined", "corrected", "retracted", "ignored", "rejected"
@@ -105,7 +106,26 @@ class Counters:
         absent += [pattern for pattern in fields.patterns if pattern not in matched]
         others = self._field_names - fields.known - set(model.spec.events.reserved_fields)
         events = counted(self.scored, "event")
-        return [f"the feature {shown(name)} had no value in {events}{did_you_mean(name, others)}" for name in absent]
+        sentences = []
+        for name in absent:
+            sources = fields.sources[name]
+            place = "" if sources == [name] else f" (from {' or '.join(map(shown, sources))})"
+            hint = did_you_mean(sources[0], others.difference(sources))
+            sentences.append(f"the feature {shown(name)}{place} had no value in {events}{hint}")
+        return sentences
+
+    def misspelled_fields(self, model: Model) -> list[str]:
+        """An event may rightly lack a label, an id or a weight. So this only speaks up if a field is nearly one."""
+        names = model.spec.events
+        others = self._field_names - model.fields.known - set(names.reserved_fields)
+        wanted = {"id": names.id_fields, "label": names.label_fields}
+        if names.label_weight:
+            wanted["label_weight"] = [names.label_weight]
+        return [
+            f"none of {counted(self.scored, 'event')} had the field {shown(fields[0])} (events.{key}){hint}"
+            for key, fields in wanted.items()
+            if self._field_names.isdisjoint(fields) and (hint := misspelling(fields, others))
+        ]
 
 
 def _count_classes(counter: Counter[str], classes: Array, names: list[str], weights: list[float] | None = None) -> None:

@@ -34,7 +34,7 @@ class Emitter:
     def __init__(self, settings: PipelineSettings, alerts: Alerts | None, predicts_labeled: bool) -> None:
         """Unless it `predicts_labeled`, a labeled event only gets a prediction if `output.labeled` asks for that."""
         self._output = settings.output
-        self._id_field = settings.events.id
+        self._id_field = settings.events.id_field
         self._alerts = alerts
         self._predicts_labeled = predicts_labeled or settings.output.labeled
         self._visible: dict[int, str] = {}

@@ -1,20 +1,22 @@
 """The join: records in, ops out. It is a windowed stream-to-stream join of labels to events, by id.
 
-Without `[feedback]` there is no ledger, and each good record is one op. With it, a record is one of these:
+Without `[feedback]` there is no ledger, and each good record is one op. With it, a record is of one of the `kinds`:
 
-- A *tombstone* has no value, and is ignored.
+- A *tombstone*, or an *idle* record, is ignored.
 - A *retraction* takes its event's label back, or cancels a waiting one.
-- A *label* has a remembered id. It is learned with the remembered features, in place of the label before it. If it
-  only repeats that label, it is ignored.
-- An *early label* has no feature and an id that is not remembered. It waits, in place of any earlier one.
-- An *event* is anything else, and is scored. If its id is new it is remembered, and learned if it has a label or one
-  is waiting.
+- A *label* is learned with the remembered features, in place of the label before it. If it only repeats that label,
+  it is ignored.
+- An *early label* waits, in place of any earlier one.
+- An *edit* is scored, and becomes the remembered version of its event.
+- An *event* is scored. If its id is new it is remembered, and learned if it has a label or one is waiting.
 
 The rules, and why:
 
 1. **An event counts once, under its last label.** Producers retry and people change their minds, and neither may
    teach the model twice.
-2. **The first event under an id stands.** A label is a verdict on what was predicted then.
+2. **A label is a verdict on one version of an event**: the first, or under `on_repeat = "replace"` the latest when
+   it came. It stays with that version, or an approved comment could be edited into spam that is learned as ham. It
+   is taken back from the very bytes that it was learned from, however the config has come to read events since.
 3. **Time is counted in records, not in seconds.** So a replay expires exactly what the first run did.
 4. **Check, then change.** A rejected record leaves the ledger as it was, apart from the count of records.
 5. **The join knows no model.** It asks a `Gate` whether an event or a label is acceptable, and that is all. So it
@@ -24,13 +26,14 @@ The rules, and why:
 """
 
 from bisect import bisect_left
-from enum import Enum, auto
+from contextlib import suppress
 from operator import is_
-from typing import cast
+from typing import NamedTuple, cast
 
 from streamnb.errors import EventError
-from streamnb.model.ops import AppliedLabel, EarlierOp, Ops, Segment
-from streamnb.pipeline.joined import Gate, Joined, Relabeled, Stamp, WaitChange
+from streamnb.model.ops import AppliedLabel, EarlierOp, EvidenceSnapshot, Ops, Segment
+from streamnb.pipeline.joined import Edit, Gate, Joined, Relabeled, Stamp, WaitChange
+from streamnb.pipeline.kinds import Kind, Kinds, Origin
 from streamnb.pipeline.ledger import Entry, Ledger
 from streamnb.records import DeadLetter, Record
 from streamnb.schema.decoded import Codec, Decoded
@@ -41,17 +44,10 @@ from streamnb.schema.values import class_key
 _EVENT_BYTES = 2**22  # of remembered events, in one pass
 
 
-class Kind(Enum):
-    TOMBSTONE = auto()
-    RETRACTION = auto()
-    LABEL = auto()
-    EARLY_LABEL = auto()
-    EVENT = auto()
-
-
 class Joiner:
-    def __init__(self, ledger: Ledger | None, codec: Codec, fields: Fields) -> None:
+    def __init__(self, ledger: Ledger | None, codec: Codec, fields: Fields, origin: Origin) -> None:
         self.ledger = ledger
+        self._origin = origin
         self._codec = codec
         self._fields = fields
 
@@ -62,10 +58,10 @@ class Joiner:
         """
         if self.ledger is None:
             return self._join_without_ledger(decoded, gate, learns)
-        return _FeedbackJoin(self.ledger, self._codec, self._fields, decoded, gate, stamp).run()
+        return _FeedbackJoin(self.ledger, self._codec, self._fields, decoded, gate, stamp).run(self._origin)
 
     def remember_events(self, decoded: Decoded, joined: Joined, segment: Segment) -> None:
-        """Store the segment's new events, with what the model made of them."""
+        """Store the segment's new and edited events, with what the model made of them."""
         first = bisect_left(joined.new_events, segment.start)
         own = joined.new_events[first : bisect_left(joined.new_events, segment.start + len(segment.events))]
         if self.ledger and own:
@@ -76,32 +72,55 @@ class Joiner:
                 decoded.stored(rows),
                 segment.snapshots(own),
             )
+        edits = [op for op in joined.edits if segment.start <= op < segment.start + len(segment.events)]
+        if self.ledger and edits:
+            snapshots = segment.snapshots(edits)
+            for op, values, labels_seen in zip(edits, snapshots.values, snapshots.labels_seen.tolist()):
+                self.ledger.store.replace(*joined.edits[op], EvidenceSnapshot(values, labels_seen))
 
     def remember_labels(self, joined: Joined, update_seq: int) -> None:
         if self.ledger is None:
             return
         if joined.relabeled:
             # Only the last word on an event is kept: a checkpoint never falls inside a batch.
-            labels = {entry.number: entry.applied for _, entry in joined.relabeled.values()}
-            self.ledger.store.relabel(labels, update_seq)
+            entries = [each.entry for each in joined.relabeled.values()]
+            labels = {each.number: each.applied for each in entries}
+            values = {each.number: each.labeled_value for each in entries if each.labeled_value != each.first_value}
+            self.ledger.store.relabel(labels, update_seq, values)
         self.ledger.store.forget_before(self.ledger.oldest_number)
 
     def reenter_events(self, decoded: Decoded, gate: Gate) -> list[int]:
         """For records that were joined before: remember the same events again, unlabeled. Returns their rows."""
-        assert self.ledger
-        first = self.ledger.next_number
-        records = _Records(self.ledger, self._fields, decoded, gate.unusable_rows(decoded.events))
-        rows = []
+        ledger = self.ledger
+        assert ledger
+        rows: list[int] = []
+        unstored: list[int] = []
+
+        def store() -> None:
+            keys = [decoded.keys[row] for row in unstored]
+            ledger.store.add(ledger.next_number - len(keys), keys, decoded.stored(unstored), None)
+            unstored.clear()
+
+        def remembered(number: int) -> Event:
+            store()
+            return self._codec.decode_stored([ledger.store.recall([number], 1)[number].value])[0]
+
+        kinds = Kinds(ledger, self._fields, decoded, gate.unusable_rows(decoded.events), remembered, self._origin)
         for row, (key, label) in enumerate(zip(decoded.keys, decoded.labels)):
-            try:
-                if records.kind(row) is Kind.EVENT and key not in self.ledger.numbers:
-                    if label is not None:
-                        gate.admit(label, decoded.events.rows[row])
-                    self.ledger.enter(key)
+            if key in ledger.numbers and not ledger.replaces:
+                continue
+            with suppress(EventError):  # it was rejected then, too
+                kind = kinds.kind(row)
+                is_new = kind is Kind.EVENT and key not in ledger.numbers
+                if label is not None and (is_new or kind is Kind.EDIT):
+                    gate.admit(label, decoded.events.rows[row])
+                if is_new:
+                    ledger.enter(key)
                     rows.append(row)
-            except EventError:
-                pass  # it was rejected then, too
-        self.ledger.store.add(first, [decoded.keys[row] for row in rows], decoded.stored(rows), None)
+                    unstored.append(row)
+                elif kind is Kind.EDIT:
+                    ledger.store.replace(ledger.numbers[key], decoded.stored([row])[0], None)
+        store()
         return rows
 
     def _join_without_ledger(self, decoded: Decoded, gate: Gate, learns: bool) -> Joined:
@@ -118,7 +137,7 @@ class Joiner:
         ops = Ops(events.take(rows), [labels[row] for row in rows], weights and [weights[row] for row in rows])
         joined = Joined(ops, rows, taken)
         for row in sorted(row for row in errors if row < taken):
-            if decoded.batch.values[row] is None:
+            if decoded.is_tombstone(row):
                 joined.outcomes["ignored"] += 1
             else:
                 joined.dead.append(_dead_letter(decoded, row, errors[row], self._fields))
@@ -146,42 +165,15 @@ def _dead_letter(decoded: Decoded, row: int, error: EventError, fields: Fields) 
     return DeadLetter(decoded.batch.record(row), error.reason, error.message)
 
 
-class _Records:
-    """Tells the kinds of a batch's records apart."""
+def _is_of_class(applied: AppliedLabel | None, label: str) -> bool:
+    return applied is not None and class_key(applied.label) == class_key(label)
 
-    def __init__(self, ledger: Ledger, fields: Fields, decoded: Decoded, unusable: RowErrors) -> None:
-        self._ledger = ledger
-        self._fields = fields
-        self._decoded = decoded
-        self._errors = decoded.feedback_errors | decoded.label_errors | decoded.record_errors
-        self._unusable = unusable  # only matters to an event: feedback needs no features
 
-    def kind(self, row: int) -> Kind:
-        """Given the ledger as it is now. Raises the error of a record that is to be rejected."""
-        decoded = self._decoded
-        if decoded.batch.values[row] is None:
-            return Kind.TOMBSTONE
-        if row in self._errors:
-            raise self._errors[row].with_traceback(None)
-        if row in decoded.retractions:
-            return Kind.RETRACTION
-        if decoded.labels[row] is not None:
-            if decoded.keys[row] in self._ledger.numbers:
-                return Kind.LABEL
-            if not self._fields.has_feature_value(decoded.events.rows[row]):
-                return Kind.EARLY_LABEL
-        if row in self._unusable:
-            raise EventError(*self._unusable[row].args)
-        return Kind.EVENT
+class _Version(NamedTuple):
+    """Of a remembered event."""
 
-    def plain_keys(self) -> list[str]:
-        """The key of each record that is surely an event with no label; "" for the others, and once more at the end."""
-        decoded = self._decoded
-        keys = ["" if label else key for key, label in zip(decoded.keys, decoded.labels)]
-        for row in [*self._errors, *self._unusable, *decoded.retractions]:
-            keys[row] = ""
-        keys.append("")
-        return keys
+    event: Event
+    value: bytes  # from which `Codec.decode_stored` gives it
 
 
 class _Undecided(Exception):
@@ -206,10 +198,12 @@ class _FeedbackJoin:
         self._entries: dict[int, Entry] = {}  # by number
         self._event_bytes = 0
 
-    def run(self) -> Joined:
+    def run(self, origin: Origin) -> Joined:
         expected, stop = self._expected_events()
-        records = _Records(self._ledger, self._fields, self._decoded, self._gate.unusable_rows(expected))
-        self._joined.records = self._take_records(records, stop)
+        # Where labels may be edits, their own features count, and not those that are expected in their place.
+        unusable = self._gate.unusable_rows(self._decoded.events if self._ledger.replaces else expected)
+        kinds = Kinds(self._ledger, self._fields, self._decoded, unusable, self._remembered, origin)
+        self._joined.records = self._take_records(kinds, stop)
         ops = self._ops
         if len(ops.events) == len(expected) and all(map(is_, ops.events.rows, expected.rows)):
             ops.events = expected  # its columns have been read already
@@ -233,9 +227,10 @@ class _FeedbackJoin:
         found = {row: number for row in labeled if (number := ledger.numbers.get(decoded.keys[row], -1)) >= oldest_safe}
         if found:
             self._entries = entries = ledger.store.recall(list(found.values()), _EVENT_BYTES)
-            stored = self._codec.decode_stored([entry.value for entry in entries.values()])
-            for entry, event in zip(entries.values(), stored):
+            stored, values = self._codec.read_again([entry.value for entry in entries.values()])
+            for entry, event, value in zip(entries.values(), stored, values):
                 entry.event = event
+                entry.value = value
             for row, number in found.items():
                 if number not in entries:
                     stop = row
@@ -243,9 +238,9 @@ class _FeedbackJoin:
                 events[row] = cast(Event, entries[number].event)
         return EventBatch(events), stop
 
-    def _take_records(self, records: _Records, stop: int) -> int:
+    def _take_records(self, kinds: Kinds, stop: int) -> int:
         ledger = self._ledger
-        plain_keys = records.plain_keys()
+        plain_keys = kinds.plain_keys()
         row = 0
         while row < stop:
             # Most records are new events with no label, and a run of those is taken in one step.
@@ -256,7 +251,7 @@ class _FeedbackJoin:
             else:
                 ledger.records += 1
                 try:
-                    self._take_record(row, records.kind(row))
+                    self._take_record(row, kinds.kind(row))
                 except EventError as error:
                     self._joined.dead.append(_dead_letter(self._decoded, row, error, self._fields))
                 except _Undecided:
@@ -287,6 +282,8 @@ class _FeedbackJoin:
             self._take_label(row, key, label, weight, may_stop=True)
         elif kind is Kind.EARLY_LABEL and label:
             self._take_early_label(row, key, label, weight)
+        elif kind is Kind.EDIT:
+            self._take_edit(row, key, label, weight)
         elif kind is Kind.RETRACTION:
             self._take_retraction(row, key)
         else:
@@ -306,10 +303,7 @@ class _FeedbackJoin:
         self._joined.new_events.append(op)
         number = ledger.enter(key)
         if label is not None:
-            entry = self._entry(number)
-            entry.applied = self._ops.applied[op] = AppliedLabel(label, weight or 1.0, *self._stamp)
-            entry.is_graded = True
-            self._joined.relabeled[op] = Relabeled(key, entry)
+            self._label_own_event(op, key, self._entry(number), AppliedLabel(label, weight or 1.0, *self._stamp))
         if waiting:
             record = self._end_wait(key)
             try:
@@ -317,18 +311,49 @@ class _FeedbackJoin:
             except EventError as error:
                 self._joined.dead.append(DeadLetter(record, error.reason, error.message))
 
+    def _take_edit(self, row: int, key: str, label: str | None, weight: float | None) -> None:
+        entry = self._entry(self._ledger.numbers[key])
+        event = self._decoded.events.rows[row]
+        if label and _is_of_class(entry.applied, label):  # a database's row keeps its verdict through an edit
+            label = None
+        if label:
+            if not self._gate.can_decide([label], event):
+                raise _Undecided
+            self._gate.admit(label, event)
+            if entry.applied:
+                self._take_back(row, key, entry)
+                self._joined.outcomes.update(learned=-1, corrected=1)
+        op = self._add_op(row, event, label)
+        (entry.value,) = self._decoded.stored([row])
+        entry.event = event
+        entry.snapshot = EarlierOp(op)
+        self._joined.edits[op] = Edit(entry.number, entry.value)
+        if label:
+            self._label_own_event(op, key, entry, AppliedLabel(label, weight or 1.0, *self._stamp))
+
+    def _label_own_event(self, op: int, key: str, entry: Entry, applied: AppliedLabel) -> None:
+        entry.applied = self._ops.applied[op] = applied
+        entry.labeled_value = entry.value
+        self._joined.relabeled[op] = Relabeled(key, entry, entry.value)
+        if entry.is_graded:
+            self._joined.ungraded.append(op)
+        entry.is_graded = True
+
     def _take_label(self, row: int, key: str, label: str, weight: float | None, may_stop: bool) -> None:
         entry = self._entry(self._ledger.numbers[key])
         earlier = entry.applied
-        is_same_class = earlier is not None and class_key(earlier.label) == class_key(label)
+        is_same_class = _is_of_class(earlier, label)
         if earlier and is_same_class and weight in (None, earlier.weight):
             self._joined.outcomes["ignored"] += 1
             return
-        event = self._event_of(entry)
-        if may_stop and not self._gate.can_decide([label], event):
+        version = self._labeled_version(entry) if is_same_class else self._latest_version(entry)
+        if may_stop and not self._gate.can_decide([label], version.event):
             raise _Undecided
-        self._gate.admit(label, event)
-        op = self._relabel(row, key, entry, AppliedLabel(label, weight or 1.0, *self._stamp))
+        self._gate.admit(label, version.event)
+        if earlier and version.value != entry.labeled_value:  # an op has one event, so this takes two
+            self._take_back(row, key, entry)
+        op = self._relabel(row, key, entry, version, AppliedLabel(label, weight or 1.0, *self._stamp))
+        self._joined.feedback[op] = "corrected" if earlier else "joined"
         # The mixer takes no notice of weights, so it must not train again on a label that only changes one.
         self._ops.late[op] = None if is_same_class else entry.snapshot
         if entry.is_graded or entry.snapshot is None:
@@ -348,24 +373,30 @@ class _FeedbackJoin:
     def _take_retraction(self, row: int, key: str) -> None:
         number = self._ledger.numbers.get(key)
         if number is not None and self._entry(number).applied:
-            self._relabel(row, key, self._entry(number), None)
+            self._retract(row, key, self._entry(number))
         else:
             self._cancel_wait(key)
             self._joined.outcomes["ignored"] += 1
 
-    def _relabel(self, row: int, key: str, entry: Entry, applied: AppliedLabel | None) -> int:
-        """Add the op that gives a remembered event another label, or none."""
-        op = self._add_op(row, self._event_of(entry), applied.label if applied else None)
-        self._event_bytes += len(entry.value)  # each time, since each op's event is read anew
-        outcome = "retracted"
+    def _retract(self, row: int, key: str, entry: Entry) -> None:
+        self._joined.feedback[self._relabel(row, key, entry, self._labeled_version(entry), None)] = "retracted"
+
+    def _take_back(self, row: int, key: str, entry: Entry) -> None:
+        """A retraction that is half of a correction, and so no outcome of its own."""
+        self._retract(row, key, entry)
+        self._joined.outcomes["retracted"] -= 1
+
+    def _relabel(self, row: int, key: str, entry: Entry, version: _Version, applied: AppliedLabel | None) -> int:
+        """Add the op that gives a version of a remembered event another label, or none."""
+        op = self._add_op(row, version.event, applied.label if applied else None)
+        self._event_bytes += len(version.value)  # each time, since each op's event is read anew
         if entry.applied:
             self._ops.unlearn[op] = entry.applied
         if applied:
             self._ops.applied[op] = applied
-            outcome = "corrected" if entry.applied else "joined"
         entry.applied = applied
-        self._joined.feedback[op] = outcome
-        self._joined.relabeled[op] = Relabeled(key, entry)
+        entry.labeled_value = version.value
+        self._joined.relabeled[op] = Relabeled(key, entry, version.value)
         return op
 
     def _add_op(self, row: int, event: Event, label: str | None) -> int:
@@ -382,15 +413,23 @@ class _FeedbackJoin:
         else:  # it came in this batch, and is not in the store yet
             op = self._joined.new_events[number - self._joined.first_number]
             (value,) = self._decoded.stored([self._rows[op]])
-            entry = Entry(number, value, EarlierOp(op), None, False, self._ops.events.rows[op])
+            entry = Entry(number, value, EarlierOp(op), None, False, value, value, self._ops.events.rows[op])
         self._entries[number] = entry
         self._event_bytes += len(entry.value)
         return entry
 
-    def _event_of(self, entry: Entry) -> Event:
+    def _latest_version(self, entry: Entry) -> _Version:
         if entry.event is None:
-            (entry.event,) = self._codec.decode_stored([entry.value])
-        return entry.event
+            (entry.event,), (entry.value,) = self._codec.read_again([entry.value])
+        return _Version(entry.event, entry.value)
+
+    def _labeled_version(self, entry: Entry) -> _Version:
+        if entry.event is not None and entry.labeled_value == entry.value:
+            return _Version(entry.event, entry.value)
+        return _Version(self._codec.decode_stored([entry.labeled_value])[0], entry.labeled_value)
+
+    def _remembered(self, number: int) -> Event:
+        return self._latest_version(self._entry(number)).event
 
     def _end_wait(self, key: str) -> Record:
         waiting = self._ledger.waiting[key]

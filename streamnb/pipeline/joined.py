@@ -48,6 +48,12 @@ class WaitChange(NamedTuple):
 class Relabeled(NamedTuple):
     key: str
     entry: Entry
+    value: bytes  # the version of it that the op is about
+
+
+class Edit(NamedTuple):
+    number: int
+    value: bytes
 
 
 @dataclass(slots=True)
@@ -65,4 +71,5 @@ class Joined:
     relabeled: dict[int, Relabeled] = field(default_factory=dict)  # by op: all that learn or unlearn
     waits: list[WaitChange] = field(default_factory=list)
     new_events: list[int] = field(default_factory=list)  # the ops whose events entered the ledger, in order
+    edits: dict[int, Edit] = field(default_factory=dict)  # by op: those whose events replace remembered ones
     first_number: int = 0  # of those events

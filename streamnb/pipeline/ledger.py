@@ -4,7 +4,7 @@ Events are numbered as they arrive. The index of ids is in memory, and everythin
 """
 
 from collections import OrderedDict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple, Protocol
@@ -20,10 +20,12 @@ class Entry:
     """A remembered event."""
 
     number: int
-    value: bytes  # whole, with the fields that no feature reads
+    value: bytes  # its latest version, whole, with the fields that no feature reads
     snapshot: EvidenceSnapshot | EarlierOp | None
     applied: AppliedLabel | None  # its present label
     is_graded: bool  # its prediction has been compared with a label
+    first_value: bytes  # as it entered the ledger
+    labeled_value: bytes  # as its present label was learned
     event: Event | None = None  # `value`, once it has been decoded
 
 
@@ -50,8 +52,17 @@ class LedgerStore(Protocol):
     def recall(self, numbers: list[int], max_bytes: int) -> dict[int, Entry]:
         """As many of the first as `max_bytes` allows, and at least one."""
 
-    def relabel(self, labels: dict[int, AppliedLabel | None], update_seq: int) -> None:
-        """Each event's label from now on, by its number. The model's `update_seq` is past them all."""
+    def replace(self, number: int, value: bytes, snapshot: EvidenceSnapshot | None) -> None:
+        """An event's latest version. It keeps its number, and so its place in the window."""
+
+    def relabel(self, labels: dict[int, AppliedLabel | None], update_seq: int, values: dict[int, bytes]) -> None:
+        """Each event's label from now on, by its number. The model's `update_seq` is past them all.
+
+        `values` has what each was learned from, unless that is its event's `first_value`.
+        """
+
+    def padded_events(self) -> Iterator[tuple[int, str, bytes]]:
+        """The number, key and value of each event whose id may have been stored with NULs for padding."""
 
     def forget_before(self, number: int) -> None: ...
 
@@ -68,6 +79,8 @@ class Ledger:
         self.store = store
         self.window = settings.window
         self.wait = settings.records_to_wait
+        self.label_topics = frozenset(settings.label_topics or ())
+        self.replaces = settings.on_repeat == "replace"
         self.records = records  # that have come so far; a waiting label's time is measured in these
         oldest, keys = store.index()
         self._keys = deque(keys, self.window)
@@ -107,6 +120,26 @@ class Ledger:
             place += 1
         self.next_number = number
         return place
+
+    def trim_keys(self, key_of: Callable[[str, bytes], str]) -> None:
+        """Give today's keys to what format 1 stored under padded ids. `key_of` takes the old key and the event.
+
+        Of two events that come to share a key, the one that has it already stands, or else the first.
+        """
+        keys: list[str] = []
+        for number, old, value in self.store.padded_events():
+            if self.numbers.get(old) == number and (key := key_of(old, value)) not in self.numbers:
+                keys = keys or list(self._keys)
+                keys[number - self.oldest_number] = key
+                self.numbers[key] = self.numbers.pop(old)
+        if keys:
+            self._keys = deque(keys, self.window)
+        if any("\0" in key for key in self.waiting):
+            for old, waiting in list(self.waiting.items()):  # all of them, so that they stay in order
+                record = self.release(old)
+                key = key_of(old, record.value or b"")
+                self.waiting[key] = waiting
+                self.store.hold(key, waiting, record)
 
     def hold(self, key: str, label: str, weight: float | None, record: Record) -> WaitingLabel:
         waiting = self.waiting[key] = WaitingLabel(self.records + self.wait, label, weight, record.partition)

@@ -25,6 +25,7 @@ from streamnb.pipeline.counters import RECENT_ALERTS
 from streamnb.pipeline.emit import Emitter, Predictions
 from streamnb.pipeline.join import Joiner
 from streamnb.pipeline.joined import Joined, Stamp
+from streamnb.pipeline.kinds import Origin
 from streamnb.pipeline.ledger import Ledger, LedgerStore
 from streamnb.pipeline.prequential import PrequentialMetrics
 from streamnb.pipeline.results import Lesson, Results
@@ -84,9 +85,11 @@ class Pipeline:
         self._slice_rows = 2**16
         self._events_sampled = 0
 
-    def use_ledger(self, ledger: Ledger | None) -> None:
+    def use_ledger(self, ledger: Ledger | None, origin: Origin = lambda record: record) -> None:
         self.ledger = ledger
-        self.joiner = Joiner(ledger, self.codec, self.model.fields)
+        self.joiner = Joiner(ledger, self.codec, self.model.fields, origin)
+        if ledger:
+            ledger.trim_keys(self.codec.trimmed_key)
 
     def state(self, with_parts: bool = True) -> PipelineState:
         """What a checkpoint needs beside the model and the ledger's store. The parts only hold for this model."""
@@ -207,8 +210,7 @@ def _add_lessons(decoded: Decoded, joined: Joined, results: Results) -> None:
         row = joined.rows[op]
         key: str | None
         if op in joined.relabeled:
-            key, entry = joined.relabeled[op]
-            value = entry.value
+            key, _, value = joined.relabeled[op]
         else:
             key = None
             (value,) = decoded.stored([row])

@@ -1,6 +1,6 @@
 """The config tables that the pipeline reads, beyond the model's own."""
 
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -8,7 +8,7 @@ from streamnb.codecs.flat import Format, copied_columns
 from streamnb.model.spec import ModelTables
 from streamnb.schema.settings import ClassName
 from streamnb.schema.values import class_key
-from streamnb.settings import Section, did_you_mean
+from streamnb.settings import Section, SparseSection, did_you_mean
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 
@@ -52,9 +52,12 @@ class OutputSettings(Section):
         return self
 
 
-class FeedbackSettings(Section):
+class FeedbackSettings(SparseSection):
     window: Annotated[int, Field(ge=1)] = 1_000_000
     wait: Annotated[int, Field(ge=0)] | None = None
+    label_topics: Annotated[list[str], Field(min_length=1)] | None = None
+    on_repeat: Literal["keep", "replace"] = "keep"
+    sparse: ClassVar[frozenset[str]] = frozenset({"label_topics", "on_repeat"})
 
     @property
     def records_to_wait(self) -> int:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable
-from itertools import chain
+from itertools import chain, count
 from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
@@ -56,18 +56,29 @@ class _Transcript:
         self.probabilities: list[Array] = []
         self.alerts: list[bool] = []
         self._places: list[int] = []  # of each event's prediction, by the event's number in the ledger
+        self._labeled_places: dict[int, int] = {}  # of the version that has the label, where it has been edited
 
     def add(self, joined: Joined, segments: list[Predictions]) -> None:
         ops = [op for predictions in segments for op in predictions.ops]
-        if joined.new_events:
-            places = {op: place for place, op in enumerate(ops, len(self.labels))}
-            self._places += [places[op] for op in joined.new_events]
+        places = dict(zip(ops, count(len(self.labels)))) if joined.new_events or joined.edits else {}
+        self._places += [places[op] for op in joined.new_events]
         self.labels += [joined.ops.labels[op] for op in ops]
         for predictions in segments:
             self.probabilities.append(predictions.probabilities)
             self.alerts += predictions.alerts.tolist()
-        for op in joined.feedback:
-            self.labels[self._places[joined.relabeled[op].entry.number]] = joined.ops.labels[op]
+        for op in sorted([*joined.feedback, *joined.edits]):
+            if op in joined.edits:
+                number = joined.edits[op].number
+                if self.labels[self._places[number]] is not None:
+                    self._labeled_places[number] = self._places[number]
+                self._places[number] = places[op]
+            else:
+                number = joined.relabeled[op].entry.number
+                label = joined.ops.labels[op]
+                place = self._labeled_places.get(number, self._places[number])
+                self.labels[place] = label
+                if label is None:
+                    self._labeled_places.pop(number, None)
 
 
 def evaluate(
@@ -84,7 +95,9 @@ def evaluate(
     batches = reordering.shuffled(train) if shuffle else iter(train)
     first = next((batch for batch in batches if batch.values), Batch.of([]))
     batches = chain([first], batches)
-    feedback = settings.feedback if any(codec.decode(first, feedback=True).keys) else None
+    feedback = settings.feedback or (FeedbackSettings() if settings.events.unwrap == "debezium" else None)
+    if not any(codec.decode(first, feedback=True).keys):
+        feedback = None
     adds_ids = bool(delay) and feedback is None
     if delay:
         batches = reordering.delayed(batches, delay, codec, model.fields, own_ids=not adds_ids)
@@ -120,7 +133,7 @@ def _with_room_for(delay: int, feedback: FeedbackSettings | None) -> FeedbackSet
     """So that the delay makes no label miss its event."""
     if feedback is None:
         return FeedbackSettings(window=2 * delay + 2, wait=0)
-    return FeedbackSettings(window=feedback.window + delay, wait=feedback.records_to_wait)
+    return feedback.model_copy(update={"window": feedback.window + delay, "wait": feedback.records_to_wait})
 
 
 def _measure(
@@ -134,9 +147,8 @@ def _measure(
     probabilities = np.concatenate([np.empty((0, len(classes))), *parts])[labeled]
     scored = probabilities.any(axis=1) & (np.arange(len(truths)) >= int(skip * len(truths)))
     if not scored.any():
-        raise InputError(
-            f"nothing to score: too few good events have a label in {shown(model.spec.events.label)} (events.label)"
-        )
+        fields = " or ".join(map(shown, model.spec.events.label_fields))
+        raise InputError(f"nothing to score: too few good events have a label in {fields} (events.label)")
     graded = Graded(truths[scored], probabilities[scored])
     figures: Figures = {
         "events": len(labeled),

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from streamnb.errors import InputError
 from streamnb.model.spec import Spec
+from streamnb.schema.paths import root
 from streamnb.transports.files.chunk import JSON, NUMBER, FileOptions, Layout
 from streamnb.transports.files.source import Source
 
@@ -13,13 +14,17 @@ _CELLS = {"text": None, "number": NUMBER, "json": JSON}
 
 
 def open_source(path: str, options: FileOptions, spec: Spec, more_names: Iterable[str] = ()) -> Source:
+    fields = spec.new_fields()
+    by_source = {source: spec.features[name] for name, sources in fields.sources.items() for source in sources}
+
     def cell(name: str) -> str | None:
-        if feature := spec.options(name):
+        if feature := by_source.get(name) or spec.options(name):
             return _CELLS[feature.cell]
         return NUMBER if name == spec.events.label_weight else None
 
-    names = [*spec.features, *spec.events.reserved_fields, *more_names]
-    source = Source(path, options, Layout(names, cell, spec.limits.max_event_bytes, [spec.events.id]))
+    names = [*by_source, *fields.patterns, *spec.events.reserved_fields, *more_names]
+    names += [root(name) for name in names if "*" not in root(name) and root(name) != name]  # a cell may hold JSON
+    source = Source(path, options, Layout(names, cell, spec.limits.max_event_bytes, spec.events.id_fields))
     for warning in source.warnings:
         log.warning("%s", warning)
     return source

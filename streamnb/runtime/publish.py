@@ -33,7 +33,7 @@ def publish(config: Config, batches: Iterable[Batch], topic: str, partitions: in
         room = topics.room(admin, topic, settings)
         with closing(Committer(client, None, room)) as committer:
             for number, batch in enumerate(batches):
-                ids = codec.decode(batch).events.values(config.events.id)
+                ids = codec.decode(batch).events.values(config.events.id_field)
                 messages: list[Message] = [(_key(each), value, ()) for each, value in zip(ids, batch.values)]
                 for portion in _portions(_sendable(messages, batch, room)):
                     committer.commit(_routed(portion, topic, keyless_partition=number % count))

@@ -40,16 +40,19 @@ def _delayed_rows(
         decoded = codec.decode(batch, feedback=own_ids)
         for row, event in enumerate(decoded.events.rows):
             record = batch.record(row)
+            if decoded.is_tombstone(row):
+                continue
             has_label = decoded.labels[row] is not None or row in decoded.label_errors
             if own_ids and (row in decoded.retractions or (has_label and not fields.has_feature_value(event))):
                 pending.append((events + delay, _Row(record)))
                 continue
-            events += 1
+            if not (own_ids and row in decoded.updates):  # a database's row is one event, however often it is sent
+                events += 1
             identifier = None if own_ids else events - 1
             if row in decoded.record_errors or row in decoded.feedback_errors:
                 yield _Row(record, batch.faults.get(row))
             else:
-                yield _Row(record._replace(value=codec.without_label(event, identifier)))
+                yield _Row(record._replace(value=codec.without_label(decoded, row, identifier)))
                 if has_label:
                     pending.append((events + delay, _Row(record._replace(value=codec.label_alone(event, identifier)))))
             while pending and pending[0][0] <= events:

@@ -43,8 +43,9 @@ class RegistryUnavailable(RecoverableError):
 
 
 def unframer_for(schemas: Mapping[int, RegisteredSchema] | None, settings: PipelineSettings) -> Unframer:
-    numbers = [name for name, options in settings.spec.features.items() if options.is_numeric]
-    return Unframer(schemas, settings.limits, FieldUses([settings.events.label], numbers))
+    features = settings.spec.features.items()
+    numbers = [path for name, options in features if options.is_numeric for path in options.sources(name)]
+    return Unframer(schemas, settings.limits, FieldUses(settings.events.label_fields, numbers))
 
 
 class Schemas:

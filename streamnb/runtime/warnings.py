@@ -41,7 +41,7 @@ class RateLimitedWarnings:
         model = pipeline.model
         if not self._checked_fields and (final or counters.scored >= _EVENTS_BEFORE_JUDGING):
             self._checked_fields = True
-            for sentence in counters.absent_features(model):
+            for sentence in [*counters.absent_features(model), *counters.misspelled_fields(model)]:
                 log.warning("%s", sentence)
             if pipeline.alerts and pipeline.positive_class is None and model.labels_seen:
                 label = pipeline.alerts.label

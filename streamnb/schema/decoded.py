@@ -7,7 +7,7 @@ from typing import Protocol, cast
 import orjson
 
 from streamnb.records import Batch
-from streamnb.schema.events import Event, EventBatch, RowErrors
+from streamnb.schema.events import Changes, Document, Event, EventBatch, RowErrors
 
 
 @dataclass(slots=True)
@@ -20,11 +20,16 @@ class Decoded:
     weights: list[float | None] | None  # as the labels state them; None if the config has no weight field
     record_errors: RowErrors  # the record is no event at all
     label_errors: RowErrors  # its label or weight is bad
-    rewritten: dict[int, object] = field(default_factory=dict)  # what to store for a record, if not its bytes
+    rewritten: dict[int, tuple[Document, Changes]] = field(default_factory=dict)  # to be stored instead of the bytes
+    deletes: set[int] = field(default_factory=set)  # envelopes with no event in them
+    updates: set[int] = field(default_factory=set)  # of a database's row, which may or may not touch a feature
     # The rest is only read for feedback.
     keys: list[str] = field(default_factory=list)  # the ids as the ledger knows them; "" with an error
     retractions: set[int] = field(default_factory=set)
     feedback_errors: RowErrors = field(default_factory=dict)  # its id or its `retract` is bad
+
+    def is_tombstone(self, row: int) -> bool:
+        return self.batch.values[row] is None or row in self.deletes
 
     def stored(self, rows: Iterable[int]) -> list[bytes]:
         """These records' events as the ledger and a cluster's log keep them; see `Codec.decode_stored`."""
@@ -43,4 +48,10 @@ class Codec(Protocol):
         """Compile any kernels."""
 
     def decode_stored(self, values: Sequence[bytes]) -> list[Event]:
-        """Events that were accepted once and kept, in the ledger or in a cluster's log. No limit applies again."""
+        """Events from the ledger or a cluster's log, as they were read when they were stored. No limit applies."""
+
+    def trimmed_key(self, key: str, value: bytes) -> str:
+        """Today's key for an event that format 1, which kept an id's NUL padding, stored under `key`."""
+
+    def read_again(self, values: Sequence[bytes]) -> tuple[list[Event], Sequence[bytes]]:
+        """The same events as today's config reads them, and the bytes from which `decode_stored` gives just that."""

@@ -4,11 +4,14 @@ Only this package and the codecs look inside an event. Everything else asks a ba
 which events are held can change without touching the model.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NewType, TypeVar, cast
 
 from streamnb.errors import EventError, shown
+from streamnb.schema.paths import ABSENT, Unpacker, find
 
+Document = dict[str, object]  # a JSON object, as its producer meant it; see `reading`
+Changes = dict[str, object]  # likewise
 Event = NewType("Event", dict[str, object])
 RowErrors = dict[int, EventError]
 Value = TypeVar("Value")
@@ -65,8 +68,7 @@ class EventBatch:
         try:
             return parser(value)
         except ValueError as failure:
-            expected = "valid Unicode" if isinstance(failure, UnicodeError) else failure
-            error = EventError("bad_value", f"{shown(name)} must be {expected}, not {shown(value)}")
+            error = EventError("bad_value", f"{shown(name)} must be {failure}, not {shown(value)}")
         # Of a row's several errors the same one is kept, whichever column is read first.
         if row not in self.errors or error.message < self.errors[row].message:
             self.errors[row] = error
@@ -89,30 +91,6 @@ class EventBatch:
 
     def select(self, row: int, paths: list[str]) -> dict[str, object]:
         """The values at those of the dotted paths that an event has."""
-        event = self.rows[row]
-        found = {}
-        for path in paths:
-            for name, value in reach(event, path):
-                if name == path:
-                    found[path] = value
-                    break
-        return found
-
-
-def reach(value: object, path: str, prefix: str = "") -> Iterator[tuple[str, object]]:
-    """The values at a dotted path, with their full names. A step with a `*` stands for every key.
-
-    >>> list(reach({"oven": {"top": 180, "floor": 175}}, "oven.*"))
-    [('oven.top', 180), ('oven.floor', 175)]
-    """
-    if not isinstance(value, dict):
-        return
-    if path in value:
-        yield prefix + path, value[path]
-    step, dot, rest = path.partition(".")
-    keys = value if "*" in step else value.keys() & {step}
-    for key in keys:
-        if dot:
-            yield from reach(value[key], rest, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value[key]
+        unpacker = Unpacker()
+        found = {path: find(self.rows[row], path, unpacker) for path in paths}
+        return {path: value for path, value in found.items() if value is not ABSENT}

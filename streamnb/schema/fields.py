@@ -6,41 +6,46 @@ that has a value for it; until then it is a *candidate*.
 
 import fnmatch
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
-from typing import Protocol
 
 from streamnb.errors import EventError, shown
-from streamnb.schema.events import Event, EventBatch, RowErrors, reach
-from streamnb.schema.settings import EventSettings
+from streamnb.schema.envelopes import Contents, recognise, unwrap
+from streamnb.schema.events import Document, Event, EventBatch, RowErrors
+from streamnb.schema.paths import LONGEST_NAME, Unpacker, is_path, root, without_list_steps
+from streamnb.schema.reading import EventReader
+from streamnb.schema.settings import EventSettings, FieldOptions, Limits
+from streamnb.schema.values import whole_characters
 from streamnb.settings import did_you_mean
 
 _NAMES_KEPT = 10_000
-_LONGEST_MATCH = 256
+_BASE64_DECIMAL = re.compile(r"must be a number, not '(?:[A-Za-z0-9+/=]{4})+'$")
 # Stands in for the error of an event with no feature, whose message is slow to make and often not needed.
 NO_FEATURES = EventError("no_features", "")
 
 
-class FieldType(Protocol):
-    """What the schema needs to know of a feature's options."""
-
-    @property
-    def takes_objects(self) -> bool:
-        """Whether a JSON object is one value, rather than a group of fields."""
-
-    def parse(self, value: object) -> object | None: ...
-
-
 class Fields:
-    def __init__(self, features: Mapping[str, FieldType], events: EventSettings) -> None:
+    def __init__(
+        self, features: Mapping[str, FieldOptions], events: EventSettings, limits: Limits | None = None
+    ) -> None:
         self._features = features
-        self._reserved = set(events.reserved_fields)
+        self._events = events
+        self.label_field = events.label_field
+        self._limits = limits or Limits()
         self._skips_bad_values = events.on_bad_value == "skip"
         self.plain = [name for name in features if "*" not in name]
+        self.sources = {name: events.places(features[name].sources(name)) for name in self.plain}
+        renamed = {name: sources for name, sources in self.sources.items() if sources != [name]}
+        taken = [source for sources in renamed.values() for source in sources]
+        # No pattern may take these, or one field would count twice.
+        self._reserved = {*events.reserved_fields, *taken, *map(root, taken)}
         self.patterns = {name: _compile(name) for name in features if "*" in name}
-        self.paths = [name for name in [*features, *events.reserved_fields] if "." in name]
+        self.paths = [name for name in [*features, *events.reserved_fields] if is_path(name)]
         self.known: set[str] = set()  # the fields that are features now
         self._never_candidates = set(self._reserved)
+        self._numeric = _NumericFields(features, self.sources, self.config_key)
+        self.reader = EventReader(features, events, self.paths, renamed, self.config_key)
+        self.reads_verbatim = not (self.paths or self.reader.makes_changes or events.unwrap)
 
     def add(self, names: Iterable[str]) -> None:
         for name in names:
@@ -51,19 +56,26 @@ class Fields:
         """The key of `[features]` that governs a field: its own name, or else the first pattern that fits."""
         if name in self._features and "*" not in name:
             return name
-        if name in self._reserved or not isinstance(name, str) or len(name) > _LONGEST_MATCH:
+        if name in self._reserved or not isinstance(name, str) or len(name) > LONGEST_NAME:
+            return None
+        if whole_characters(name) != name:  # it could not be saved
             return None
         return next((pattern for pattern, compiled in self.patterns.items() if compiled.match(name)), None)
 
-    def event(self, document: dict[str, object]) -> Event:
-        """The event in which a document's nested values also stand under their dotted names. A literal key wins."""
-        if not self.paths:
+    def event(self, document: Document) -> Event:
+        """All the way from a document, envelope and all. Raises EventError."""
+        if self.reads_verbatim:
             return Event(document)
-        flat = dict(document)
-        for path in self.paths:
-            for name, value in reach(document, path):
-                flat.setdefault(name, value)
-        return Event(flat)
+        unpacker = self.new_unpacker()
+        contents = self.unwrap(document, unpacker)
+        return self.reader.read(contents.document or {}, unpacker).event
+
+    def new_unpacker(self) -> Unpacker:
+        return Unpacker(self._limits)
+
+    def unwrap(self, document: Document, unpacker: Unpacker) -> Contents:
+        envelope = self._events.unwrap
+        return unwrap(document, envelope, unpacker, self._numeric) if envelope else Contents(document)
 
     def new_fields(self, event: Event) -> list[str]:
         """The candidates for which an event has a good value, and which its label would make features."""
@@ -74,8 +86,20 @@ class Fields:
         return [name for name, kind in candidates.items() if alone.parse_one(0, name, kind.parse) is not None]
 
     def has_feature_value(self, event: Event) -> bool:
-        """Null does not count: producers with a fixed schema send it in every field that a late label lacks."""
-        return any(value is not None and self.config_key(name) for name, value in event.items())
+        return self.reader.has_feature_value(event)
+
+    def differ(self, remembered: Event, event: Event, names: Iterable[str]) -> bool:
+        """Whether two events give another value to a feature among `names`. 490 and "490" are one value."""
+        for name in names:
+            before = remembered.get(name)
+            after = event.get(name)
+            if before != after and (key := self.config_key(name)):
+                try:
+                    if self._features[key].parse(before) != self._features[key].parse(after):
+                        return True
+                except ValueError:
+                    return True
+        return False
 
     def unusable_rows(self, events: EventBatch) -> RowErrors:
         """The events that cannot be scored, given that the features' columns have been read. See `worded`."""
@@ -92,26 +116,63 @@ class Fields:
         return errors
 
     def worded(self, error: EventError, event: Event) -> EventError:
-        """An error of `unusable_rows`, ready to show."""
-        if error.message:
+        """An error of `unusable_rows` or of the join, ready to show, with a hint where the cause can be guessed."""
+        settings = self._events
+        if error.reason == "bad_value" and settings.unwrap == "debezium" and _BASE64_DECIMAL.search(error.message):
+            hint = ". A decimal in base64 needs its scale from the schema, or decimal.handling.mode=double in Debezium"
+            return EventError(error.reason, error.message + hint)
+        if error.message and error.reason not in ("missing_id", "missing_label"):
             return error
-        wanted = next(iter(self._features))
-        others = [str(name)[:_LONGEST_MATCH] for name in islice(event, 200) if name not in self._reserved]
-        hint = did_you_mean(wanted, others) if others else " (a label or retraction alone needs [feedback])"
+        others = [str(name)[:LONGEST_NAME] for name in islice(event, 200) if name not in self._reserved]
+        if (envelope := recognise(event)) and envelope != settings.unwrap:
+            hint = f' (it is in an envelope: set unwrap = "{envelope}" under [events])'
+        elif error.message:
+            hint = misspelling(settings.id_fields if error.reason == "missing_id" else settings.label_fields, others)
+        elif hint := misspelling(settings.label_fields, others):
+            hint = f", nor a label in {shown(settings.label_field)}{hint}"
+        name, options = next(iter(self._features.items()))
+        wanted = options.sources(name)[0]
+        if error.message:
+            return EventError(error.reason, error.message + hint)
+        if not hint:
+            hint = did_you_mean(wanted, others) if others else " (a label or retraction alone needs [feedback])"
         return EventError("no_features", f"the event has none of the configured fields, such as {shown(wanted)}{hint}")
 
-    def _candidates(self, event: Event) -> dict[str, FieldType]:
+    def _candidates(self, event: Event) -> dict[str, FieldOptions]:
         if not self.patterns or self._never_candidates.issuperset(event):
             return {}
         found = {}
         for name in [name for name in event if name not in self._never_candidates]:
             key = self.config_key(name)
             if key is None:
-                if len(self._never_candidates) < _NAMES_KEPT and len(str(name)) <= _LONGEST_MATCH:
+                if len(self._never_candidates) < _NAMES_KEPT and len(str(name)) <= LONGEST_NAME:
                     self._never_candidates.add(name)
             elif self._features[key].takes_objects or not (self.paths and isinstance(event[name], dict)):
                 found[name] = self._features[key]
         return found
+
+
+class _NumericFields:
+    """The fields that some feature reads as a number."""
+
+    def __init__(
+        self,
+        features: Mapping[str, FieldOptions],
+        sources: Mapping[str, list[str]],
+        config_key: Callable[[str], str | None],
+    ) -> None:
+        self._keys = {key for key, options in features.items() if options.is_numeric}
+        self._sources = {without_list_steps(source) for key in self._keys for source in sources.get(key, ())}
+        self._config_key = config_key
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._sources or self._config_key(str(name)) in self._keys
+
+
+def misspelling(wanted: list[str], found: Iterable[str]) -> str:
+    """A hint if one of the fields `found` is nearly a `wanted` one. It is strict, since those may rightly be absent."""
+    names = list(found)
+    return next(filter(None, (did_you_mean(name, names, likeness=0.8) for name in wanted)), "")
 
 
 def _compile(pattern: str) -> re.Pattern[str]:

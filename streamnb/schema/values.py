@@ -19,8 +19,24 @@ HUGE = 1e30  # sensors report faults as numbers like 9.9e37, so from here on a r
 LONGEST_LABEL = 256
 LONGEST_KEY = 40
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_DIGEST = re.compile("\0[0-9a-f]{32}")
 _NOT_AVAILABLE = frozenset({"", "na", "n/a"})
 _TRUTH_WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def trimmed(text: str) -> str:
+    """Without the spaces, or the NULs, with which a fixed-width field is padded."""
+    text = text.strip()
+    if "\0" not in text:
+        return text
+    kept = re.sub(r"\s", "\0", text)
+    return text[len(kept) - len(kept.lstrip("\0")) : len(kept.rstrip("\0"))]
+
+
+def whole_characters(text: str) -> str:
+    """With the replacement character for half a surrogate pair, which is what cutting a text leaves of an emoji."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
 def as_text(value: object) -> str | None:
@@ -30,8 +46,7 @@ def as_text(value: object) -> str | None:
     ('A7', '7', 'true', None)
     """
     if isinstance(value, str):
-        value.encode()  # refuses half a surrogate pair
-        return value.strip() or None
+        return trimmed(whole_characters(value)) or None
     if value is None:
         return None
     if isinstance(value, bool | np.bool_):
@@ -55,7 +70,8 @@ def reading(value: object) -> float | None:
     if value is None:
         return None
     if isinstance(value, str):
-        if value.strip().casefold() in _NOT_AVAILABLE:
+        value = trimmed(value)
+        if value.casefold() in _NOT_AVAILABLE:
             return None
         try:
             number = float(value.replace("_", "?"))  # Python would read "1_0" as ten
@@ -91,7 +107,7 @@ def label_text(value: object) -> str | None:
 
 def label_weight(value: object) -> float | None:
     """How many events a label says that it stands for, or None if it does not say."""
-    if value is None or (isinstance(value, str) and not value.strip()):
+    if value is None or (isinstance(value, str) and not trimmed(value)):
         return None
     try:
         weight = float(as_text(value) or "nan")
@@ -117,10 +133,23 @@ def class_key(label: str) -> str:
     return whole[1] if whole else folded(label)
 
 
+def _key_text(key: bytes) -> str:
+    """In a binary key, such as a big-endian integer, a zero byte is no padding."""
+    text = key.decode(errors="backslashreplace")
+    unpadded = text.rstrip("\0")
+    is_text = unpadded.isprintable() and key.startswith(unpadded.encode()) and unpadded == unpadded.strip() != ""
+    return unpadded if is_text else text.strip()
+
+
+def is_digest(key: str) -> bool:
+    """Whether a `ledger_key` stands for a long id."""
+    return _DIGEST.fullmatch(key) is not None
+
+
 def ledger_key(identifier: object, record_key: bytes | None) -> str:
     """An event's id as the ledger knows it. A long one becomes a digest, so that the ledger's memory is bounded."""
     try:
-        text = as_text(identifier) or (record_key or b"").decode(errors="backslashreplace").strip()
+        text = as_text(identifier) or _key_text(record_key or b"")
     except ValueError:
         raise EventError("bad_id", f"an id must be a string or a number, not {shown(identifier)}") from None
     if isinstance(identifier, float) and abs(identifier) > 2**53:

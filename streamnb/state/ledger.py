@@ -4,6 +4,9 @@ Events are stored in *pages* of a few kilobytes, since SQLite takes longer over 
 A page's `data` is its snapshots' values; then its keys as a JSON list; and then each event, after a NUL. Its `layout`
 gives each event's length, so an event may hold any bytes. Pages of format 1 have none, and are split at the NULs.
 
+A page is never rewritten. An event that was edited has its latest version, and that one's snapshot, in `edits`. A label
+has a `value` if it was learned from other bytes than its page holds: an edit, or the event read under a later config.
+
 A label that was corrected or retracted keeps its row, with the `update_seq` at which it `ended`, for `rewind`.
 Events before `oldest` have expired, and snapshots before `first_valid` belong to a model that has been replaced.
 The columns `clock` and `receipt` hold a label's `update_seq` and its undo record.
@@ -22,12 +25,16 @@ from streamnb.model.ops import AppliedLabel, EvidenceSnapshot, Snapshots
 from streamnb.pipeline.ledger import Entry, LedgerIndex, WaitingLabel
 from streamnb.records import Record
 
-SCHEMA = """
+EDITS = """
+CREATE TABLE edits (number INTEGER PRIMARY KEY, value BLOB, snapshot BLOB, classes INTEGER, labels_seen INTEGER)
+"""
+SCHEMA = f"""
+{EDITS};
 CREATE TABLE pages (
     last INTEGER PRIMARY KEY, size INTEGER, channels INTEGER, classes INTEGER, checksum INTEGER, data BLOB, layout BLOB
 );
 CREATE TABLE labels (
-    number INTEGER, clock INTEGER, ended INTEGER, label TEXT, weight REAL, age REAL, receipt BLOB,
+    number INTEGER, clock INTEGER, ended INTEGER, label TEXT, weight REAL, age REAL, receipt BLOB, value BLOB,
     PRIMARY KEY (number, clock)
 ) WITHOUT ROWID;
 CREATE TABLE waiting (key TEXT PRIMARY KEY, due INTEGER, label TEXT, weight REAL, partition INTEGER, record BLOB);
@@ -39,9 +46,11 @@ _PAGE_BYTES = 3600
 _LAYOUT = np.dtype([("labels_seen", "<i8"), ("after", "<u4"), ("length", "<u4")])
 _read_layout = struct.Struct("<qII").unpack_from
 _RECALL = """
-SELECT value, pages.*, label, weight, clock, age, receipt, ended FROM json_each(?)
-LEFT JOIN pages ON last = (SELECT min(last) FROM pages WHERE last >= value)
-LEFT JOIN labels ON number = value
+SELECT wanted.value, pages.*, label, weight, clock, age, receipt, ended, labels.value, edits.number
+FROM json_each(?) AS wanted
+LEFT JOIN pages ON last = (SELECT min(last) FROM pages WHERE last >= wanted.value)
+LEFT JOIN edits ON edits.number = wanted.value
+LEFT JOIN labels ON labels.number = wanted.value
 """
 
 
@@ -123,36 +132,57 @@ class SqliteLedger:
         entries: dict[int, Entry] = {}
         for row in self._database.execute(_RECALL, (orjson.dumps(numbers).decode(),)):
             number = row[0]
-            label, weight, update_seq, age, undo_record, ended = row[8:]
+            label, weight, update_seq, age, undo_record, ended, labeled_value, edited = row[8:]
             if number not in entries:
                 if max_bytes <= 0:
                     break
                 entry = entries[number] = self._entry(number, _Page._make(row[1:8]), label is not None)
+                if edited is not None:
+                    self._bring_up_to_date(entry)
                 max_bytes -= len(entry.value) + 4 * row[3] * row[4]
             if label is not None and ended is None:
                 entries[number].applied = AppliedLabel(label, weight, update_seq, age, undo_record)
+                if labeled_value is not None:
+                    entries[number].labeled_value = labeled_value
+                    max_bytes -= len(labeled_value)
         return entries
 
-    def relabel(self, labels: dict[int, AppliedLabel | None], update_seq: int) -> None:
+    def replace(self, number: int, value: bytes, snapshot: EvidenceSnapshot | None) -> None:
+        kept = (snapshot.values.tobytes(), snapshot.values.shape[1], snapshot.labels_seen) if snapshot else (None,) * 3
+        self._database.execute("REPLACE INTO edits VALUES (?, ?, ?, ?, ?)", (number, value, *kept))
+        self.changes += len(value) + 256
+
+    def relabel(self, labels: dict[int, AppliedLabel | None], update_seq: int, values: dict[int, bytes]) -> None:
         self._database.execute(
             "UPDATE labels SET ended = ? WHERE number IN (SELECT value FROM json_each(?)) AND ended IS NULL",
             (update_seq, orjson.dumps(list(labels)).decode()),
         )
         self._database.executemany(
-            "REPLACE INTO labels VALUES (?, ?, NULL, ?, ?, ?, ?)",
+            "REPLACE INTO labels VALUES (?, ?, NULL, ?, ?, ?, ?, ?)",
             [
-                (number, applied.update_seq, applied.label, applied.weight, applied.age, applied.undo_record)
-                for number, applied in labels.items()
-                if applied
+                (number, each.update_seq, each.label, each.weight, each.age, each.undo_record, values.get(number))
+                for number, each in labels.items()
+                if each
             ],
         )
         # A label that came and went within the batch still leaves its mark, so that it is not graded again.
         self._database.executemany(
-            "INSERT OR IGNORE INTO labels SELECT ?2, ?1 - 1, ?1, '', 0, 0, NULL"
+            "INSERT OR IGNORE INTO labels SELECT ?2, ?1 - 1, ?1, '', 0, 0, NULL, NULL"
             " WHERE NOT EXISTS (SELECT 1 FROM labels WHERE number = ?2)",
             [(update_seq, number) for number, applied in labels.items() if not applied],
         )
-        self.changes += 256 * len(labels)
+        self.changes += 256 * len(labels) + sum(map(len, values.values()))
+
+    def padded_events(self) -> Iterator[tuple[int, str, bytes]]:
+        """Only pages of format 1, which come first, can hold them."""
+        for page in map(_Page._make, self._database.execute("SELECT * FROM pages")):
+            if page.layout is not None:
+                break
+            if b"\\u0000" in page.data:
+                keys, *values = page.data[page.keys_start() :].split(b"\0")
+                for number, (key, value) in enumerate(zip(orjson.loads(keys), values), page.last - page.size + 1):
+                    if "\0" in key and (key[0] != "\0" or b"\\u0000" in value):
+                        yield number, key, value
 
     def forget_before(self, number: int) -> None:
         if number > self._oldest:
@@ -160,6 +190,7 @@ class SqliteLedger:
             self._database.execute("UPDATE bounds SET oldest = ?", (number,))
             self._database.execute("DELETE FROM pages WHERE last < ?", (number,))
             self._database.execute("DELETE FROM labels WHERE number < ?", (number,))
+            self._database.execute("DELETE FROM edits WHERE number < ?", (number,))
 
     def waiting(self) -> Iterator[tuple[str, WaitingLabel]]:
         rows = self._database.execute("SELECT key, due, label, weight, partition FROM waiting ORDER BY rowid")
@@ -187,6 +218,7 @@ class SqliteLedger:
         self._database.execute("DELETE FROM labels WHERE clock >= ?", (update_seq,))
         self._database.execute("UPDATE labels SET ended = NULL WHERE ended > ?", (update_seq,))
         self._database.execute("UPDATE bounds SET first_valid = (SELECT ifnull(max(last) + 1, 0) FROM pages)")
+        self._database.execute("UPDATE edits SET snapshot = NULL")
 
     def close(self) -> None:
         self._database.close()
@@ -206,7 +238,14 @@ class SqliteLedger:
             width = 4 * channels * classes
             values = np.ndarray((channels, classes), "<f4", data[width * place : width * (place + 1)])
             snapshot = EvidenceSnapshot(values, labels_seen)
-        return Entry(number, value, snapshot, None, is_graded)
+        return Entry(number, value, snapshot, None, is_graded, value, value)
+
+    def _bring_up_to_date(self, entry: Entry) -> None:
+        query = "SELECT value, snapshot, classes, labels_seen FROM edits WHERE number = ?"
+        entry.value, snapshot, classes, labels_seen = self._database.execute(query, (entry.number,)).fetchone()
+        entry.snapshot = None
+        if snapshot:
+            entry.snapshot = EvidenceSnapshot(np.frombuffer(snapshot, "<f4").reshape(-1, classes), labels_seen)
 
 
 def _checksum(last: int, size: int, cells: int, data: bytes, layout: bytes | None) -> int:

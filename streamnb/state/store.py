@@ -27,8 +27,8 @@ from streamnb.errors import StateError, StreamnbError
 from streamnb.model.state import VERSION
 from streamnb.model.stats.arrays import Statistics
 from streamnb.state.history import History
+from streamnb.state.ledger import EDITS, SqliteLedger
 from streamnb.state.ledger import SCHEMA as LEDGER_SCHEMA
-from streamnb.state.ledger import SqliteLedger
 from streamnb.state.meta import CheckpointMeta
 
 _FILE = "checkpoint.sqlite"
@@ -39,6 +39,8 @@ CREATE TABLE model_parts (number INTEGER PRIMARY KEY, data BLOB);
 """
 _FROM_FORMAT_1 = [
     "ALTER TABLE pages ADD COLUMN layout BLOB",
+    "ALTER TABLE labels ADD COLUMN value BLOB",
+    EDITS,
     "CREATE TABLE model_parts (number INTEGER PRIMARY KEY, data BLOB)",
     f"PRAGMA user_version = {VERSION}",
 ]

@@ -59,7 +59,6 @@ def test_an_untaught_model_says_nothing():
     [
         ({"size": "big"}, "a", "'size' must be a number, not 'big'"),
         ({"size": True}, "a", "'size' must be a number"),
-        ({"note": "\ud800"}, "a", "valid Unicode"),
         ({"Size": 1}, "a", r"none of the configured fields, such as 'size' \(did you mean 'Size'\?\)"),
         ({"size": 1}, None, "a label is missing"),
         ({"size": 1}, "c", "not a declared class"),

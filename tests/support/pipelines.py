@@ -39,7 +39,7 @@ class Driven:
         deque(self._process(events), maxlen=0)
 
     def _process(self, events):
-        records = [Record("test", -1, n, 0, None, as_bytes(each), ()) for n, each in enumerate(events, self._count + 1)]
+        records = [_as_record(each, line) for line, each in enumerate(events, self._count + 1)]
         self._count += len(records)
         for results in self.pipeline.process_all(Batch.of(records)):
             self.counters.add(results.counters)
@@ -74,6 +74,15 @@ class Driven:
     @property
     def reasons(self):
         return [letter.reason for letter in self.dead]
+
+
+def sent(event, topic="test", key=None, headers=()):
+    """For `feed`, where more than the value matters."""
+    return Record(topic, 0, 0, 0, key, as_bytes(event), headers)
+
+
+def _as_record(event, line):
+    return event if isinstance(event, Record) else Record("test", -1, line, 0, None, as_bytes(event), ())
 
 
 def labeled(field, values, label):

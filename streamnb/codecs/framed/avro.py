@@ -16,10 +16,10 @@ import orjson
 from fastavro.read import LOGICAL_READERS
 from fastavro.schema import SchemaParseException
 
-from streamnb.codecs import logical_types
 from streamnb.codecs.framed.avro_bounds import AvroBounds, AvroSchema
 from streamnb.codecs.framed.decoder import PREFIX_BYTES, FieldUses, UnusableSchema, mismatch
 from streamnb.records import RegisteredSchema
+from streamnb.schema import logical_types
 from streamnb.schema.settings import Limits
 
 _OURS = "streamnb."  # fastavro's table of logical types is global, so ours have names that no other program uses

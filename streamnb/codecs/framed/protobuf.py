@@ -23,11 +23,11 @@ from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from streamnb.codecs import logical_types
 from streamnb.codecs.framed.decoder import PREFIX_BYTES, FieldUses, UnusableSchema, mismatch, read_zigzag, too_deep
 from streamnb.codecs.framed.proto_files import file_descriptor
 from streamnb.codecs.framed.protobuf_bounds import ProtobufBounds
 from streamnb.records import RegisteredSchema
+from streamnb.schema import logical_types
 from streamnb.schema.settings import Limits
 
 _Convert = Callable[[Any], object]  # from a field's value as the library gives it

@@ -14,7 +14,7 @@ tests/model/toy_feature.py is a whole feature type in a few lines.
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar, cast
+from typing import Annotated, ClassVar, Generic, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 from pydantic import Field
@@ -24,8 +24,8 @@ from streamnb.errors import ConfigError
 from streamnb.model.stats.arrays import Statistics
 from streamnb.model.workspace import UndoRecord, Workspace
 from streamnb.schema.events import EventBatch
-from streamnb.schema.settings import Limits
-from streamnb.settings import Section, Table
+from streamnb.schema.settings import FieldOptions, Limits
+from streamnb.settings import Table
 
 Alpha = Annotated[float, Field(ge=0, le=1e9)]
 _IMPOSSIBLE = -745.0  # stands in for the logarithm of zero, which JSON cannot hold
@@ -39,11 +39,10 @@ class Context(NamedTuple):
     limits: Limits
 
 
-class FeatureOptions(Section):
+class FeatureOptions(FieldOptions):
     type: str
     # Options that apply when scoring or at once, and so may change under statistics that were learned without them.
     free_to_change: ClassVar[frozenset[str]] = frozenset({"alpha", "max_features"})
-    cell: ClassVar[Literal["text", "number", "json"]] = "text"  # what a spreadsheet's cell holds
     is_numeric: ClassVar[bool] = False  # numeric features tend to be many and correlated, so they share their say
     takes_objects: ClassVar[bool] = False  # a JSON object is one value, rather than a group of fields
 
@@ -56,13 +55,9 @@ class FeatureOptions(Section):
     def model_class(self, context: Context) -> "ModelClass":
         raise NotImplementedError
 
-    def parse(self, value: object) -> object | None:
-        """A value in the feature's own type, or None if it is missing. Raises ValueError with what was expected."""
-        raise NotImplementedError
-
     def depends_on(self, context: Context) -> Table:
         """The settings that give the stored statistics their meaning. If these change, the statistics are void."""
-        return self.model_dump(exclude=set(self.free_to_change))
+        return self.model_dump(exclude=set(self.free_to_change | self.sparse))
 
     @property
     def column_bytes(self) -> int:

@@ -17,6 +17,7 @@ from streamnb.model.features.multinomial import BagOptions
 from streamnb.model.stats.arrays import Statistics
 from streamnb.model.text.tokenizer import Tokenizer, TokenizerOptions, reducers
 from streamnb.schema.events import EventBatch
+from streamnb.schema.values import whole_characters
 from streamnb.settings import Table
 
 _EVENT_MODELS = {"multinomial": MULTINOMIAL, "complement": COMPLEMENT, "bernoulli": BERNOULLI}
@@ -92,7 +93,7 @@ class TextOptions(BagOptions):
             return None
         if not isinstance(value, str):
             raise ValueError("a string")
-        return value if value.encode() else None
+        return whole_characters(value) or None
 
 
 class Text(TokenCounts[TextOptions]):
@@ -110,7 +111,7 @@ class Text(TokenCounts[TextOptions]):
             try:
                 return Documents(self._tokenizer.encode(texts, max_tokens), EACH_ONCE, max_tokens)
             except UnicodeError:
-                pass  # parsing each text finds the one at fault
+                pass  # half a surrogate pair, which parsing replaces
         texts = [text or "" for text in events.parse(self._name, self.features[0].options.parse)]
         return Documents(self._tokenizer.encode(texts, max_tokens), EACH_ONCE, max_tokens)
 

@@ -1,17 +1,16 @@
 """A cluster's first model: an empty one, or that of the single worker which it replaces."""
 
 import logging
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing
-from itertools import islice
-from typing import TypeVar
 
 from streamnb.config import Config
 from streamnb.errors import StateError
 from streamnb.model.model import Model
 from streamnb.pipeline.joined import WaitChange
+from streamnb.pipeline.pipeline import Pipeline
 from streamnb.records import Offsets, offsets_from_json, offsets_to_json
-from streamnb.runtime.cluster.lessons import LoggedLesson, lessons_head
+from streamnb.runtime.cluster.lessons import HANDED_OVER, LessonsMessage, LoggedLesson, lessons_head
 from streamnb.runtime.cluster.log import ClusterLog
 from streamnb.runtime.cluster.replica import model_file
 from streamnb.runtime.cluster.undo_log import UndoLog, event_digest
@@ -26,8 +25,7 @@ from streamnb.transports.kafka.topics import partitions_of
 
 log = logging.getLogger("streamnb")
 _LABELS_PER_MESSAGE = 20_000
-_WAITING_BYTES_PER_MESSAGE = 2**22
-_Item = TypeVar("_Item")
+_BYTES_PER_MESSAGE = 2**22
 
 
 def bootstrap(
@@ -78,12 +76,8 @@ def _hand_over(local: LocalState, kafka: KafkaConnections, cluster: ClusterLog, 
     local.adopt_config()
     store = local.store.ledger
     undo_log = UndoLog()
-    for labels in _in_lists(store.standing_labels(), _LABELS_PER_MESSAGE):
-        lessons = []
-        for number, key, applied in labels:
-            lessons.append(LoggedLesson(key, -1, -1, applied.label, applied.weight, applied.age, None, 0, None))
-            undo_log.add(event_digest(key, store.recall([number], 1)[number].value), applied)
-        kafka.committer.commit([cluster.message(lessons_head(lessons))])
+    for message in _standing_labels(local.pipeline, store, undo_log):
+        kafka.committer.commit([cluster.message(*message)])
     for waits in _waiting_labels(store):
         kafka.committer.commit([cluster.message(lessons_head(waits=waits))])
     model = local.pipeline.model
@@ -91,10 +85,24 @@ def _hand_over(local: LocalState, kafka: KafkaConnections, cluster: ClusterLog, 
     log.info("handed %d labels from %s over to the cluster", model.labels_seen, local.store.directory)
 
 
-def _in_lists(items: Iterable[_Item], size: int) -> Iterator[list[_Item]]:
-    remaining = iter(items)
-    while some := list(islice(remaining, size)):
-        yield some
+def _standing_labels(pipeline: Pipeline, store: SqliteLedger, undo_log: UndoLog) -> Iterator[LessonsMessage]:
+    """Each with the event that it was learned from. They are added to `undo_log` too."""
+    lessons = []
+    body = bytearray()
+    for number, stored_key, applied in store.standing_labels():
+        value = store.recall([number], 1)[number].labeled_value
+        key = pipeline.codec.trimmed_key(stored_key, value)
+        lessons.append(
+            LoggedLesson(key, HANDED_OVER, -1, applied.label, applied.weight, applied.age, None, len(value), None)
+        )
+        body += value
+        undo_log.add(event_digest(key, value), applied)
+        if len(lessons) == _LABELS_PER_MESSAGE or len(body) > _BYTES_PER_MESSAGE:
+            yield LessonsMessage(lessons_head(lessons), bytes(body))
+            lessons = []
+            body.clear()
+    if lessons:
+        yield LessonsMessage(lessons_head(lessons), bytes(body))
 
 
 def _waiting_labels(store: SqliteLedger) -> Iterator[list[WaitChange]]:
@@ -105,7 +113,7 @@ def _waiting_labels(store: SqliteLedger) -> Iterator[list[WaitChange]]:
         record = store.release(key)
         waits.append(WaitChange(key, waiting.partition, waiting.label, waiting.weight, record))
         size += len(record.value or b"")
-        if size > _WAITING_BYTES_PER_MESSAGE:
+        if size > _BYTES_PER_MESSAGE:
             yield waits
             waits = []
             size = 0

@@ -70,6 +70,10 @@ class Intake:
         """The number of the partition whose owner must remember an id that was met in `partition`."""
         return partition
 
+    def original(self, record: Record) -> Record:
+        """A record as it was in the input."""
+        return record
+
     def past(self, ends: Offsets, reach: int) -> Past:
         return Past(ends, self._read_back(ends, reach), self._log.lessons_backwards())
 

@@ -15,6 +15,8 @@ from streamnb.pipeline.results import Results
 from streamnb.records import Record
 from streamnb.transports.kafka.chunked import ChunkedMessage, Head
 
+HANDED_OVER = -1
+
 
 class ReplacedLabel(NamedTuple):
     label: str
@@ -27,13 +29,13 @@ class LoggedLesson(NamedTuple):
     """As the head holds it, in a list."""
 
     key: str | None  # the id, with feedback
-    partition: int
+    partition: int  # HANDED_OVER for a label that a single worker had learned
     offset: int
     label: str | None  # None in a retraction
     weight: float
     age: float
     replaces: ReplacedLabel | None
-    size: int  # of its event in the body; 0 for a label that a single worker had learned, and handed over
+    size: int  # of its event in the body; 0 for a label that was handed over in format 1
     snapshot_shape: tuple[int, ...] | None  # None unless the label is late; empty if its snapshot is lost
     labels_seen: int | None = None  # the snapshot's
 
@@ -97,10 +99,12 @@ def logged_waits(head: Head) -> list[WaitChange]:
 
 def read_lessons(message: ChunkedMessage) -> Iterator[Delivered]:
     """Those that the model has yet to learn."""
+    return (each for each in all_lessons(message) if each.lesson.partition != HANDED_OVER)
+
+
+def all_lessons(message: ChunkedMessage) -> Iterator[Delivered]:
     at = 0
     for lesson in logged_lessons(message.head):
-        if not lesson.size:
-            continue
         value = message.body[at : at + lesson.size]
         at += lesson.size
         snapshot = None

@@ -4,7 +4,7 @@ The input alone cannot say which labels stand: a restore may have undone some. T
 have no label yet. Snapshots are in neither, so a late label for a rebuilt event teaches the features but not the mixer.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from streamnb.model.admission import Admission
@@ -12,7 +12,7 @@ from streamnb.model.ops import AppliedLabel
 from streamnb.pipeline.joined import WaitChange
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.records import Batch, Offsets, Partition, offsets_from_json
-from streamnb.runtime.cluster.lessons import logged_lessons, logged_waits
+from streamnb.runtime.cluster.lessons import all_lessons, logged_waits
 from streamnb.transports.kafka.chunked import ChunkedMessage
 
 
@@ -49,7 +49,7 @@ class Rebuild:
         for message in newest_first:
             offsets = offsets_from_json(message.head["offsets"])
             if not any(start <= message.offset < stop for start, stop in rolled_back):
-                self._ledger.store.relabel(dict(self._last_words(message, offsets)), 0)
+                self._add_last_words(message, offsets)
             may_still_wait = sum(self._ends.values()) - sum(reached.values()) <= self._ledger.wait
             if may_still_wait:
                 for wait in reversed(logged_waits(message.head)):
@@ -61,15 +61,22 @@ class Rebuild:
         for wait in reversed(waits.values()):
             if wait.record:
                 self._ledger.hold(wait.key, wait.label, wait.weight, wait.record)
+        self._ledger.trim_keys(self._pipeline.codec.trimmed_key)
 
-    def _last_words(self, message: ChunkedMessage, offsets: Offsets) -> Iterator[tuple[int, AppliedLabel | None]]:
-        """Each by its event's number."""
-        for lesson in reversed(logged_lessons(message.head)):
-            if lesson.key in self._unlabeled and lesson.key in self._ledger.numbers:
-                partition, offset = self._unlabeled.pop(lesson.key)
+    def _add_last_words(self, message: ChunkedMessage, offsets: Offsets) -> None:
+        """A label keeps the log's bytes, since its event may have been edited, or be read differently now."""
+        labels: dict[int, AppliedLabel | None] = {}
+        values = {}
+        for lesson, value, _ in reversed(list(all_lessons(message))):
+            key = self._pipeline.codec.trimmed_key(lesson.key or "", value)
+            if key in self._unlabeled and key in self._ledger.numbers:
+                partition, offset = self._unlabeled.pop(key)
                 if offsets.get(partition, offset + 1) <= offset:  # it was about an earlier event with this id
                     continue
-                applied = None
+                number = self._ledger.numbers[key]
+                labels[number] = None
                 if lesson.label:
-                    applied = AppliedLabel(lesson.label, lesson.weight, message.head["era"], lesson.age)
-                yield self._ledger.numbers[lesson.key], applied
+                    labels[number] = AppliedLabel(lesson.label, lesson.weight, message.head["era"], lesson.age)
+                if value:
+                    values[number] = value
+        self._ledger.store.relabel(labels, 0, values)

@@ -96,10 +96,10 @@ class RepartitionedIntake(Intake):
 
     def commit(self, results: Results | None, messages: list[Sending]) -> None:
         """Predictions and dead letters are made from the input's own records."""
-        self.kafka.records = list(map(self._original, self.kafka.records))
+        self.kafka.records = list(map(self.original, self.kafka.records))
         if results:
             dead = results.output.dead
-            dead[:] = [letter._replace(record=self._original(letter.record)) for letter in dead]
+            dead[:] = [letter._replace(record=self.original(letter.record)) for letter in dead]
         super().commit(results, messages)
 
     def is_drained(self) -> bool:
@@ -209,7 +209,7 @@ class RepartitionedIntake(Intake):
         assert model
         return record_ids(batch, model)
 
-    def _original(self, record: Record) -> Record:
+    def original(self, record: Record) -> Record:
         """A label may have been waiting since before forwarding began."""
         return envelope.original(record) if record.topic == self._topic else record
 

@@ -269,7 +269,7 @@ class ClusterSession:
                 self._store.close()
             self._store = SqliteLedger.temporary()
             ledger = Ledger(self._store, settings)
-            self.pipeline.use_ledger(ledger)
+            self.pipeline.use_ledger(ledger, intake.original)
             stale = owned
             self._held = set()
         self.pipeline.epoch = self._log.replica.epoch

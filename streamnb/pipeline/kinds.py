@@ -1,0 +1,124 @@
+"""What a record is to the join.
+
+- A *tombstone* has no value, or is an envelope with no event in it.
+- A *retraction* says `"retract": true`.
+- A *label* has a remembered id.
+- An *early label* has an id that is not remembered, and no feature. On a label topic it may carry anything.
+- An *edit* gives a remembered event other features, under `on_repeat = "replace"`. It may bring a label too.
+- An *idle* record is a database's update that brings no label and changes no feature, or a null on a label topic.
+- An *event* is anything else.
+
+A record's kind depends on the remembered events and never on their labels. A cluster's rebuild relies on that: it
+goes through the events first, and only then learns which labels stand.
+"""
+
+from collections.abc import Callable
+from enum import Enum, auto
+from pathlib import PurePath
+
+from streamnb.errors import EventError, shown
+from streamnb.pipeline.ledger import Ledger
+from streamnb.records import Record
+from streamnb.schema.decoded import Decoded
+from streamnb.schema.events import Event, RowErrors
+from streamnb.schema.fields import Fields
+
+Origin = Callable[[Record], Record]  # a record as it was in the input, if it has been forwarded since
+
+
+class Kind(Enum):
+    TOMBSTONE = auto()
+    RETRACTION = auto()
+    LABEL = auto()
+    EARLY_LABEL = auto()
+    EDIT = auto()
+    IDLE = auto()
+    EVENT = auto()
+
+
+class Kinds:
+    """Tells the kinds of a batch's records apart."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        fields: Fields,
+        decoded: Decoded,
+        unusable: RowErrors,
+        remembered: Callable[[int], Event],
+        origin: Origin,
+    ) -> None:
+        """`remembered` gives an event of the ledger, by its number."""
+        self._ledger = ledger
+        self._fields = fields
+        self._decoded = decoded
+        self._errors = decoded.feedback_errors | decoded.label_errors | decoded.record_errors
+        self._unusable = unusable  # only matters to an event: feedback needs no features
+        self._remembered = remembered
+        self._on_label_topics: set[int] = set()
+        if ledger.label_topics:
+            records = map(origin, map(decoded.batch.record, range(len(decoded.labels))))
+            self._on_label_topics = {row for row, record in enumerate(records) if self._is_on_label_topic(record)}
+
+    def kind(self, row: int) -> Kind:
+        """Given the ledger as it is now. Raises the error of a record that is to be rejected."""
+        decoded = self._decoded
+        if decoded.is_tombstone(row):
+            return Kind.TOMBSTONE
+        if row in self._errors:
+            raise self._errors[row].with_traceback(None)
+        if row in decoded.retractions:
+            return Kind.RETRACTION
+        number = self._ledger.numbers.get(decoded.keys[row])
+        is_labeled = decoded.labels[row] is not None
+        event = decoded.events.rows[row]
+        if is_labeled and number is not None and not self._ledger.replaces:
+            return Kind.LABEL
+        if row in self._on_label_topics or (is_labeled and not self._fields.has_feature_value(event)):
+            if not is_labeled:
+                return self._without_a_label(event)
+            return Kind.EARLY_LABEL if number is None else Kind.LABEL
+        kind = Kind.EVENT if number is None else self._of_repeat(row, number, is_labeled)
+        if row in self._unusable and kind in (Kind.EVENT, Kind.EDIT):
+            raise EventError(*self._unusable[row].args)
+        return kind
+
+    def plain_keys(self) -> list[str]:
+        """The key of each record that is an unlabeled event if its id is new; "" for the others, and at the end."""
+        decoded = self._decoded
+        keys = ["" if label else key for key, label in zip(decoded.keys, decoded.labels)]
+        for row in [*self._errors, *self._unusable, *decoded.retractions, *decoded.deletes, *self._on_label_topics]:
+            keys[row] = ""
+        keys.append("")
+        return keys
+
+    def _of_repeat(self, row: int, number: int, is_labeled: bool) -> Kind:
+        is_update = row in self._decoded.updates
+        if not (is_update or self._ledger.replaces):
+            return Kind.EVENT
+        event = self._decoded.events.rows[row]
+        remembered = self._remembered(number)
+        if is_update:  # it leaves out a large value that has not changed
+            names = list(event)
+        elif is_labeled:  # a verdict may repeat a few of its event's fields
+            names = [name for name, value in event.items() if value is not None]
+        else:
+            names = list(remembered | event)
+        if self._fields.differ(remembered, event, names):
+            return Kind.EDIT if self._ledger.replaces else Kind.EVENT
+        if is_labeled:
+            return Kind.LABEL
+        return Kind.IDLE if is_update else Kind.EVENT
+
+    def _without_a_label(self, event: Event) -> Kind:
+        """A null is a verdict still to come. No such field at all is more likely a wrong name."""
+        name = self._fields.label_field
+        if name in event:
+            return Kind.IDLE
+        raise EventError("missing_label", f"a record of feedback.label_topics needs a label in {shown(name)}")
+
+    def _is_on_label_topic(self, record: Record) -> bool:
+        topics = self._ledger.label_topics
+        if record.topic in topics:
+            return True
+        return record.partition < 0 and PurePath(record.topic).name.partition(".")[0] in topics  # a file
