@@ -5,7 +5,6 @@ import gc
 import logging
 import os
 import sys
-from typing import Any
 
 import click
 
@@ -19,7 +18,7 @@ class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def invoke(self, ctx: click.Context) -> object:
         start_logging()
         # Full collections over Numba's many objects would take a sixth of the start, and most of the exit.
         gc.set_threshold(2000, 10, 50)

@@ -28,7 +28,8 @@ def command(name: str, serve: bool, listen: str, emit: bool, rate: float) -> Non
     from streamnb.runtime.status import Status
     from streamnb.runtime.worker import Worker
 
-    scenario, status = SCENARIOS[name], Status(f"demo-{name}")
+    scenario = SCENARIOS[name]
+    status = Status(f"demo-{name}")
     signal.signal(signal.SIGTERM, status.stop)
     signal.signal(signal.SIGINT, status.stop)
     if emit:  # ids are numbered from the clock, so that a second run does not repeat the first's
@@ -36,11 +37,13 @@ def command(name: str, serve: bool, listen: str, emit: bool, rate: float) -> Non
             click.echo(b"".join(line + b"\n" for line in lines), nl=False)
             if status.stopping:
                 return
-    session = DemoSession(PipelineSettings.read(scenario.config), paced(stream(scenario), rate * serve, _RECORDS))
+    records = paced(stream(scenario), rate if serve else 0, _RECORDS)
+    session = DemoSession(PipelineSettings.read(scenario.config), records)
     with serving(HttpSettings.read({"listen": listen}).listen, status) if serve else nullcontext():
         Worker(session, status, checkpoint_seconds=3600).run()
     if status.summary and len(status.summary.graded.truths):
-        predicted, labels = status.summary.activity.counters.outcomes["predicted"], status.summary.labels_seen
+        predicted = status.summary.activity.counters.outcomes["predicted"]
+        labels = status.summary.labels_seen
         say(f"{scenario.title}: {predicted:,} events, of which {labels:,} got a label a little later.")
         say()
         _show_predictions(session.latest, scenario.config["alert"]["class"])
@@ -53,9 +56,8 @@ def _show_predictions(lines: list[bytes], positive_class: str) -> None:
     from streamnb.cli.terminal import print_table
 
     predictions = list(map(orjson.loads, lines))
-    chosen = [each for each in predictions if each["alert"]][-3:] + [each for each in predictions if not each["alert"]][
-        -2:
-    ]
+    alerts = [each for each in predictions if each["alert"]]
+    others = [each for each in predictions if not each["alert"]]
     rows = [
         (
             each["id"],
@@ -63,7 +65,7 @@ def _show_predictions(lines: list[bytes], positive_class: str) -> None:
             "ALERT" if each["alert"] else "",
             ", ".join(f"{why['feature']} {why['value']} ({why['weight']:+.1f})" for why in each.get("because", [])),
         )
-        for each in chosen
+        for each in alerts[-3:] + others[-2:]
     ]
     print_table(["event", f"P({positive_class})", "", "because (log-odds)"], rows, left=(0, 2, 3))
 

@@ -10,6 +10,7 @@ from streamnb.transports.files.chunk import FileOptions
 if TYPE_CHECKING:
     from streamnb.runtime.evaluation import Figures
 
+_NAMED_COLUMNS = 6  # the columns of a larger confusion matrix are numbered
 _MEASURES = {
     "accuracy": "accuracy",
     "macro_f1": "macro F1",
@@ -82,21 +83,28 @@ def _show(figures: "Figures", heading: str) -> None:
     say(f"{heading}; {figures['rejected']:,} rejected" if figures["rejected"] else heading)
     say()
     baselines = figures["baselines"]
-    rows = [
-        (title, figures.get(key), *(each.get(key) for each in baselines.values())) for key, title in _MEASURES.items()
+    measures = [
+        [title, figures.get(key), *(baseline.get(key) for baseline in baselines.values())]
+        for key, title in _MEASURES.items()
     ]
-    print_table(["", "streamnb", *(name.replace("_", " ") for name in baselines)], rows)
-    by_class = figures["classes"]
-    print_table(
-        ["class", "precision", "recall", "F1", "events"], [(name, *each.values()) for name, each in by_class.items()]
-    )
-    many = len(by_class) > 6
-    columns = [str(number) if many else name for number, name in enumerate(by_class, 1)]
-    matrix = [
-        (f"{head} {name}" if many else name, *row.values())
-        for head, (name, row) in zip(columns, figures["confusion"].items())
+    print_table(["", "streamnb", *(name.replace("_", " ") for name in baselines)], measures)
+    classes = [
+        [name, each["precision"], each["recall"], each["f1"], each["support"]]
+        for name, each in figures["classes"].items()
     ]
-    print_table(["true \\ predicted", *columns], matrix)
+    print_table(["class", "precision", "recall", "F1", "events"], classes)
+    _show_confusion(figures["confusion"])
     if alert := figures.get("alert"):
-        row = alert["class"], alert["alerts"], f"{alert['share']:.2%}", alert["precision"], alert["recall"]
+        row = [alert["class"], alert["alerts"], f"{alert['share']:.2%}", alert["precision"], alert["recall"]]
         print_table(["alert on", "alerts", "share of events", "precision", "recall"], [row])
+
+
+def _show_confusion(confusion: dict[str, dict[str, int]]) -> None:
+    from streamnb.cli.terminal import print_table
+
+    columns = titles = list(confusion)
+    if len(confusion) > _NAMED_COLUMNS:
+        columns = [str(number) for number in range(1, len(confusion) + 1)]
+        titles = [f"{number} {name}" for number, name in zip(columns, confusion)]
+    rows = [[title, *counts.values()] for title, counts in zip(titles, confusion.values())]
+    print_table(["true \\ predicted", *columns], rows)

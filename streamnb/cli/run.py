@@ -131,7 +131,7 @@ def _run_file(
 def _log_outcomes(status: "Status") -> None:
     counts = [f"{count:,} {outcome}" for outcome, count in status.activity.counters.outcomes.items() if count]
     summary = status.summary
-    if summary and summary.ledger and summary.ledger[1]:
-        counts.append(f"{counted(summary.ledger[1], 'label')} waiting for an event")
+    if summary and summary.ledger and summary.ledger.waiting_labels:
+        counts.append(f"{counted(summary.ledger.waiting_labels, 'label')} waiting for an event")
     held = f"; the model holds {counted(summary.labels_seen, 'label')}" if summary else ""
     log.info("%s: %s%s", "stopped" if status.stopping else "done", ", ".join(counts) or "nothing new", held)

@@ -21,7 +21,8 @@ def command(model_path: Path, count: int, label: str | None, seed: int | None, s
     from streamnb.cli.model_argument import open_model
     from streamnb.model.describe import sample
 
-    model, random = open_model(model_path, state).model, np.random.default_rng(seed)
+    model = open_model(model_path, state).model
+    random = np.random.default_rng(seed)
     for start in range(0, count, _AT_A_TIME):
         events = sample(model, min(count - start, _AT_A_TIME), label and label.strip(), random)
         named = (

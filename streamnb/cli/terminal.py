@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import click
 import orjson
@@ -17,11 +16,12 @@ def say(text: str = "") -> None:
     click.echo(printable(text))
 
 
-def print_json(value: Any) -> None:
+def print_json(value: object) -> None:
     click.echo(orjson.dumps(value, option=orjson.OPT_INDENT_2))
 
 
-def print_table(header: list[str], rows: Iterable[Iterable[Any]], left: Iterable[int] = (0,)) -> None:
+def print_table(header: list[str], rows: Iterable[Iterable[object]], left: Iterable[int] = (0,)) -> None:
+    """The columns whose numbers are in `left` are aligned left, and the others right."""
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table
@@ -40,10 +40,14 @@ def print_table(header: list[str], rows: Iterable[Iterable[Any]], left: Iterable
     click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()) + "\n")
 
 
-def _cell(value: Any) -> str:
+def _cell(value: object) -> str:
+    if value is None:
+        return "–"
     if isinstance(value, float):
         return f"{value:.3f}"
-    return "–" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
+    if isinstance(value, int):
+        return f"{value:,}"
+    return str(value)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
+from typing import NamedTuple
 
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
@@ -22,6 +22,12 @@ _MODEL_WAIT_SECONDS = 0.5  # for the loop to describe the model; after that, the
 _TEXT = "text/plain; charset=utf-8"
 
 
+class _Response(NamedTuple):
+    code: int
+    content_type: str
+    body: bytes
+
+
 class _Server(ThreadingHTTPServer):
     def __init__(self, host: str, port: int, status: Status) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -32,27 +38,27 @@ class _Server(ThreadingHTTPServer):
         self._page = b""
         self._fresh_until = 0.0
 
-    def answer(self, path: str) -> tuple[int, str, bytes]:
+    def answer(self, path: str) -> _Response:
         status = self._status
         if path == "/metrics":
-            return 200, CONTENT_TYPE_PLAIN_0_0_4, generate_latest(self._registry)
+            return _Response(200, CONTENT_TYPE_PLAIN_0_0_4, generate_latest(self._registry))
         if path == "/livez":
             return self._health(status.liveness.is_alive, "stalled")
         if path == "/readyz":
             return self._health(status.is_serving, "not ready")
         if path == "/":
-            return 200, "text/html; charset=utf-8", self._status_page()
-        return 404, _TEXT, b"not found; try /, /metrics, /livez or /readyz\n"
+            return _Response(200, "text/html; charset=utf-8", self._status_page())
+        return _Response(404, _TEXT, b"not found; try /, /metrics, /livez or /readyz\n")
 
-    def handle_error(self, request: Any, client_address: Any) -> None:
+    def handle_error(self, request: object, client_address: object) -> None:
         log.debug("an HTTP request failed", exc_info=True)
 
-    def _health(self, is_healthy: bool, complaint: str) -> tuple[int, str, bytes]:
+    def _health(self, is_healthy: bool, complaint: str) -> _Response:
         if is_healthy:
-            return 200, _TEXT, b"ok\n"
+            return _Response(200, _TEXT, b"ok\n")
         if stall := self._status.liveness.stall:
             complaint += f": no progress for {stall.seconds:.0f} s ({stall.reason})"
-        return 503, _TEXT, f"{complaint}\n".encode()
+        return _Response(503, _TEXT, f"{complaint}\n".encode())
 
     def _status_page(self) -> bytes:
         status = self._status
@@ -85,7 +91,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
-    def log_message(self, format: str, *args: Any) -> None:
+    def log_message(self, format: str, *args: object) -> None:
         pass
 
 
@@ -93,15 +99,7 @@ class _Handler(BaseHTTPRequestHandler):
 def serving(listen: str, status: Status, any_port: bool = False) -> Iterator[None]:
     """With `any_port`, a port that is taken gives way to a free one: several workers may share a machine."""
     host, _, port = listen.rpartition(":")
-    ports = [int(port), 0] if any_port else [int(port)]
-    server = None
-    while server is None:
-        try:
-            server = _Server(host.strip("[]"), ports.pop(0), status)
-        except OSError as error:
-            if not ports:
-                raise StreamnbError(f"cannot listen on {listen}: {error.strerror}. Change http.listen") from None
-            log.warning("%s is taken; set http.listen or --listen to choose this worker's port", listen)
+    server = _listen(host, int(port), status, any_port)
     threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
     log.info("status page at http://%s:%d/", host, server.server_port)
     try:
@@ -109,3 +107,13 @@ def serving(listen: str, status: Status, any_port: bool = False) -> Iterator[Non
     finally:
         server.shutdown()
         server.server_close()
+
+
+def _listen(host: str, port: int, status: Status, any_port: bool) -> _Server:
+    try:
+        return _Server(host.strip("[]"), port, status)
+    except OSError as error:
+        if not any_port:
+            raise StreamnbError(f"cannot listen on {host}:{port}: {error.strerror}. Change http.listen") from None
+    log.warning("%s:%d is taken; set http.listen or --listen to choose this worker's port", host, port)
+    return _listen(host, 0, status, any_port=False)

@@ -8,7 +8,9 @@ from datetime import UTC, datetime
 
 def printable(text: str) -> str:
     """Text that cannot move a terminal's cursor or start a new line."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 class _Lines(logging.Handler):

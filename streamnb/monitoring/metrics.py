@@ -1,7 +1,6 @@
 """Prometheus metrics, made at each scrape from the loop's last summary."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
@@ -22,13 +21,25 @@ def registry(status: Status) -> CollectorRegistry:
     return collectors
 
 
-def _metric(name: str, meaning: str, values: Any, *labels: str) -> Metric:
-    """`values` is a number, or a mapping from label values to numbers. None gives no sample."""
+def _family(name: str, meaning: str, labels: list[str]) -> CounterMetricFamily | GaugeMetricFamily:
     kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-    family = kind(f"streamnb_{name}", meaning, labels=labels)
-    for key, value in values.items() if isinstance(values, Mapping) else [((), values)]:
+    return kind(f"streamnb_{name}", meaning, labels=labels)
+
+
+def _metric(name: str, meaning: str, value: float | None) -> Metric:
+    """None gives no sample."""
+    family = _family(name, meaning, [])
+    if value is not None:
+        family.add_metric([], value)
+    return family
+
+
+def _metric_by(label: str, name: str, meaning: str, values: Mapping[str, float | None]) -> Metric:
+    """With a sample for each of the label's values that has a number."""
+    family = _family(name, meaning, [label])
+    for key, value in values.items():
         if value is not None:
-            family.add_metric(list(map(str, key)) if isinstance(key, tuple) else [key], value)
+            family.add_metric([key], value)
     return family
 
 
@@ -39,15 +50,15 @@ class _Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         status = self._status
         summary = status.summary
-        yield _metric(
-            "build_info", "The release and the deployment.", {(__version__, status.name): 1}, "version", "name"
-        )
+        build = _family("build_info", "The release and the deployment.", ["version", "name"])
+        build.add_metric([__version__, status.name], 1)
+        yield build
         yield _metric("ready", "1 while restored, joined and not failing.", status.is_serving)
         yield _metric("recoveries_total", "Returns to the last checkpoint after an error.", status.activity.recoveries)
-        stalled = dict.fromkeys(REASONS, 0.0)
+        stalled: dict[str, float] = dict.fromkeys(REASONS, 0.0)
         if stall := status.liveness.stall:
             stalled[stall.reason] = stall.seconds
-        yield _metric("stalled_seconds", "Time without progress, under its present reason.", stalled, "reason")
+        yield _metric_by("reason", "stalled_seconds", "Time without progress, under its present reason.", stalled)
         if summary:
             yield from _throughput(summary)
             yield from _service(summary.activity)
@@ -58,17 +69,22 @@ class _Metrics(Collector):
 def _throughput(summary: Summary) -> Iterator[Metric]:
     counters = summary.activity.counters
     zeros = dict.fromkeys(summary.visible, 0)
-    yield _metric("events_total", "Records by what became of them.", counters.outcomes, "outcome")
-    yield _metric("rejected_total", "Dead letters by reason.", counters.reasons, "reason")
-    yield _metric("predictions_total", "Predictions sent, by likeliest class.", zeros | counters.predictions, "class")
-    yield _metric("labels_total", "Labels learned, by class.", zeros | counters.labels, "class")
+    yield _metric_by("outcome", "events_total", "Records by what became of them.", counters.outcomes)
+    yield _metric_by("reason", "rejected_total", "Dead letters by reason.", counters.reasons)
+    yield _metric_by(
+        "class", "predictions_total", "Predictions sent, by likeliest class.", zeros | counters.predictions
+    )
+    yield _metric_by("class", "labels_total", "Labels learned, by class.", zeros | counters.labels)
     yield _metric("alerts_total", "Alerts raised.", counters.alerts)
     missing = dict.fromkeys(summary.features, 0) | counters.missing
-    yield _metric("feature_missing_total", "Events with no value for a feature.", missing, "feature")
+    yield _metric_by("feature", "feature_missing_total", "Events with no value for a feature.", missing)
 
 
 def _service(activity: Activity) -> Iterator[Metric]:
-    yield _metric("consumer_lag_records", "Offsets not yet processed.", activity.lag, "topic", "partition")
+    lag = _family("consumer_lag_records", "Offsets not yet processed.", ["topic", "partition"])
+    for (topic, partition), offsets in activity.lag.items():
+        lag.add_metric([topic, str(partition)], offsets)
+    yield lag
     yield _metric("lesson_lag_records", "In a cluster, offsets of the lessons not yet applied.", activity.lesson_lag)
     yield _metric("last_label_timestamp_seconds", "When this process last took in a label.", activity.last_label_time)
     yield _metric("checkpoint_last_success_timestamp_seconds", "When state was last saved.", activity.checkpoint_time)
@@ -81,30 +97,29 @@ def _service(activity: Activity) -> Iterator[Metric]:
 
 
 def _model(summary: Summary) -> Iterator[Metric]:
-    sizes, pruned = ({name: pair[i] for name, pair in summary.vocabularies.items()} for i in range(2))
-    events, waiting = summary.ledger or (None, None)
     yield _metric("model_labels", "Labels that the model holds.", summary.labels_seen)
     yield _metric("model_bytes", "The model's size, as limits.max_model_bytes counts it.", summary.model_bytes)
     yield _metric("warming_up", "1 until two classes have min_labels labels.", summary.warming_up)
-    yield _metric("vocabulary_entries", "Tokens or categories held.", sizes, "feature")
-    yield _metric(
-        "vocabulary_pruned_total", "Entries pruned for max_features, over the model's life.", pruned, "feature"
-    )
-    yield _metric("ledger_events", "Events remembered for feedback.", events)
-    yield _metric("waiting_labels", "Labels waiting for their event.", waiting)
+    entries = {name: size.entries for name, size in summary.vocabularies.items()}
+    yield _metric_by("feature", "vocabulary_entries", "Tokens or categories held.", entries)
+    pruned = {name: size.pruned for name, size in summary.vocabularies.items()}
+    meaning = "Entries pruned for max_features, over the model's life."
+    yield _metric_by("feature", "vocabulary_pruned_total", meaning, pruned)
+    ledger = summary.ledger
+    yield _metric("ledger_events", "Events remembered for feedback.", ledger.events if ledger else None)
+    yield _metric("waiting_labels", "Labels waiting for their event.", ledger.waiting_labels if ledger else None)
 
 
 def _quality(summary: Summary) -> Iterator[Metric]:
     yield _metric("drift_detected_total", "Clear rises in the log loss.", summary.activity.drifts)
-    if len(summary.graded.truths):
-        figures = scores(summary.graded, summary.classes, summary.positive_class)
-        yield _metric("log_loss", "Test-then-train, over recent labels.", figures["log_loss"])
-        yield _metric(
-            "base_rate_log_loss",
-            "The log loss of always predicting those labels' shares.",
-            base_rate_loss(summary.graded),
-        )
-        yield _metric("accuracy_ratio", "Test-then-train, over recent labels.", figures["accuracy"])
-        for name in ("precision", "recall"):
-            by_class = {label: each[name] for label, each in figures["classes"].items()}
-            yield _metric(f"{name}_ratio", "Test-then-train, over recent labels.", by_class, "class")
+    if not len(summary.graded.truths):
+        return
+    figures = scores(summary.graded, summary.classes, summary.positive_class)
+    recent = "Test-then-train, over recent labels."
+    yield _metric("log_loss", recent, figures["log_loss"])
+    meaning = "The log loss of always predicting those labels' shares."
+    yield _metric("base_rate_log_loss", meaning, base_rate_loss(summary.graded))
+    yield _metric("accuracy_ratio", recent, figures["accuracy"])
+    by_class = figures["classes"].items()
+    yield _metric_by("class", "precision_ratio", recent, {name: each["precision"] for name, each in by_class})
+    yield _metric_by("class", "recall_ratio", recent, {name: each["recall"] for name, each in by_class})

@@ -4,45 +4,80 @@ A plotting library would hold the interpreter for a second or more for each page
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-Point = tuple[float, float]
-LEFT, RIGHT, TOP, BOTTOM = 46, 16, 10, 38
+# Margins around the plot, in pixels.
+_LEFT = 46
+_RIGHT = 16
+_TOP = 10
+_BOTTOM = 38
+_ROUNDING = 1e-9  # keeps a tick that lies on an axis's end
+
+
+class Mark(NamedTuple):
+    """A captioned place on an axis."""
+
+    value: float
+    text: str
 
 
 class Axis(NamedTuple):
     title: str
     low: float
     high: float
-    ticks: list[tuple[float, str]]
+    ticks: list[Mark]
 
 
-def axis(title: str, low: float, high: float, most: int = 5) -> Axis:
-    """Ticks at round numbers."""
-    high = high if high > low else low + 1
-    unit = 10.0 ** math.floor(math.log10((high - low) / most))
-    step = next(unit * m for m in (1, 2, 5, 10) if (high - low) / (unit * m) <= most + 1e-9)
-    values = [i * step for i in range(math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9) + 1)]
-    return Axis(title, low, high, [(value, _tick(value, step)) for value in values])
+def axis(title: str, low: float, high: float, most_steps: int = 5) -> Axis:
+    """With ticks at multiples of 1, 2 or 5 times a power of ten."""
+    if high <= low:
+        high = low + 1
+    span = high - low
+    unit = 10.0 ** math.floor(math.log10(span / most_steps))
+    step = next(unit * factor for factor in (1, 2, 5, 10) if span / (unit * factor) <= most_steps + _ROUNDING)
+    first = math.ceil(low / step - _ROUNDING)
+    last = math.floor(high / step + _ROUNDING)
+    values = [number * step for number in range(first, last + 1)]
+    return Axis(title, low, high, [Mark(value, _tick_text(value, step)) for value in values])
 
 
-def _tick(value: float, step: float) -> str:
-    if value and (step < 1e-5 or step >= 1e9):
+def _tick_text(value: float, step: float) -> str:
+    if not value:
+        return "0"
+    if step < 1e-5 or step >= 1e9:
         return f"{value:.6g}"
     for size, letter in ((1e6, "M"), (1e3, "k")):
-        if step >= size and value:
+        if step >= size:
             return f"{value / size:,.0f}{letter}"
-    return f"{value:,.{max(-math.floor(math.log10(step) + 1e-9), 0) if value else 0}f}"
+    decimals = max(-math.floor(math.log10(step) + _ROUNDING), 0)
+    return f"{value:,.{decimals}f}"
+
+
+class Point(NamedTuple):
+    """In pixels, from the top left."""
+
+    x: float
+    y: float
+
+
+class DotStyle(NamedTuple):
+    radius: float
+    tooltip: str
+
+
+class Dot(NamedTuple):
+    centre: Point
+    style: DotStyle
 
 
 class Series(NamedTuple):
     name: str
     style: str  # CSS classes
-    path: str
-    area: str
-    dots: list[tuple[float, float, float, str]]  # x, y, radius, tooltip
+    path: str  # the `points` of an SVG polyline
+    area: str  # likewise of a polygon; empty if the line is not filled
+    dots: list[Dot]
 
 
 @dataclass
@@ -51,21 +86,21 @@ class Chart:
     y: Axis
     width: int = 380
     height: int = 250
-    left: int = LEFT
+    left: int = _LEFT
     series: list[Series] = field(default_factory=list)
-    mark: tuple[float, str] | None = None
+    mark: Mark | None = None  # on the x axis
 
     @property
     def right(self) -> int:
-        return self.width - RIGHT
+        return self.width - _RIGHT
 
     @property
     def top(self) -> int:
-        return TOP
+        return _TOP
 
     @property
     def bottom(self) -> int:
-        return self.height - BOTTOM
+        return self.height - _BOTTOM
 
     def across(self, value: float) -> float:
         return _scaled(value, self.x, self.left, self.right)
@@ -77,16 +112,18 @@ class Chart:
         self,
         name: str,
         style: str,
-        points: Iterable[Point],
+        xs: Iterable[float],
+        ys: Iterable[float],
         fill: bool = False,
-        dot: Callable[[int], tuple[float, str]] | None = None,
+        dots: Sequence[DotStyle] = (),
     ) -> None:
-        """`dot` gives the radius and tooltip of each point, by its number."""
-        placed = [(self.across(x), self.up(y)) for x, y in points]
-        path = " ".join(f"{x},{y}" for x, y in placed)
-        area = f"{placed[0][0]},{self.bottom} {path} {placed[-1][0]},{self.bottom}" if fill and placed else ""
-        dots = [(x, y, *dot(number)) for number, (x, y) in enumerate(placed)] if dot else []
-        self.series.append(Series(name, style, path, area, dots))
+        """`dots` is empty, or has one for each point."""
+        points = [Point(self.across(x), self.up(y)) for x, y in zip(xs, ys)]
+        path = " ".join(f"{point.x},{point.y}" for point in points)
+        area = ""
+        if fill and points:
+            area = f"{points[0].x},{self.bottom} {path} {points[-1].x},{self.bottom}"
+        self.series.append(Series(name, style, path, area, list(map(Dot, points, dots))))
 
 
 def _scaled(value: float, along: Axis, start: float, end: float) -> float:

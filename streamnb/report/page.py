@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 
 def report_page(evaluation: Evaluation, name: str, subtitle: str) -> str:
-    _, graded, pipeline = evaluation
+    graded = evaluation.graded
+    pipeline = evaluation.pipeline
     classes = list(evaluation.figures["classes"])
     quality = _quality(graded, figures.loss_curve(graded), classes, pipeline.positive_class, pipeline.settings.alert)
     quality["base_rate"] = evaluation.figures["baselines"]["base_rate"]["log_loss"]
@@ -52,15 +53,15 @@ def status_page(status: Status) -> str:
 def _quality(
     graded: Graded, curve: list[CurvePoint], classes: list[str], chosen: int | None, alert: AlertSettings | None
 ) -> Table:
+    """`chosen` is the alert's class, once the model has it."""
     positive_class = positive_or_rarest(graded, chosen)
-    rule = (alert.cutoff, alert.budget) if alert and chosen is not None else (None, None)
     return {
         **scores(graded, classes, chosen),
         "positive_class": classes[positive_class],
         "base_rate": base_rate_loss(graded),
         "learning": figures.learning_chart(curve, graded),
         "reliability": figures.reliability_chart(graded, positive_class),
-        "thresholds": figures.threshold_chart(graded, positive_class, *rule),
+        "thresholds": figures.threshold_chart(graded, positive_class, None if chosen is None else alert),
         "matrix": figures.confusion_rows(graded, classes),
     }
 
@@ -68,7 +69,7 @@ def _quality(
 def _model(picture: ModelView, classes: list[str]) -> Table:
     classes = list(dict.fromkeys([*classes, *picture.description["classes"]]))
     return {
-        "colours": {name: f"c{k % figures.COLOURS}" for k, name in enumerate(classes)},
+        "colours": {name: figures.colour(k) for k, name in enumerate(classes)},
         "distributions": {
             name: figures.distribution_chart(each, classes) for name, each in picture.distributions.items()
         },

@@ -1,7 +1,6 @@
 """Getting the kernels ready before the first event, and saying so when that takes a while."""
 
 import logging
-from typing import Any
 
 from numba.core import event
 
@@ -13,12 +12,12 @@ log = logging.getLogger("streamnb")
 class _Announcer(event.Listener):  # type: ignore[misc]
     announced = False
 
-    def on_start(self, _: Any) -> None:
+    def on_start(self, _: object) -> None:
         if not self.announced:
             self.announced = True
             log.info("compiling kernels for this machine; this takes up to a minute, the first time only")
 
-    def on_end(self, _: Any) -> None:
+    def on_end(self, _: object) -> None:
         pass
 
 
