@@ -11,7 +11,7 @@ test: .venv/has-test
 
 # Three brokers with stock defaults, SCRAM and ACLs. Each failover takes the brokers' own timeouts, so this is slow.
 test-cluster: .venv/has-test
-	$(BIN)/pytest tests/cluster --durations 10
+	$(BIN)/pytest tests/cluster -n 2 --dist loadgroup --durations 10
 
 # Installs a built wheel, and a git URL, outside the checkout. Each compiles afresh, so this is not part of `test`.
 test-install: .venv/has-test

@@ -3,11 +3,11 @@
 import re
 from uuid import uuid4
 
-import pytest
 from confluent_kafka.admin import ConfigResource
 
 from tests.cluster.permissions import documented_acls
-from tests.support.commands import write_events
+from tests.support.commands import side_by_side, write_events
+from tests.support.deployment import CLIENTS
 
 SIZE = {"features": {"size": "number"}}
 
@@ -17,21 +17,23 @@ def setting(deployment, topic, name):
     return future.result()[name].value
 
 
-@pytest.mark.parametrize("cluster", [False, True])
-def test_a_backlog_gets_through_a_producer_quota(kafka, deploy, cluster):
+def test_a_backlog_gets_through_a_producer_quota(kafka, deploy_with, client):
     """20 MB, as predictions or as lessons: in one transaction it would outlast the timeout."""
     count = 5000
-    tables = {"output": {"labeled": not cluster, "copy": ["text"]}, "kafka": {"cluster": cluster}}
-    deployment = deploy(features={"text": "text"}, **tables)
-    deployment.set_properties({"transaction.timeout.ms": 4000})
-    kafka.set_quota(deployment.name, producer_byte_rate=2**20)
-    deployment.send({"id": number, "text": "wordy " * 680, "label": number % 2} for number in range(count))
-    with deployment.start() as worker:
-        worker.until(lambda: deployment.committed() == count, "the backlog", 300)
-        worker.holds(count)
-        print(worker.log)
-    if not cluster:
-        assert deployment.predicted() == dict.fromkeys(range(count), 1)
+
+    def check(cluster):
+        tables = {"output": {"labeled": not cluster, "copy": ["text"]}, "kafka": {"cluster": cluster}}
+        deployment = deploy_with(client, features={"text": "text"}, **tables)
+        deployment.set_properties({"transaction.timeout.ms": 4000})
+        kafka.set_quota(deployment.name, producer_byte_rate=2**20)
+        deployment.send({"id": number, "text": "wordy " * 680, "label": number % 2} for number in range(count))
+        with deployment.start() as worker:
+            worker.until(lambda: deployment.committed() == count, "the backlog", 300)
+            worker.holds(count)
+        if not cluster:
+            assert deployment.predicted() == dict.fromkeys(range(count), 1)
+
+    side_by_side(check, [False, True])
 
 
 def test_new_topics_are_replicated_and_weak_ones_are_named(deploy):
@@ -65,8 +67,11 @@ def test_send_waits_for_its_new_topic_to_reach_every_broker(deploy, cli):
     assert deployment.replicas(topic) == 3
 
 
-def test_an_acl_that_is_revoked_in_mid_run_is_named(kafka, deploy):
-    deployment = deploy(**SIZE)
+def test_an_acl_that_is_revoked_in_mid_run_is_named(kafka, deploy_with):
+    side_by_side(lambda client: revoke_each_in_turn(kafka, deploy_with(client, **SIZE)), CLIENTS)
+
+
+def revoke_each_in_turn(kafka, deployment):
     acls = documented_acls(deployment.name, deployment.tables["kafka"])
     kafka.grant_only(deployment.name, acls)
     revoked = [acl for acl in acls if acl.operation != "Create" and acl.name != deployment.dead]

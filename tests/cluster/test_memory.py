@@ -2,11 +2,14 @@
 
 import re
 import time
+from functools import partial
 from pathlib import Path
 
 import orjson
 import pytest
 from confluent_kafka import Producer
+
+from tests.support.deployment import Deployment
 
 MIB = 2**20
 MOST_MIB = 850
@@ -14,6 +17,18 @@ SIZE = {"features": {"size": "number"}}
 LARGE = 4 * MIB - 100
 
 pytestmark = pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="needs Linux's /proc")
+
+
+@pytest.fixture
+def deploy(broker, tmp_path, client):
+    """With the product's own timeouts, since the lone broker's quick ones are too short for records so large."""
+
+    def make(**tables):
+        deployment = Deployment(broker, tmp_path, client, **tables)
+        deployment.configure(kafka={"properties": {}})
+        return deployment
+
+    return make
 
 
 def peak_mib(worker):
@@ -52,8 +67,17 @@ def check_order(deployment, count):
     ]
 
 
-@pytest.mark.parametrize("partitions", [1, 200])
-def test_huge_events_are_read_in_order_and_replayed(deploy, partitions):
+def test_huge_events_on_one_partition(deploy):
+    check_huge_events(deploy, 1)
+
+
+def test_huge_events_on_many_partitions_of_three_brokers(deploy_with, client):
+    """Each broker's fetch is unpacked beside the others'."""
+    check_huge_events(partial(deploy_with, client), 200)
+
+
+def check_huge_events(deploy, partitions):
+    """They are read in order, and replayed."""
     deployment = deploy(partitions=partitions, **SIZE, output={"labeled": True}, state={"checkpoint_seconds": 3600})
     deployment.create(deployment.output)
     deployment.create(deployment.dead)

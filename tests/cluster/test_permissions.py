@@ -5,15 +5,13 @@ import re
 import shlex
 import signal
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 from uuid import uuid4
 
 import pytest
 
 from tests.cluster.permissions import PAGE, documented_acls
 from tests.support.broker import tool_command
-from tests.support.commands import wait_for
-from tests.support.deployment import Deployment
+from tests.support.commands import side_by_side, wait_for
 from tests.support.live_stream import MODES
 
 # Labels, an event that alerts once they are learned, and a dead letter: something for every topic.
@@ -56,9 +54,9 @@ def test_the_documented_commands_grant_the_documented_table(kafka, tmp_path):
 
 
 @pytest.mark.parametrize("mode", ["single", "repartition"])
-def test_each_missing_acl_ends_the_worker_and_is_named(kafka, client, mode, tmp_path_factory):
+def test_each_missing_acl_ends_the_worker_and_is_named(kafka, deploy_with, client, mode):
     def deploy():
-        deployment = Deployment(kafka, tmp_path_factory.mktemp("acl"), client, kafka=MODES[mode], **TABLES)
+        deployment = deploy_with(client, kafka=MODES[mode], **TABLES)
         deployment.configure(kafka={"alert_topic": f"{deployment.name}-alerts"})
         return deployment, documented_acls(deployment.name, deployment.tables["kafka"])
 
@@ -76,6 +74,6 @@ def test_each_missing_acl_ends_the_worker_and_is_named(kafka, client, mode, tmp_
     code, log = run_with(kafka, deployment, acls)
     assert code == 0, log
 
-    with ThreadPoolExecutor(3) as pool:  # each spends much of its time waiting for the group to form
-        complaints = list(filter(None, pool.map(complaint_without, range(len(acls)))))
+    # Each spends much of its time waiting for the group to form.
+    complaints = list(filter(None, side_by_side(complaint_without, range(len(acls)), most=3)))
     assert not complaints, "\n".join(complaints)

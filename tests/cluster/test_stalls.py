@@ -3,8 +3,13 @@
 import sys
 import threading
 import time
+from contextlib import ExitStack
+from itertools import product
 
 import pytest
+
+from tests.support.commands import side_by_side
+from tests.support.deployment import CLIENTS
 
 SIZE = {"features": {"size": "number"}}
 # Kafka's API keys
@@ -40,14 +45,20 @@ def on_every_request(kafka, hook):
 
 
 @pytest.fixture
-def proxied(kafka, deploy):
-    deployment = deploy(**SIZE)
-    deployment.configure(kafka={"bootstrap_servers": kafka.proxied})
-    return deployment
+def proxied(kafka, deploy_with):
+    """Its client id, which every request carries, is its name."""
+
+    def deploy(client):
+        deployment = deploy_with(client, **SIZE, kafka={"bootstrap_servers": kafka.proxied})
+        deployment.set_properties({"client.id": deployment.name})
+        return deployment
+
+    return deploy
 
 
-def test_a_join_whose_metadata_comes_late_and_whose_syncs_are_slow(kafka, proxied):
+def test_a_join_whose_metadata_comes_late_and_whose_syncs_are_slow(kafka, proxied, client):
     """Late metadata begins a second rebalance, and a slow SyncGroup makes a poll end in the middle of it."""
+    deployment = proxied(client)
     producer_is_open = threading.Event()
     has_synced = threading.Event()
 
@@ -63,64 +74,94 @@ def test_a_join_whose_metadata_comes_late_and_whose_syncs_are_slow(kafka, proxie
 
     def is_consumers(request):
         """The admin client's also ask for the authorized operations."""
-        return proxied.input.encode() in request and request[-2:] == b"\0\0"
+        return deployment.input.encode() in request and request[-2:] == b"\0\0"
 
     on_every_request(kafka, delay)
-    proxied.send([{"size": 1, "label": "a"}])
-    with proxied.start() as worker:
+    deployment.send([{"size": 1, "label": "a"}])
+    with deployment.start() as worker:
         worker.holds(1)
         assert "gave up joining" not in worker.log
 
 
-@pytest.mark.parametrize(("held", "reason"), [(JOIN_GROUP, "group"), (FETCH, "input")])
-def test_a_stall_while_the_brokers_answer_is_named_and_fails_livez(kafka, proxied, held, reason):
-    released = threading.Event()
-    on_every_request(kafka, lambda request: api_key(request) == held and released.wait(300))
-    proxied.send([{"size": 1, "label": "a"}])
-    with proxied.start(command=impatient(deadline=5)) as worker:
-        try:
-            worker.until(lambda: (worker.metric("recoveries_total") or 0) > 1, "two failures", 240)
-            worker.until(lambda: is_dead(worker, reason), "/livez to fail, and the reason in the metrics")
-            worker.until(lambda: f"({reason}): " in worker.log, "the reason in the log")
-        finally:
-            released.set()
-        worker.until(lambda: worker.metric("model_labels") == 1, "the label", 240)
-        worker.until(lambda: worker.get("/livez")[0] == 200 and not worker.metric("stalled_seconds"), "health")
+def test_a_stall_while_the_brokers_answer_is_named_and_fails_livez(kafka, proxied):
+    holds = []  # each a client id, the kind of its requests that is held back, and the event that releases them
+
+    def hold(request):
+        for client_id, held, released in holds:
+            if api_key(request) == held and client_id in request:
+                released.wait(300)
+
+    def check(case):
+        client, (held, reason) = case
+        deployment = proxied(client)
+        released = threading.Event()
+        holds.append((deployment.name.encode(), held, released))
+        deployment.send([{"size": 1, "label": "a"}])
+        with deployment.start(command=impatient(deadline=5)) as worker:
+            try:
+                worker.until(lambda: (worker.metric("recoveries_total") or 0) > 1, "two failures", 240)
+                worker.until(lambda: is_dead(worker, reason), "/livez to fail, and the reason in the metrics")
+                worker.until(lambda: f"({reason}): " in worker.log, "the reason in the log")
+            finally:
+                released.set()
+            worker.until(lambda: worker.metric("model_labels") == 1, "the label", 240)
+            worker.until(lambda: worker.get("/livez")[0] == 200 and not worker.metric("stalled_seconds"), "health")
+
+    on_every_request(kafka, hold)
+    side_by_side(check, product(CLIENTS, [(JOIN_GROUP, "group"), (FETCH, "input")]))
 
 
 def is_dead(worker, reason):
     return worker.get("/livez")[0] == 503 and worker.metric("stalled_seconds", reason=reason)
 
 
-def test_brokers_that_are_down_fail_readyz_but_never_livez(kafka, proxied):
+def start_each(running, deployments):
+    workers = [running.enter_context(each.start(command=impatient(deadline=35))) for each in deployments]
+    return [worker.ready() for worker in workers]
+
+
+def sit_out(worker, is_over):
+    """The worker must stay live through an outage that outlasts its deadline, and say why it is not ready."""
+
     def is_reported():
         assert worker.get("/livez")[0] == 200
-        return worker.metric("stalled_seconds", reason="broker") > 50 and worker.metric("recoveries_total") > 3
+        return worker.metric("stalled_seconds", reason="broker") > 50 and is_over(worker)
 
-    with proxied.start(command=impatient(deadline=35)) as worker:
-        worker.ready()
+    worker.until(is_reported, "an outage that outlasts the deadline", 240)
+    assert worker.get("/readyz")[0] == 503
+
+
+def test_brokers_that_are_down_fail_readyz_but_never_livez(kafka, proxied):
+    def has_failed_often(worker):
+        return worker.metric("recoveries_total") > 3 and "(broker): " in worker.log
+
+    deployments = list(map(proxied, CLIENTS))
+    with ExitStack() as running:
+        workers = start_each(running, deployments)
         for proxy in kafka.proxies:
             proxy.refusing = True
             proxy.cut()
-        worker.until(is_reported, "an outage that outlasts the deadline", 240)
-        assert worker.get("/readyz")[0] == 503
-        assert "(broker): " in worker.log
+        side_by_side(lambda worker: sit_out(worker, has_failed_often), workers)
         kafka.mend()
-        proxied.send([{"size": 1, "label": "a"}])
-        worker.holds(1)
+        for deployment, worker in zip(deployments, workers):
+            deployment.send([{"size": 1, "label": "a"}])
+            worker.holds(1)
 
 
-def test_one_dead_broker_that_holds_the_only_replica_does_not_fail_livez(kafka, deploy):
-    def is_reported():
-        assert worker.get("/livez")[0] == 200
-        return "is down" in worker.log and worker.metric("stalled_seconds", reason="broker") > 45
-
-    deployment = deploy(**SIZE, kafka={"replication_factor": 1})
-    with deployment.start(command=impatient(deadline=35)) as worker:
-        worker.ready()
-        kafka.leader(deployment.output).kill()
-        deployment.enqueue([{"size": 1}])
-        worker.until(is_reported, "an outage that outlasts the deadline", 240)
-        assert worker.get("/readyz")[0] == 503
+def test_one_dead_broker_that_holds_the_only_replica_does_not_fail_livez(kafka, deploy_with):
+    victim = kafka.nodes[0]
+    deployments = [deploy_with(client, **SIZE) for client in CLIENTS]
+    for deployment in deployments:
+        deployment.create_on(victim, deployment.output)
+    with ExitStack() as running:
+        workers = start_each(running, deployments)
+        victim.kill()
+        for deployment in deployments:
+            deployment.enqueue([{"size": 1}])
+        side_by_side(lambda worker: sit_out(worker, lambda _: "is down" in worker.log), workers)
         kafka.mend()
-        worker.until(lambda: worker.metric("events_total", outcome="predicted") == 1, "the prediction", 240)
+        side_by_side(wait_for_one_prediction, workers)
+
+
+def wait_for_one_prediction(worker):
+    worker.until(lambda: worker.metric("events_total", outcome="predicted") == 1, "the prediction", 240)
