@@ -39,7 +39,7 @@ class LiveStream:
         self._textbook = textbook
         self._is_cluster = deployment.tables["kafka"].get("cluster", False)
         self._answers = {}  # each prediction's probabilities, by id
-        self._output = None
+        self._followers = []
         self._undelivered = []
         self._feeding = threading.Lock()
         self._stopping = threading.Event()
@@ -65,8 +65,8 @@ class LiveStream:
         self._stop_traffic()
         for worker in self.workers:
             worker.__exit__(failure)
-        if self._output:
-            self._output.close()
+        for follower in self._followers:
+            follower.close()
 
     def until(self, condition, what):
         def check():
@@ -169,15 +169,19 @@ class LiveStream:
             self._undelivered.append(error)
 
     def _follow_output(self):
+        """With a consumer for each partition: librdkafka can segfault on a fetch's answer that has a new leader for
+        one partition and none for another, and that would end the test itself."""
         deployment = self.deployment
         options = {"group.id": "reader", "enable.auto.commit": False, "auto.offset.reset": "earliest"}
-        self._output = Consumer(deployment.connection | options)
-        partitions = self.until(lambda: deployment.partitions(deployment.output), "the output topic")
-        self._output.assign([TopicPartition(deployment.output, number, OFFSET_BEGINNING) for number in partitions])
+        for number in self.until(lambda: deployment.partitions(deployment.output), "the output topic"):
+            follower = Consumer(deployment.connection | options)
+            self._followers.append(follower)
+            follower.assign([TopicPartition(deployment.output, number, OFFSET_BEGINNING)])
 
     def _read_answers(self):
-        for message in self._output.consume(100_000, 0):
-            if message.error() is None:
-                prediction = orjson.loads(message.value())
-                self._answers[prediction["id"]] = prediction["probabilities"]
+        for follower in self._followers:
+            for message in follower.consume(100_000, 0):
+                if message.error() is None:
+                    prediction = orjson.loads(message.value())
+                    self._answers[prediction["id"]] = prediction["probabilities"]
         return self._answers
