@@ -2,8 +2,8 @@
 
 import functools
 from collections.abc import Callable
+from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -15,7 +15,7 @@ INPUT = click.Path(exists=True, dir_okay=False, allow_dash=True)
 
 
 class _Output(click.Path):
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+    def convert(self, value: str | PathLike[str], param: click.Parameter | None, ctx: click.Context | None) -> Path:
         path = Path(str(super().convert(value, param, ctx)))
         if not path.parent.is_dir():
             self.fail(f"the directory {str(path.parent)!r} does not exist.", param, ctx)
@@ -53,7 +53,7 @@ def file_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--sheet", metavar="NAME", help="A workbook's sheet. Default: the one with the config's columns.")
     @functools.wraps(command)
     def with_reading(
-        form: str | None, encoding: str, decimal: str | None, columns: str | None, sheet: str | None, **others: Any
+        form: str | None, encoding: str, decimal: str | None, columns: str | None, sheet: str | None, **others: object
     ) -> None:
         names = [name.strip() for name in columns.split(",")] if columns else None
         command(reading=FileOptions(form, encoding, decimal, names, sheet), **others)
