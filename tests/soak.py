@@ -182,7 +182,8 @@ def summary(stream, recoveries):
     return (
         f"{len(recoveries)} faults over {stream.sent:,} records. {traffic.unlabeled.total():,} predictions, "
         f"{len(traffic.final):,} labels and {traffic.bad:,} dead letters, each exactly once. "
-        f"Caught up in {statistics.median(recoveries):.0f} s at the median, and {max(recoveries):.0f} s at worst."
+        f"Caught up in {statistics.median(recoveries):.0f} s at the median, and {max(recoveries):.0f} s at worst. "
+        f"Crashes of the client: {stream.crashes}."
     )
 
 

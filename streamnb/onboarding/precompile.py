@@ -3,7 +3,9 @@
 import orjson
 
 from streamnb.model.features.registry import TYPES
+from streamnb.model.mixers.registry import MIXERS
 from streamnb.model.model import Model
+from streamnb.model.warm_up import warm_up
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.pipeline.settings import PipelineSettings
 from streamnb.records import Batch, Record
@@ -19,6 +21,10 @@ def precompile() -> None:
     # Unlearning has kernels of its own, which warming up leaves until the first correction.
     events = [{"id": 1, "binned": 1, "text": "a", "label": "a"}, {"id": 1, "retract": True}]
     pipeline.process(Batch.of([Record("", -1, 0, 0, None, orjson.dumps(event), ()) for event in events]))
+    for method in MIXERS:
+        words = {"words": {"type": "text", "model": "bernoulli"}}
+        tables = {"features": words, "model": {"method": method}, "limits": {"max_model_bytes": 2**30}}
+        warm_up(Model.new(PipelineSettings.read(tables).spec))
 
 
 if __name__ == "__main__":

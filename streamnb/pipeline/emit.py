@@ -58,7 +58,7 @@ class Emitter:
         labels = NO_LABELS
         ops: Sequence[int] = range(start, start + len(steps))
         if segment.truths is not None and self._output.labeled:
-            labels = segment.truths
+            labels = np.ascontiguousarray(segment.truths)  # another layout would compile the kernel again
         if segment.truths is not None and not self._predicts_labeled:
             ops = [op for op, label in zip(ops, joined.ops.labels[start : start + len(steps)]) if label is None]
         if joined.feedback:

@@ -7,7 +7,7 @@ The rules:
 2. The loop names whatever it waits for, so that another thread can say why it has *stalled*, even while the loop is
    blocked inside a call.
 3. The worker is *dead*, and a restart may help, once it has been inside one call for `deadline` seconds, or has been
-   failing again and again for that long. A long replay is neither, so it may finish.
+   failing again and again for that long. A long replay or compilation is neither, so it may finish.
 4. A restart does nothing for a broker that is down, so failures are forgiven for as long as one is.
 """
 
@@ -73,6 +73,9 @@ class Liveness:
             raise
         finally:
             self._waits = outer
+
+    def unblocked(self) -> None:
+        self._pulse_time = time.monotonic()
 
     def pulse(self) -> None:
         """The loop is not blocked. Raises if a wait has run out of time."""

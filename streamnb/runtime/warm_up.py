@@ -1,10 +1,13 @@
 """Getting the kernels ready before the first event, and saying so when that takes a while."""
 
 import logging
+from contextlib import AbstractContextManager
+from typing import cast
 
 from numba.core import event
 
 from streamnb.pipeline.pipeline import Pipeline
+from streamnb.runtime.liveness import Liveness
 
 log = logging.getLogger("streamnb")
 
@@ -21,7 +24,22 @@ class _Announcer(event.Listener):  # type: ignore[misc]
         pass
 
 
+class _SignOfLife(event.Listener):  # type: ignore[misc]
+    def __init__(self, liveness: Liveness) -> None:
+        self._liveness = liveness
+
+    def on_start(self, _: object) -> None:
+        self._liveness.unblocked()
+
+    on_end = on_start
+
+
 _announcer = _Announcer()
+
+
+def alive_while_compiling(liveness: Liveness) -> AbstractContextManager[None]:
+    """With little CPU, compiling can outlast the liveness deadline, and a restart would only begin it again."""
+    return cast(AbstractContextManager[None], event.install_listener("numba:run_pass", _SignOfLife(liveness)))
 
 
 def warm_up(pipeline: Pipeline) -> None:

@@ -13,6 +13,7 @@ from streamnb.pipeline.pipeline import Pipeline
 from streamnb.pipeline.results import Results
 from streamnb.records import Batch
 from streamnb.runtime.status import Status, Stopped
+from streamnb.runtime.warm_up import alive_while_compiling
 from streamnb.runtime.warnings import RateLimitedWarnings
 from streamnb.transports.kafka.client import AssignmentLost, RecoverableError
 from streamnb.transports.kafka.topics import Unreachable
@@ -71,7 +72,7 @@ class Worker:
 
     def run(self) -> None:
         try:
-            with suppress(Stopped):
+            with suppress(Stopped), alive_while_compiling(self._status.liveness):
                 self._run_through_failures()
         finally:
             self._status.ready = False

@@ -1,14 +1,21 @@
 """When a worker counts as stalled or dead. tests/cluster/test_stalls.py has the same on real brokers."""
 
+import re
 import signal
 import subprocess
 import sys
+import threading
 from contextlib import suppress
 from types import SimpleNamespace
+from unittest import mock
 
+import numba
 import pytest
 
 from streamnb.runtime.liveness import DEADLINE_S, Liveness
+from streamnb.runtime.status import Status, Stopped
+from streamnb.runtime.worker import Worker
+from streamnb.transports.kafka import confluent
 from streamnb.transports.kafka.client import RecoverableError
 from tests.support.commands import Process, write_config, write_events
 
@@ -46,6 +53,21 @@ def test_a_long_replay_is_reported_but_may_finish(clock):
         assert liveness.stall.reason == "replay"
 
 
+def test_a_long_compilation_may_finish(clock):
+    status = Status("test")
+
+    def recover():
+        clock.now += 2 * DEADLINE_S
+        assert not status.liveness.is_alive
+        numba.njit(lambda: 1)()
+        assert status.liveness.is_alive
+        raise Stopped
+
+    session = mock.Mock(recover=mock.Mock(side_effect=recover))
+    Worker(session, status, checkpoint_seconds=1).run()
+    assert session.recover.called
+
+
 def test_repeated_failures_are_fatal_until_there_is_progress(clock):
     liveness = Liveness()
     while clock.now <= DEADLINE_S:
@@ -78,3 +100,22 @@ def test_a_blocked_stdout_is_named_fails_livez_and_does_not_outlast_a_stop(tmp_p
         worker.until(lambda: "(output): writing the output" in worker.log, "the reason in the log")
         worker.signal(signal.SIGTERM)
         assert worker.wait() == 1
+        assert re.search(r"the loop is blocked in .*\(sink\.py:\d+\)", worker.log)
+
+
+@pytest.mark.parametrize("stuck", ["assign", "poll", "get_watermark_offsets", "pause", "resume", "seek", "commit"])
+def test_a_deadlock_inside_librdkafka_is_a_failure_to_recover_from(monkeypatch, stuck):
+    released = threading.Event()
+    library = mock.Mock(**{"poll.return_value": None, "get_watermark_offsets.return_value": (0, 0)})
+    getattr(library, stuck).side_effect = lambda *_, **__: released.wait(60)
+    monkeypatch.setattr(confluent, "Consumer", lambda _: library)
+    monkeypatch.setattr(confluent, "REQUEST_TIMEOUT_S", 0.05)
+    consumer = confluent._Consumer({"group.id": "test"}, transaction_wait=1)
+    partition = ("in", 0)
+    with pytest.raises(RecoverableError, match="no answer"):
+        consumer.start({partition: 0})
+        consumer.poll(0, 1)
+        consumer.pause(partition)
+        consumer.seek(partition, 0)
+        consumer.commit({partition: 0})
+    released.set()

@@ -15,6 +15,15 @@ from tests.support.needs import need
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs POSIX permissions")
 EVENTS = [{"x": 1, "label": "a"}, {"id": "asked", "x": 1}]
+LIST_UNCOMPILED = """
+import gc
+from numba.core.registry import CPUDispatcher
+from streamnb.onboarding.precompile import precompile
+precompile()
+for each in gc.get_objects():
+    if type(each) is CPUDispatcher and each.targetoptions.get("nogil") and not each.signatures:
+        print(f"{each.__module__}.{each.__name__}")
+"""
 
 
 def unprivileged(*arguments, **environment):
@@ -28,6 +37,11 @@ def unprivileged(*arguments, **environment):
 def make_read_only(directory):
     for path in [directory, *directory.rglob("*")]:
         path.chmod(0o555 if path.is_dir() else 0o444)
+
+
+def test_precompiling_leaves_no_kernel_out():
+    """One that it left out would be compiled at every start of a read-only image."""
+    assert subprocess.check_output([sys.executable, "-c", LIST_UNCOMPILED], text=True, timeout=600).split() == []
 
 
 def test_a_precompiled_cache_is_used_although_it_cannot_be_written(cli, tmp_path):

@@ -1,10 +1,12 @@
 """Workers under steady simulated traffic, for tests that break something in mid-stream.
 
 All is judged from outside: by what a `read_committed` consumer sees, by the workers' HTTP routes, and by the exported
-model. A worker that exits unasked, or fails `/livez`, fails the test.
+model. A worker that exits unasked, or fails `/livez`, fails the test, but for librdkafka's known crash.
 """
 
+import signal
 import threading
+import warnings
 from collections import Counter
 from contextlib import contextmanager
 
@@ -23,6 +25,7 @@ MODES = {
 _CLUSTER_WORKERS = 2
 _RECORDS_PER_TICK = 4
 _RECOVERY_SECONDS = 300
+_MOST_CRASHES = 3
 _KEYS_FOR_EVERY_PARTITION = 100
 
 
@@ -36,6 +39,7 @@ class LiveStream:
         self.traffic = Traffic(seed)
         self.workers = []
         self.sent = 0
+        self.crashes = 0
         self._textbook = textbook
         self._is_cluster = deployment.tables["kafka"].get("cluster", False)
         self._answers = {}  # each prediction's probabilities, by id
@@ -76,7 +80,10 @@ class LiveStream:
         return wait_for(check, what, _RECOVERY_SECONDS, pause=0.25)
 
     def check_workers(self):
-        for worker in self.workers:
+        for index, worker in enumerate(self.workers):
+            if worker.child.poll() == -signal.SIGSEGV and self.deployment.tables["kafka"]["client"] == "confluent":
+                self._restart_after_crash(index)
+                continue
             assert worker.child.poll() is None, f"a worker exited with {worker.child.returncode}"
             code, reason = worker.get("/livez")
             assert code in (200, None), f"/livez failed: {reason}"  # None: it is not listening yet
@@ -128,6 +135,13 @@ class LiveStream:
         assert model.predict_proba_one(probe) == answer
         if self._textbook:
             self.traffic.check_model(model)
+
+    def _restart_after_crash(self, index):
+        """As a supervisor would. librdkafka can segfault while leaders move; see docs/guarantees.md."""
+        self.crashes += 1
+        assert self.crashes <= _MOST_CRASHES, "workers keep crashing"
+        warnings.warn("a worker on the confluent client segfaulted, and was started again", stacklevel=1)
+        self.replace_worker(index)
 
     def _common_answer(self, probe):
         """None unless every worker scored copies of the probe, all alike. In a cluster, one may still be learning."""

@@ -2,12 +2,12 @@
 
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from operator import methodcaller
-from typing import Any
+from typing import Any, TypeVar
 
 from confluent_kafka import (
     Consumer,
@@ -48,6 +48,7 @@ _OFFSET_GONE = KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE, Ka
 _KNOCK_ON = KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT, KafkaError._STATE, KafkaError._FATAL
 # On a name that is not UTF-8, `headers` returns with its error still pending, and a direct call may not notice.
 _headers_of = methodcaller("headers")
+_Answer = TypeVar("_Answer")
 
 
 def _failure(error: Any, access: Access = _NO_ACCESS) -> Exception:
@@ -210,14 +211,20 @@ class _Admin:
 
 
 class _Consumer:
+    """librdkafka's threads can deadlock when a broker dies, and then even a call that needs no broker never returns.
+
+    So each call that has no timeout of its own goes through `_call`, which gives it one.
+    """
+
     def __init__(self, options: Options, transaction_wait: float) -> None:
         with _translated():
             self._consumer: Any = Consumer(options)
         self._transaction_wait = transaction_wait
-        self._in_use = threading.Lock()  # a commit that has timed out is still running
+        self._in_use = threading.Lock()  # a call that has timed out is still running
         self._assignment_lost = False
         self._assignment: list[Partition] | None = None
         self._positions: Offsets = {}
+        self._highwaters: Offsets = {}  # as of the last poll
         self._paused: set[Partition] = set()
         self._is_resting = False
         self.access = Access("Describe", group=str(options["group.id"]))
@@ -229,8 +236,7 @@ class _Consumer:
 
     def join(self) -> list[Partition] | None:
         if self._assignment is None:
-            with _translated(self.access):
-                message = self._consumer.poll(0.05)
+            message = self._call(self._consumer.poll, 0.05)
             if message is not None and message.error():
                 failure = _failure(message.error(), self.access)
                 if not isinstance(failure, RecoverableError):
@@ -248,68 +254,72 @@ class _Consumer:
             return _as_offsets(self._consumer.committed(asked, self._transaction_wait))
 
     def start(self, offsets: Offsets) -> None:
-        with _translated():
-            self._consumer.assign(_as_list(offsets))
-            self._consumer.resume(_as_list(offsets))
+        self._call(self._consumer.assign, _as_list(offsets))
+        self._call(self._consumer.resume, _as_list(offsets))
         self._positions = dict(offsets)
+        self._highwaters = {}
         self._paused = set()
         self._is_resting = False
 
     def poll(self, timeout: float, most: int) -> list[Record]:
-        records: list[Record] = []
-        if not self._assignment_lost:
-            with _translated(self.access):
-                take = partial(self._take, _HEAVY_WAIT_S if self._is_resting else 0)
-                self._rest(False)
-                # `consume` would wait until it had them all, so the wait is for one message only.
-                first = self._consumer.poll(timeout)
-                if first is not None:
-                    records = adapters.drain(self._as_records([first]) or take(1), take, most, _STEP_RECORDS)
-                if records and sizes.beside_values(records[-16:]) > _HEAVY_BYTES * len(records[-16:]):
-                    self._rest(True)
+        records = [] if self._assignment_lost else self._call(self._poll, timeout, most)
         if self._assignment_lost:
             raise AssignmentLost("the group is rebalancing")
         return records
 
     def pause(self, partition: Partition) -> None:
         self._paused.add(partition)
-        with _translated():
-            self._consumer.pause([TopicPartition(*partition)])
+        self._call(self._consumer.pause, [TopicPartition(*partition)])
 
     def resume(self, partition: Partition) -> None:
         self._paused.discard(partition)
-        with _translated():
-            self._consumer.resume([TopicPartition(*partition)])
+        self._call(self._consumer.resume, [TopicPartition(*partition)])
 
     def seek(self, partition: Partition, offset: int) -> None:
-        try:
-            self._consumer.seek(TopicPartition(*partition, offset))
-        except KafkaException as error:
-            raise AssignmentLost(str(error)) from error
+        def seek_if_assigned() -> None:
+            try:
+                self._consumer.seek(TopicPartition(*partition, offset))
+            except KafkaException as error:
+                raise AssignmentLost(str(error)) from error
+
+        self._call(seek_if_assigned)
         self._positions[partition] = offset
 
     def position(self, partition: Partition) -> int:
         return self._positions[partition]
 
     def highwater(self, partition: Partition) -> int:
-        with _translated():
-            return max(int(self._consumer.get_watermark_offsets(TopicPartition(*partition), cached=True)[1]), 0)
+        return self._highwaters.get(partition, 0)
 
     def commit(self, offsets: Offsets) -> None:
-        def commit_alone() -> None:
-            with self._in_use:
-                _as_offsets(self._consumer.commit(offsets=_as_list(offsets), asynchronous=False))
-
-        with _translated(self.access):
-            within(REQUEST_TIMEOUT_S, commit_alone)
+        self._call(lambda: _as_offsets(self._consumer.commit(offsets=_as_list(offsets), asynchronous=False)))
 
     def close(self) -> None:
-        def close_alone() -> None:
-            with self._in_use:
-                self._consumer.close()
+        with suppress(StreamnbError, RuntimeError, RecoverableError):
+            self._call(self._consumer.close, seconds=_CLOSE_TIMEOUT_S)
 
-        with suppress(KafkaException, RuntimeError, RecoverableError):
-            within(_CLOSE_TIMEOUT_S, close_alone)
+    def _call(self, function: Callable[..., _Answer], *arguments: object, seconds: float | None = None) -> _Answer:
+        def alone() -> _Answer:
+            with self._in_use:
+                return function(*arguments)
+
+        with _translated(self.access):
+            return within(seconds or REQUEST_TIMEOUT_S, alone)
+
+    def _poll(self, timeout: float, most: int) -> list[Record]:
+        records: list[Record] = []
+        take = partial(self._take, _HEAVY_WAIT_S if self._is_resting else 0)
+        self._rest(False)
+        # `consume` would wait until it had them all, so the wait is for one message only.
+        first = self._consumer.poll(timeout)
+        if first is not None:
+            records = adapters.drain(self._as_records([first]) or take(1), take, most, _STEP_RECORDS)
+        if records and sizes.beside_values(records[-16:]) > _HEAVY_BYTES * len(records[-16:]):
+            self._rest(True)
+        for partition in self._positions:
+            _, highwater = self._consumer.get_watermark_offsets(TopicPartition(*partition), cached=True)
+            self._highwaters[partition] = max(highwater, 0)
+        return records
 
     def _take(self, timeout: float, most: int) -> list[Record]:
         """Empty only if no record is ready."""
