@@ -1,17 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-cluster test-install lint soak fuzz bench bench-quality bench-kafka
+.PHONY: demo test test-cluster test-registry test-install lint soak fuzz bench bench-quality bench-kafka
 
 demo: .venv/has-core
 	@$(BIN)/streamnb demo
 
 test: .venv/has-test
-	$(BIN)/pytest -n 3 --dist worksteal --ignore tests/cluster
+	$(BIN)/pytest -n 3 --dist worksteal --ignore tests/cluster --ignore tests/registry
 
 # Three brokers with stock defaults, SCRAM and ACLs. Each failover takes the brokers' own timeouts, so this is slow.
 test-cluster: .venv/has-test
 	$(BIN)/pytest tests/cluster -n 2 --dist loadgroup --durations 10
+
+# A real schema registry and Kafka Connect's converter, beside one broker.
+test-registry: .venv/has-test
+	$(BIN)/pytest tests/registry
 
 # Installs a built wheel, and a git URL, outside the checkout. Each compiles afresh, so this is not part of `test`.
 test-install: .venv/has-test
