@@ -21,6 +21,7 @@ _DRAFTS = {
     "": "http://json-schema.org/draft-07/schema#",
 }
 _LONGEST_CAUSE = 200
+_STRING_OR_NAN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(NaN)', re.DOTALL)
 
 
 class JsonSchemaDecoder:
@@ -30,7 +31,7 @@ class JsonSchemaDecoder:
         try:
             # With a retriever of our own, a `$ref` never makes the library open a URL or a file.
             # A `format` is only a note in today's drafts, and Confluent's Python serializer does not check it either.
-            self._validator = jsonschema_rs.validator_for(
+            self._validator = jsonschema_rs.JsonTextValidator(
                 _parsed(schema.text), retriever=self._referenced, validate_formats=False, mask="the value"
             )
         except (ValueError, jsonschema_rs.ReferencingError) as error:
@@ -39,7 +40,7 @@ class JsonSchemaDecoder:
     def to_json(self, framed: bytes) -> bytes:
         text = framed[PREFIX_BYTES:]
         try:
-            if self._validator.is_valid(orjson.loads(text)):
+            if self._validator.is_valid(text):
                 return text
         except ValueError:
             pass
@@ -47,10 +48,12 @@ class JsonSchemaDecoder:
         return text
 
     def _examine(self, framed: bytes, text: bytes) -> None:
-        """Raise what is wrong. There may be nothing, since `loads` takes more than orjson does."""
+        """Raise what is wrong. There may be nothing, since `loads` takes more than strict JSON."""
         check_limits(text, self._limits)
         try:
-            self._validator.validate(loads(text))
+            # Python's serializer takes NaN and Infinity for numbers, so they are checked as such.
+            numbers = _STRING_OR_NAN.sub(lambda match: b"0" if match[1] else match[0], text)
+            self._validator.validate(orjson.dumps(loads(numbers, infinity=b"0")))
         except EventError as error:
             raise (cut_short(framed) if _is_unfinished(text) else mismatch(framed, error.message)) from None
         except jsonschema_rs.ValidationError as error:

@@ -13,6 +13,7 @@ byte, so framed and plain records can share a topic. The rules:
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 import orjson
@@ -26,6 +27,9 @@ from streamnb.schema.settings import Limits
 _BATCH_BYTES = 2**24
 _LARGEST_ID = 2**31 - 1  # a registry takes a larger one for a bad URL, and not for an unknown schema
 _BINARY_KEY_LENGTHS = 8, 16  # a Java Long and a UUID, which may begin with a zero byte and yet have no frame
+_KEY, _VALUE, _HEADERS = map(attrgetter, ("key", "value", "headers"))
+_FIRST_BYTE = itemgetter(0)
+_PREFIX = itemgetter(slice(PREFIX_BYTES))
 _ID_IN_HEADER = (
     "its schema is named in the header __value_schema_id, which streamnb does not read. "
     "Have the producer put the schema's id before the value, as it does by default"
@@ -56,8 +60,7 @@ class Unframer:
 
     def wanted(self, records: Sequence[Record], settled: Collection[int]) -> list[Wanted]:
         """The schemas that the records name, other than those `settled`, in the order in which they are needed."""
-        prefixes = {data[:PREFIX_BYTES] for record in records if (data := record.value) and not data[0]}
-        prefixes |= {data[:PREFIX_BYTES] for record in records if (data := record.key) and not data[0]}
+        prefixes = _prefixes(map(_VALUE, records)) | _prefixes(map(_KEY, records))
         if all(not _has_frame(prefix) or schema_id(prefix) in settled for prefix in prefixes):
             return []
         found: dict[int, Wanted] = {}
@@ -79,24 +82,25 @@ class Unframer:
             return Batch.of(records)
         decoders = self._decoders
         longest = self._limits.max_event_bytes
-        values: list[bytes | None] = []
-        faults = {}
+        values: list[bytes | None] = list(map(_VALUE, records))
+        faults = _ids_in_headers(records) if any(map(_HEADERS, records)) else {}
         size = 0
-        for record in records:
-            value = record.value
-            if record.headers and value and _has_its_id_in_a_header(record):
-                faults[len(values)] = "unknown_schema", _ID_IN_HEADER
-            elif value and not value[0] and len(value) <= longest:  # a longer one is rejected as any other is
-                try:
-                    text = (decoders.get(value[:PREFIX_BYTES]) or self._find_decoder(value)).to_json(value)
-                    size += len(text)
-                    if len(text) > longest:
-                        raise too_large(self._limits)
-                    value = text
-                except EventError as error:
-                    faults[len(values)] = error.reason, error.message
-            values.append(value)
+        for row, value in enumerate(values):
+            if not value or value[0] or len(value) > longest or row in faults:  # one too long is rejected as any other
+                continue
+            try:
+                text = (decoders.get(value[:PREFIX_BYTES]) or self._find_decoder(value)).to_json(value)
+            except EventError as error:
+                faults[row] = error.reason, error.message
+                continue
+            size += len(text)
+            if len(text) <= longest:
+                values[row] = text
+            else:
+                faults[row] = "too_large", too_large(self._limits).message
             if size > _BATCH_BYTES:
+                del values[row + 1 :]
+                faults = {earlier: fault for earlier, fault in faults.items() if earlier <= row}
                 break
         return Batch(values, records.__getitem__, faults, self._key)
 
@@ -140,9 +144,19 @@ def _has_frame(data: bytes) -> bool:
     return len(data) >= PREFIX_BYTES and not data[0] and schema_id(data) <= _LARGEST_ID
 
 
-def _has_its_id_in_a_header(record: Record) -> bool:
-    """JSON needs no schema to be read, wherever its id is."""
-    return "__value_schema_id" in dict(record.headers) and not (record.value or b"").startswith(b"{")
+def _prefixes(parts: Iterable[bytes | None]) -> set[bytes]:
+    """Of values or keys; it may hold those of unframed ones too. There is no Python loop, since every batch pays it."""
+    present = list(filter(None, parts))
+    return set(map(_PREFIX, present)) if 0 in map(_FIRST_BYTE, present) else set()
+
+
+def _ids_in_headers(records: Sequence[Record]) -> dict[int, tuple[str, str]]:
+    """As faults. JSON needs no schema to be read, wherever its id is."""
+    return {
+        row: ("unknown_schema", _ID_IN_HEADER)
+        for row, record in enumerate(records)
+        if record.value and "__value_schema_id" in dict(record.headers) and not record.value.startswith(b"{")
+    }
 
 
 def _may_be_binary(key: bytes) -> bool:
