@@ -28,24 +28,34 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
 
 
+def on_own_topics(text, bootstrap):
+    """With any config in it pointed at the test's broker."""
+    if not bootstrap:
+        return text
+    text = re.sub(r'^((?:name|\w+_topics?) = \[?")', rf"\1t{uuid4().hex[:8]}-", text, flags=re.MULTILINE)
+    text = text.replace("\n[kafka]\n", f'\n[http]\nlisten = "127.0.0.1:{free_port()}"\n\n[kafka]\n')
+    return text.replace("localhost:9092", bootstrap)
+
+
 def follow(page, directory, bootstrap=None):
+    """Returns what each block logged."""
     shutil.copytree(ROOT / "examples", directory / "examples", ignore=shutil.ignore_patterns("*.state"))
-    for config in (directory / "examples").glob("*.toml") if bootstrap else ():
-        own = re.sub(
-            r'^((?:name|\w+_topics?) = \[?")', rf"\1t{uuid4().hex[:8]}-", config.read_text(), flags=re.MULTILINE
-        )
-        config.write_text(own.replace("localhost:9092", bootstrap) + f'\n[http]\nlisten = "127.0.0.1:{free_port()}"\n')
-    scripts = [["bash", "-eo", "pipefail", "-c", block] for block in blocks(page, "sh")]
+    for config in (directory / "examples").glob("*.toml"):
+        config.write_text(on_own_topics(config.read_text(), bootstrap))
+    scripts = [["bash", "-eo", "pipefail", "-c", on_own_topics(block, bootstrap)] for block in blocks(page, "sh")]
     scripts += [[sys.executable, "-c", block] for block in blocks(page, "python")]
     assert scripts
+    logs = []
     for script in scripts:
         done = subprocess.run(
             script, cwd=directory, env=shell_environment(), capture_output=True, text=True, timeout=300
         )
         assert done.returncode == 0 and "rejected" not in done.stderr, f"{script[-1]}\n{done.stderr}"
+        logs.append(done.stderr)
+    return logs
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/production-line.md", "docs/library.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/library.md"])
 def test_pages_that_need_no_broker(page, tmp_path):
     follow(page, tmp_path)
 
@@ -53,6 +63,12 @@ def test_pages_that_need_no_broker(page, tmp_path):
 @pytest.mark.parametrize("page", ["docs/spam.md", "docs/on-call.md"])
 def test_pages_that_use_kafka(page, tmp_path, broker):
     follow(page, tmp_path, broker.bootstrap)
+
+
+def test_the_production_line_keeps_the_parts_that_await_a_verdict(tmp_path, broker):
+    *_, live, moved = follow("docs/production-line.md", tmp_path, broker.bootstrap)
+    assert "with 2000 labels learned" in live and "1 predicted, 2 joined" in live
+    assert "with 2002 labels learned" in moved and "1 predicted, 1 joined" in moved
 
 
 def test_the_readme_shows_the_demos_real_output(cli):

@@ -56,7 +56,10 @@ def restore(config: Config, data: bytes, source: str, reset: Collection[str]) ->
     with broker_errors():
         own = (_restore_cluster if config.kafka and config.kafka.cluster else _restore_local)(config, data, model)
     if config.feedback and not own:
-        log.info("this is not one of the deployment's own earlier models, so the ledger now holds no labels")
+        log.info(
+            "this is not one of the deployment's own earlier models, so the ledger now holds no labels. A model file "
+            "brings no events: use `streamnb send` for any that were predicted elsewhere and still await a label"
+        )
     return model
 
 

@@ -3,10 +3,12 @@
 import io
 import math
 from functools import cache
+from itertools import chain
 
 import numpy as np
 import orjson
 
+from streamnb.codecs.json_events import JsonCodec
 from streamnb.errors import StateError
 from streamnb.model import archive
 from streamnb.model.describe import describe
@@ -15,6 +17,7 @@ from streamnb.pipeline.pipeline import Pipeline
 from streamnb.pipeline.settings import PipelineSettings
 from streamnb.records import Batch, Record
 from streamnb.state.ledger import SqliteLedger
+from tests.support.envelopes import TIMESTAMP, change, change_with_schema, cloud_event, connect, decimal, packed
 
 FEATURES = {"n": "number", "g": "gaussian", "b": "binned", "k": "kde", "c": "categorical", "y": "bernoulli"}
 FEATURES |= {"m": "multinomial", "t": "text", "v": {"type": "vector", "size": 2}, "o.*": "number"}
@@ -31,6 +34,34 @@ LINES = [
     b'{"id":1,"retract":true}',
     b'{"id":9,"n":NaN,"t":"prize"}',
 ]
+READ_FEATURES = {
+    "n": {"type": "number", "from": ["N", "after.p.n", "values[id=a.b].v"], "missing": [-9999]},
+    "y": {"type": "bernoulli", "default": False},
+    "t": {"type": "text", "from": "p.t.0"},
+    "values[id=*].v": "number",
+    "p.*.*": "categorical",
+    "v": {"type": "vector", "size": 2},
+}
+ROWS = [
+    {"part": 1, "N": packed(1234), "at": [5], "v": [1, "NULL"], "y": True, "verdict": "a", "w": 2},
+    {"part": 2, "p": '{"n": -9999, "t": ["prize"], "o": {"c": "x"}}', "qc": {"result": "b"}},
+    {"part": 2, "values": [{"id": "a.b", "v": {"scale": 1, "value": packed(5)}}, {"id": "c", "v": 2}]},
+]
+_SCHEMAS = {"N": decimal(2), "at": {"type": "array", "items": {"type": "int64", "name": TIMESTAMP}}}
+WRAPPED = {
+    "connect": [connect(row, **_SCHEMAS) for row in ROWS],
+    "debezium": [*(change_with_schema(row, op, **_SCHEMAS) for row, op in zip(ROWS, "cru")), change(None, "d")],
+    "cloudevents": [*map(cloud_event, ROWS), cloud_event(None) | {"data_base64": "eyJOIjogMX0="}],
+}
+KEYS = [b'{"part": 1}', b"Struct{part=1}", b'"1"', orjson.dumps(connect({"part": packed(1)}, part=decimal(0)))]
+
+
+@cache
+def _reading_settings(unwrap):
+    names = {"id": ["part", "qc.serial"], "label": ["verdict", "qc.result"], "label_weight": "w"}
+    tables = {"features": READ_FEATURES, "events": names | {"unwrap": unwrap, "missing": ["NULL"]}}
+    tables |= {"output": {"labeled": True, "explain": 2, "copy": ["p.o", "at"]}, "limits": {"max_depth": 12}}
+    return PipelineSettings.read(tables | {"feedback": {"window": 6, "on_repeat": "replace"}})
 
 
 @cache
@@ -47,7 +78,9 @@ def _untaught():
 
 
 def _batch(lines):
-    return Batch.of([Record("", -1, 1, 0, None, line, ()) for line in lines])
+    """A line may end in a tab and a key."""
+    parts = (line.partition(b"\t") for line in lines)
+    return Batch.of([Record("", -1, 1, 0, key or None, value, ()) for value, _, key in parts])
 
 
 def _run(settings, model, lines):
@@ -70,6 +103,28 @@ def events(data):
     archive.loads(archive.dumps(model))
 
 
+def fields(data):
+    """Lines in envelopes, read through paths. Whatever is remembered must read the same from the ledger."""
+    unwrap = next(
+        (name for name, mark in (("debezium", b'"op"'), ("cloudevents", b"specv")) if mark in data), "connect"
+    )
+    settings = _reading_settings(unwrap)
+    lines = data.split(b"\n")
+    codec = JsonCodec(settings.spec.new_fields(), settings.events, settings.limits)
+    decoded = codec.decode(_batch(lines), feedback=True)
+    rows = [row for row in range(len(lines)) if row not in decoded.record_errors and not decoded.is_tombstone(row)]
+    for row, stored in zip(rows, codec.decode_stored(decoded.stored(rows))):
+        assert _with_values(stored) == _with_values(decoded.events.rows[row])
+    if rows:
+        model = Model.new(settings.spec)
+        _run(settings, model, [b'{"part":1,"N":1,"verdict":"b"}', *lines, b'{"part":2,"verdict":"a"}'])
+        archive.loads(archive.dumps(model))
+
+
+def _with_values(event):
+    return {name: value for name, value in event.items() if value is not None}
+
+
 def model_file(data):
     """The raw file; and its members, split at a marker and zipped afresh, so as to get past the checksums."""
     header, floats, letters = [*data.split(b"||", 2), b"", b""][:3]
@@ -87,6 +142,9 @@ def model_file(data):
 def seeds(target):
     if target == "events":
         return [*LINES, b"\n".join(LINES)]
+    if target == "fields":
+        streams = [list(map(orjson.dumps, records)) for records in WRAPPED.values()]
+        return [*chain(*streams), *map(b"\n".join, streams), *(b'{"verdict":"a"}\t' + key for key in KEYS)]
     found = []
     for method in "weighted", "textbook":
         model = Model.new((settings := _settings(method, False)).spec)
@@ -96,4 +154,4 @@ def seeds(target):
     return found
 
 
-TARGETS = {"events": events, "model_file": model_file}
+TARGETS = {"events": events, "fields": fields, "model_file": model_file}
