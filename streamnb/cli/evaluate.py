@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from streamnb.cli.options import INPUT, OUTPUT, config_argument, file_options, json_option, refuse_to_overwrite
+from streamnb.cli.options import INPUT, OUTPUT, LabelOptions, label_options, config_argument, file_options, json_option, refuse_to_overwrite
 from streamnb.transports.files.chunk import FileOptions
 
 if TYPE_CHECKING:
@@ -38,6 +38,7 @@ _MEASURES = {
 @json_option
 @click.option("--report", type=OUTPUT, metavar="OUT.html", help="Also write a page with charts.")
 @file_options
+@label_options
 def command(
     config_path: Path,
     file: str,
@@ -45,6 +46,7 @@ def command(
     as_json: bool,
     report: Path | None,
     reading: FileOptions,
+    labels: LabelOptions | None,
     delay: int,
     shuffle: bool,
     skip: float,
@@ -55,13 +57,25 @@ def command(
     from streamnb.report.page import report_page
     from streamnb.runtime.evaluation import evaluate
     from streamnb.runtime.inputs import open_source
+    from streamnb.runtime.label_file import LabelFile
 
     if report:
-        refuse_to_overwrite(report, "--report", file, test)
+        refuse_to_overwrite(report, "--report", file, test, labels.path if labels else None)
     config = load_config(config_path, with_kafka=False)
     train = open_source(file, reading, config.spec)
     held_out = open_source(test, reading, config.spec) if test else None
-    evaluation = evaluate(config, batches(train), batches(held_out) if held_out else None, delay, shuffle, skip)
+    to_learn = batches(train)
+    to_score = batches(held_out) if held_out else None
+    label_file = None
+    if labels:
+        source = open_source(labels.path, labels.reading, config.spec)
+        label_file = LabelFile(source.name, batches(source), config.spec)
+        to_learn = label_file.attach(to_learn, train.name)
+        if held_out and label_file.has_ids:
+            to_score = label_file.attach(batches(held_out), held_out.name)
+    evaluation = evaluate(config, to_learn, to_score, delay, shuffle, skip)
+    if label_file:
+        label_file.warn_of_unused()
     method = f"learned {train.name}, scored {held_out.name}" if held_out else f"test-then-train on {train.name}"
     if shuffle:
         method += ", shuffled"

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 
@@ -55,7 +56,30 @@ def file_options(command: Callable[..., None]) -> Callable[..., None]:
     def with_reading(
         form: str | None, encoding: str, decimal: str | None, columns: str | None, sheet: str | None, **others: object
     ) -> None:
-        names = [name.strip() for name in columns.split(",")] if columns else None
-        command(reading=FileOptions(form, encoding, decimal, names, sheet), **others)
+        command(reading=FileOptions(form, encoding, decimal, _names(columns), sheet), **others)
 
     return with_reading
+
+
+class LabelOptions(NamedTuple):
+    path: str
+    reading: FileOptions
+
+
+def label_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Goes below `file_options`. Adds the options for a second file, and passes them on as `labels`."""
+
+    @click.option("--labels", type=EXISTING, metavar="FILE", help="Take the labels from this file, by id or in order.")
+    @click.option("--label-columns", metavar="A,B,...", help="Column names, for a table of labels with no header.")
+    @functools.wraps(command)
+    def with_labels(labels: Path | None, label_columns: str | None, reading: FileOptions, **others: object) -> None:
+        if label_columns and not labels:
+            raise click.UsageError("--label-columns needs --labels.")
+        own = FileOptions(None, reading.encoding, reading.decimal, _names(label_columns), holds_labels=True)
+        command(reading=reading, labels=LabelOptions(str(labels), own) if labels else None, **others)
+
+    return with_labels
+
+
+def _names(listed: str | None) -> list[str] | None:
+    return [name.strip() for name in listed.split(",")] if listed else None

@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 from streamnb.errors import InputError, shown
 from streamnb.settings import did_you_mean
+from streamnb.transports.files.decimals import is_placeholder, readings
 from streamnb.transports.files.rows import MAX_CELLS, Dialect
 
 MAX_COLUMNS = 100_000
 _MAX_NAME_CHARACTERS = 256
+_WORD = re.compile(r"[^\W\d]")
 _GAPS = re.compile(r"[\s_-]+")
 
 
@@ -25,7 +27,7 @@ class Header(NamedTuple):
 
 
 class Names:
-    """The config's field names, of which some may be patterns with `*`."""
+    """The config's field names, of which some may be patterns with `*`. With none, a header is a row of words."""
 
     def __init__(self, names: list[str]) -> None:
         self.wanted = names
@@ -50,8 +52,14 @@ class Names:
         return None
 
     def likeness(self, cells: list[str]) -> "Likeness":
+        filled = sum(map(bool, cells))
+        if not self.wanted:
+            words = {cell for cell in cells if _WORD.match(cell) and not is_placeholder(cell)}
+            is_header = 2 * len(words) > filled and not any(map(readings, filter(None, cells)))
+            is_unsplit = filled == 1 and any(map(readings, "".join(cells).split()[:100]))
+            return Likeness(0, len(words) if is_header and not is_unsplit else 0, 0)
         found = set(filter(None, map(self.configured, cells)))
-        return Likeness(len(found & self._exact), len(found), sum(map(bool, cells)))
+        return Likeness(len(found & self._exact), len(found), filled)
 
     def columns(self, header: list[str]) -> list[str | None]:
         """Each column's field name. A column with no name, or a repeat of one that is not needed, has none."""
@@ -118,8 +126,9 @@ def no_header(first_row: list[str], names: Names, misfit: str | None = None) -> 
     cells = [cell[:_MAX_NAME_CHARACTERS] for cell in first_row[:MAX_COLUMNS]]
     words = cells[0].split() if len(cells) == 1 else []
     hints = "".join(did_you_mean(name, cells + words) for name in names.wanted[:20])
+    wanted = f"names a column {' or '.join(map(shown, names.wanted[:3]))}" if names.wanted else "was found"
     return InputError(
-        f"no header row names a column {' or '.join(map(shown, names.wanted[:3]))}{hints}; the file begins "
+        f"no header row {wanted}{hints}; the file begins "
         f"{', '.join(map(shown, cells[:8]))}. {f'{misfit}. ' if misfit else ''}"
         "If it has no header, name its columns with --columns"
     )

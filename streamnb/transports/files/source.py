@@ -109,7 +109,8 @@ class Source:
         except (OSError, zlib.error) as error:
             raise InputError(f"cannot read {self.name}: {getattr(error, 'strerror', None) or error}") from None
         except InputError as error:
-            raise InputError(f"{self.name}: {error}") from None
+            message = str(error).replace("--columns", "--label-columns") if self._options.holds_labels else error
+            raise InputError(f"{self.name}: {message}") from None
 
 
 def _codec_name(encoding: str) -> str:
