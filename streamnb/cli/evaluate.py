@@ -4,7 +4,16 @@ from typing import TYPE_CHECKING
 
 import click
 
-from streamnb.cli.options import INPUT, OUTPUT, LabelOptions, label_options, config_argument, file_options, json_option, refuse_to_overwrite
+from streamnb.cli.options import (
+    INPUT,
+    OUTPUT,
+    LabelOptions,
+    config_argument,
+    file_options,
+    json_option,
+    label_options,
+    refuse_to_overwrite,
+)
 from streamnb.transports.files.chunk import FileOptions
 
 if TYPE_CHECKING:

@@ -95,11 +95,21 @@ class JsonCodec:
 
     def without_label(self, decoded: Decoded, row: int, new_id: int | None) -> bytes:
         """The first half of a labeled event, as it would be sent if its label came later."""
+        identifier: Document = {} if new_id is None else {self._id_field: new_id}
+        return self._edited(decoded, row, identifier | dict.fromkeys(self._names.label_fields))
+
+    def with_label(self, decoded: Decoded, row: int, label: str, weight: float | None) -> bytes:
+        """An event as it would be sent if it carried this label."""
+        changes: Document = {self._names.label_field: label}
+        if self._names.label_weight and weight is not None:
+            changes[self._names.label_weight] = weight
+        return self._edited(decoded, row, changes)
+
+    def _edited(self, decoded: Decoded, row: int, changes: Document) -> bytes:
         event = decoded.events.rows[row]
         document = decoded.rewritten[row][0] if row in decoded.rewritten else event
-        identifier = event.get(self._id_field) if new_id is None else new_id
-        unlabeled = document | {self._id_field: identifier} | dict.fromkeys(self._names.label_fields)
-        return orjson.dumps({"op": "u", "after": unlabeled} if row in decoded.updates else unlabeled)
+        edited = document | {self._id_field: event.get(self._id_field)} | changes
+        return orjson.dumps({"op": "u", "after": edited} if row in decoded.updates else edited)
 
     def label_alone(self, event: Event, new_id: int | None) -> bytes:
         """The second half."""

@@ -4,7 +4,9 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-_USUAL = re.compile(r"ok|okay|good|ham|pass(ed)?|normal|none|legit(imate)?|benign|healthy|accept(ed)?|io|(no|non|not) (?!ok|good).+")
+_USUAL = re.compile(
+    r"ok|okay|good|ham|pass(ed)?|normal|none|legit(imate)?|benign|healthy|accept(ed)?|io|(no|non|not) (?!ok|good).+"
+)
 _UNWANTED = re.compile(r"spam|bad|nok|ng|nio|not ok|scrap|toxic|(fail|fault|defect|reject|fraud|anomal|abus|malic).*")
 _FEWEST_LABELS = 20  # twice what the model needs to leave its warm-up
 _RARE = 0.25

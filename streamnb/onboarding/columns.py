@@ -13,10 +13,11 @@ from typing import NamedTuple
 from streamnb.errors import shown
 from streamnb.onboarding import names, numbers
 from streamnb.schema.paths import ABSENT
-from streamnb.schema.values import class_key, folded, reading, truth
+from streamnb.schema.values import HUGE, class_key, folded, reading, truth
 from streamnb.transports.files.damage import RoundedIds
 from streamnb.transports.files.decimals import is_placeholder
 
+EMPTY = "it is empty in every event"
 CONSTANT = "it never varies"
 IDENTIFIER = "it identifies an event"
 TIMESTAMP = "it is a time"
@@ -26,6 +27,7 @@ _DATES = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})|\d\d?[- ][
 _TIME_VALUE = re.compile(rf"({_DATES}|\d\d?:\d\d)([T ,:].*)?")
 _BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?")
 _PACKED_NUMBERS = re.compile(r"\[?(?:(?:\w+[=:] ?)?-?\d+(?:\.\d+)?(?:[,;|& ] ?|\]?$)){2,}")
+_COLLECTIONS = (list, dict)
 _NEARLY_ALL = 0.98
 _FEW_VALUES = 12
 
@@ -58,11 +60,11 @@ def classify(name: str, given: list[object], is_from_a_database: bool = False) -
 
 def _classify(name: str, values: list[object], is_from_a_database: bool) -> Column:
     present = [value for value in values if value is not None]
-    collections = sum(isinstance(value, list | dict) for value in present)
+    collections = sum(isinstance(value, _COLLECTIONS) for value in present)
     if 2 * collections > len(present):
         return _classify_collection(name, values, present)
     if collections:
-        scalars = [None if isinstance(value, list | dict) else value for value in values]
+        scalars = [None if isinstance(value, _COLLECTIONS) else value for value in values]
         column = _classify(name, scalars, is_from_a_database)
         return column._replace(has_bad_values=True).remarked("some values are lists or objects, and are skipped")
     counts = Counter(present)
@@ -71,11 +73,14 @@ def _classify(name: str, values: list[object], is_from_a_database: bool) -> Colu
             f"values such as {shown(present[0])} look like ids that a spreadsheet has rounded, so it is left out. "
             "Export them again, with that column formatted as text"
         )
-    if len(counts) <= 1 and (not counts or len(present) > _NEARLY_ALL * len(values)):
+    if not counts:
+        return Column(name, values, left_out=EMPTY)
+    if len(counts) == 1 and len(present) > _NEARLY_ALL * len(values):
         return Column(name, values, left_out=CONSTANT)
     if all(map(_is_truth, counts)):
         return Column(name, values, "bernoulli")
-    if _nearly_all([isinstance(value, str) and bool(_TIME_VALUE.fullmatch(value)) for value in present]):
+    times = sum(count for value, count in counts.items() if isinstance(value, str) and _TIME_VALUE.fullmatch(value))
+    if times >= _NEARLY_ALL * len(present) - (len(present) >= 10):
         return Column(name, values, left_out=TIMESTAMP)
     if numbers.is_mostly(numbers.is_reading, counts):
         return _classify_numbers(name, values, counts)
@@ -83,9 +88,9 @@ def _classify(name: str, values: list[object], is_from_a_database: bool) -> Colu
 
 
 def _classify_collection(name: str, values: list[object], present: list[object]) -> Column:
-    collections = [value for value in present if isinstance(value, list | dict)]
+    collections = [value for value in present if isinstance(value, _COLLECTIONS)]
     items = [item for value in collections for item in (value.values() if isinstance(value, dict) else value)]
-    if len(collections) < len(present) or any(isinstance(item, list | dict) for item in items):
+    if len(collections) < len(present) or any(isinstance(item, _COLLECTIONS) for item in items):
         return Column(name, values, left_out=MIXED).remarked(f"{MIXED}, so it is left out")
     sizes = {len(value) if isinstance(value, list) else 0 for value in collections}
     if len(sizes) == 1 and sizes != {0} and all(type(item) in (int, float, type(None)) for item in items):
@@ -93,18 +98,20 @@ def _classify_collection(name: str, values: list[object], present: list[object])
         return _with_codes(vector, numbers.fault_codes(item for item in items if item is not None))
     column = Column(name, values, "multinomial")
     if any(type(item) is float for item in items) and isinstance(collections[0], list):
-        return column.remarked('its lists of numbers differ in length, so they are read as tokens and not as a "vector"')
+        return column.remarked(
+            'its lists of numbers differ in length, so they are read as tokens and not as a "vector"'
+        )
     return column
 
 
 def _classify_numbers(name: str, values: list[object], counts: Counter[object]) -> Column:
     """A column that is mostly numbers."""
-    read = {value: reading(value) for value in counts if numbers.is_reading(value)}
+    read = {value: _reading(value) for value in counts if numbers.is_reading(value)}
     odd = [value for value, _ in counts.most_common() if value not in read]
     words = [value for value in odd if not is_placeholder(str(value))]
     present = [number for value in values if (number := read.get(value)) is not None]
     if not present:
-        return Column(name, values, left_out=CONSTANT)
+        return Column(name, values, left_out=EMPTY)
     if names.is_a_time(name) or _are_epoch_times(name, present):
         return Column(name, values, left_out=TIMESTAMP)
     if all(number.is_integer() for number in present):
@@ -114,7 +121,7 @@ def _classify_numbers(name: str, values: list[object], counts: Counter[object]) 
             remark = f"it has few different numbers, beside {names.listed(words)}, so it is drafted as a category"
             return _categorical(name, values, counts).remarked(remark)
     codes = numbers.fault_codes(present)
-    column = Column(name, [None if read.get(value) in codes else read.get(value) for value in values], "number")
+    column = Column(name, [None if number in codes else number for number in map(read.get, values)], "number")
     if len(odd) > numbers.MOST_WORDS or not all(isinstance(value, str) and len(value) <= 100 for value in odd):
         column = column._replace(has_bad_values=True)
     elif odd:
@@ -126,6 +133,10 @@ def _classify_numbers(name: str, values: list[object], counts: Counter[object]) 
     if numbers.has_lone_zeros(number for number in present if number not in codes):
         column = column.remarked("0 is far from all other readings. If it means that there is none, add it to missing")
     return _with_codes(column, codes)
+
+
+def _reading(value: object) -> float | None:
+    return value if type(value) is float and abs(value) < HUGE else reading(value)
 
 
 def _with_codes(column: Column, codes: list[float]) -> Column:
@@ -230,7 +241,9 @@ def _categorical(name: str, values: list[object], counts: Counter[object]) -> Co
     if any(sum(map(_is_mixed_case, each)) > 1 for each in twins) or (are_generated and _are_mostly_mixed_case(texts)):
         return column._replace(case_sensitive=True)
     if twins and are_generated:
-        remark = f"{names.listed(twins[0])} differ only in letter case, so it is case_sensitive. Drop that if they are one"
+        remark = (
+            f"{names.listed(twins[0])} differ only in letter case, so it is case_sensitive. Drop that if they are one"
+        )
         return column._replace(case_sensitive=True).remarked(remark)
     return column
 
@@ -278,7 +291,3 @@ def _is_truth(value: object) -> bool:
     except ValueError:
         return False
     return True
-
-
-def _nearly_all(verdicts: list[bool]) -> bool:
-    return bool(verdicts) and sum(verdicts) >= _NEARLY_ALL * len(verdicts) - (len(verdicts) >= 10)

@@ -177,7 +177,9 @@ def _entry(column: Column, name: str | None = None) -> str:
 def _alert_lines(counts: Counter[str]) -> list[str]:
     alert = suggest_alert(counts)
     if alert is None:
-        return ["\n# For alerts, add an [alert] table. No class stands out here, with enough labels, as the one to watch."]
+        return [
+            "\n# For alerts, add an [alert] table. No class stands out here, with enough labels, as the one to watch."
+        ]
     return [
         "\n# Alert on a class. Give one of threshold, costs = { miss = 20, false_alarm = 1 }, or budget (a share of "
         "events).",

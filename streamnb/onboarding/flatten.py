@@ -18,6 +18,7 @@ from streamnb.settings import did_you_mean
 Fields = dict[str, list[object]]  # by path, a value for each record: None if it is null or empty, or ABSENT
 _MOST_FIELDS = 2_000
 _MOST_VALUES = 8_000_000
+_DEEPEST = Limits().max_depth
 _MOST_POSITIONS = 20
 _TAG_WORDS = frozenset({"id", "name", "tag", "key", "alias", "n", "k"})
 _INSIDES = ("payload.after.", "payload.", "after.", "data.")
@@ -49,7 +50,7 @@ class Records(NamedTuple):
 
 def read_records(sample: Sample, label: str | None) -> Records:
     """Out of their envelope, unless the `label` is on the envelope itself."""
-    found: Counter[Envelope] = Counter() if sample.is_table else Counter(filter(None, map(recognise, sample.documents)))
+    found: Counter[Envelope] = Counter() if sample.is_table else Counter(filter(None, map(_envelope, sample.documents)))
     records = _records(sample, max(found, key=found.__getitem__, default=None))
     if label and records.envelope and not records.path(label) and (wrapped := _records(sample, None)).path(label):
         wrapped.warnings.append(
@@ -58,6 +59,13 @@ def read_records(sample: Sample, label: str | None) -> Records:
         )
         return wrapped
     return records
+
+
+def _envelope(document: Document) -> Envelope | None:
+    """Debezium's rows may have been flattened, and then bear its marks."""
+    payload = document.get("payload")
+    row = payload if isinstance(payload, dict) and recognise(document) == "connect" else document
+    return "debezium" if "__op" in row or "__deleted" in row else recognise(document)
 
 
 def _records(sample: Sample, envelope: Envelope | None) -> Records:
@@ -78,9 +86,13 @@ def _records(sample: Sample, envelope: Envelope | None) -> Records:
     fields = dict(islice(_members(list(documents), "", warnings), most + 1))
     if len(fields) > most:
         warnings.append(f"only the first {most:,} fields are drafted, up to {shown(fields.popitem()[0])}")
+    if envelope == "debezium":
+        fields = {path: values for path, values in fields.items() if not path.startswith("__")}
     if lost := [path for path, values in fields.items() if not _is_reachable(path, values, documents)]:
         warnings.append(f"no path can name {listed(lost)}, since a key on the way has a dot or a bracket in it")
-    return Records(sample.name, {path: fields[path] for path in fields if path not in lost}, updates, envelope, warnings)
+    return Records(
+        sample.name, {path: fields[path] for path in fields if path not in lost}, updates, envelope, warnings
+    )
 
 
 def _is_reachable(path: str, values: list[object], documents: list[Document]) -> bool:
@@ -98,7 +110,8 @@ def _fields(path: str, values: list[object], warnings: list[str]) -> Iterator[tu
     """An object with a fixed set of keys is a group of fields. One of counts under many keys is a single field."""
     values = [trimmed(value) or None if isinstance(value, str) else value for value in values]
     count = sum(value is not None and value is not ABSENT for value in values)
-    opened = [_opened(value) for value in values] if path.count(".") < Limits().max_depth else []
+    may_nest = path.count(".") < _DEEPEST and not {str, dict, list}.isdisjoint(map(type, values))
+    opened = [_opened(value) for value in values] if may_nest else []
     objects = [value for value in opened if isinstance(value, dict)]
     lists = [value for value in opened if isinstance(value, list)]
     if 2 * len(objects) > count and not (_are_counts(objects) and any(isinstance(value, dict) for value in values)):

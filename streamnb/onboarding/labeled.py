@@ -40,64 +40,88 @@ def labeled_events(sample: Sample, label: str, identifier: str | None, label_fil
     label = (apart or records).needed(label)
     identifier = records.needed(identifier) if identifier else None
     warnings = [*sample.warnings, *records.warnings, *(label_file.warnings if label_file else ())]
-    events, verdicts = (records.fields, apart.fields) if apart else _split(records, label)
-    is_from_a_database = records.envelope in ("debezium", "connect")
-    columns = [classify(path, events[path], is_from_a_database) for path in events if path not in (label, RETRACT)]
-    join = _find_join(columns, verdicts, label, identifier)
-    if verdicts and not (join or apart or any(records.updates)):  # those were events after all
+    is_debezium = records.envelope == "debezium"
+
+    def classified(fields: Fields) -> list[Column]:
+        is_from_a_database = is_debezium or records.envelope == "connect"
+        return [classify(path, fields[path], is_from_a_database) for path in fields if path not in (label, RETRACT)]
+
+    events, verdicts = _split(records, label)
+    columns = classified(events)
+    join = _find_join(columns, apart.fields if apart else verdicts, label, identifier)
+    if verdicts and not (join or is_debezium):  # those were events after all
         events, verdicts = records.fields, {}
-        columns = [classify(path, events[path], is_from_a_database) for path in events if path not in (label, RETRACT)]
+        columns = classified(events)
     identifier = join.in_events if join else identifier or _choose_id(columns, warnings)
-    count = len(next(iter(events.values()), []))
-    labels = events.get(label, [None] * count)
+    if is_debezium and any(records.updates):
+        verdicts = records.fields
+        events = _versions_to_predict(records.fields, identifier, label) if identifier else records.fields
+        columns = classified(events)
+        join = join or (_Join(identifier, identifier) if identifier and not apart else None)
+    verdicts = apart.fields if apart else verdicts
+    labels = events.get(label, [None] * _count(events))
     if join:
-        given = dict(zip(_keys(verdicts[join.in_labels]), verdicts[label]))
-        late = [given.get(key) if key else None for key in _keys(events[join.in_events])]
-        labels = [own if _is_empty(later) else later for own, later in zip(labels, late)]
+        given = {key: each for key, each in zip(_keys(verdicts[join.in_labels]), verdicts[label]) if key and _has(each)}
+        labels = [given.get(key or "", own) for key, own in zip(_keys(events[join.in_events]), labels)]
     elif label_file:
-        labels = _by_position(sample, label_file, count, verdicts[label], warnings)
-    elif verdicts:
-        columns = [classify(path, each, is_from_a_database) for path, each in records.fields.items() if path != label]
-        labels = records.fields[label]
+        labels = _by_position(sample, label_file, _count(events), verdicts[label], warnings)
     if identifier:
-        warnings += _id_warnings(identifier, events.get(identifier, []))
-    elif records.envelope == "debezium":
+        warnings += _id_warnings(identifier, events[identifier])
+    elif is_debezium:
         warnings.append("no field looks like the rows' key. On Kafka the record's key serves; in a file, give --id")
     classes = _classes(label, labels)
     warnings += _one_class_warnings(classes, is_left_out=any(each is ABSENT for each in labels) and not verdicts)
     id_fields = list(dict.fromkeys(join or filter(None, [identifier])))
-    needs_feedback = records.envelope == "debezium" or bool(join and not apart)
-    return Labeled(columns, classes, label, id_fields, records.envelope, needs_feedback, warnings)
+    return Labeled(
+        columns, classes, label, id_fields, records.envelope, is_debezium or bool(join and not apart), warnings
+    )
 
 
 def _split(records: Records, label: str) -> tuple[Fields, Fields]:
     """The events, and the records that may only bring a label: updates, or those that lack the events' fields."""
     fields = records.fields
-    has_label = [not _is_empty(value) for value in fields[label]]
     is_late = records.updates
-    if not any(is_late):
-        unlabeled = [row for row, has in enumerate(has_label) if not has]
-        usual = [each for each in fields.values() if 2 * sum(not _is_empty(each[row]) for row in unlabeled) > len(unlabeled)]
+    if label in fields and not any(is_late):
+        unlabeled = [row for row, value in enumerate(fields[label]) if not _has(value)]
+        usual = [each for each in fields.values() if 2 * sum(_has(each[row]) for row in unlabeled) > len(unlabeled)]
+        most = min((len(usual) + 1) // 2, len(usual) - 1)  # an id, and perhaps a time
         is_late = [
-            has and len(usual) > 1 and 2 * sum(not _is_empty(each[row]) for each in usual) <= len(usual) + (len(usual) > 3)
-            for row, has in enumerate(has_label)
+            _has(value) and sum(_has(each[row]) for each in usual) <= most for row, value in enumerate(fields[label])
         ]
     if all(is_late) or not any(is_late):
         return fields, {}
-    events = {path: [value for value, late in zip(values, is_late) if not late] for path, values in fields.items()}
-    verdicts = {path: [value for value, late in zip(values, is_late) if late] for path, values in fields.items()}
-    return {path: values for path, values in events.items() if not all(map(_is_empty, values))}, verdicts
+    events = [row for row, late in enumerate(is_late) if not late]
+    return _rows(fields, events), _rows(fields, [row for row, late in enumerate(is_late) if late])
+
+
+def _versions_to_predict(fields: Fields, identifier: str, label: str) -> Fields:
+    """Of each row of a database, the last version before its label, or else the first."""
+    chosen: dict[str | None, int] = {}
+    for row, key in enumerate(_keys(fields[identifier])):
+        if key not in chosen or label not in fields or not _has(fields[label][row]):
+            chosen[key] = row
+    return _rows(fields, list(chosen.values()))
+
+
+def _rows(fields: Fields, rows: list[int]) -> Fields:
+    return {path: [values[row] for row in rows] for path, values in fields.items()}
+
+
+def _count(fields: Fields) -> int:
+    return len(next(iter(fields.values()), []))
 
 
 def _find_join(columns: list[Column], verdicts: Fields, label: str, identifier: str | None) -> _Join | None:
     """By their values, since the two sides may name the field differently."""
-    if not verdicts:
+    if label not in verdicts:
         return None
     candidates = [column for column in columns if column.name == identifier] or [
         column for column in columns if column.left_out or column.type == "categorical" or column.name in verdicts
     ]
     candidates.sort(key=lambda column: (column.left_out != IDENTIFIER, not names.may_be_an_id(column.name)))
-    theirs = {path: keys for path, values in verdicts.items() if path != label and (keys := _distinct_keys(values, 0.3))}
+    theirs = {
+        path: keys for path, values in verdicts.items() if path != label and (keys := _distinct_keys(values, 0.3))
+    }
     found = []
     for column in candidates[:_MOST_JOIN_FIELDS]:
         own = _distinct_keys(column.values, 0 if identifier else 0.9)
@@ -121,7 +145,9 @@ def _distinct_keys(values: Sequence[object], least_share: float) -> set[str]:
     return set() if are_readings or len(set(keys)) < least_share * len(keys) else set(keys)
 
 
-def _by_position(sample: Sample, label_file: Sample, count: int, given: list[object], warnings: list[str]) -> list[object]:
+def _by_position(
+    sample: Sample, label_file: Sample, count: int, given: list[object], warnings: list[str]
+) -> list[object]:
     if sample.whole and label_file.whole and len(given) != count:
         raise InputError(
             f"no field of {label_file.name} holds ids of {sample.name}, and they cannot be paired row by row: they "
@@ -166,7 +192,9 @@ def _classes(field: str, values: list[object]) -> list[str | None]:
     labels = [classes.names[classes.add(text)] if text else None for text in texts]
     most = Limits().max_classes
     if not 0 < len(classes) <= most:
-        raise InputError(f"{shown(field)} cannot be the label: it has {len(classes):,} different values, not 1 to {most}")
+        raise InputError(
+            f"{shown(field)} cannot be the label: it has {len(classes):,} different values, not 1 to {most}"
+        )
     return labels
 
 
@@ -177,5 +205,5 @@ def _one_class_warnings(labels: list[str | None], is_left_out: bool) -> list[str
     return ["the sample has only one class" + hint * is_left_out]
 
 
-def _is_empty(value: object) -> bool:
-    return value is None or value is ABSENT
+def _has(value: object) -> bool:
+    return value is not None and value is not ABSENT

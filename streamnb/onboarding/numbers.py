@@ -25,6 +25,8 @@ _Value = TypeVar("_Value")
 
 def is_reading(value: object) -> bool:
     """Whether a `number` feature takes it, if only as a missing value."""
+    if type(value) is float or type(value) is int:
+        return True
     try:
         reading(value)
     except ValueError:
@@ -45,8 +47,9 @@ def has_digits_of_a_code(value: object) -> bool:
 
 def is_mostly(is_numeric: Callable[[_Value], bool], counts: Counter[_Value]) -> bool:
     """Placeholders do not count. Nor do a few words beside many different numbers: a sensor may be down for long."""
-    numbers = {value for value in counts if not is_placeholder(str(value)[:100]) and is_numeric(value)}
-    others = {value for value in counts if value not in numbers and not is_placeholder(str(value)[:100])}
+    telling = [value for value in counts if not (isinstance(value, str) and is_placeholder(value[:100]))]
+    numbers = set(filter(is_numeric, telling))
+    others = set(telling) - numbers
     if len(numbers) >= max(8, 2 * len(others)) and len(others) <= MOST_WORDS:
         return True
     return bool(numbers) and sum(counts[value] for value in numbers) >= sum(counts[value] for value in others)

@@ -1,4 +1,4 @@
-"""Samples in which one thing has several rows. A model would learn its id by heart, and be right only about old ones."""
+"""Samples in which one thing has several rows. A model would learn its id by heart, and fail on new things."""
 
 import statistics
 from collections import Counter, defaultdict
@@ -26,9 +26,10 @@ def find_repeat(columns: list[Column], labels: list[str | None]) -> Repeat | Non
             tag, value = shape
             return Repeat(
                 key.name,
-                f"the sample is in long format: each {shown(key.name)} repeats, with one row for each {shown(tag.name)} "
-                f"({names.listed(dict.fromkeys(tag.values), 4)}). So {shown(value.name)} mixes different readings, and "
-                f"no row has them all. Pivot it to one row for each {shown(key.name)}, with a column for each tag",
+                f"the sample is in long format: each {shown(key.name)} repeats, with one row for each "
+                f"{shown(tag.name)} ({names.listed(dict.fromkeys(tag.values), 4)}). So {shown(value.name)} mixes "
+                f"different readings, and no row has them all. Pivot it to one row for each {shown(key.name)}, with a "
+                "column for each tag",
             )
     for key in keys:
         if _shares_labels(key, labels):
@@ -64,7 +65,9 @@ def _tag_and_value(key: Column, columns: list[Column]) -> tuple[Column, Column] 
             continue
         is_a_grid = len(set(zip(key.values, tag.values))) >= 0.95 * rows >= 0.4 * things * len(set(tag.values))
         is_named = not _TAG_WORDS.isdisjoint(names.words(tag.name))
-        if is_a_grid and (is_named or (len(set(tag.values)) < things and (value in named or _levels_differ(tag, value)))):
+        if is_a_grid and (
+            is_named or (len(set(tag.values)) < things and (value in named or _levels_differ(tag, value)))
+        ):
             return tag, value
     return None
 

@@ -1,14 +1,13 @@
 """The start of a file as documents, read before there is a config to say what their fields are."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from streamnb.codecs.json_text import parse_documents
 from streamnb.errors import EventError, InputError, counted
 from streamnb.onboarding.numbers import looks_numeric
 from streamnb.schema.events import Document, RowErrors
-from streamnb.schema.lenient_json import loads
+from streamnb.schema.paths import Unpacker
 from streamnb.schema.settings import Limits
 from streamnb.transports.files.chunk import JSON, NUMBER, FileOptions, Layout
 from streamnb.transports.files.source import Source
@@ -40,9 +39,8 @@ def read_sample(path: str, options: FileOptions, known: list[str], as_text: bool
 
 def _kind(name: str, column: list[object]) -> str | None:
     cells = [cell for cell in column if isinstance(cell, str)]
-    with suppress(EventError):
-        if cells and all(cell[0] in "[{" and isinstance(loads(cell.encode()), list | dict) for cell in cells):
-            return JSON
+    if cells and all(Unpacker().unpack(cell, 0) is not None for cell in cells):
+        return JSON
     return NUMBER if looks_numeric(name, cells) else None
 
 

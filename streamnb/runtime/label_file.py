@@ -64,7 +64,9 @@ class LabelFile:
             count += len(values)
             yield batch._replace(values=values)
         if not self.has_ids:
-            self._check_pairing(source, count, [field for field in others if 2 * len(unmet[field]) < len(others[field])])
+            self._check_pairing(
+                source, count, [field for field in others if 2 * len(unmet[field]) < len(others[field])]
+            )
         elif not self._matched:
             theirs = f"such as {shown(first_ids.pop())}" if first_ids else f"which has no {shown(self._names.id_field)}"
             raise InputError(

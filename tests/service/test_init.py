@@ -1,18 +1,12 @@
 import random
-import tomllib
 from pathlib import Path
 
 import pytest
 
 from benchmarks.streams import DATA
 from tests.support.commands import write_events
+from tests.support.drafts import drafted
 from tests.support.needs import needs_data
-
-
-def drafted(cli, *arguments):
-    outcome = cli("init", *arguments)
-    Path("draft.toml").write_text(outcome.out, encoding="utf-8")
-    return tomllib.loads(outcome.out), outcome
 
 
 def test_each_kind_of_column(cli):
@@ -93,6 +87,6 @@ def test_a_spreadsheets_error_cells_units_and_placeholders(cli):
     ]
     Path("export.csv").write_text("\n".join(["Part No,Width,Yield,Result", *rows]))
     config, outcome = drafted(cli, "export.csv", "--label", "Result")
-    assert (config["features"], config["events"]["on_bad_value"]) == ({"Width": "number"}, "skip")
-    assert "'Yield' is left out" in outcome.err and "'n/a' is taken as a class" in outcome.err
+    assert config["features"] == {"Width": {"type": "number", "missing": ["#DIV/0!"]}, "Yield": "number"}
+    assert "'Yield' in '%' as bare numbers" in outcome.err and "'n/a' is taken as a class" in outcome.err
     assert "would overwrite" in cli("evaluate", "draft.toml", "export.csv", "--report", "export.csv", code=2).err
