@@ -1,11 +1,31 @@
 """The peers, each as an object that predicts and learns one event at a time, set up as its own docs suggest."""
 
+import math
 import re
+import time
 
+import numpy as np
 from river import compose, feature_extraction, forest, linear_model, multiclass, naive_bayes, preprocessing
 from vowpalwabbit import Workspace
 
 _NOT_WORD = re.compile(r"\W+")
+
+
+def replay(model, inputs, labels, classes, delay=0, seconds=math.inf):
+    """Each event's probabilities, by class, from the labels of those over `delay` events before it.
+
+    None as soon as it is clear that this will not finish in `seconds` of CPU.
+    """
+    began, seen, rows = time.process_time(), [], []
+    for number, x in enumerate(inputs):
+        seen.append(x)
+        found = model.predict(x)
+        rows.append([found.get(name, 0.0) for name in classes])
+        if number >= delay:
+            model.learn(seen[number - delay], labels[number - delay])
+        if time.process_time() - began > max(seconds / 20, seconds * len(rows) / len(labels)):
+            return None
+    return np.nan_to_num(rows)
 
 
 class _River:
@@ -67,13 +87,13 @@ class RiverForest(_River):
 
 
 class VowpalWabbit:
-    def __init__(self, stream, numbers, classes):
+    def __init__(self, stream, numbers, classes, options=""):
         self.stream, self.classes = stream, classes
         self.numbers = list(enumerate(numbers))
         self.binary = len(classes) == 2
         self.targets = dict(zip(classes, ("-1", "1") if self.binary else map(str, range(1, len(classes) + 1))))
         kind = "--link logistic" if self.binary else f"--oaa {len(classes)} --probabilities"
-        self.model = Workspace(f"--quiet --loss_function logistic {kind}")
+        self.model = Workspace(f"--quiet --loss_function logistic {kind} {options}")
 
     def features(self, event):
         parts = [f"n{i}:{event[name]}" for i, name in self.numbers if event[name] is not None]

@@ -33,6 +33,10 @@ class Stream(NamedTuple):
         return {"features": features, "events": {"classes": classes_of(events)}}
 
 
+_ADULT_CATEGORIES = (
+    *("workclass", "education", "marital_status", "occupation"),
+    *("relationship", "race", "sex", "native_country"),
+)
 STREAMS = {
     stream.name: stream
     for stream in (
@@ -44,10 +48,34 @@ STREAMS = {
         Stream("steel-plates", categories=("steel_type",)),
         Stream("elec2"),
         Stream("20news-train", texts=("text",)),
+        Stream("bananas"),
+        Stream("adult", categories=_ADULT_CATEGORIES),
+        Stream("letter"),
+        Stream("weather"),
+        Stream("tennessee"),
+        Stream("chess", categories=tuple(f"f{number}" for number in range(36))),
+        Stream("skab"),
     )
 }
 # The most log loss that the default method may have on each, after the first tenth.
-TARGETS = dict(zip(STREAMS, (0.052, 0.220, 0.050, 0.085, 0.222, 0.790, 0.160, 0.950)))
+TARGETS = {
+    "sms-spam": 0.041,
+    "youtube-spam": 0.145,
+    "spamassassin": 0.035,
+    "ai4i2020": 0.072,
+    "secom": 0.219,
+    "steel-plates": 0.635,
+    "elec2": 0.146,
+    "20news-train": 0.920,
+    "bananas": 0.258,
+    "adult": 0.327,
+    "letter": 0.205,
+    "weather": 0.420,
+    "tennessee": 0.390,
+    "chess": 0.052,
+    "skab": 0.105,
+}
+IN_TIME_ORDER = ("spamassassin", "ai4i2020", "secom", "elec2", "weather", "skab")
 
 
 def classes_of(events):

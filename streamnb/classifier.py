@@ -146,8 +146,8 @@ class Classifier:
             terms = []
             for reason in explain.reasons(segment, 0) if model.visible else []:
                 terms.append(reason.table())
-                likelihoods = model.mixer.likelihoods(reason.source, segment.workspace, reason.contribution)
-                if likelihoods is not None:
+                contribution, source = reason
+                if likelihoods := source and model.mixer.likelihoods(source, segment.workspace, contribution):
                     terms[-1]["likelihoods"] = {name: likelihoods[k] for k, name in model.visible.items()}
             return terms
         finally:

@@ -3,6 +3,7 @@
 tests/fixtures/make_format.py makes the fixtures. Only the command line and the public library are used here.
 """
 
+import random
 import tarfile
 import tomllib
 from base64 import b64decode
@@ -14,6 +15,7 @@ import pytest
 
 from streamnb import Classifier, StateError
 from tests.support import stored_topics
+from tests.support.commands import write_events
 from tests.support.deployment import Deployment
 
 FIXTURES = sorted((Path(__file__).parent / "fixtures").glob("format-*.tar.gz"))
@@ -51,7 +53,25 @@ def test_a_released_model_and_state_give_the_same_answers(cli, released, method)
     expected = orjson.loads((released / f"{method}.json").read_bytes())
     assert_same(cli("predict", f"{method}.npz", "first.jsonl").lines, expected["predict"])
     assert "skipped 6 records" in cli("run", f"{method}.toml", "--input", "first.jsonl").err
-    assert_same(cli("run", f"{method}.toml", "--input", "later.jsonl").lines, expected["run"])
+    later = cli("run", f"{method}.toml", "--input", "later.jsonl").lines
+    if method == "textbook":
+        assert_same(later, expected["run"])
+    else:  # it may weigh its evidence better as labels come, but it holds the same labels
+        assert [each["labels_seen"] for each in later] == [each["labels_seen"] for each in expected["run"]]
+
+
+def test_a_released_model_keeps_its_text_options_and_takes_up_the_joint_channels(cli, released):
+    """The labels depend on two readings together, which the features alone cannot learn."""
+    before = read_header("weighted.npz")["spec"]["features"]["t"]
+    rng = random.Random(0)
+    events = [{"id": f"new-{n}", "n": rng.uniform(-3, 3), "o": {"x": rng.uniform(-3, 3)}} for n in range(600)]
+    labels = ["ab"[event["n"] * event["o"]["x"] > 0] for event in events]
+    write_events(Path("more.jsonl"), [event | {"label": label} for event, label in zip(events[:500], labels)])
+    cli("run", "weighted.toml", "--input", "more.jsonl")
+    answers = cli("predict", "weighted.toml", write_events(Path("probes.jsonl"), events[500:])).lines
+    assert sum(answer["prediction"] == label for answer, label in zip(answers, labels[500:])) > 90
+    cli("export", "weighted.toml", "now.npz")
+    assert before.items() <= read_header("now.npz")["spec"]["features"]["t"].items()
 
 
 def test_a_released_clusters_lessons_give_the_model_of_its_checkpoint(broker, cli, released):

@@ -39,6 +39,8 @@ def command(model_path: Path, as_json: bool, state: Path | None) -> None:
             rows.append([*heading, label, _statistics(summary)])
             heading = ["", "", ""]
     print_table(["feature", "type", "weight", "class", "statistics"], rows, left=(0, 1, 3, 4))
+    if model["joint_channels"]:
+        print_table(["channel over several features", "weight"], model["joint_channels"].items())
     if earlier:
         print_table(["earlier models, for `export --before`"], [[moment] for moment in earlier])
 

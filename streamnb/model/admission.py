@@ -76,7 +76,7 @@ class Admission:
         if self._shared:
             now = self._model.bytes(self._current_size(), len(self._model.classes))
             limit = now + int((limit - now) * _SHARE_IN_A_CLUSTER)
-        return self._bytes_after(growth, classes) <= limit
+        return self._bytes_after(growth, classes, event) <= limit
 
     def admit(self, label: str, event: Event) -> None:
         """Raises EventError, or counts the label as pending."""
@@ -95,7 +95,7 @@ class Admission:
                 raise EventError("too_many_classes", message)
         if self._max_bytes:
             growth = self._growth(event)
-            if (is_new or growth != _NOTHING) and self._bytes_after(growth, is_new) > self._max_bytes:
+            if (is_new or growth != _NOTHING) and self._bytes_after(growth, is_new, event) > self._max_bytes:
                 cause = f"the new class {shown(label)}" if is_new else "its new fields, words or categories"
                 message = f"{cause} would take the model past limits.max_model_bytes ({self._max_bytes:,})"
                 raise EventError("model_too_large", message)
@@ -111,9 +111,12 @@ class Admission:
         self._size = self._size or self._model.size()
         return self._size
 
-    def _bytes_after(self, growth: Size, more_classes: int) -> int:
+    def _bytes_after(self, growth: Size, more_classes: int, event: Event) -> int:
+        model = self._model
         size = total_size([self._current_size(), self._pending, growth])
-        return self._model.bytes(size, len(self._model.classes) + len(self._new_classes) + more_classes)
+        fields = self._new_fields.union(model.fields.new_fields(event))
+        classes = len(model.classes) + len(self._new_classes) + more_classes
+        return model.bytes(size, classes, list(filter(None, map(model.spec.options, fields))))
 
     def _growth(self, event: Event) -> Size:
         """What learning an event would add to the model as it stands."""

@@ -17,17 +17,24 @@ from pydantic import BaseModel, Field, StrictInt
 
 from streamnb.compiled import Array
 from streamnb.errors import ConfigError, StateError
-from streamnb.model.features.base import Feature
+from streamnb.model.features.base import Feature, empty_statistics
+from streamnb.model.joint.base import JointChannel
+from streamnb.model.joint.registry import JOINT_MODELS
 from streamnb.model.mixers.base import Mixer
 from streamnb.model.model import Model
 from streamnb.model.spec import Spec
-from streamnb.model.state import VERSION, EarlierLimit, ModelState, StoredFeature
+from streamnb.model.state import VERSION, EarlierLimit, ModelState, StoredFeature, StoredJointModel
 from streamnb.model.stats.arrays import Statistics
 from streamnb.schema.values import class_key, label_text
 from streamnb.settings import Table
 
 # All arrays of one type lie end to end in one member, since a ZIP member for each would be slow.
-_POOLS: dict[str, np.dtype[np.generic]] = {"floats": np.dtype("<f8"), "bytes": np.dtype("u1")}
+_POOLS: dict[str, np.dtype[np.generic]] = {
+    "floats": np.dtype("<f8"),
+    "bytes": np.dtype("u1"),
+    "singles": np.dtype("<f4"),
+    "integers": np.dtype("<i4"),
+}
 _PIECE_BYTES = 2**22
 _Count = Annotated[StrictInt, Field(ge=0, lt=2**53)]
 _Shapes = dict[str, tuple[_Count, ...]]
@@ -37,6 +44,13 @@ class _FeatureEntry(BaseModel, defer_build=True):
     name: str
     channel: _Count
     created_seq: Annotated[_Count, Field(alias="born")]
+    arrays: _Shapes
+
+
+class _JointEntry(BaseModel, defer_build=True):
+    kind: str
+    channel: _Count
+    created_seq: _Count
     arrays: _Shapes
 
 
@@ -51,6 +65,7 @@ class _Header(BaseModel, defer_build=True, allow_inf_nan=False):
     earlier_limits: list[tuple[_Count, Annotated[StrictInt, Field(ge=1, le=10**7)]]] = []
     mixer: Annotated[_Shapes, Field(alias="layer")]
     features: list[_FeatureEntry]
+    joint_models: list[_JointEntry] = []
 
 
 def dumps(model: Model, attachments: Mapping[str, bytes] | None = None, comment: bytes = b"") -> bytes:
@@ -70,8 +85,9 @@ def dumps(model: Model, attachments: Mapping[str, bytes] | None = None, comment:
             {"name": feature.name, "channel": feature.channel, "born": feature.created_seq, "arrays": _shapes(stored)}
             for feature, stored in state.features
         ],
+        "joint_models": [own._asdict() | {"arrays": _shapes(stored)} for own, stored in state.joint_models],
     }
-    groups = [state.mixer, *(stored.statistics for stored in state.features)]
+    groups = [state.mixer, *(stored for _, stored in state.features), *(stored for _, stored in state.joint_models)]
     arrays = [group[name] for group in groups for name in sorted(group)]
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as members:
@@ -169,9 +185,12 @@ def _require(condition: object, fault: str) -> None:
 
 class _Pools:
     def __init__(self, members: zipfile.ZipFile) -> None:
-        self._pools = {dtype: _read_member(members, name, dtype) for name, dtype in _POOLS.items()}
-        floats = self._pools[_POOLS["floats"]]
-        _require(floats.min(initial=0) > -1e150 and floats.max(initial=0) < 1e150, "a number out of range")
+        self._pools = {dtype: np.zeros(0, dtype) for dtype in _POOLS.values()}  # format 1 lacks some
+        for name, dtype in _POOLS.items():
+            if f"{name}.npy" in members.namelist():
+                pool = self._pools[dtype] = _read_member(members, name, dtype)
+                least, greatest = (float(extreme(initial=0)) for extreme in (pool.min, pool.max))
+                _require(least > -1e150 and greatest < 1e150, "a number out of range")
 
     def take(self, shapes: _Shapes, patterns: Statistics) -> Statistics:
         """The next arrays, which must be shaped like `patterns`, apart from the rows of those that have none."""
@@ -194,7 +213,7 @@ def _state(header: _Header, pools: _Pools) -> ModelState:
     _require(all(name == label_text(name) for name in classes), "a bad class name")
     _require(len(keys) == len(classes) and keys >= spec.declared_keys, "bad classes")
     channels = header.mixer["by_channel"][1]
-    mixer = pools.take(header.mixer, Mixer.empty(len(classes), channels))
+    mixer = pools.take(header.mixer, Mixer.empty(len(classes), channels, header.version))
     _require(Mixer.is_sound(mixer), "an unsound mixer")
     features = []
     free_channel = 0
@@ -206,7 +225,7 @@ def _state(header: _Header, pools: _Pools) -> ModelState:
         kind = options.model_class(spec.context)
         _require(free_channel <= feature.channel <= channels - len(kind.channels), "a bad channel")
         free_channel = feature.channel + len(kind.channels)
-        statistics = pools.take(entry.arrays, kind.empty(feature, len(classes)))
+        statistics = pools.take(entry.arrays, empty_statistics(feature, spec.context, len(classes), header.version))
         _require(kind.is_sound(statistics), "unsound statistics")
         features.append(StoredFeature(feature, statistics))
     names = {entry.name for entry in header.features}
@@ -221,4 +240,16 @@ def _state(header: _Header, pools: _Pools) -> ModelState:
         header.labels_since,
         list(map(EarlierLimit._make, header.earlier_limits)),
         header.version,
+        [_joint_model(entry, features, len(classes), channels, pools, spec) for entry in header.joint_models],
     )
+
+
+def _joint_model(
+    entry: _JointEntry, features: list[StoredFeature], classes: int, channels: int, pools: _Pools, spec: Spec
+) -> StoredJointModel:
+    kind = JOINT_MODELS[entry.kind]
+    sources = sum(kind.reads(feature.options) for feature, _ in features)
+    _require(entry.channel < channels and kind.applies(spec, sources), "a bad joint model")
+    statistics = pools.take(entry.arrays, kind.empty(sources, classes))
+    _require(kind.is_sound(statistics), "unsound statistics")
+    return StoredJointModel(JointChannel(entry.kind, entry.channel, entry.created_seq), statistics)

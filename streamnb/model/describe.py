@@ -30,6 +30,7 @@ class Description(TypedDict):
     classes: dict[str, int]
     priors: dict[str, float]
     features: dict[str, FeatureDescription]
+    joint_channels: dict[str, float]  # the mixer's weight for each
 
 
 class Prior(NamedTuple):
@@ -55,6 +56,9 @@ def describe(model: Model) -> Description:
         "classes": {name: int(model.mixer.labels[k]) for k, name in model.visible.items()},
         "priors": {name: shares[k].item() for k, name in model.visible.items()},
         "features": {feature.name: _describe_feature(model, each, index) for feature, each, index in features},
+        "joint_channels": {
+            each.own.kind: sum(model.mixer.channel_weights(each.own.channel, 1) or []) for each in model.joint_models
+        },
     }
 
 
@@ -86,6 +90,7 @@ def sample(model: Model, count: int, label: str | None, random: np.random.Genera
         raise StateError("the model has learned no labels yet, so there is nothing to draw from")
     labels = draw(shares, count, random)
     events: list[Table] = [{} for _ in labels]
+    other_fields = {name: value for each in model.feature_models for name, value in each.sample_other_fields().items()}
     for k in np.unique(labels).tolist():
         own = [events[row] for row in np.flatnonzero(labels == k)]
         for each in model.feature_models:
@@ -94,5 +99,6 @@ def sample(model: Model, count: int, label: str | None, random: np.random.Genera
                 for event, value in zip(own, each.sample(index, k, len(own), random)):
                     event[name] = value
         for event in own:
+            event |= other_fields
             event[model.spec.events.label_field] = model.classes.names[k]
     return events

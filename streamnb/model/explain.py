@@ -14,7 +14,7 @@ from streamnb.settings import Table
 
 class Reason(NamedTuple):
     contribution: Contribution
-    source: SomeFeatureModel
+    source: SomeFeatureModel | None  # None if only joint models had a say
 
     def table(self) -> Table:
         """As users see it."""
@@ -31,9 +31,31 @@ def reasons(segment: Segment, row: int, about: int | None = None, most: int | No
     first = order[0] if about is None else about
     rivals = Rivals(row, first, next((k for k in order if k != first), first))
     found = [
-        (contribution, each)
+        Reason(contribution, each)
         for each in segment.feature_models
         for contribution in each.explain(segment.events, segment.workspace, rivals)
     ]
-    found.sort(key=lambda pair: -abs(pair[0].log_odds))
-    return [Reason(contribution, source) for contribution, source in found[:most] if contribution.log_odds]
+    if segment.joint_models:
+        more = [
+            each for joint in segment.joint_models for each in joint.explain(segment.events, segment.workspace, rivals)
+        ]
+        found = _merged(found, more)
+    found.sort(key=lambda reason: -abs(reason.contribution.log_odds))
+    return [reason for reason in found[:most] if reason.contribution.log_odds]
+
+
+def _merged(reasons: list[Reason], more: list[Contribution]) -> list[Reason]:
+    """One reason for each field, or each word of a text, whichever channels spoke for it."""
+
+    def subject(contribution: Contribution) -> tuple[str, str | None]:
+        return contribution.feature, contribution.value if isinstance(contribution.value, str) else None
+
+    by_subject = {subject(reason.contribution): reason for reason in reasons}
+    for contribution in more:
+        key = subject(contribution)
+        if earlier := by_subject.get(key):
+            name, value, log_odds = earlier.contribution
+            by_subject[key] = Reason(Contribution(name, value, log_odds + contribution.log_odds), earlier.source)
+        else:
+            by_subject[key] = Reason(contribution, None)
+    return list(by_subject.values())

@@ -6,20 +6,24 @@ and otherwise the edit is refused unless the user names the feature to reset. Th
 | Part | Depends on | After an edit to that |
 | --- | --- | --- |
 | The mixer's weights | `model.method` | They start afresh |
+| A joint model | Its sources, and `model.interactions` | It forgets those that are gone, or is dropped |
 | A label's age | `model.half_life` | Half-lives gone by are fixed, and new ones pass at the new rate |
 | Taking a label back | `limits.max_tokens` | The old limit is kept, for the labels learned under it |
 """
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
 import orjson
 
 from streamnb.errors import ConfigError, StateError, shown
-from streamnb.model.features.base import FeatureOptions
+from streamnb.model.features.base import FeatureOptions, empty_statistics
+from streamnb.model.mixers.base import Mixer
 from streamnb.model.model import Model
 from streamnb.model.spec import Spec
-from streamnb.model.state import VERSION, EarlierLimit, StoredFeature
+from streamnb.model.state import VERSION, EarlierLimit, ModelState, StoredFeature, StoredJointModel
 from streamnb.schema.values import class_key
 from streamnb.settings import did_you_mean
 
@@ -36,13 +40,16 @@ def migrate(model: Model, spec: Spec, reset: Collection[str] = (), version: int 
     if not needs_migration(model, spec, reset, version):
         return model
     old = model.spec
-    state = replace(
-        model.state(),
-        spec=spec,
-        features=check_edit(model, spec, reset),
-        classes=_classes_as_declared(model, spec),
-        version=version,
-    )
+    spec = inheriting(model, spec, reset)
+    state = replace(model.state(), spec=spec, classes=_classes_as_declared(model, spec), version=version)
+    state.features = check_edit(model, spec, reset)
+    state.joint_models = _joint_models_kept(model, state) if spec.model.method == old.model.method else []
+    if version > model.version:
+        state.mixer = Mixer.upgraded(state.mixer)
+        state.features = [
+            StoredFeature(feature, empty_statistics(feature, spec.context, len(state.classes), version) | statistics)
+            for feature, statistics in state.features
+        ]
     if spec.model.half_life != old.model.half_life:
         state.half_lives = model.age()
         state.labels_since = 0
@@ -63,6 +70,7 @@ def check_edit(model: Model, spec: Spec, reset: Collection[str]) -> list[StoredF
     names = {*model.fields.known, *model.spec.features, *spec.features}
     for name in set(reset) - names:
         raise ConfigError(f"--reset-feature: there is no feature {shown(name)}{did_you_mean(name, names)}")
+    spec = inheriting(model, spec, reset)
     kept = []
     conflicts: dict[str, str] = {}
     for feature, statistics in model.state().features:
@@ -75,7 +83,9 @@ def check_edit(model: Model, spec: Spec, reset: Collection[str]) -> list[StoredF
         elif conflict := _conflict(feature.options, model.spec, options, spec):
             conflicts[key] = conflict
         else:
-            kept.append(StoredFeature(replace(feature, options=options), statistics))
+            feature = replace(feature, options=options)
+            wanted = empty_statistics(feature, spec.context, 0, model.version)
+            kept.append(StoredFeature(feature, {name: statistics[name] for name in wanted}))
     if conflicts and model.update_seq:
         raise StateError(_refusal(conflicts, any(map(spec.options, model.fields.known))))
     _classes_as_declared(model, spec)
@@ -91,7 +101,7 @@ def differences(model: Model, spec: Spec) -> list[str]:
             return [line for key in keys for line in compare(f"{place}.{key}", before.get(key), after.get(key))]
         return [] if before == after else [f"{place[1:]} was {_brief(before)} and is now {_brief(after)}"]
 
-    found = compare("", _with_new_keys(model, spec).table(), spec.table())
+    found = compare("", _with_new_keys(model, spec).table(), inheriting(model, spec).table())
     # A table's keys have no order, but of two patterns that fit a field the earlier one wins.
     patterns = [key for key in spec.features if key in model.fields.patterns]
     if patterns != [key for key in model.fields.patterns if key in spec.features]:
@@ -104,7 +114,38 @@ def _with_new_keys(model: Model, spec: Spec) -> Spec:
     if model.version >= 2:
         return model.spec
     limits = model.spec.limits.model_copy(update={"max_model_bytes": spec.limits.max_model_bytes})
-    return model.spec.model_copy(update={"limits": limits})
+    settings = model.spec.model.model_copy(update={"interactions": spec.model.interactions})
+    return model.spec.model_copy(update={"limits": limits, "model": settings})
+
+
+def inheriting(model: Model, spec: Spec, reset: Collection[str] = ()) -> Spec:
+    """`spec`, in which the options that it leaves out, and whose defaults have changed, are as the model has them."""
+    if spec.model.method != model.spec.model.method:
+        return spec
+    features = dict(spec.features)
+    for key, options in spec.features.items():
+        learned = None if key in reset else model.spec.features.get(key)
+        if learned is None and key not in reset and key in model.fields.known:  # it had come through a pattern
+            learned = model.spec.options(key)
+        if learned and type(learned) is type(options):
+            left_out = options.inherited - options.model_fields_set
+            with suppress(ConfigError):  # the old value does not go with the edit, which will be refused as it is
+                features[key] = options.filled({name: getattr(learned, name) for name in left_out}).with_defaults(
+                    spec.context
+                )
+    return Spec.model_construct(events=spec.events, model=spec.model, limits=spec.limits, features=features)
+
+
+def _joint_models_kept(model: Model, state: ModelState) -> list[StoredJointModel]:
+    channels = {feature.channel for feature, _ in state.features}
+    found = []
+    for joint, (own, statistics) in zip(model.joint_models, state.joint_models):
+        kept = np.array([source.channel in channels for source in joint.sources])
+        if joint.applies(state.spec, int(kept.sum())):
+            if not kept.all():
+                statistics = joint.without(statistics, joint.sources, kept, model.update_seq)
+            found.append(StoredJointModel(own, statistics))
+    return found
 
 
 def _brief(value: object) -> str:

@@ -1,24 +1,36 @@
-"""A model: its classes, its feature models, and the mixer over them.
+"""A model: its classes, its feature models, its joint models, and the mixer over them.
 
 Only `ops` makes a model learn or unlearn, and only `ops` and `migrate` make it grow.
 """
 
 import math
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 
 from streamnb.compiled import Array
 from streamnb.model.classes import Classes
-from streamnb.model.features.base import Feature, ModelClass, Size, SomeFeatureModel
+from streamnb.model.features.base import (
+    Feature,
+    FeatureOptions,
+    ModelClass,
+    Size,
+    SomeFeature,
+    SomeFeatureModel,
+    empty_statistics,
+)
+from streamnb.model.joint.base import JointChannel, JointModel
+from streamnb.model.joint.registry import JOINT_MODELS
 from streamnb.model.mixers.base import Mixer
 from streamnb.model.mixers.registry import MIXERS
 from streamnb.model.spec import Spec
-from streamnb.model.state import ModelState, StoredFeature
+from streamnb.model.state import VERSION, ModelState, StoredFeature, StoredJointModel
 from streamnb.model.workspace import Workspace
 from streamnb.schema.events import EventBatch, RowErrors
 
 _FEW_FEATURE_MODELS = 16
+_FIRST_JOINT_WEIGHT = 0.5
 _BYTES_PER_FEATURE = 1024  # its Python objects, its name and the mixer's weights
 _BYTES_PER_UNSHARED_MODEL = 8192
 
@@ -30,6 +42,7 @@ class Shape(NamedTuple):
     classes: int
     decay: float
     numeric_share: float
+    has_joint_models: bool
 
 
 class Model:
@@ -47,12 +60,19 @@ class Model:
         self.column_bytes = 0  # what one event's columns take
         self._shared: dict[ModelClass, SomeFeatureModel] = {}
         self._numeric_features = 0
+        self.joint_models: list[JointModel] = []
+        # Each kind's, also of those that the model does not have yet. They need a mixer that learns to trust them.
+        kinds = JOINT_MODELS if self.mixer.learns_from_evidence and self.version >= 2 else {}
+        self._sources: dict[str, list[SomeFeature]] = {name: [] for name in kinds}
         self._install(state.features)
+        for own, statistics in state.joint_models:
+            self.joint_models.append(JOINT_MODELS[own.kind](own, self._sources[own.kind], statistics, spec))
+        self._update_shape()
         self.update_visible()
 
     @classmethod
     def new(cls, spec: Spec) -> "Model":
-        model = cls(ModelState(spec, Mixer.empty(0, 0)))
+        model = cls(ModelState(spec, Mixer.empty(0, 0, VERSION)))
         model.add_declared()
         return model
 
@@ -73,6 +93,7 @@ class Model:
             self.labels_since,
             list(self._earlier_limits),
             self.version,
+            [StoredJointModel(each.own, each.dump()) for each in self.joint_models],
         )
 
     @property
@@ -90,9 +111,15 @@ class Model:
     def size(self) -> Size:
         return total_size([size_of(each) for each in self.feature_models])
 
-    def bytes(self, size: Size, classes: int) -> int:
+    def bytes(self, size: Size, classes: int, new_features: Collection[FeatureOptions] = ()) -> int:
         """What the model would take with features of that size, and so many classes."""
-        return size.fixed + size.per_class * classes
+        found = size.fixed + size.per_class * classes
+        for name, present in self._sources.items():
+            kind = JOINT_MODELS[name]
+            sources = len(present) + sum(map(kind.reads, new_features))
+            if kind.applies(self.spec, min(sources, 2)):  # even once it has too many, so that the size never falls
+                found += kind.bytes(self.spec, sources, classes)
+        return found
 
     def unusable_rows(self, events: EventBatch) -> RowErrors:
         """Read the batch's columns, and say which events cannot be scored. See `Fields.worded`."""
@@ -118,6 +145,8 @@ class Model:
         self.mixer.add_class(name)
         for each in self.feature_models:
             each.add_class()
+        for joint in self.joint_models:
+            joint.add_class()
         self._update_shape()
         self.update_visible()
 
@@ -130,9 +159,13 @@ class Model:
             kind = own.model_class(self.spec.context)
             feature = Feature(name, own, self.mixer.channels + len(first_weights), self.update_seq)
             first_weights += kind.first_weights(feature, share)
-            added.append(StoredFeature(feature, kind.empty(feature, len(self.classes))))
+            added.append(
+                StoredFeature(feature, empty_statistics(feature, self.spec.context, len(self.classes), self.version))
+            )
         self.mixer.add_channels(first_weights)
         self._install(added)
+        self._update_joint_models()
+        self._update_shape()
 
     def add_declared(self) -> None:
         """Add the classes and the features that the spec names, and that the model lacks."""
@@ -165,12 +198,37 @@ class Model:
             if kind.shared:
                 self._shared[kind] = self.feature_models[-1]
         self.fields.add(stored.feature.name for stored in features)
-        self._update_shape()
+        for name, sources in self._sources.items():
+            sources += [feature for feature, _ in features if JOINT_MODELS[name].reads(feature.options)]
+
+    def _update_joint_models(self) -> None:
+        """Have just those that apply, each with all its sources."""
+        present = {each.own.kind: each for each in self.joint_models}
+        self.joint_models = []
+        for name, sources in self._sources.items():
+            kind = JOINT_MODELS[name]
+            if not kind.applies(self.spec, len(sources)):
+                continue
+            joint = present.get(name)
+            if joint is None:
+                own = JointChannel(name, self.mixer.channels, self.update_seq)
+                # One that joins a model with labels knows less than the rest do, so it must earn its say.
+                self.mixer.add_channels([0.0 if self.update_seq else _FIRST_JOINT_WEIGHT])
+                joint = kind(own, sources, kind.empty(len(sources), len(self.classes)), self.spec)
+            elif len(sources) > len(joint.sources):
+                joint.add_sources(sources[len(joint.sources) :], self.update_seq)
+            self.joint_models.append(joint)
 
     def _update_shape(self) -> None:
         half_life = self.spec.model.half_life
         decay = 2 ** (-1 / half_life) if half_life else 1.0
-        self.shape = Shape(self.mixer.channels, len(self.classes), decay, _numeric_share(self._numeric_features))
+        self.shape = Shape(
+            self.mixer.channels,
+            len(self.classes),
+            decay,
+            _numeric_share(self._numeric_features),
+            bool(self.joint_models),
+        )
 
 
 def size_of(feature_model: SomeFeatureModel) -> Size:

@@ -23,6 +23,7 @@ import numpy as np
 
 from streamnb.compiled import Array
 from streamnb.model.features.base import SomeFeatureModel, Undo
+from streamnb.model.joint.base import JointModel
 from streamnb.model.model import Model
 from streamnb.model.workspace import RowWorkspace, UndoRecord, Workspace
 from streamnb.schema.events import Event, EventBatch
@@ -41,7 +42,7 @@ class AppliedLabel:
     weight: float
     update_seq: int
     age: float  # the model's at the time, from which what forgetting has left of the weight follows
-    undo_record: bytes | None = None  # see `UndoRecord`
+    undo_record: bytes | None = None  # see `UndoRecord`; None if it is lost
 
 
 class EvidenceSnapshot(NamedTuple):
@@ -91,6 +92,7 @@ class Segment(NamedTuple):
     events: EventBatch
     workspace: Workspace
     feature_models: list[SomeFeatureModel]  # those that had anything to score
+    joint_models: list[JointModel]
     visible: dict[int, str]
     classes: list[str]  # with the one that its last op is about to add
     truths: Array | None  # each op's class, or NO_CLASS; None if no op has a label
@@ -127,6 +129,8 @@ def _run_features(model: Model, events: EventBatch, workspace: Workspace, learni
     if model.shape.classes:
         for each in feature_models:
             each.score_and_learn(events, workspace)
+        for joint in model.joint_models:
+            joint.score_and_learn(workspace)
     return feature_models
 
 
@@ -188,7 +192,7 @@ class _Application:
         return classes, False
 
     def _most_rows(self) -> int:
-        channels, classes, _, _ = self._model.shape
+        channels, classes, *_ = self._model.shape
         most = _EVIDENCE_CELLS // max(channels * classes, 1)
         if self._explain:
             most = min(most, _ROWS_EXPLAINED, _TERM_CELLS // (self._model.spec.limits.max_tokens * (3 + classes)))
@@ -216,6 +220,7 @@ class _Application:
             events,
             workspace,
             _run_features(model, events, workspace, labels > 0),
+            model.joint_models,
             model.visible,
             model.classes.names,
             steps["label"] if labels else self._truths(start, stop),
@@ -246,6 +251,7 @@ class _Application:
         # Those whose event is in this very segment: their evidence is there now, and their probabilities will be.
         places = []
         sources = []
+        labels_then = [-1] * len(rows)
         for place, op in enumerate(late_ops):
             found = self._ops.late[op]
             if isinstance(found, EarlierOp):
@@ -253,7 +259,14 @@ class _Application:
                 sources.append(found.op - segment.start)
             elif found is not None:
                 _copy_overlap(found.values, snapshots[place])
+                if found.labels_seen is not None:
+                    labels_then[place] = found.labels_seen
         if segment.snapshot_channels:
+            is_labeled = workspace.steps["weight"] > 0
+            labels_now = self._model.labels_seen + is_labeled.cumsum() - is_labeled
+            then = np.array(labels_then)
+            then[places] = labels_now[sources]
+            workspace.steps["delay"][rows] = np.where(then < 0, -1, np.maximum(labels_now[rows] - then, 0))
             if places:
                 snapshots[places, 1:] = workspace.evidence[sources]
             workspace.evidence[rows] = snapshots[:, 1:]
@@ -309,12 +322,21 @@ class _Application:
         k = model.classes.find(applied.label)
         if k is None:
             return
-        weight = max(applied.weight * 2 ** min(applied.age - model.age(), 0), 1e-300)
+        remaining = 2.0 ** min(applied.age - model.age(), 0)
+        weight = max(applied.weight * remaining, 1e-300)
         max_tokens = model.max_tokens_at(applied.update_seq)
-        undo = Undo(k, weight, applied.update_seq, UndoRecord(applied.undo_record), max_tokens)
         alone = EventBatch([event])
+        inputs = None
+        if applied.undo_record is None and model.joint_models:
+            workspace = model.workspace(np.zeros(1, STEP))
+            _run_features(model, alone, workspace, learning=False)
+            inputs = workspace.inputs[:, 0]
+        undo = Undo(k, weight, remaining, applied.update_seq, UndoRecord(applied.undo_record), max_tokens, [], inputs)
         for each in model.feature_models_for(alone, learning=False):
             each.unlearn(alone, undo)
+        for joint in model.joint_models:
+            if joint.own.created_seq <= applied.update_seq:
+                joint.unlearn(undo)
         model.mixer.unlearn(k, weight)
         model.update_seq += 1
         model.update_visible()

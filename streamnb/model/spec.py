@@ -20,6 +20,7 @@ class ModelSettings(Section):
     priors: str | dict[str, float] = "learned"
     half_life: Annotated[float, Field(ge=1)] | None = None
     min_labels: Annotated[int, Field(ge=0, le=10**12)] = 10
+    interactions: bool = True
 
     @field_validator("priors", mode="before")
     @classmethod
@@ -70,6 +71,9 @@ class ModelTables(Section):
             raise ValueError("more classes are declared than limits.max_classes allows")
         if self.events.label_field in self.features:
             raise ValueError(f"{self.events.label_field!r} is the label, so it cannot also be a feature")
+        for name, options in self.features.items():
+            for group in set(self.events.places(options.other_fields)) & set(self.events.label_fields):
+                raise ValueError(f"{name!r}: {group!r} is the label, so it cannot also be a group")
         return self
 
     @property

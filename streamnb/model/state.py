@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from streamnb.model.features.base import SomeFeature
+from streamnb.model.joint.base import JointChannel
 from streamnb.model.spec import Spec
 from streamnb.model.stats.arrays import Statistics
 
@@ -12,6 +13,11 @@ VERSION = 2  # of the stored formats; see docs/state.md
 
 class StoredFeature(NamedTuple):
     feature: SomeFeature
+    statistics: Statistics
+
+
+class StoredJointModel(NamedTuple):
+    own: JointChannel
     statistics: Statistics
 
 
@@ -33,3 +39,4 @@ class ModelState:
     labels_since: int = 0  # learned since then
     earlier_limits: list[EarlierLimit] = field(default_factory=list)
     version: int = VERSION  # a model of an earlier version learns by that version's rules until it is migrated
+    joint_models: list[StoredJointModel] = field(default_factory=list)

@@ -9,10 +9,12 @@ from streamnb.schema.events import Event, EventBatch
 
 def warm_up(model: Model) -> None:
     """Run a spare model with one feature of each class, among them those that a pattern may yet bring."""
-    spare = Model(ModelState(model.spec, Mixer.empty(0, 0), version=model.version))
+    spare = Model(ModelState(model.spec, Mixer.empty(0, 0, model.version), version=model.version))
     spare.add_class("any")
     examples = {type(each): each.features[0].name for each in model.feature_models}
-    spare.add_features([*examples.values(), *(pattern.replace("*", "0") for pattern in model.fields.patterns)])
+    names = [*examples.values(), *(source.name for each in model.joint_models for source in each.sources[:2])]
+    names += [pattern.replace("*", digit) for pattern in model.fields.patterns for digit in "01"]
+    spare.add_features(names)
     events = EventBatch([Event(dict.fromkeys(spare.fields.known))])
     ops.learn(spare, ops.Ops(events, [None]))
     if model.spec.limits.max_model_bytes:

@@ -13,6 +13,9 @@ from streamnb.compiled import Array
 from streamnb.schema.steps import STEP
 
 NOT_KEPT = np.empty((0, 0))
+# The planes of `inputs`: each reading, or a code for each category; and the readings that can be trusted.
+VALUES, SOUND_READINGS = range(2)
+_NO_INPUTS = np.empty((2, 0, 0))
 _pack_step = struct.Struct("".join(STEP[name].char for name in STEP.names or ())).pack_into
 
 
@@ -27,7 +30,23 @@ class TokenTerms(NamedTuple):
         return self.terms[bisect_left(rows, row) : bisect_left(rows, row + 1)]
 
     def tokens(self, terms: Array) -> list[str]:
-        return [self.text[start:end].decode(errors="replace") for start, end in terms[:, 1:3].astype(int).tolist()]
+        return [self.token(start, end) for start, end in terms[:, 1:3].astype(int).tolist()]
+
+    def token(self, start: int, end: int) -> str:
+        return self.text[start:end].decode(errors="replace")
+
+
+class Words(NamedTuple):
+    """A feature's column of documents, as it hands them to the linear channel."""
+
+    name: str
+    channel: int
+    text: bytes  # see text/documents.py
+    characters: bytes | None  # `text` with its punctuation, byte for byte; None if it is not free text
+    shortest_token: int
+    max_tokens: int
+    per: list[str]
+    groups: bytes  # documents too; empty without `per`
 
 
 class Workspace:
@@ -35,17 +54,28 @@ class Workspace:
         "cursor",
         "decay",
         "evidence",
+        "inputs",
         "mixer_weights",
         "numeric_share",
         "probabilities",
+        "source_terms",
         "steps",
         "token_terms",
         "undo_lists",
         "undo_values",
         "update_seq",
+        "words",
     )
 
-    def __init__(self, steps: Array, channels: int, classes: int, decay: float, numeric_share: float) -> None:
+    def __init__(
+        self,
+        steps: Array,
+        channels: int,
+        classes: int,
+        decay: float,
+        numeric_share: float,
+        has_joint_models: bool = False,
+    ) -> None:
         self.steps = steps  # [row], of STEP
         self.evidence = np.zeros((len(steps), channels, classes))
         self.probabilities = np.empty((len(steps), classes))
@@ -53,6 +83,9 @@ class Workspace:
         self.decay = decay  # what each label leaves of those before it
         self.numeric_share = numeric_share  # 1/√(numeric features): together they get about as much say as one
         self.cursor = np.zeros(8, np.int64)  # where a kernel that has to stop halfway keeps its place
+        # What features leave for the joint models. `inputs` is [plane, row, a feature's first channel]; NaN is missing.
+        self.inputs = np.full((2, len(steps), channels), np.nan) if has_joint_models else _NO_INPUTS
+        self.words: list[Words] = []
         # For undo records: one value for each [row, channel]; or for a channel, a list for each label. The lists lie
         # end to end, each after its length, and `undo_values` says where that is.
         self.undo_values = NOT_KEPT
@@ -60,6 +93,7 @@ class Workspace:
         # For explanations: the weights that each row was scored with, as [row, channel], and terms by channel.
         self.mixer_weights = NOT_KEPT
         self.token_terms: dict[int, TokenTerms] = {}
+        self.source_terms: dict[int, Array] = {}
 
     @property
     def keeps_undo_records(self) -> bool:
@@ -68,6 +102,16 @@ class Workspace:
     @property
     def keeps_terms(self) -> bool:
         return self.mixer_weights is not NOT_KEPT
+
+    @property
+    def wants_inputs(self) -> bool:
+        return self.inputs is not _NO_INPUTS
+
+    def add_undo_lists(self, channel: int, lists: Array) -> None:
+        """Lists that are all of one length, as [row, item]."""
+        rows, length = lists.shape
+        self.undo_values[:, channel] = np.arange(rows) * (1 + length)
+        self.undo_lists[channel] = np.hstack([np.full((rows, 1), length), lists]).ravel()
 
     def keep_undo_records(self) -> None:
         """Have features note what they add, where that cannot be worked out again from the event."""
@@ -105,7 +149,7 @@ class UndoRecord:
 
     def list_of(self, channel: int) -> Array:
         """A channel's list, followed by whatever comes after it."""
-        if channel >= len(self.values):
+        if channel >= len(self.values) or not self.values[channel]:
             return self.values[:0]
         return self.values[int(self.values[channel]) :]
 
@@ -115,12 +159,14 @@ class RowWorkspace(Workspace):
 
     __slots__ = ("_evidence_bytes", "_step_bytes", "_zeros")
 
-    def __init__(self, channels: int, classes: int, decay: float, numeric_share: float) -> None:
-        super().__init__(np.zeros(1, STEP), channels, classes, decay, numeric_share)
+    def __init__(self, channels: int, classes: int, decay: float, numeric_share: float, has_joint_models: bool) -> None:
+        super().__init__(np.zeros(1, STEP), channels, classes, decay, numeric_share, has_joint_models)
         self._step_bytes = self.steps.data
         self._evidence_bytes = self.evidence.ravel().view(np.uint8).data
         self._zeros = self.evidence.tobytes()
 
     def reset(self, label: int = 0, weight: float = 0.0) -> None:
-        _pack_step(self._step_bytes, 0, label, 0, weight, 0, 0, 0)
+        _pack_step(self._step_bytes, 0, label, 0, weight, 0, 0, 0, 0)
         self._evidence_bytes[:] = self._zeros
+        self.inputs.fill(np.nan)
+        self.words.clear()

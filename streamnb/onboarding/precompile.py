@@ -15,11 +15,22 @@ from streamnb.state.ledger import SqliteLedger
 def precompile() -> None:
     features: dict[str, object] = {name: {"type": name} for name in TYPES}
     features |= {"vector": {"type": "vector", "size": 1}, "edges": {"type": "binned", "edges": [0]}}
-    settings = PipelineSettings.read({"features": features, "feedback": {}, "alert": {"class": "a", "budget": 0.1}})
+    features["grouped"] = {"type": "number", "per": "categorical"}
+    settings = PipelineSettings.read(
+        {
+            "features": features,
+            "feedback": {},
+            "alert": {"class": "a", "budget": 0.1},
+            "limits": {"max_model_bytes": 2**30},
+        }
+    )
     pipeline = Pipeline(settings, Model.new(settings.spec), SqliteLedger.temporary())
     pipeline.warm_up()
     # Unlearning has kernels of its own, which warming up leaves until the first correction.
-    events = [{"id": 1, "binned": 1, "text": "a", "label": "a"}, {"id": 1, "retract": True}]
+    # A second class makes the joint models reshape themselves, which takes more kernels.
+    event = {"binned": 1, "grouped": 1, "text": "a"}
+    events = [event | {"id": number, "label": label} for number, label in enumerate("aab", 1)]
+    events.append({"id": 1, "retract": True})
     pipeline.process(Batch.of([Record("", -1, 0, 0, None, orjson.dumps(event), ()) for event in events]))
     for method in MIXERS:
         words = {"words": {"type": "text", "model": "bernoulli"}}

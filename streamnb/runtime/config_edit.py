@@ -7,7 +7,7 @@ import logging
 from collections.abc import Collection
 from typing import NamedTuple
 
-from streamnb.model.migrate import check_edit, differences, migrate, needs_migration
+from streamnb.model.migrate import check_edit, differences, inheriting, migrate, needs_migration
 from streamnb.model.model import Model
 from streamnb.model.spec import Spec
 from streamnb.model.state import VERSION
@@ -39,6 +39,10 @@ class ConfigEdit(NamedTuple):
             log.info("config changed: %s", change)
         for name in self.reset:
             log.info("dropping what was learned about %r", name)
+
+    def spelled_out(self, model: Model) -> "ConfigEdit":
+        """With the options that the config leaves out as they are for this model."""
+        return self._replace(spec=inheriting(model, self.spec, self.reset))
 
     def apply(self, model: Model) -> Model:
         return migrate(model, self.spec, self.reset)

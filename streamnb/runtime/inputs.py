@@ -22,7 +22,7 @@ def open_source(path: str, options: FileOptions, spec: Spec, more_names: Iterabl
             return _CELLS[feature.cell]
         return NUMBER if name == spec.events.label_weight else None
 
-    names = [*by_source, *fields.patterns, *spec.events.reserved_fields, *more_names]
+    names = [*by_source, *fields.patterns, *fields.others, *spec.events.reserved_fields, *more_names]
     names += [root(name) for name in names if "*" not in root(name) and root(name) != name]  # a cell may hold JSON
     source = Source(path, options, Layout(names, cell, spec.limits.max_event_bytes, spec.events.id_fields))
     for warning in source.warnings:

@@ -35,12 +35,14 @@ class Fields:
         self._skips_bad_values = events.on_bad_value == "skip"
         self.plain = [name for name in features if "*" not in name]
         self.sources = {name: events.places(features[name].sources(name)) for name in self.plain}
-        renamed = {name: sources for name, sources in self.sources.items() if sources != [name]}
+        others = {name: events.places([name]) for options in features.values() for name in options.other_fields}
+        self.others = [source for name, sources in others.items() if name not in features for source in sources]
+        renamed = {name: sources for name, sources in (others | self.sources).items() if sources != [name]}
         taken = [source for sources in renamed.values() for source in sources]
         # No pattern may take these, or one field would count twice.
         self._reserved = {*events.reserved_fields, *taken, *map(root, taken)}
         self.patterns = {name: _compile(name) for name in features if "*" in name}
-        self.paths = [name for name in [*features, *events.reserved_fields] if is_path(name)]
+        self.paths = [name for name in [*features, *events.reserved_fields, *others] if is_path(name)]
         self.known: set[str] = set()  # the fields that are features now
         self._never_candidates = set(self._reserved)
         self._numeric = _NumericFields(features, self.sources, self.config_key)

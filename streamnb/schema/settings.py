@@ -63,6 +63,11 @@ class FieldOptions(SparseSection):
         """A value in the feature's own type, or None if it is missing. Raises ValueError with what was expected."""
         raise NotImplementedError
 
+    @property
+    def other_fields(self) -> list[str]:
+        """Those that the feature reads beside its own."""
+        return []
+
     def sources(self, name: str) -> list[str]:
         """Where the feature `name` is looked for, in order."""
         return _listed(self.source or name)

@@ -11,6 +11,7 @@ STEP = np.dtype(
         ("labels_seen", np.int64),  # how many the model held when the row was scored
         ("best", np.int32),  # the likeliest class, or NO_CLASS
         ("skips_mixer", np.int32),  # the label teaches the features only, since there is no fair prediction to judge
+        ("delay", np.int64),  # for a late label, how many others were learned since its event; -1 if that is unknown
     ]
 )
 NO_CLASS = -1
@@ -18,4 +19,5 @@ EVIDENCE = 1  # some feature had something to say
 WARMING_UP = 2
 NOVEL = 4
 TRUNCATED = 8
-FLAG_COMBINATIONS = 16
+NEW_GROUP = 16
+FLAG_COMBINATIONS = 32

@@ -22,6 +22,7 @@ from tests.support.envelopes import TIMESTAMP, change, change_with_schema, cloud
 FEATURES = {"n": "number", "g": "gaussian", "b": "binned", "k": "kde", "c": "categorical", "y": "bernoulli"}
 FEATURES |= {"m": "multinomial", "t": "text", "v": {"type": "vector", "size": 2}, "o.*": "number"}
 FEATURES |= {"e": {"type": "binned", "edges": [0]}, "u": {"type": "text", "model": "bernoulli", "ngrams": 2}}
+GROUPED = {"n": {"type": "number", "per": "c"}, "t": {"type": "text", "per": "c", "html": True}}
 EVENTS = [
     {"id": i, "label": "ab"[i % 2], "w": 1, "v": [i, -i], "o": {"x": i}, "y": i > 1, "m": {"p": i}, "c": f"C{i}"}
     | dict.fromkeys("ngbke", i * 1.5)
@@ -64,9 +65,13 @@ def _reading_settings(unwrap):
     return PipelineSettings.read(tables | {"feedback": {"window": 6, "on_repeat": "replace"}})
 
 
+def features_for(method):
+    return FEATURES | GROUPED if method == "weighted" else FEATURES
+
+
 @cache
 def _settings(method, feedback):
-    tables = {"features": FEATURES, "model": {"method": method}, "events": {"label_weight": "w"}}
+    tables = {"features": features_for(method), "model": {"method": method}, "events": {"label_weight": "w"}}
     tables |= {"output": {"labeled": True, "explain": 2, "copy": ["o.x", "z"]}, "limits": {"max_features": 8}}
     return PipelineSettings.read(tables | ({"feedback": {"window": 6}} if feedback else {}))
 

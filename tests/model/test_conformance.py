@@ -43,6 +43,7 @@ KINDS = {
     "bernoulli": ({"type": "bernoulli"}, lambda rng, k: rng.random() < 0.2 + 0.3 * k),
     "token list": ({"type": "multinomial"}, tokens),
     "token counts": ({"type": "multinomial"}, lambda rng, k: {token: rng.choice([1, 2.5]) for token in tokens(rng, k)}),
+    "text presence": ({"type": "text", "weighting": "presence"}, text),
     "text counts": ({"type": "text", "weighting": "counts"}, text),
     "text tfidf": ({"type": "text", "weighting": "tfidf"}, text),
     "complement text": ({"type": "text", "model": "complement", "weighting": "counts"}, text),
@@ -140,7 +141,7 @@ def test_predictions_and_rejected_events_leave_no_trace(kind, method, seed):
 @few
 @given(seeds)
 def test_corrections_leave_a_model_of_the_final_labels(kind, method, seed):
-    if method == "weighted" or kind == "text tfidf":
+    if method == "weighted" or kind in ("text tfidf", "text presence"):
         return check_taking_back(kind, method, seed, None)  # these keep what the stream's order gave them
     events, final = with_feedback(stream(kind, seed), seed), {}
     for event in events:
@@ -193,6 +194,7 @@ def _moments(fading, _):
 AGEING = dict.fromkeys(["counts", "weights", "histogram", "totals", "frequency"], lambda fading, gain: fading * gain)
 AGEING |= {"moments": _moments, "tiers": _moments, "labels": lambda *_: 1, "points": lambda *_: 1}
 NOT_TAKEN_BACK = {"gain", "pruned", "born", "lengths", "letters", "spellings"}  # a token keeps its empty entry
+NOT_TAKEN_BACK |= {"fault_codes"}  # a code stays a code
 
 
 def test_explanations_add_up_to_the_log_odds(kind, method):

@@ -8,7 +8,7 @@ from tests.support.pipelines import Driven, labeled
 
 def tokens(text, **options):
     feature = Spec.read({"features": {"text": {"type": "text", **options}}}).features["text"]
-    return documents.tokens(Tokenizer(feature.tokenizer_options).encode([text], 1000))
+    return documents.tokens(Tokenizer(feature.tokenizer_options).encode([text], 1000).text)
 
 
 @pytest.mark.parametrize(
@@ -22,7 +22,10 @@ def tokens(text, **options):
         ("pri\u200bze pr\u0456ze ｐｒｉｚｅ 𝐩𝐫𝐢𝐳𝐞 p\u0336r\u0336ize \u0420RIZE", ["prize"] * 6),
         ("сорока ПРИЗ οικος", ["сорока", "приз", "οικοσ"]),
         ("бecплатно", ["бесплатно"]),
-        ("Straße\u00a0café cafe\u0301", ["strasse", "café", "café"]),
+        ("Straße\u00a0café cafe\u0301", ["strasse", "cafe", "cafe"]),
+        ("prïzé pr\u0301\u0323i\u0307ze Prıze ṕŕíźé pr\u0456\u0301ze", ["prize"] * 5),
+        ("Ørsted łódź Việt", ["orsted", "lodz", "viet"]),
+        ("мой мои ёж άλφα がか שָׁלוֹם", ["мой", "мои", "ёж", "άλφα", "がか", "שָׁלוֹם"]),
     ],
 )
 def test_the_default_tokeniser(text, expected):
@@ -43,6 +46,25 @@ def test_the_default_tokeniser(text, expected):
 )
 def test_options(options, expected):
     assert tokens("The mice were NOT running free", **options) == expected
+
+
+def test_the_universal_tokeniser_keeps_accents():
+    assert tokens("café cafe\u0301 cafe", tokenizer="universal") == ["café", "café", "cafe"]
+
+
+@pytest.mark.parametrize(
+    ("markup", "words"),
+    [
+        ('<p>Fish &amp; <a href="http://x.example/buy">ch<b>i</b>ps</a></p>', "fish chips http x example buy"),
+        ("one<br>two<!-- lunch --><style>p {lunch}</style><SCRIPT>lunch</SCRIPT >three", "one two three"),
+        ("&#112;rize &eacute;t&eacute; &lt;b&gt;", "prize ete b"),
+        ("a < b and c > d <!-- never closed", "a b and c d"),
+    ],
+)
+def test_html_is_read_as_a_reader_sees_it(markup, words):
+    run = Driven({"text": {"type": "text", "html": True}}, output={"explain": 20})
+    run.feed(labeled("text", [markup], "spam") + labeled("text", ["lunch p href amp style script"], "ham"))
+    assert {each["value"] for each in run.ask(text=markup)["because"]} == set(words.split())
 
 
 def test_unspaced_text_shares_tokens():

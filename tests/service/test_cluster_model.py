@@ -1,20 +1,32 @@
 """A cluster's model is what one worker would have learned, although its workers learn only from the log."""
 
 import random
+import tarfile
+import tomllib
+from base64 import b64decode
+from contextlib import ExitStack
+from pathlib import Path
 
+import orjson
 import pytest
 
 from streamnb.config import Config
 from streamnb.model import archive
 from streamnb.model.describe import describe
+from streamnb.model.joint.tree_kernel import CLASS
+from streamnb.runtime.cluster.log import ClusterLog
 from streamnb.runtime.cluster.session import ClusterSession
 from streamnb.runtime.status import Status
 from streamnb.runtime.worker import Worker
+from tests.fuzz.targets import EVENTS
+from tests.model.test_channels import FEATURES, with_feedback
 from tests.service.test_memory import hungry
 from tests.support.commands import as_bytes
 from tests.support.fake_kafka import FakeKafka
 from tests.support.fuse import Fuse
 from tests.support.pipelines import Driven, cut_batches_short
+
+TABLES = {"features": FEATURES, "events": {"label_weight": "w"}}
 
 
 @pytest.fixture
@@ -109,3 +121,67 @@ def test_labels_that_waited_at_the_wrong_worker_may_be_put_back_too(kafka, monke
     assert run(kafka, [], **tables).labels_seen == 9
     assert put_back.called
     assert run(kafka, [], **tables).labels_seen == 9, "the log knows that they no longer wait"
+
+
+def from_the_start(kafka):
+    """The model of a replica that has no checkpoint."""
+    for partition in range(2):
+        kafka.logs["test-checkpoints", partition] = []
+    with ExitStack() as resources:
+        return ClusterLog(kafka.client(), kafka, "test", lambda: None, resources).load().model
+
+
+def kept_rows(model):
+    (trees,) = (statistics for own, statistics in model.state().joint_models if own.kind == "trees")
+    return sorted(map(bytes, trees["values"][trees["rows"][:, CLASS] >= 0]))
+
+
+@pytest.mark.parametrize("undo_log_bytes", [2**20, 3000])
+@pytest.mark.parametrize("half_life", [None, 30.0])
+def test_checkpoints_and_the_whole_log_give_the_same_bits(kafka, monkeypatch, half_life, undo_log_bytes):
+    monkeypatch.setattr("streamnb.runtime.cluster.undo_log.MAX_BYTES", undo_log_bytes)
+    records = list(with_feedback(0))
+    for start in range(0, len(records), 40):
+        model = run(kafka, records[start : start + 40], model={"half_life": half_life}, **TABLES)
+    assert len(model.joint_models) == 3
+    assert archive.dumps(from_the_start(kafka)) == archive.dumps(model)
+
+
+def test_a_cluster_takes_labels_out_of_the_joint_channels_as_one_worker_does(kafka):
+    records = list(with_feedback(1))
+    alone = Driven(FEATURES, events=TABLES["events"], feedback={})
+    alone.feed(records)
+    run(kafka, records[:90], **TABLES)
+    model = run(kafka, records[90:], **TABLES)
+    assert alone.outcomes["retracted"] and alone.outcomes["corrected"]
+    for ours, theirs in zip(model.state().joint_models, alone.pipeline.model.state().joint_models, strict=True):
+        assert all((ours.statistics[name] == array).all() for name, array in theirs.statistics.items())
+
+
+def test_a_label_that_has_left_the_undo_log_still_leaves_the_trees(kafka, monkeypatch):
+    monkeypatch.setattr("streamnb.runtime.cluster.undo_log.MAX_BYTES", 0)
+    events = [{"id": n, "x": n % 7, "y": "uv"[n % 2], "label": "ab"[n % 3 > 0]} for n in range(30)]
+    features = {"x": "number", "y": "categorical"}
+    before = kept_rows(run(kafka, events, features=features))
+    later = [{"id": "odd", "x": 2.5, "y": "w", "label": "a"}, {"id": "odd", "retract": True}]
+    assert kept_rows(run(kafka, later, features=features)) == before
+
+
+def test_an_upgraded_cluster_takes_up_the_joint_channels_at_one_record(kafka, tmp_path):
+    with tarfile.open(Path(__file__).parents[1] / "fixtures" / "format-1.tar.gz") as files:
+        files.extractall(tmp_path, filter="data")
+    kafka.create("test-lessons", 1, {})
+    kafka.create("test-checkpoints", 2, {"cleanup.policy": "compact"})
+    for *_, key, value, headers in orjson.loads(Path("cluster.json").read_bytes())["lessons"]:
+        headers = [(name, b64decode(each)) for name, each in headers]
+        kafka.append("test-lessons", 0, key and b64decode(key), b64decode(value), headers)
+    released = from_the_start(kafka)
+    assert (released.version, released.labels_seen, released.joint_models) == (1, 5, [])
+
+    features = tomllib.loads(Path("weighted.toml").read_text())["features"]
+    for part in range(2):
+        events = [EVENTS[n % 4] | {"id": f"{part}-{n}"} for n in range(20)]
+        model = run(kafka, events, features=features)
+    assert (model.version, model.labels_seen, len(kept_rows(model))) == (2, 45, 40)
+    assert {each.own.created_seq for each in model.joint_models} == {released.update_seq}
+    assert archive.dumps(from_the_start(kafka)) == archive.dumps(model)

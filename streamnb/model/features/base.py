@@ -22,7 +22,7 @@ from pydantic import Field
 from streamnb.compiled import Array
 from streamnb.errors import ConfigError
 from streamnb.model.stats.arrays import Statistics
-from streamnb.model.workspace import UndoRecord, Workspace
+from streamnb.model.workspace import UndoRecord, Words, Workspace
 from streamnb.schema.events import EventBatch
 from streamnb.schema.settings import FieldOptions, Limits
 from streamnb.settings import Table
@@ -43,8 +43,9 @@ class FeatureOptions(FieldOptions):
     type: str
     # Options that apply when scoring or at once, and so may change under statistics that were learned without them.
     free_to_change: ClassVar[frozenset[str]] = frozenset({"alpha", "max_features"})
-    is_numeric: ClassVar[bool] = False  # numeric features tend to be many and correlated, so they share their say
-    takes_objects: ClassVar[bool] = False  # a JSON object is one value, rather than a group of fields
+    shared_value: ClassVar[Literal["reading", "category"] | None] = None  # what it leaves in the workspace's `inputs`
+    # Options whose defaults have changed. A config that leaves one out means whatever a learned feature already has.
+    inherited: ClassVar[frozenset[str]] = frozenset()
 
     def with_defaults(self, context: Context) -> Self:
         """These options with the method's defaults filled in. Raises ConfigError if they cannot work."""
@@ -52,12 +53,21 @@ class FeatureOptions(FieldOptions):
             raise ConfigError('alpha = 0 needs method = "textbook"')
         return self
 
+    def filled(self, defaults: Table) -> Self:
+        """A copy with these values, which still counts them as left out."""
+        return self.model_construct(self.model_fields_set, **(dict(self) | defaults))
+
     def model_class(self, context: Context) -> "ModelClass":
         raise NotImplementedError
 
     def depends_on(self, context: Context) -> Table:
         """The settings that give the stored statistics their meaning. If these change, the statistics are void."""
         return self.model_dump(exclude=set(self.free_to_change | self.sparse))
+
+    @property
+    def shares_words(self) -> bool:
+        """Whether it leaves `Words` for the linear channel."""
+        return False
 
     @property
     def column_bytes(self) -> int:
@@ -87,9 +97,12 @@ class Undo(NamedTuple):
 
     label: int
     weight: float  # what forgetting has left of it
+    remaining: float  # that, as a share of the whole
     update_seq: int  # when it was learned; a feature or token created later never held it
     record: UndoRecord
     max_tokens: int  # the limit under which its event was read
+    words: list[Words]  # for features to fill, as they do a workspace's
+    inputs: Array | None  # if its record is lost: a workspace's `inputs` for its event, read now, as [plane, channel]
 
 
 class Size(NamedTuple):
@@ -123,6 +136,7 @@ class Contribution(NamedTuple):
 class FeatureModel(ABC, Generic[Options, Column]):
     channels: ClassVar[tuple[str, ...]] = ("all",)  # the names of each feature's channels
     shared: ClassVar[bool] = False  # one model holds all the features of its class; see `add_features`
+    since_format_2: ClassVar[frozenset[str]] = frozenset()  # arrays that a model of format 1 lacks
     draws_numbers: ClassVar[bool] = False  # `sample` gives plain numbers, so a page can plot them
 
     def __init__(self, features: Sequence[Feature[Options]], stored: Sequence[Statistics], context: Context) -> None:
@@ -224,10 +238,20 @@ class FeatureModel(ABC, Generic[Options, Column]):
     def sample(self, index: int, label: int, count: int, random: np.random.Generator) -> Sequence[object]:
         """Values as a class would produce them; None where it has shown none."""
 
+    def sample_other_fields(self) -> Table:
+        """The values of its `other_fields` that go with its samples."""
+        return {}
+
 
 SomeFeature = Feature[FeatureOptions]
 SomeFeatureModel = FeatureModel[FeatureOptions, object]
 ModelClass = type[SomeFeatureModel]
+
+
+def empty_statistics(feature: SomeFeature, context: Context, classes: int, version: int) -> Statistics:
+    kind = feature.options.model_class(context)
+    arrays = kind.empty(feature, classes)
+    return {name: array for name, array in arrays.items() if version >= 2 or name not in kind.since_format_2}
 
 
 def channel_log_odds(workspace: Workspace, rivals: Rivals, start: int, stop: int) -> list[float]:

@@ -1,6 +1,7 @@
 """A yes or a no."""
 
 from collections.abc import Sequence
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from streamnb.model.features.base import (
     draw,
 )
 from streamnb.model.stats.arrays import Statistics, with_class
-from streamnb.model.workspace import Workspace
+from streamnb.model.workspace import VALUES, Workspace
 from streamnb.schema.events import EventBatch
 from streamnb.schema.values import truth
 from streamnb.settings import Table
@@ -28,6 +29,7 @@ _CELLS: dict[object, int] = {True: 1, False: 0, None: -1}
 
 class BernoulliOptions(FeatureOptions):
     alpha: Alpha = 1.0
+    shared_value: ClassVar[Literal["reading", "category"] | None] = "category"
 
     def model_class(self, context: Context) -> ModelClass:
         return Bernoulli
@@ -63,8 +65,11 @@ class Bernoulli(FeatureModel[BernoulliOptions, Array]):
 
     def score_and_learn(self, events: EventBatch, workspace: Workspace) -> None:
         (feature,) = self.features
+        column = self.column(events)
+        if workspace.wants_inputs:
+            workspace.inputs[VALUES, :, feature.channel] = np.where(column < 0, np.nan, column)
         cells.score_and_learn(
-            self.column(events),
+            column,
             self._counts,
             workspace.steps,
             workspace.evidence,

@@ -1,6 +1,7 @@
 """One value out of an open set."""
 
 from collections.abc import Sequence
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from streamnb.model.features.base import Alpha, Context, Feature, ModelClass, So
 from streamnb.model.features.count_kernel import Documents
 from streamnb.model.features.counts import EACH_ONCE, Counting, CountOptions, TokenCounts, largest
 from streamnb.model.features.event_models import CATEGORY
+from streamnb.model.features.groups import Per, check_per
 from streamnb.model.stats.arrays import Statistics
 from streamnb.model.stats.token_table import CREATED_SEQ
 from streamnb.model.text import documents
@@ -22,6 +24,20 @@ from streamnb.settings import Table
 class CategoricalOptions(CountOptions):
     alpha: Alpha = 1.0
     case_sensitive: bool = False
+    per: Per | None = None
+    shared_value: ClassVar[Literal["reading", "category"] | None] = "category"
+
+    @property
+    def other_fields(self) -> list[str]:
+        return self.per or []
+
+    @property
+    def shares_words(self) -> bool:
+        return bool(self.per)
+
+    def with_defaults(self, context: Context) -> Self:
+        check_per(self.per, context)
+        return super().with_defaults(context)
 
     def model_class(self, context: Context) -> ModelClass:
         return Categorical

@@ -10,7 +10,8 @@ into evidence. The rules, and why:
 3. **The kernel stops when the table needs Python**: before a label that does not fit, and after one that takes it
    past its limit. The workspace's cursor says where to go on.
 4. **Taking back subtracts what was added.** TF-IDF amounts change as documents come, so a label's undo record keeps
-   them. An entry created after the label was pruned in between, and no longer holds it.
+   them, and under `presence` its surprise. An entry created after the label was pruned in between, and no longer
+   holds it.
 """
 
 from typing import NamedTuple
@@ -19,10 +20,21 @@ import numpy as np
 
 from streamnb.compiled import Array, Struct, helper, kernel, prefetch
 from streamnb.model.features import event_models
-from streamnb.model.features.event_models import AMOUNT, BERNOULLI, CHUNK, DOCUMENTS, TOKENS, Counts, Scratch
+from streamnb.model.features.event_models import (
+    AMOUNT,
+    BERNOULLI,
+    CATEGORY,
+    CHUNK,
+    DOCUMENTS,
+    LABELED,
+    TOKENS,
+    Counts,
+    Scratch,
+)
 from streamnb.model.stats import absence, token_table, vocabulary
 from streamnb.model.stats.maths import apply_decay
 from streamnb.model.stats.token_table import CREATED_SEQ, LABELS, PAYLOAD, TableArrays
+from streamnb.model.workspace import VALUES
 from streamnb.schema.steps import EVIDENCE, TRUNCATED
 
 # The cursor: the next row; where its document and its token counts start; how much of the undo lists and of the
@@ -38,6 +50,7 @@ class Documents(NamedTuple):
     text: bytes  # see text/documents.py
     counts: Array  # one for each token, or empty if each counts once
     max_tokens: int
+    characters: bytes | None = None  # see `Words`; the kernels here do not take it
 
 
 class Records(NamedTuple):
@@ -46,12 +59,13 @@ class Records(NamedTuple):
     undo_values: Array
     undo_lists: Array
     terms: Array  # see TokenTerms
+    inputs: Array  # the workspace's, in which a category's code is its entry's CREATED_SEQ
 
 
 # Python passes these tuples, and `Counts`, without their names, which Numba takes far less time to recognise.
 _PlainDocuments = tuple[bytes, Array, int]
 PlainCounts = tuple[Array, tuple[Array, Array, Array, Array, Array], Array, Array]
-_PlainRecords = tuple[Array, Array, Array]
+_PlainRecords = tuple[Array, Array, Array, Array]
 
 
 @kernel
@@ -136,13 +150,15 @@ def _learn(counts: Counts, bag: Array, text: Array, k: int, weight: float, updat
 
 
 @helper
-def _write_undo_list(bag: Array, channel: int, records: Records, cursor: Array) -> None:
+def _write_undo_list(settings: Struct, bag: Array, surprise: float, records: Records, cursor: Array) -> None:
     start = cursor[UNDO_END]
-    records.undo_values[cursor[ROW], channel] = start
-    records.undo_lists[start] = len(bag)
+    records.undo_values[cursor[ROW], settings.channel] = start
+    records.undo_lists[start] = len(bag) + settings.presence
     for i in range(len(bag)):
         records.undo_lists[start + 1 + i] = bag[i].amount
-    cursor[UNDO_END] += 1 + len(bag)
+    if settings.presence:
+        records.undo_lists[start + 1 + len(bag)] = surprise
+    cursor[UNDO_END] += 1 + len(bag) + settings.presence
 
 
 @kernel
@@ -158,7 +174,7 @@ def score_and_learn(
 ) -> int:
     """Returns how many entries it added. If that is -1 it is not done: rebuild the table, and call with RESUME."""
     counts = Counts(learned[0], TableArrays(*learned[1]), *learned[2:])
-    documents = Documents(*column)
+    documents = Documents(*column, None)
     records = Records(*wanted)
     settings = counts.settings[0]
     text = np.frombuffer(documents.text, np.uint8)
@@ -187,12 +203,20 @@ def score_and_learn(
                 terms[i, 0] = row
                 cursor[TERMS_END] += 1
         if step.weight > 0.0:
+            surprise = 1.0
+            if settings.presence and is_present:
+                surprise = event_models.surprise(counts, evidence[row, settings.channel], step.label, scratch.shares[0])
             _forget(counts, decay)
             if is_present:
-                _learn(counts, bag, text, step.label, step.weight * settings.gain, cursor[UPDATE_SEQ])
+                _learn(counts, bag, text, step.label, step.weight * settings.gain * surprise, cursor[UPDATE_SEQ])
+            if settings.presence and is_present:
+                counts.totals[LABELED, step.label] += step.weight * settings.gain
             if len(records.undo_lists):
-                _write_undo_list(bag, settings.channel, records, cursor)
+                _write_undo_list(settings, bag, surprise, records, cursor)
             cursor[UPDATE_SEQ] += 1
+        if settings.event_model == CATEGORY and records.inputs.shape[1] and distinct:
+            code = counts.table.rows[bag[0].entry, CREATED_SEQ] if bag[0].entry >= 0 else -1.0
+            records.inputs[VALUES, row, settings.channel] = code
         cursor[ROW] += 1
         cursor[POSITION] = following
         cursor[COUNTED] += tokens
@@ -205,11 +229,19 @@ def unlearn(
 ) -> None:
     """Take back one document. `amounts` is its undo list; if that is empty, today's amounts stand in."""
     counts = Counts(learned[0], TableArrays(*learned[1]), *learned[2:])
-    documents = Documents(*column)
+    documents = Documents(*column, None)
     scratch = _scratch(documents, counts.totals.shape[1])
     distinct, _, _ = _read(counts, documents, np.frombuffer(documents.text, np.uint8), 0, 0, scratch)
     bag = scratch.bag[:distinct]
     event_models.set_amounts(counts, bag, scratch.logs)
+    if counts.settings[0].presence:
+        counts.totals[LABELED, k] = max(counts.totals[LABELED, k] - weight * counts.settings[0].gain, 0.0)
+        if len(bag) < len(amounts):
+            weight *= amounts[len(bag)]
+        else:  # the label itself has made its text less surprising, so this errs on the side of too little
+            evidence = np.zeros(counts.totals.shape[1])
+            event_models.score(counts, bag, scratch, evidence, np.empty((0, 0)))
+            weight *= event_models.surprise(counts, evidence, k, scratch.shares[0])
     for i in range(len(bag)):
         if i < len(amounts):
             bag[i].amount = amounts[i]
@@ -222,7 +254,7 @@ def unlearn(
 def unseen_tokens(learned: PlainCounts, column: _PlainDocuments, rows: int) -> Array:
     """[row, (tokens, their bytes)]: those that have no entry."""
     counts = Counts(learned[0], TableArrays(*learned[1]), *learned[2:])
-    documents = Documents(*column)
+    documents = Documents(*column, None)
     text = np.frombuffer(documents.text, np.uint8)
     scratch = _scratch(documents, counts.totals.shape[1])
     unseen = np.zeros((rows, 2), np.int64)

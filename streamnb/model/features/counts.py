@@ -26,18 +26,18 @@ from streamnb.model.features.base import (
     finite,
 )
 from streamnb.model.features.count_kernel import RESUME, TERMS_END, Documents
-from streamnb.model.features.event_models import AMOUNT, BERNOULLI, CATEGORY, COMPLEMENT, DOCUMENTS, TOKENS
+from streamnb.model.features.event_models import AMOUNT, BERNOULLI, CATEGORY, COMPLEMENT, DOCUMENTS, LABELED, TOKENS
+from streamnb.model.features.groups import GroupReader
 from streamnb.model.stats import absence
 from streamnb.model.stats.arrays import Statistics, with_class
 from streamnb.model.stats.token_table import ENTRY_BYTES, PAYLOAD, TokenTable
 from streamnb.model.text.documents import AFTER, END
-from streamnb.model.workspace import NOT_KEPT, TokenTerms, Workspace
+from streamnb.model.workspace import NOT_KEPT, TokenTerms, Words, Workspace
 from streamnb.schema.events import EventBatch
 from streamnb.settings import Table
 
 EACH_ONCE = np.empty(0)
 _NO_LIST = np.empty(0)
-_NOTHING_WANTED = NOT_KEPT, _NO_LIST, NOT_KEPT
 _LISTED = 12
 
 
@@ -51,6 +51,7 @@ class Counting(NamedTuple):
 
     event_model: int
     tfidf: bool = False
+    presence: bool = False  # a token counts once, and a label by its surprise
     shortest_token: int = 1
 
 
@@ -66,6 +67,8 @@ class TokenCounts(FeatureModel[Options, Documents]):
         self._name = feature.name
         self._channel = feature.channel
         self._counting = counting
+        self._shares_words = feature.options.shares_words
+        self._groups = GroupReader(feature.options.other_fields)
         # These two event models divide by a count, so they cannot take an alpha of exactly zero.
         self._alpha = max(feature.options.alpha or 0, 1e-10 if counting.event_model in (BERNOULLI, COMPLEMENT) else 0)
         self._settings = np.zeros(1, event_models.SETTINGS)
@@ -100,13 +103,15 @@ class TokenCounts(FeatureModel[Options, Documents]):
         return Size(ENTRY_BYTES * entries + self._table.letter_bytes, self._bytes_per_count * entries)
 
     def growth(self, events: EventBatch) -> Array:
-        entries, letters = count_kernel.unseen_tokens(self._learned, self.column(events)[:], len(events)).T
+        entries, letters = count_kernel.unseen_tokens(self._learned, self.column(events)[:3], len(events)).T
         return np.stack([ENTRY_BYTES * entries + letters, self._bytes_per_count * entries], axis=1)
 
     @abstractmethod
     def read_documents(self, events: EventBatch, max_tokens: int) -> Documents: ...
 
     def read(self, events: EventBatch) -> Documents:
+        if self._groups.names:
+            self._groups.column(events)  # so that a bad group is noticed with the rest
         return self.read_documents(events, self.context.limits.max_tokens)
 
     def missing(self, events: EventBatch) -> Array | None:
@@ -118,12 +123,14 @@ class TokenCounts(FeatureModel[Options, Documents]):
     def score_and_learn(self, events: EventBatch, workspace: Workspace) -> None:
         column = self.column(events)
         is_plain = workspace.undo_values is workspace.mixer_weights  # both are NOT_KEPT
-        wanted = _NOTHING_WANTED if is_plain else self._records(column, workspace)
+        wanted = (NOT_KEPT, _NO_LIST, NOT_KEPT, workspace.inputs) if is_plain else self._records(column, workspace)
+        if workspace.wants_inputs and self._shares_words:
+            workspace.words.append(self._words(events, column))
         update_seq = workspace.update_seq
         while True:
             added = count_kernel.score_and_learn(
                 self._learned,
-                column[:],
+                column[:3],
                 workspace.steps,
                 workspace.evidence,
                 wanted,
@@ -145,8 +152,10 @@ class TokenCounts(FeatureModel[Options, Documents]):
     def unlearn(self, event: EventBatch, undo: Undo) -> None:
         column = self.read_documents(event, undo.max_tokens)
         if self.features[0].created_seq <= undo.update_seq and not column.text.startswith(AFTER):
+            if self._shares_words:
+                undo.words.append(self._words(event, column))
             amounts = undo.record.list_of(self._channel) if self._counting.tfidf else _NO_LIST
-            count_kernel.unlearn(self._learned, column[:], amounts, undo.label, undo.weight, undo.update_seq)
+            count_kernel.unlearn(self._learned, column[:3], amounts, undo.label, undo.weight, undo.update_seq)
 
     def explain(self, events: EventBatch, workspace: Workspace, rivals: Rivals) -> Iterator[Contribution]:
         if self._channel not in workspace.token_terms:
@@ -182,7 +191,9 @@ class TokenCounts(FeatureModel[Options, Documents]):
         everywhere = counts.sum(axis=1) / gain
         summaries = {}
         for k, name in enumerate(classes):
-            documents: Table = {"count": self._totals[DOCUMENTS, k].item() / gain}
+            documents: Table = {
+                "count": self._totals[LABELED if self._counting.presence else DOCUMENTS, k].item() / gain
+            }
             summaries[name] = documents | self._summarise_class(counts[:, k] / gain, everywhere)
         return summaries
 
@@ -209,6 +220,20 @@ class TokenCounts(FeatureModel[Options, Documents]):
             bags = np.split(draw(counts, lengths.sum(), random), lengths.cumsum())[:count]
         return [list(map(self._word, bag.tolist())) for bag in bags]
 
+    def _words(self, events: EventBatch, column: Documents) -> Words:
+        groups = self._groups.column(events) if self._groups.names else b""
+        shortest = self._counting.shortest_token
+        return Words(
+            self._name,
+            self._channel,
+            column.text,
+            column.characters,
+            shortest,
+            column.max_tokens,
+            self._groups.names,
+            groups,
+        )
+
     def _note_new_entries(self, events: EventBatch, workspace: Workspace) -> None:
         """Called after rows that may have added entries."""
 
@@ -219,7 +244,7 @@ class TokenCounts(FeatureModel[Options, Documents]):
     def _bytes_per_count(self) -> int:
         return 24 if self._counting.event_model == BERNOULLI else 8  # with its place among the `absence` levels
 
-    def _records(self, column: Documents, workspace: Workspace) -> tuple[Array, Array, Array]:
+    def _records(self, column: Documents, workspace: Workspace) -> tuple[Array, Array, Array, Array]:
         """The arrays of `count_kernel.Records`, each with room for the most that the column could need."""
         undo_lists = _NO_LIST
         terms = NOT_KEPT
@@ -228,7 +253,7 @@ class TokenCounts(FeatureModel[Options, Documents]):
             undo_lists = workspace.undo_lists[self._channel] = np.empty(most_tokens + 2 * len(workspace.steps))
         if workspace.keeps_terms and self._counting.event_model != CATEGORY:
             terms = np.empty((most_tokens + 1, 3 + self._totals.shape[1]))
-        return workspace.undo_values, undo_lists, terms
+        return workspace.undo_values, undo_lists, terms, workspace.inputs
 
     def _follow_table(self, pruned_before: int) -> None:
         """Bring what derives from the table up to date, after its arrays were made anew."""

@@ -17,18 +17,21 @@ import numpy as np
 
 from streamnb.compiled import Array, helper
 from streamnb.model.stats import absence
-from streamnb.model.stats.maths import CLIP, centre, ln, total
+from streamnb.model.stats.maths import CLIP, centre, ln, softmax, total
 from streamnb.model.stats.token_table import FREQUENCY, LABELS, PAYLOAD, TableArrays
 
 CATEGORY, MULTINOMIAL, COMPLEMENT, BERNOULLI = range(4)
-AMOUNT, DOCUMENTS, TOKENS = range(3)
+AMOUNT, DOCUMENTS, TOKENS, LABELED = range(4)  # only `presence` has the last: DOCUMENTS before their surprise
 CHUNK = 64  # tokens whose logarithms are taken in one vectorised pass
 _OFFSET, _SLOPE = range(2)
+_FULL_SURPRISE = 0.1  # the error from which a label counts in full
+_LEAST_SURPRISE = 1e-6
 SETTINGS = np.dtype(
     [
         ("event_model", np.int64),
         ("weighted", np.int64),
         ("tfidf", np.int64),
+        ("presence", np.int64),
         ("shortest_token", np.int64),
         ("channel", np.int64),
         ("alpha", np.float64),
@@ -59,7 +62,7 @@ def set_amounts(counts: Counts, bag: Array, logs: Array) -> None:
     """How much each token says, and adds when learned: 1, its count, or its share of a unit-length TF-IDF vector."""
     settings = counts.settings[0]
     for i in range(len(bag)):
-        bag[i].amount = 1.0 if settings.event_model == BERNOULLI else bag[i].count
+        bag[i].amount = 1.0 if settings.event_model == BERNOULLI or settings.presence else bag[i].count
     if settings.tfidf:
         documents = total(counts.totals[DOCUMENTS]) + 2.0 * settings.gain
         for i in range(len(bag)):
@@ -164,8 +167,28 @@ def score(counts: Counts, bag: Array, scratch: Scratch, evidence: Array, terms: 
         for k in range(len(evidence)):
             evidence[k] += absence.all_absent(counts.levels[k], counts.totals[DOCUMENTS, k], live, settings.alpha)
         scale = 1.0 / math.sqrt(count + 1.0)
+    if settings.presence:  # to unit length over the known tokens alone, or padding with nonsense would dilute them
+        squares = 0.0
+        for i in range(count):
+            squares += bag[known[i]].amount ** 2
+        scale = 1.0 / math.sqrt(squares)
     if settings.weighted:
         centre(evidence, CLIP if settings.event_model in (CATEGORY, BERNOULLI) else np.inf, scale)
         for i in range(min(count, len(terms))):
             centre(terms[i, 3:], np.inf, scale)
     return count
+
+
+@helper
+def surprise(counts: Counts, evidence: Array, k: int, shares: Array) -> float:
+    """The share of its weight that a label is learned with: less, the surer this feature alone already was of it.
+
+    So a flood of copies of one message teaches about as much as a few do.
+    """
+    documents = counts.totals[DOCUMENTS]
+    if total(documents) <= documents[k]:  # with no other class to mistake it for, being sure means nothing
+        return 1.0
+    for other in range(len(evidence)):
+        shares[other] = ln(documents[other] / counts.settings[0].gain + 1.0) + evidence[other]
+    softmax(shares)
+    return float(min(max((1.0 - shares[k]) / _FULL_SURPRISE, _LEAST_SURPRISE), 1.0))

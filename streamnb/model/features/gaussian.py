@@ -76,6 +76,8 @@ class Gaussians(ReadingsModel[Options]):
         self._units = with_rows(self._units, self._units_of(features))
 
     def score_and_learn(self, events: EventBatch, workspace: Workspace) -> None:
+        if workspace.wants_inputs and self.features[0].options.shared_value:
+            workspace.inputs[:, :, self._units["channel"]] = self.column(events)
         _score_and_learn(
             self.column(events),
             self._units,

@@ -22,7 +22,7 @@ class BagOptions(CountOptions):
     def with_defaults(self, context: Context) -> Self:
         default = 0.1 if context.weighted else 1.0
         alpha = default if self.alpha is None else self.alpha
-        return FeatureOptions.with_defaults(self.model_copy(update={"alpha": alpha}), context)
+        return FeatureOptions.with_defaults(self.filled({"alpha": alpha}), context)
 
     def depends_on(self, context: Context) -> Table:
         return super().depends_on(context) | {"method": "weighted" if context.weighted else "textbook"}

@@ -3,27 +3,41 @@
 Each feature has `moments` as [(ALL, RECENT, RAW), moment, class] and `bins` as [bin, class]. ALL and RECENT learn
 clamped readings, so that one wild value does no harm; RAW is kept for people. A label's undo record holds the
 clamped reading and its bin, since both depend on the moments of the time.
+
+A fault code stays out of the moments, and is counted in the histogram's outermost bin alone. So it says something
+only if it comes with some classes more than with others.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from streamnb.compiled import Array, helper, kernel
 from streamnb.model.features.gaussian import log_density, set_gaussian
+from streamnb.model.stats import fault_codes
 from streamnb.model.stats import moments as welford
 from streamnb.model.stats.maths import CLIP, apply_decay, centre, ln, total
-from streamnb.model.stats.moments import COUNT, MEAN, SQUARES, WEIGHT
+from streamnb.model.stats.moments import MEAN, SQUARES, WEIGHT
+from streamnb.model.workspace import SOUND_READINGS, VALUES
 from streamnb.schema.steps import EVIDENCE, NOVEL
 from streamnb.schema.values import HUGE
 
 ALL, RECENT, RAW = range(3)
 BINS = 64
-CLAMP_DEVIATIONS = 6.0
-_CLAMP_AFTER = 10  # readings
 _SMOOTHING = np.exp(-0.5 * np.arange(-3, 4) ** 2)
 _RECENT_DECAY = 0.95
 _RECENT_FLOOR = 1e-6  # of the overall variance, for a reading that has lately been constant
+_Learned = tuple[Array, Array, Array, Array]  # by feature: channels, moments, bins and fault codes
+
+
+class _Views(NamedTuple):
+    """One feature's arrays."""
+
+    channel: int
+    moments: Array
+    bins: Array
+    codes: Array  # see `fault_codes`; empty in format 1
 
 
 @helper
@@ -35,14 +49,6 @@ def _bin(x: float, mean: float, variance: float) -> int:
     squashed = distance / math.sqrt(distance * distance + 2.0 * variance)
     # The nudge keeps a reading that sits on an edge in one bin, whatever its units.
     return min(int(BINS / 2 * (1.0 + squashed) + 1e-7), BINS - 1) if abs(squashed) <= 1.5 else 0
-
-
-@helper
-def _clamped(moments: Array, x: float, mean: float, variance: float) -> float:
-    if variance <= 0.0 or total(moments[COUNT]) < _CLAMP_AFTER:
-        return x
-    reach = CLAMP_DEVIATIONS * math.sqrt(variance)
-    return min(max(x, mean - reach), mean + reach)
 
 
 @helper
@@ -75,11 +81,14 @@ def _spread(bins: Array, place: int, k: int, weight: float) -> None:
 
 
 @helper
-def _score(x: float, gaussians: Array, counts: Array, bin_scales: Array, share: float, evidence: Array) -> None:
-    log_density(gaussians[ALL], x, evidence[0])
+def _score(
+    x: float, counts_alone: bool, gaussians: Array, counts: Array, bin_scales: Array, share: float, evidence: Array
+) -> None:
     for k in range(len(counts)):
         evidence[1, k] = ln(1.0 + counts[k] * bin_scales[k])
-    log_density(gaussians[RECENT], x, evidence[2])
+    if not counts_alone:
+        log_density(gaussians[ALL], x, evidence[0])
+        log_density(gaussians[RECENT], x, evidence[2])
     for view in range(3):
         centre(evidence[view], CLIP, share)
 
@@ -97,89 +106,124 @@ def _is_novel(moments: Array, x: float, variance: float) -> bool:
 
 
 @helper
-def _forget(moments: Array, bins: Array, decay: float) -> None:
-    welford.forget(moments[RECENT], _RECENT_DECAY)
+def _forget(own: _Views, decay: float) -> None:
+    welford.forget(own.moments[RECENT], _RECENT_DECAY)
     if decay < 1.0:
-        welford.forget(moments[ALL], decay)
-        welford.forget(moments[RAW], decay)
+        welford.forget(own.moments[ALL], decay)
+        welford.forget(own.moments[RAW], decay)
         for place in range(BINS):
-            apply_decay(bins[place], decay)
+            apply_decay(own.bins[place], decay)
+        fault_codes.forget(own.codes, decay)
+
+
+@helper
+def _learn_reading(own: _Views, x: float, mean: float, variance: float, k: int, weight: float) -> float:
+    """Returns it as clamped."""
+    moments = own.moments
+    welford.add(moments[RAW], k, x, weight)
+    x = fault_codes.clamped(own.codes, moments[ALL], x, mean, variance)
+    welford.add(moments[ALL], k, x, weight)
+    welford.add(moments[RECENT], k, x, weight)
+    if fault_codes.note_first_reading(own.codes, moments[ALL], x, k, weight):
+        for view in range(3):
+            fault_codes.remake(own.codes, moments[view])
+    return x
 
 
 @helper
 def _score_and_learn_one(
+    own: _Views,
     readings: Array,
-    channel: int,
-    moments: Array,
-    bins: Array,
     steps: Array,
     evidence: Array,
+    inputs: Array,
     undo_values: Array,
     gaussians: Array,
     share: float,
     decay: float,
 ) -> None:
+    channel, moments, bins, codes = own
     bin_scales = gaussians[2, 0]  # the scratch array's spare part
     mean, variance = _fit(moments, gaussians, bin_scales)
+    is_trusted = fault_codes.is_past_probation(codes, moments[ALL])
     for row in range(len(steps)):
         step = steps[row]
         x = readings[row]
+        is_present = abs(x) < HUGE
+        is_code = is_present and fault_codes.is_code(codes, x, mean, variance)
         place = _bin(x, mean, variance)
-        if abs(x) < HUGE and variance > 0.0:
+        if inputs.shape[1]:
+            inputs[VALUES, row, channel] = x
+            inputs[SOUND_READINGS, row, channel] = x if is_trusted and not is_code else np.nan
+        if is_present and variance > 0.0:
             step.flags |= EVIDENCE
-            if _is_novel(moments, x, variance):
+            if not is_code and _is_novel(moments, x, variance):
                 step.flags |= NOVEL
-            _score(x, gaussians, bins[place], bin_scales, share, evidence[row, channel:])
+            counts_alone = is_code or fault_codes.may_be_code(codes, x, mean, variance)
+            _score(x, counts_alone, gaussians, bins[place], bin_scales, share, evidence[row, channel:])
         if step.weight > 0.0:
-            _forget(moments, bins, decay)
-            if abs(x) < HUGE:
-                welford.add(moments[RAW], step.label, x, step.weight)
-                x = _clamped(moments[ALL], x, mean, variance)
-                welford.add(moments[ALL], step.label, x, step.weight)
-                welford.add(moments[RECENT], step.label, x, step.weight)
+            _forget(own, decay)
+            if is_present:
+                fault_codes.note_far_value(codes, x, mean, variance)
+            if is_code:
+                bins[place, step.label] += step.weight
+            elif is_present:
+                x = _learn_reading(own, x, mean, variance, step.label, step.weight)
                 _spread(bins, place, step.label, step.weight)
-                if len(undo_values):
-                    undo_values[row, channel] = x
-                    undo_values[row, channel + 1] = place + 1
+            if is_present and len(undo_values):
+                undo_values[row, channel] = x
+                undo_values[row, channel + 1] = -(place + 1) if is_code else place + 1
             mean, variance = _fit(moments, gaussians, bin_scales)
+            is_trusted = fault_codes.is_past_probation(codes, moments[ALL])
 
 
 @kernel
 def score_and_learn(
+    learned: _Learned,
     readings: Array,
-    channels: Array,
-    moments: Array,
-    bins: Array,
     steps: Array,
     evidence: Array,
+    inputs: Array,
     undo_values: Array,
     share: float,
     decay: float,
 ) -> None:
+    channels, moments, bins, codes = learned
     gaussians = np.empty((3, 3, bins.shape[2]))
     for f in range(len(channels)):
-        _score_and_learn_one(
-            readings[:, f], channels[f], moments[f], bins[f], steps, evidence, undo_values, gaussians, share, decay
-        )
+        own = _Views(channels[f], moments[f], bins[f], codes[f])
+        _score_and_learn_one(own, readings[:, f], steps, evidence, inputs, undo_values, gaussians, share, decay)
+
+
+@helper
+def _unlearn_one(own: _Views, reading: float, undo_values: Array, k: int, weight: float) -> None:
+    channel, moments, bins, codes = own
+    if channel + 1 < len(undo_values):
+        x = undo_values[channel]
+        is_code = undo_values[channel + 1] < 0
+        place = min(max(int(abs(undo_values[channel + 1])) - 1, 0), BINS - 1)
+    else:
+        mean, variance = welford.pool(moments[ALL])
+        x = fault_codes.clamped(codes, moments[ALL], reading, mean, variance)
+        is_code = fault_codes.is_code(codes, reading, mean, variance)
+        place = _bin(reading, mean, variance)
+    if is_code:
+        bins[place, k] = max(bins[place, k] - weight, 0.0)
+        return
+    _spread(bins, place, k, -weight)
+    if not fault_codes.take_back(codes, x, k, weight):
+        return
+    welford.remove(moments[ALL], k, x, weight)
+    squares = moments[RAW, SQUARES, k]
+    welford.remove(moments[RAW], k, reading, weight)
+    if moments[RAW, SQUARES, k] < 1e-9 * squares:  # it was so wild that only rounding error is left
+        for moment in range(4):
+            moments[RAW, moment, k] = moments[ALL, moment, k]
 
 
 @kernel
-def unlearn(
-    readings: Array, channels: Array, moments: Array, bins: Array, undo_values: Array, k: int, weight: float
-) -> None:
+def unlearn(learned: _Learned, readings: Array, undo_values: Array, k: int, weight: float) -> None:
+    channels, moments, bins, codes = learned
     for f in range(len(channels)):
         if abs(readings[f]) < HUGE:
-            if channels[f] + 1 < len(undo_values):
-                x = undo_values[channels[f]]
-                place = int(undo_values[channels[f] + 1]) - 1
-            else:
-                mean, variance = welford.pool(moments[f, ALL])
-                x = _clamped(moments[f, ALL], readings[f], mean, variance)
-                place = _bin(readings[f], mean, variance)
-            welford.remove(moments[f, ALL], k, x, weight)
-            _spread(bins[f], place, k, -weight)
-            squares = moments[f, RAW, SQUARES, k]
-            welford.remove(moments[f, RAW], k, readings[f], weight)
-            if moments[f, RAW, SQUARES, k] < 1e-9 * squares:  # it was so wild that only rounding error is left
-                for moment in range(4):
-                    moments[f, RAW, moment, k] = moments[f, ALL, moment, k]
+            _unlearn_one(_Views(channels[f], moments[f], bins[f], codes[f]), readings[f], undo_values, k, weight)

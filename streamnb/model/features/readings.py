@@ -16,6 +16,7 @@ from streamnb.schema.values import HUGE, reading
 class ReadingOptions(FeatureOptions):
     cell: ClassVar[Literal["text", "number", "json"]] = "number"
     is_numeric: ClassVar[bool] = True
+    shared_value: ClassVar[Literal["reading", "category"] | None] = "reading"
 
     def parse(self, value: object) -> float | None:
         return reading(value)

@@ -3,18 +3,20 @@
 import math
 import re
 from collections.abc import Sequence
-from typing import Annotated, Literal, Self, cast
+from typing import Annotated, ClassVar, Literal, Self, cast
 
 import numpy as np
 from pydantic import Field, field_validator
 
 from streamnb.errors import ConfigError
-from streamnb.model.features.base import Context, Feature, ModelClass
+from streamnb.model.features.base import Context, Feature, ModelClass, SomeFeature
 from streamnb.model.features.count_kernel import Documents
 from streamnb.model.features.counts import EACH_ONCE, Counting, TokenCounts
-from streamnb.model.features.event_models import BERNOULLI, COMPLEMENT, MULTINOMIAL
+from streamnb.model.features.event_models import BERNOULLI, COMPLEMENT, LABELED, MULTINOMIAL
+from streamnb.model.features.groups import Per, check_per
 from streamnb.model.features.multinomial import BagOptions
 from streamnb.model.stats.arrays import Statistics
+from streamnb.model.text.markup import visible_text
 from streamnb.model.text.tokenizer import Tokenizer, TokenizerOptions, reducers
 from streamnb.schema.events import EventBatch
 from streamnb.schema.values import whole_characters
@@ -25,14 +27,17 @@ _EVENT_MODELS = {"multinomial": MULTINOMIAL, "complement": COMPLEMENT, "bernoull
 
 class TextOptions(BagOptions):
     model: Literal["multinomial", "bernoulli", "complement"] = "multinomial"
-    weighting: Literal["tfidf", "counts"] | None = None
-    tokenizer: Literal["universal", "simple"] | None = None
+    weighting: Literal["presence", "tfidf", "counts"] | None = None
+    tokenizer: Literal["unaccented", "universal", "simple"] | None = None
     lowercase: bool = True
     token_pattern: str | None = None
     stop_words: Literal["english"] | list[str] | None = None
     stem: str | None = None
     lemmatize: str | None = None
     ngrams: Annotated[list[int], Field(default_factory=lambda: [1, 1])]
+    html: bool = False
+    per: Per | None = None
+    inherited: ClassVar[frozenset[str]] = frozenset({"weighting", "tokenizer"})
 
     @field_validator("ngrams", mode="before")
     @classmethod
@@ -62,20 +67,31 @@ class TextOptions(BagOptions):
         return pattern
 
     def with_defaults(self, context: Context) -> Self:
-        if self.model == "bernoulli" and self.weighting == "tfidf":
-            raise ConfigError('model = "bernoulli" only sees whether a word is there, so it cannot use tfidf')
+        if self.model == "bernoulli" and self.weighting in ("tfidf", "presence"):
+            raise ConfigError(f'model = "bernoulli" has a weighting of its own, so it cannot use {self.weighting}')
+        if self.weighting == "presence" and not context.weighted:
+            raise ConfigError('weighting = "presence" needs method = "weighted"')
+        check_per(self.per, context)
         if self.model == "bernoulli" and context.forgets:
             raise ConfigError('model = "bernoulli" cannot be used with half_life; use "multinomial"')
         reducers(self.lemmatize, self.stem)
-        defaults = {
-            "weighting": self.weighting or ("tfidf" if context.weighted and self.model != "bernoulli" else "counts"),
-            "tokenizer": self.tokenizer or ("universal" if context.weighted else "simple"),
+        defaults: Table = {
+            "weighting": self.weighting or ("presence" if context.weighted and self.model != "bernoulli" else "counts"),
+            "tokenizer": self.tokenizer or ("unaccented" if context.weighted else "simple"),
         }
-        return super().with_defaults(context).model_copy(update=defaults)
+        return super().with_defaults(context).filled(defaults)
 
     def depends_on(self, context: Context) -> Table:
         # The complement model reads the same counts as the multinomial one.
         return super().depends_on(context) | {"model": "bernoulli" if self.model == "bernoulli" else "multinomial"}
+
+    @property
+    def other_fields(self) -> list[str]:
+        return self.per or []
+
+    @property
+    def shares_words(self) -> bool:
+        return True
 
     @property
     def includes_prior(self) -> bool:
@@ -102,18 +118,35 @@ class Text(TokenCounts[TextOptions]):
     ) -> None:
         options = features[0].options
         self._tokenizer = Tokenizer(options.tokenizer_options)
-        counting = Counting(_EVENT_MODELS[options.model], options.weighting == "tfidf", self._tokenizer.shortest_token)
+        counting = Counting(
+            _EVENT_MODELS[options.model],
+            tfidf=options.weighting != "counts",
+            presence=options.weighting == "presence",
+            shortest_token=self._tokenizer.shortest_token,
+        )
         super().__init__(features, stored, context, counting)
 
+    @classmethod
+    def empty(cls, feature: SomeFeature, classes: int) -> Statistics:
+        stored = super().empty(feature, classes)
+        if cast(TextOptions, feature.options).weighting == "presence":
+            stored["totals"] = np.zeros((LABELED + 1, classes))
+        return stored
+
     def read_documents(self, events: EventBatch, max_tokens: int) -> Documents:
-        texts = events.strings(self._name)
+        options = self.features[0].options
+        texts = None if options.html else events.strings(self._name)
         if texts is not None:
             try:
-                return Documents(self._tokenizer.encode(texts, max_tokens), EACH_ONCE, max_tokens)
+                return self._encode(texts, max_tokens)
             except UnicodeError:
                 pass  # half a surrogate pair, which parsing replaces
-        texts = [text or "" for text in events.parse(self._name, self.features[0].options.parse)]
-        return Documents(self._tokenizer.encode(texts, max_tokens), EACH_ONCE, max_tokens)
+        texts = [text or "" for text in events.parse(self._name, options.parse)]
+        return self._encode(list(map(visible_text, texts)) if options.html else texts, max_tokens)
+
+    def _encode(self, texts: list[str], max_tokens: int) -> Documents:
+        text, characters = self._tokenizer.encode(texts, max_tokens, with_characters=self.context.weighted)
+        return Documents(text, EACH_ONCE, max_tokens, characters)
 
     def sample(self, index: int, label: int, count: int, random: np.random.Generator) -> Sequence[object]:
         return [None if tokens is None else " ".join(tokens) for tokens in self._draw_tokens(label, count, random)]

@@ -18,12 +18,13 @@ from streamnb.model.workspace import Workspace
 from streamnb.schema.steps import NO_CLASS, WARMING_UP
 from streamnb.schema.values import class_key
 
-# `by_class` is [these, class]. Stored: the labels held, their weight after forgetting, the bias, and its squared
-# gradients. Set from the config: the prior's share (0 if it is learned), and whether the class is declared.
-LABELS, WEIGHT, BIAS, BIAS_SQUARES, SHARE, DECLARED = range(6)
-_STORED = 4
+# `by_class` is [these, class]. Stored: the labels held, their weight after forgetting, the bias, its squared
+# gradients and its average. Set from the config: the prior's share (0 if it is learned), and whether the class is
+# declared.
+LABELS, WEIGHT, BIAS, BIAS_SQUARES, AVERAGE_BIAS, SHARE, DECLARED = range(7)
 # `by_channel` is [these, channel]. Every mixer stores the same arrays, so that a model can change its method.
-CHANNEL_WEIGHT, CHANNEL_SQUARES = range(2)
+CHANNEL_WEIGHT, CHANNEL_SQUARES, AVERAGE_WEIGHT = range(3)
+LATENESS, TRAINED = range(2)  # the mean delay of recent labels, and how many labels it has trained on
 
 
 class Mixer(ABC):
@@ -32,26 +33,49 @@ class Mixer(ABC):
     def __init__(self, spec: Spec, classes: list[str], stored: Statistics) -> None:
         self._spec = spec
         self._min_labels = spec.model.min_labels
-        self._by_channel = stored["by_channel"].copy()
-        self._by_class = np.vstack([stored["by_class"], np.zeros((2, len(classes)))])
+        self._version = 2 if "lateness" in stored else 1
+        current = self.upgraded(stored)
+        self._by_channel = current["by_channel"].copy()
+        self._by_class = np.vstack([current["by_class"], np.zeros((2, len(classes)))])
+        self._lateness = current["lateness"].copy()
         for k, name in enumerate(classes):
             self._configure(k, name)
 
     @staticmethod
-    def empty(classes: int, channels: int) -> Statistics:
-        return {"by_channel": np.broadcast_to(0.0, (2, channels)), "by_class": np.zeros((_STORED, classes))}
+    def empty(classes: int, channels: int, version: int) -> Statistics:
+        if version < 2:
+            return {"by_channel": np.broadcast_to(0.0, (2, channels)), "by_class": np.zeros((4, classes))}
+        return {
+            "by_channel": np.broadcast_to(0.0, (3, channels)),
+            "by_class": np.zeros((5, classes)),
+            "lateness": np.zeros(2),
+        }
+
+    @staticmethod
+    def upgraded(stored: Statistics) -> Statistics:
+        """Format 1 had no averages, and took no notice of delays."""
+        if "lateness" in stored:
+            return stored
+        return {
+            "by_channel": stored["by_channel"][[CHANNEL_WEIGHT, CHANNEL_SQUARES, CHANNEL_WEIGHT]],
+            "by_class": stored["by_class"][[LABELS, WEIGHT, BIAS, BIAS_SQUARES, BIAS]],
+            "lateness": np.zeros(2),
+        }
 
     @staticmethod
     def is_sound(stored: Statistics) -> bool:
         by_class = stored["by_class"]
         return bool(
-            (np.delete(by_class, BIAS, axis=0) >= 0).all()
+            (by_class[[LABELS, WEIGHT, BIAS_SQUARES]] >= 0).all()
+            and (stored.get("lateness", np.zeros(1)) >= 0).all()
             and (by_class[LABELS] < 2**53).all()
             and (stored["by_channel"][CHANNEL_SQUARES] >= 0).all()
         )
 
     def dump(self) -> Statistics:
-        return {"by_channel": self._by_channel, "by_class": self._by_class[:_STORED]}
+        if self._version < 2:
+            return {"by_channel": self._by_channel[:AVERAGE_WEIGHT], "by_class": self._by_class[:AVERAGE_BIAS]}
+        return {"by_channel": self._by_channel, "by_class": self._by_class[:SHARE], "lateness": self._lateness}
 
     @property
     def channels(self) -> int:
@@ -78,7 +102,7 @@ class Mixer(ABC):
 
     def restart_channels(self, start: int, first_weights: list[float]) -> None:
         own = self._by_channel[:, start : start + len(first_weights)]
-        own[CHANNEL_WEIGHT] = first_weights
+        own[CHANNEL_WEIGHT] = own[AVERAGE_WEIGHT] = first_weights
         own[CHANNEL_SQUARES] = 0
 
     def unlearn(self, k: int, weight: float) -> None:

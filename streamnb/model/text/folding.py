@@ -19,16 +19,21 @@ _TO_LATIN = str.maketrans(_CYRILLIC + "οανικρυΑΒΕΖΗΙΚΜΝΟΡΤΥ�
 _TO_CYRILLIC = str.maketrans(_AS_LATIN, _CYRILLIC)
 _HAS_LATIN = re.compile("[A-Za-z]").search
 _HAS_GREEK_OR_CYRILLIC = re.compile("[\u0370-\u052f]").search
+# Latin letters with a stroke or without their dot, which Unicode does not take apart.
+_PLAIN_LETTERS = str.maketrans("øØłŁđĐħĦŧŦıɨɇƀɉʉɍ", "oOlLdDhHtTiiebjur")
 _DIGIT = re.compile(r"\d")
 
 
-def fold(word: str, lowercase: bool) -> list[str]:
+def fold(word: str, lowercase: bool, unaccented: bool) -> list[str]:
     visible = "".join([character for character in word if _kind(character) != _INVISIBLE])
     tokens: list[str] = []
     for kind, run in groupby(_clusters(unicodedata.normalize("NFKC", visible)), lambda cluster: _kind(cluster[0])):
         clusters = list(run)
         if kind == _LETTER:
-            token = _DIGIT.sub("0", _one_script("".join(clusters)))
+            token = "".join(clusters)
+            if unaccented:  # before, so that the script shows; and after, for the marks of look-alike letters
+                token = _without_accents(_one_script(_without_accents(token)))
+            token = _DIGIT.sub("0", _one_script(token))
             tokens.append(token.casefold() if lowercase else token)
         elif kind == _UNSPACED:
             tokens += map("".join, pairwise(clusters)) if len(clusters) > 1 else clusters
@@ -60,6 +65,16 @@ def _clusters(word: str) -> list[str]:
         else:
             clusters.append(character)
     return clusters
+
+
+def _without_accents(token: str) -> str:
+    """Only on Latin letters and digits: in other scripts a mark may be a vowel, or make another letter."""
+    kept = []
+    for cluster in _clusters(unicodedata.normalize("NFD", token)):
+        base = cluster[0]
+        is_latin = base.isascii() or unicodedata.name(base, "").startswith("LATIN")
+        kept.append(base if is_latin else cluster)
+    return unicodedata.normalize("NFC", "".join(kept)).translate(_PLAIN_LETTERS)
 
 
 def _one_script(token: str) -> str:

@@ -21,6 +21,9 @@ _PIECE = re.compile(r"\S{1,256}")
 _TWO_LETTERS = re.compile(r"\w\w+")
 _TOKEN = re.compile(rb"[^\xfe]+")
 _CACHED_BYTES = 64
+_TO_CHARACTERS = bytes(
+    ord(" ") if byte < ord(" ") or byte == documents.SEPARATOR else byte for byte in bytes(range(256)).lower()
+)
 
 
 class TokenizerOptions(NamedTuple):
@@ -33,15 +36,21 @@ class TokenizerOptions(NamedTuple):
     ngrams: list[int]
 
 
+class Encoded(NamedTuple):
+    text: bytes  # see `documents`
+    characters: bytes | None  # the same bytes before punctuation and digits were blanked, in lower case
+
+
 class Tokenizer:
     """
     >>> tokenizer = Tokenizer(TokenizerOptions("universal", True, None, None, None, None, [1, 1]))
-    >>> documents.tokens(tokenizer.encode(["WIN £50!"], max_tokens=100))
+    >>> documents.tokens(tokenizer.encode(["WIN £50!"], max_tokens=100).text)
     ['win', '£', '00', '!']
     """
 
     def __init__(self, options: TokenizerOptions) -> None:
-        self._universal = options.tokenizer == "universal"
+        self._universal = options.tokenizer != "simple"
+        self._unaccented = options.tokenizer == "unaccented"
         self._lowercase = options.lowercase
         self._table = bytes(map(self._translated, range(256)))
         self._pattern = re.compile(options.token_pattern) if options.token_pattern else None
@@ -53,17 +62,16 @@ class Tokenizer:
         self._plain = not (self._pattern or self._reducers or self._stop_words or options.ngrams != [1, 1])
         self.shortest_token = 2 if self._plain and not self._universal else 1  # for the kernel to enforce
 
-    def encode(self, texts: list[str], max_tokens: int) -> bytes:
+    def encode(self, texts: list[str], max_tokens: int, with_characters: bool = False) -> Encoded:
         """Work on a text may stop once it has over `max_tokens`. Raises UnicodeError on half a surrogate pair."""
         if self._plain:
-            return self._split(
-                documents.join(
-                    [text.encode() if text.isascii() else self._beyond_ascii(text, max_tokens) for text in texts]
-                )
-            )
-        return documents.join(
-            [documents.document(self._tokens(text, max_tokens)) if text.encode() else b"" for text in texts]
-        )
+            parts = [text.encode() if text.isascii() else self._beyond_ascii(text, max_tokens) for text in texts]
+            data = self._spaced(documents.join(parts))
+            tokens = data.translate(self._table)
+        else:
+            parts = [documents.document(self._tokens(text, max_tokens)) if text.encode() else b"" for text in texts]
+            data = tokens = documents.join(parts)
+        return Encoded(tokens, data.translate(_TO_CHARACTERS) if with_characters else None)
 
     def _translated(self, byte: int) -> int:
         character = chr(byte)
@@ -75,18 +83,19 @@ class Tokenizer:
             return ord(character.lower()) if self._lowercase else byte
         return documents.SEPARATOR
 
-    def _split(self, data: bytes) -> bytes:
+    def _spaced(self, data: bytes) -> bytes:
+        """With spaces around the signs that are tokens."""
         if self._universal:
             for symbol, spaced in _SYMBOLS:
                 data = data.replace(symbol, spaced)
-        return data.translate(self._table)
+        return data
 
     def _word(self, word: bytes) -> bytes:
         """Pieces are of bounded length, because normalising a long run of combining marks takes quadratic time."""
         tokens = []
         for piece in _PIECE.findall(word.decode()):
             if self._universal:
-                tokens += fold(piece, self._lowercase)
+                tokens += fold(piece, self._lowercase, self._unaccented)
             else:
                 tokens += _TWO_LETTERS.findall(piece.lower() if self._lowercase else piece)
         return " ".join(tokens).encode()
@@ -115,7 +124,8 @@ class Tokenizer:
         if self._pattern:
             matches = self._pattern.finditer(text.lower() if self._lowercase else text)
             return filter(None, (match[self._pattern.groups] for match in matches))
-        data = self._split(text.encode() if text.isascii() else self._beyond_ascii(text, max_tokens))
+        data = text.encode() if text.isascii() else self._beyond_ascii(text, max_tokens)
+        data = self._spaced(data).translate(self._table)
         return (match[0].decode() for match in _TOKEN.finditer(data) if self._universal or len(match[0]) > 1)
 
     def _tokens(self, text: str, max_tokens: int) -> Iterator[str]:

@@ -222,7 +222,9 @@ class ClusterSession:
         if edit.changes(self._model) and (self._reconfigure or not edit.differences(self._model)):
             edit.check(self._model)
             edit.announce(self._model)
-            kafka.committer.commit([self._log.message(reconfiguring(edit, only_upgrades=not self._reconfigure))])
+            kafka.committer.commit(
+                [self._log.message(reconfiguring(edit.spelled_out(self._model), only_upgrades=not self._reconfigure))]
+            )
             self._log.catch_up()
         self._reconfigure = False
         self._edit = edit._replace(reset=())

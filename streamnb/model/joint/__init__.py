@@ -1,0 +1,1 @@
+"""Channels that read several features at once. `base` states their contract, and `registry` lists them."""

@@ -1,0 +1,102 @@
+"""The covariance channel: the storage and upkeep around `covariance_kernel`."""
+
+import numpy as np
+
+from streamnb.compiled import Array
+from streamnb.model.features.base import FeatureOptions, SomeFeature, Undo
+from streamnb.model.joint import covariance_kernel
+from streamnb.model.joint.base import JointChannel, JointModel
+from streamnb.model.joint.covariance_kernel import FIRST_FACTORING, SINCE_SEQ, VARYING, WAIT, CoMoments
+from streamnb.model.spec import Spec
+from streamnb.model.stats.arrays import Statistics
+from streamnb.model.workspace import NOT_KEPT, SOUND_READINGS, Workspace
+
+_MOST_SOURCES = 64  # the cost of a row grows with the square of this
+_BY_CLASS = "weights", "scales", "means", "squares", "centres", "whitening", "log_spreads"
+
+
+class Covariance(JointModel):
+    """Co-moments only mean something for one set of sources, so when that changes they start afresh."""
+
+    def __init__(self, own: JointChannel, sources: list[SomeFeature], stored: Statistics, spec: Spec) -> None:
+        super().__init__(own, sources, stored, spec)
+        self._load(stored)
+
+    @staticmethod
+    def reads(options: FeatureOptions) -> bool:
+        return options.shared_value == "reading"
+
+    @staticmethod
+    def applies(spec: Spec, sources: int) -> bool:
+        return spec.model.interactions and 2 <= sources <= _MOST_SOURCES
+
+    @staticmethod
+    def bytes(spec: Spec, sources: int, classes: int) -> int:
+        return 16 * classes * (min(sources, _MOST_SOURCES) + 1) ** 2
+
+    @staticmethod
+    def empty(sources: int, classes: int) -> Statistics:
+        stored = {"progress": np.zeros(4)}
+        stored |= {name: np.zeros(sources) for name in ("is_seen", "first_readings", "pooled")}
+        stored |= {name: np.zeros(classes) for name in ("weights", "scales")}
+        stored |= {name: np.zeros((classes, sources)) for name in ("means", "centres", "log_spreads")}
+        stored |= {name: np.zeros((classes, sources, sources)) for name in ("squares", "whitening")}
+        stored["progress"][WAIT] = FIRST_FACTORING
+        return stored
+
+    @staticmethod
+    def is_sound(stored: Statistics) -> bool:
+        classes = {len(stored[name]) for name in _BY_CLASS}
+        return len(classes) == 1 and all((stored[name] >= 0).all() for name in ("progress", "weights", "scales"))
+
+    @staticmethod
+    def without(stored: Statistics, sources: list[SomeFeature], kept: Array, update_seq: int) -> Statistics:
+        return _afresh(int(kept.sum()), len(stored["weights"]), update_seq)
+
+    def dump(self) -> Statistics:
+        return self._moments._asdict()
+
+    def add_class(self) -> None:
+        stored = self.dump()
+        new = self.empty(len(self.sources), 1)
+        self._load(stored | {name: np.concatenate([stored[name], new[name]]) for name in _BY_CLASS})
+        if self._moments.progress[VARYING]:  # the new class needs factors at once
+            covariance_kernel.factor(self._moments[:])
+
+    def add_sources(self, sources: list[SomeFeature], update_seq: int) -> None:
+        self.sources += sources
+        self._load(_afresh(len(self.sources), len(self._moments.weights), update_seq))
+
+    def score_and_learn(self, workspace: Workspace) -> None:
+        learned = NOT_KEPT
+        if workspace.keeps_undo_records:
+            learned = np.zeros((len(workspace.steps), 1 + len(self.sources)))
+        covariance_kernel.score_and_learn(
+            self._moments[:],
+            self._channels,
+            workspace.inputs[SOUND_READINGS],
+            workspace.steps,
+            workspace.evidence,
+            self._terms_wanted(workspace),
+            learned,
+            self.own.channel,
+            workspace.decay,
+        )
+        if workspace.keeps_undo_records:
+            workspace.add_undo_lists(self.own.channel, learned)
+
+    def unlearn(self, undo: Undo) -> None:
+        """If the label's record is lost, it stays: subtracting a row that was not added could spoil the co-moments."""
+        learned = undo.record.list_of(self.own.channel)[: 1 + len(self.sources)]
+        if undo.update_seq >= self._moments.progress[SINCE_SEQ] and len(learned) > len(self.sources) and learned[0]:
+            covariance_kernel.unlearn(self._moments[:], learned[1:], undo.label, undo.weight)
+
+    def _load(self, stored: Statistics) -> None:
+        self._channels = np.array([source.channel for source in self.sources])
+        self._moments = CoMoments(**{name: array.copy() for name, array in stored.items()})
+
+
+def _afresh(sources: int, classes: int, update_seq: int) -> Statistics:
+    stored = Covariance.empty(sources, classes)
+    stored["progress"][SINCE_SEQ] = update_seq
+    return stored

@@ -1,0 +1,310 @@
+"""Logistic regression over the members of all texts. Unlike counts, it does not count correlated words twice.
+
+The method is multinomial logistic regression with hashed features, trained by AdaGrad. The rules, and why:
+
+1. **The table is a cache, not a hash trick.** A row holds its member's tag, and a new member takes the place of the
+   least-taught of the WAYS in its bucket. So memory is fixed, members do not share weights, and the table can say
+   which members it has learned however long the stream runs.
+2. **Each set is scaled to unit length**, so that a long text says no more than a short one.
+3. **Nonsense does not dilute.** In scoring, a set's length counts at most 3 members that were never learned.
+4. **A label that teaches next to nothing adds no member.** Most do, and they would fill the table.
+5. **Forgetting uses a gain**, as in `count_kernel`.
+6. **Taking back reverses the step at today's step sizes.** That is exact for members not taught since.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streamnb.compiled import Array, helper, kernel, prefetch
+from streamnb.model.joint import members as sets
+from streamnb.model.joint.members import GROUP, GROUP_WORDS, MEMBER, MOST_CHARACTERS, MOST_PAIRS, Scratch
+from streamnb.model.stats import vocabulary
+from streamnb.model.stats.maths import apply_decay, centre, ln, softmax
+from streamnb.model.text.documents import END
+from streamnb.schema.steps import EVIDENCE
+
+WAYS = 4
+TAG, SQUARES, WEIGHTS = range(3)  # a row: its member's tag, its summed squared gradients, and a weight for each class
+# One source's column: where its next document and its next group begin in the joined bytes (-1 if it has no groups).
+SOURCE = np.dtype(
+    [(name, np.int64) for name in ("channel", "position", "group", "shortest", "max_tokens", "first_set")]
+)
+_RATE = 0.5
+_DAMPING = 0.03
+_UNKNOWN_COUNTED = 3
+_LEAST_ERROR_TO_ADD = 0.01
+_LARGEST_GAIN = 2.0**20
+
+
+class Table(NamedTuple):
+    rows: Array  # float32. A bucket's rows are together, the free ones last
+    tags: Array  # `rows` as one vector of uint32
+    owners: Array  # by row, the low byte of its feature's channel
+    class_weights: Array
+    gain: Array
+
+
+class Texts(NamedTuple):
+    words: Array  # the sources' documents, end to end
+    characters: Array  # the same, with punctuation
+    groups: Array
+    sources: Array  # of SOURCE
+
+
+PlainTable = tuple[Array, Array, Array, Array, Array]
+_PlainTexts = tuple[bytes, bytes, bytes, Array]
+
+
+@helper
+def _bucket(table: Table, tag: int) -> int:
+    return int(tag * WAYS) & (len(table.rows) - 1)
+
+
+@helper
+def _find(table: Table, tag: int) -> int:
+    first = _bucket(table, tag)
+    place = -1
+    for row in range(first, first + WAYS):
+        if table.tags[np.uint64(row * table.rows.shape[1])] == tag:
+            place = row
+    return place
+
+
+@helper
+def _make_room(table: Table, tag: int, owner: int) -> int:
+    first = _bucket(table, tag)
+    place = first
+    for row in range(first, first + WAYS):
+        if table.tags[row * table.rows.shape[1]] == 0:
+            place = row
+            break
+        if table.rows[row, SQUARES] < table.rows[place, SQUARES]:
+            place = row
+    table.rows[place] = 0.0
+    table.tags[place * table.rows.shape[1]] = tag
+    table.owners[place] = owner & 0xFF
+    return place
+
+
+@helper
+def _remove(table: Table, place: int) -> None:
+    width = table.rows.shape[1]
+    last = place | (WAYS - 1)
+    for cell in range(place * width, last * width):
+        table.tags[cell] = table.tags[cell + width]
+    for row in range(place, last):
+        table.owners[row] = table.owners[row + 1]
+    table.rows[last] = 0.0
+
+
+@helper
+def _score_set(table: Table, members: Array, logits: Array, terms: Array) -> int:
+    """Look a set's members up, and add their weights. Returns how many are known.
+
+    `terms` is [word, (..., *classes)] with the group's last, or is empty.
+    """
+    width = table.rows.shape[1]
+    for member in members:
+        prefetch(table.tags, _bucket(table, member.tag) * width)
+    known = 0
+    for member in members:
+        member.place = _find(table, member.tag)
+        member.x = 1.0 / math.sqrt(len(members))
+        known += member.place >= 0
+    scale = 1.0 / (table.gain[0] * math.sqrt(max(min(len(members), known + _UNKNOWN_COUNTED), 1)))
+    for member in members:
+        if member.place >= 0:
+            weights = table.rows[member.place, WEIGHTS:]
+            for k in range(len(logits)):
+                logits[k] += scale * weights[k]
+            if len(terms):
+                for k in range(len(logits)):
+                    terms[member.word, 3 + k] += 0.5 * scale * weights[k]
+                    terms[member.other_word, 3 + k] += 0.5 * scale * weights[k]
+    return known
+
+
+@helper
+def _score_row(
+    table: Table, texts: Texts, row: int, scratch: Scratch, logits: Array, terms: Array, written: Array
+) -> tuple[int, int]:
+    """Read the next document of each source. Returns how many members there are, and how many of them are known.
+
+    Afterwards each member's `word` is its source's channel. `terms` is [source, term, ...], or is empty.
+    """
+    count = known = 0
+    for number in range(len(texts.sources)):
+        source = texts.sources[number]
+        start = source.position
+        words, source.position = vocabulary.find_tokens(texts.words, start, source.shortest, scratch.edges)
+        words = min(words, source.max_tokens)
+        group = np.uint64(0)
+        if source.group >= 0:
+            stop = source.group
+            while texts.groups[stop] != END:
+                stop += 1
+            group = sets.hash_of(texts.groups, source.group, stop)
+            source.group = stop + 1
+        if not words:
+            continue
+        for i in range(words):
+            scratch.hashes[i] = sets.hash_of(texts.words, scratch.edges[2 * i], scratch.edges[2 * i + 1])
+        own = terms[written[0] : written[0] + words + 1]
+        for i in range(len(own)):
+            own[i] = 0.0
+            own[i, 0] = row
+            own[i, 1] = scratch.edges[2 * i] if i < words else start
+            own[i, 2] = scratch.edges[2 * i + 1] if i < words else GROUP
+        written[0] += len(own)
+        for kind in range(source.first_set, GROUP_WORDS + (source.group >= 0)):
+            first = count
+            count = sets.add_set(kind, scratch, count, source.channel, words, texts.characters, start, group)
+            known += _score_set(table, scratch.members[first:count], logits, own)
+            for member in scratch.members[first:count]:
+                member.word = source.channel
+    return count, known
+
+
+@helper
+def _forget(table: Table, decay: float) -> None:
+    apply_decay(table.class_weights, decay)
+    table.gain[0] /= decay
+    if table.gain[0] > _LARGEST_GAIN:
+        for row in table.rows:
+            for column in range(SQUARES, len(row)):
+                row[column] = row[column] / table.gain[0] if abs(row[column]) > 1e-20 else 0.0
+        table.gain[0] = 1.0
+
+
+@helper
+def _squared_length(vector: Array) -> float:
+    squares = 0.0
+    for value in vector:
+        squares += value * value
+    return squares
+
+
+@helper
+def _learn(table: Table, members: Array, residual: Array, adds_members: bool) -> None:
+    gain = table.gain[0]
+    squares = _squared_length(residual)
+    for member in members:
+        place = _find(table, member.tag)  # again, since another member may have taken its place
+        if place < 0 and adds_members:
+            place = _make_room(table, member.tag, member.word)
+        if place >= 0:
+            row = table.rows[place]
+            row[SQUARES] += gain * squares * member.x**2
+            step = gain * _RATE * member.x / math.sqrt(_DAMPING + row[SQUARES] / gain)
+            for k in range(len(residual)):
+                row[WEIGHTS + k] -= step * residual[k]
+
+
+@kernel
+def _scratch(texts: Texts) -> Scratch:
+    longest = members = 0
+    for source in texts.sources:
+        words = min(source.max_tokens, len(texts.words) // 2) + 1
+        longest = max(longest, words)
+        members += 2 * words + MOST_PAIRS + MOST_CHARACTERS + 2
+    members = min(members, 3 * len(texts.words) + 8 * len(texts.sources))
+    return Scratch(
+        np.empty(2 * longest + 1, np.int32),
+        np.empty(longest, np.uint64),
+        np.empty(members, MEMBER),
+        np.empty(4 * (longest + MOST_CHARACTERS + 2), np.uint32),
+    )
+
+
+@kernel
+def score_and_learn(
+    arrays: PlainTable,
+    column: _PlainTexts,
+    steps: Array,
+    evidence: Array,
+    terms: Array,
+    residuals: Array,
+    channel: int,
+    decay: float,
+) -> int:
+    """Returns how many `terms` it wrote: one for each word, and one for each text's group, whose end is GROUP.
+
+    `residuals` is [row, (classes, *their residuals)], for undo records. It and `terms` may be empty.
+    """
+    table = Table(*arrays)
+    words, characters, groups, sources = column
+    texts = Texts(
+        np.frombuffer(words, np.uint8), np.frombuffer(characters, np.uint8), np.frombuffer(groups, np.uint8), sources
+    )
+    scratch = _scratch(texts)
+    residual = np.empty(evidence.shape[2])
+    written = np.zeros(1, np.int64)
+    for row in range(len(steps)):
+        step = steps[row]
+        logits = evidence[row, channel]
+        count, known = _score_row(table, texts, row, scratch, logits, terms, written)
+        if known:
+            step.flags |= EVIDENCE
+            centre(logits, np.inf, 1.0)
+        if step.weight > 0.0:
+            for k in range(len(residual)):
+                residual[k] = ln(table.class_weights[k] + 1.0) + logits[k]
+            softmax(residual)
+            residual[step.label] -= 1.0
+            adds_members = residual[step.label] < -_LEAST_ERROR_TO_ADD
+            for k in range(len(residual)):
+                residual[k] *= step.weight
+            if decay < 1.0:
+                _forget(table, decay)
+            _learn(table, scratch.members[:count], residual, adds_members)
+            table.class_weights[step.label] += step.weight
+            if len(residuals):
+                residuals[row, 0] = len(residual)
+                for k in range(len(residual)):
+                    residuals[row, 1 + k] = residual[k]
+    return int(written[0])
+
+
+@kernel
+def unlearn(arrays: PlainTable, column: _PlainTexts, residual: Array, remaining: float) -> None:
+    """`remaining` is the share of the label that forgetting has left."""
+    table = Table(*arrays)
+    words, characters, groups, sources = column
+    texts = Texts(
+        np.frombuffer(words, np.uint8), np.frombuffer(characters, np.uint8), np.frombuffer(groups, np.uint8), sources
+    )
+    scratch = _scratch(texts)
+    logits = np.zeros(len(table.class_weights))
+    count, _ = _score_row(table, texts, 0, scratch, logits, np.empty((0, 0)), np.zeros(1, np.int64))
+    gain = table.gain[0]
+    squares = _squared_length(residual)
+    for member in scratch.members[:count]:
+        place = _find(table, member.tag)
+        if place < 0:
+            continue
+        row = table.rows[place]
+        added = remaining * gain * squares * member.x**2
+        if row[SQUARES] <= added * (1.0 + 1e-5):  # only this label taught it, to float32's precision
+            _remove(table, place)
+            continue
+        step = remaining * gain * _RATE * member.x / math.sqrt(_DAMPING + row[SQUARES] / gain)
+        for k in range(len(residual)):
+            row[WEIGHTS + k] += step * residual[k]
+        row[SQUARES] -= added
+
+
+@kernel
+def fill(arrays: PlainTable, tags: Array, values: Array, owners: Array) -> None:
+    """Put stored rows into an empty table. If that is smaller than theirs was, the best-taught stay."""
+    table = Table(*arrays)
+    for i in range(len(tags)):
+        first = _bucket(table, tags[i])
+        has_room = table.tags[(first + WAYS - 1) * table.rows.shape[1]] == 0
+        for row in range(first, first + WAYS):
+            has_room |= table.rows[row, SQUARES] < values[i, 0]
+        if has_room:
+            place = _make_room(table, tags[i], owners[i])
+            for column in range(values.shape[1]):
+                table.rows[place, SQUARES + column] = values[i, column]
