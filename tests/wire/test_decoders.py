@@ -150,7 +150,9 @@ def test_json_schema_takes_nan_for_a_number():
 
 def test_a_schema_that_is_named_in_a_header_is_not_taken_for_bad_json():
     headers = [("__value_schema_id", b"\1" + bytes(16))]
-    batch = unframer(registered("AVRO", PART)).batch([each._replace(headers=headers) for each in records([b"\2p", b"{}"])])
+    batch = unframer(registered("AVRO", PART)).batch(
+        [each._replace(headers=headers) for each in records([b"\2p", b"{}"])]
+    )
     assert list(batch.faults) == [0] and "__value_schema_id" in batch.faults[0][1]
 
 

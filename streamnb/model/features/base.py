@@ -14,7 +14,7 @@ tests/model/toy_feature.py is a whole feature type in a few lines.
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Generic, NamedTuple, Self, TypeVar, cast
+from typing import Annotated, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 from pydantic import Field
