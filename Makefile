@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-cluster test-registry test-install lint soak fuzz bench bench-quality bench-kafka
+.PHONY: demo test test-slow test-cluster test-registry test-install lint soak fuzz bench bench-quality bench-kafka
 
 demo: .venv/has-core
 	@$(BIN)/streamnb demo
 
 test: .venv/has-test
-	$(BIN)/pytest -n 3 --dist worksteal --ignore tests/cluster --ignore tests/registry
+	$(BIN)/pytest -n 3 --dist worksteal --ignore tests/cluster --ignore tests/registry -m "not slow and not install"
+
+# One real broker, Prometheus, crashes at each step in turn, and files of hundreds of megabytes.
+test-slow: .venv/has-test
+	$(BIN)/pytest -n 3 --dist worksteal --ignore tests/cluster --ignore tests/registry -m slow
 
 # Three brokers with stock defaults, SCRAM and ACLs. Each failover takes the brokers' own timeouts, so this is slow.
 test-cluster: .venv/has-test

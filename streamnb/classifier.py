@@ -1,23 +1,29 @@
 """The library's public face."""
 
 import os
+import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from threading import Lock
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import orjson
 
 from streamnb.errors import EventError, shown
 from streamnb.model import archive, describe, explain, ops
 from streamnb.model.admission import Admission
 from streamnb.model.migrate import migrate
 from streamnb.model.model import Model
+from streamnb.model.ops import AppliedLabel
 from streamnb.model.scorer import Scorer
 from streamnb.model.spec import Spec
+from streamnb.model.undo_log import UndoLog, event_digest
 from streamnb.schema.events import Event, EventBatch
 from streamnb.schema.fields import NO_FEATURES
-from streamnb.schema.values import label_text, label_weight
+from streamnb.schema.values import class_key, label_text, label_weight
+
+_LATEST_OF_MANY = 2000  # that can be taken back exactly
 
 
 class _Reader(NamedTuple):
@@ -67,8 +73,9 @@ class _Access:
 class Classifier:
     """An online Naive Bayes classifier.
 
-    `features` is a config's `[features]` table, and `options` are the keys of its `[model]`. A bad event raises
-    `EventError` and teaches nothing. Any number of threads may predict at once; a call that learns waits for them.
+    `features` is a config's `[features]` table, and `options` are the keys of its `[model]`. An event is a dict
+    or a pandas Series, and many may be a DataFrame. A bad one raises `EventError` and teaches nothing. Any number of
+    threads may predict at once; a call that learns waits for them.
 
     >>> model = Classifier({"weight": "gaussian", "shift": "categorical"}, method="textbook")
     >>> model.learn_one({"weight": 490, "shift": "evening"}, "defective")
@@ -87,6 +94,11 @@ class Classifier:
         }
         self._adopt(Model.new(Spec.read(tables)))
 
+    @property
+    def classes_(self) -> list[str]:
+        """Those that predictions show, in their order."""
+        return list(self._model.visible.values())
+
     def learn_one(self, event: Mapping[str, Any], label: Any, weight: float = 1.0) -> None:
         """Learn a labeled event, as if it stood for `weight` events."""
         model = self._model
@@ -96,7 +108,26 @@ class Classifier:
                 self._learn([event], [label], [weight])
             else:
                 checked = 1.0 if type(weight) is float and weight == 1 else label_weight(weight) or 1.0
-                ops.apply_one(model, self._read([event]), scorer.workspace, k, checked)
+                events = self._read([event])
+                applied = ops.learn_one(model, events, scorer.workspace, k, checked)
+                self._undo_log.add(_digest(events.rows[0], applied), applied)
+
+    def unlearn_one(self, event: Mapping[str, Any], label: Any, weight: float = 1.0) -> None:
+        """Take back a label that was learned with this event and this weight.
+
+        For the latest labels, what they added is subtracted. For earlier ones, and those learned before the model was
+        loaded, that is worked out afresh.
+        """
+        model = self._model
+        with self._access:
+            events = self._read([event])
+            name = label_text(label)
+            k = model.classes.find(name) if name else None
+            if name is None or k is None or not model.mixer.labels[k]:
+                raise EventError("bad_label", f"the model holds no label {shown(label)} to take back")
+            guess = AppliedLabel(name, label_weight(weight) or 1.0, model.update_seq, model.age())
+            applied = self._undo_log.take(_digest(events.rows[0], guess), name, guess.weight) or guess
+            ops.learn(model, ops.Ops(events, [None], unlearn={0: applied}))
 
     def learn_many(
         self, events: Iterable[Mapping[str, Any]], labels: Iterable[Any], weights: Iterable[float] | None = None
@@ -104,7 +135,7 @@ class Classifier:
         """Learn events in order. If one of them is bad, none is learned."""
         if isinstance(labels, str):
             raise TypeError("labels must be a list with one label for each event, not a string")
-        listed = list(events), list(labels), None if weights is None else list(weights)  # they may call this model
+        listed = _rows(events), list(labels), None if weights is None else list(weights)  # they may call this model
         with self._access:
             self._learn(*listed)
 
@@ -125,7 +156,7 @@ class Classifier:
             self._access.end_reading(reader)
 
     def predict_proba_many(self, events: Iterable[Mapping[str, Any]]) -> list[dict[str, float]]:
-        listed = list(events)
+        listed = _rows(events)
         reader = self._access.begin_reading()
         try:
             segments = ops.apply(self._model, ops.Ops(self._read(listed), [None] * len(listed)), learn=False)
@@ -179,10 +210,11 @@ class Classifier:
     def _adopt(self, model: Model) -> None:
         self._model = migrate(model, model.spec)
         self._access = _Access(self._model)
+        self._undo_log = UndoLog()
 
     def _learn(self, events: list[Mapping[str, Any]], labels: list[object], weights: list[float] | None) -> None:
         batch = self._read(events)
-        lessons = ops.Ops(batch, list(map(label_text, labels)))
+        lessons = ops.Ops(batch, [label_text(_plain(label)) for label in labels])
         if weights is not None:
             lessons.weights = [label_weight(weight) or 1.0 for weight in weights]
         if len(labels) != len(events) or (weights is not None and len(weights) != len(events)):
@@ -192,7 +224,14 @@ class Classifier:
             if label is None:
                 raise EventError("bad_label", "a label is missing")
             admission.admit(label, event)
+        latest = range(max(len(events) - _LATEST_OF_MANY, 0), len(events))
+        for op in latest:
+            lessons.applied[op] = AppliedLabel(
+                lessons.labels[op] or "", lessons.weights[op] if lessons.weights else 1.0, 0, 0
+            )
         ops.learn(self._model, lessons)
+        for op in latest:
+            self._undo_log.add(_digest(batch.rows[op], lessons.applied[op]), lessons.applied[op])
 
     def _read(self, given: list[Mapping[str, Any]]) -> EventBatch:
         """Raises the error of the first bad event. An empty one is fine here: it asks for the prior."""
@@ -200,15 +239,49 @@ class Classifier:
         rows: list[Event] = []
         for event in given:
             if type(event) is not dict:
+                if _is_pandas(event, "Series"):
+                    event = {str(name): _plain(value) for name, value in event.items()}
                 if not isinstance(event, Mapping):
                     raise EventError("not_an_object", f"an event must be a dict, not {shown(event)}")
                 event = dict(event)
             rows.append(fields.event(event))
         events = EventBatch(rows)
         if errors := self._model.unusable_rows(events):
+            if any(_plain(value) is not value for row in errors for value in rows[row].values()):
+                return self._read([{name: _plain(value) for name, value in event.items()} for event in given])
             for row, error in sorted(errors.items()):
-                if error is NO_FEATURES and given[row]:
+                if error is NO_FEATURES and len(given[row]):
                     raise fields.worded(error, rows[row])
                 if error is not NO_FEATURES:
                     raise error if len(rows) == 1 else EventError(error.reason, f"event {row}: {error}")
         return events
+
+
+def _digest(event: Event, applied: AppliedLabel) -> bytes:
+    try:
+        text = orjson.dumps(event, repr, orjson.OPT_SORT_KEYS | orjson.OPT_SERIALIZE_NUMPY)
+    except TypeError:  # such as an integer of over 64 bits
+        text = ascii(event).encode()
+    return event_digest(f"{applied.weight}:{class_key(applied.label)}", text)
+
+
+def _is_pandas(value: object, kind: str) -> bool:
+    """pandas is never imported here: whoever has a DataFrame has done that."""
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, getattr(pandas, kind))
+
+
+def _plain(value: object) -> object:
+    pandas = sys.modules.get("pandas")
+    return None if pandas is not None and (value is pandas.NA or value is pandas.NaT) else value
+
+
+def _rows(events: Any) -> list[Mapping[str, Any]]:
+    if not _is_pandas(events, "DataFrame"):
+        return list(events)
+    if not events.columns.is_unique:
+        raise EventError(
+            "bad_value", f"the DataFrame has two columns named {shown(events.columns[events.columns.duplicated()][0])}"
+        )
+    names = list(map(str, events.columns))
+    return [dict(zip(names, row)) for row in events.astype(object).where(events.notna(), None).to_numpy().tolist()]

@@ -1,5 +1,6 @@
 """A deployment's whole config, read from TOML."""
 
+import ipaddress
 import os
 import re
 import tomllib
@@ -24,6 +25,15 @@ class StateSettings(Section):
 
 class HttpSettings(Section):
     listen: str = "127.0.0.1:9464"
+    api: bool = False
+    token: Annotated[str | None, Field(repr=False)] = None
+
+    @field_validator("token")
+    @classmethod
+    def _check_token(cls, token: str | None) -> str | None:
+        if token is not None and not re.fullmatch(r"[!-~]+", token):
+            raise ValueError("must not be empty, and may only hold ASCII letters, digits and punctuation")
+        return token
 
     @field_validator("listen")
     @classmethod
@@ -32,6 +42,23 @@ class HttpSettings(Section):
         if not (host and port.isascii() and port.isdigit() and int(port) < 2**16):
             raise ValueError('should be a host and a port, as in "127.0.0.1:9464"')
         return listen
+
+    def overridden(self, listen: str | None, api: bool = False) -> "HttpSettings":
+        """With what the command line says. Raises ConfigError if that opens the API to the network."""
+        settings = self.read({"listen": listen or self.listen, "api": api or self.api, "token": self.token})
+        if settings.api and not settings.token and not is_loopback(settings.listen.rpartition(":")[0]):
+            raise ConfigError(
+                f"the API would let anyone who can reach {settings.listen} change the model. "
+                'Set token = "${STREAMNB_TOKEN}" under [http], or listen on 127.0.0.1'
+            )
+        return settings
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 class Config(PipelineSettings):
@@ -49,7 +76,9 @@ class Config(PipelineSettings):
                 raise ValueError("kafka.alert_topic needs an [alert] table")
             if self.output.format == "avro" and not self.kafka.schema_registry:
                 raise ValueError('output.format = "avro" needs a [kafka.schema_registry] table')
-            self.kafka.check_topics(self.name)
+            if self.review_topic is not None and not re.fullmatch(TOPIC_NAME, self.review_topic):
+                raise ValueError("review.topic may only hold letters, digits, '.', '_' and '-'")
+            self.kafka.check_topics(self.name, self.review_topic)
             for topic in (self.feedback and self.feedback.label_topics) or ():
                 if topic not in self.kafka.input_topics:
                     hint = did_you_mean(topic, self.kafka.input_topics)
@@ -59,6 +88,10 @@ class Config(PipelineSettings):
     @property
     def state_directory(self) -> Path:
         return Path(self.state.path or f"{self.name}.state")
+
+    @property
+    def review_topic(self) -> str | None:
+        return self.review.topic if self.review else None
 
     def check_for_run(self) -> None:
         """What only matters where a stream is learned from."""
@@ -73,14 +106,16 @@ class Config(PipelineSettings):
         return self.model_dump(include=set(PipelineSettings.model_fields), by_alias=True)
 
 
-def load_config(path: Path, state: Path | None = None, with_kafka: bool = True) -> Config:
-    """Without `with_kafka`, the variables that `[kafka]` names need not be set, unless it is a cluster's."""
+def load_config(path: Path, state: Path | None = None, with_kafka: bool = True, with_token: bool = False) -> Config:
+    """A secret that a command has no use for need not be set: `http.token`, and `[kafka]` unless it is a cluster's."""
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         kafka = table.get("kafka")
         if not with_kafka and isinstance(kafka, dict) and not kafka.get("cluster"):
             del table["kafka"]
-        table = cast(Table, _expanded(table))
+        if not with_token and isinstance(table.get("http"), dict) and table["http"].get("token"):
+            del table["http"]["token"]
+        table = cast(Table, expanded(table))
         if kafka is None:
             table.setdefault("name", path.stem)
         config = Config.read(table)
@@ -98,11 +133,11 @@ def load_config(path: Path, state: Path | None = None, with_kafka: bool = True) 
     return config.model_copy(update=located)
 
 
-def _expanded(value: object) -> object:
+def expanded(value: object) -> object:
     if isinstance(value, dict):
-        return {key: _expanded(item) for key, item in value.items()}
+        return {key: expanded(item) for key, item in value.items()}
     if isinstance(value, list):
-        return list(map(_expanded, value))
+        return list(map(expanded, value))
     if not isinstance(value, str):
         return value
     for name in filter(None, _VARIABLE.findall(value)):

@@ -1,5 +1,13 @@
 """Expected failures. Each message names the cause and the remedy; each class has its exit code."""
 
+# Every reason that a dead letter can have. Each has a series from the start, or Prometheus would miss its first burst.
+REJECTIONS = (
+    *("bad_json", "not_an_object", "bad_row", "schema_mismatch", "unknown_schema"),
+    *("too_large", "too_deep", "too_many_classes", "too_many_fields", "model_too_large"),
+    *("no_features", "bad_value", "bad_label", "bad_weight", "bad_id"),
+    *("unknown_class", "missing_label", "missing_id", "unknown_id"),
+)
+
 
 class StreamnbError(Exception):
     """A failure at run time."""

@@ -4,7 +4,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from streamnb.errors import EventError
 
@@ -40,6 +40,11 @@ class Record(NamedTuple):
             return self.key.decode(errors="backslashreplace")
         return self.offset if self.partition < 0 else f"{self.topic}:{self.partition}:{self.offset}"
 
+    @property
+    def place(self) -> str:
+        """For a message."""
+        return f"line {self.offset}" if self.partition < 0 else f"{self.topic}[{self.partition}] offset {self.offset}"
+
     def as_json(self) -> list[Any]:
         key, value, *headers = (
             None if data is None else b64encode(data).decode()
@@ -56,6 +61,26 @@ class Record(NamedTuple):
         return cls(
             topic, partition, offset, timestamp, data(key), data(value), [(name, data(text)) for name, text in headers]
         )
+
+
+class Submitted(NamedTuple):
+    """A record on its way to an inbox."""
+
+    key: bytes | None
+    value: bytes
+    partition: int | None = None  # None leaves it to the key
+
+
+class Inbox(Protocol):
+    """An input of streamnb's own, to which the API and `erase` send records."""
+
+    def check(self, records: Sequence[Submitted]) -> None:
+        """Raises EventError if one can never be taken."""
+
+    def append(self, records: Sequence[Submitted]) -> None:
+        """Returns once they are durable."""
+
+    def close(self) -> None: ...
 
 
 class Batch(NamedTuple):
@@ -128,6 +153,7 @@ class Output(NamedTuple):
     rows: list[int]  # for each prediction, its row of the batch
     alerts: list[int]  # which predictions are alerts
     dead: list[DeadLetter]
+    reviews: list[int]  # which predictions are chosen for review
 
     def lines(self) -> list[bytes]:
         return b"".join(self.chunks).split(b"\n")[:-1]

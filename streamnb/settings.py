@@ -1,6 +1,7 @@
 """The base of every config table, and pydantic's findings put as sentences."""
 
 import difflib
+import json
 from collections.abc import Iterable
 from typing import ClassVar, Self
 
@@ -77,3 +78,9 @@ def _sentence(finding: ErrorDetails) -> str:
     if finding["type"] == "model_type":
         message = "should be a table"
     return f"{place}: {message}" if place else message
+
+
+def quoted(text: str, is_key: bool = False) -> str:
+    """A TOML string that shows no control character, and that the config reader will not take for a variable."""
+    escaped = json.dumps(text if is_key else text.replace("${", "$${"), ensure_ascii=False)
+    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in escaped)

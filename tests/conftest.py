@@ -28,6 +28,12 @@ def pytest_sessionstart(session):
         subprocess.run([sys.executable, "-m", "streamnb.onboarding.precompile"], check=True)
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "broker" in item.fixturenames:
+            item.add_marker("slow")
+
+
 @pytest.fixture(scope="session")
 def broker(tmp_path_factory):
     started = start_broker(tmp_path_factory.mktemp("broker"))

@@ -44,7 +44,10 @@ def test_only_a_feature_asks_for_its_type():
 
 def test_only_ops_make_the_model_learn():
     learning = files_with(lambda node: isinstance(node, ast.Call) and uses("score_and_learn", "unlearn")(node.func))
-    assert outside(learning, "model/features/") == {"streamnb/model/ops.py", "streamnb/model/describe.py"}
+    assert outside(learning, "model/features/", "model/joint/") == {
+        "streamnb/model/ops.py",
+        "streamnb/model/describe.py",
+    }
 
 
 @pytest.mark.parametrize("name", [name for name, source in SOURCES.items() if ">>> " in source])

@@ -15,7 +15,7 @@ from streamnb.cli import main
 from streamnb.config import Config, HttpSettings, StateSettings
 from streamnb.model.features.registry import TYPES
 from streamnb.model.spec import ModelSettings
-from streamnb.pipeline.settings import AlertSettings, FeedbackSettings, OutputSettings
+from streamnb.pipeline.settings import AlertSettings, FeedbackSettings, OutputSettings, ReviewSettings
 from streamnb.schema.settings import EventSettings, Limits
 from streamnb.transports.kafka.settings import KafkaSettings
 from streamnb.transports.registry import RegistrySettings
@@ -78,7 +78,7 @@ def test_the_readme_shows_the_demos_real_output(cli):
 
 def test_the_references_name_every_key_and_option():
     sections = [Config, EventSettings, ModelSettings, Limits, AlertSettings, OutputSettings, FeedbackSettings]
-    sections += [StateSettings, KafkaSettings, RegistrySettings, HttpSettings, *TYPES.values()]
+    sections += [ReviewSettings, StateSettings, KafkaSettings, RegistrySettings, HttpSettings, *TYPES.values()]
     keys = {field.alias or name for section in sections for name, field in section.model_fields.items()}
     config, commands = ((ROOT / "docs" / name).read_text() for name in ("config.md", "commands.md"))
     assert [key for key in keys | set(TYPES) if f"`{key}`" not in config and f"`[{key}]`" not in config] == []

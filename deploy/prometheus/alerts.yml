@@ -138,3 +138,78 @@ groups:
         annotations:
           summary: Events are being predicted, but no label has come for six hours.
           runbook: docs/runbook.md#streamnblabelsdriedup
+
+      - alert: StreamnbInputStopped
+        expr: time() - max by (job) (streamnb_last_event_timestamp_seconds) > 3600
+        labels: { severity: warning }
+        annotations:
+          summary: No worker has had a record for an hour.
+          runbook: docs/runbook.md#streamnbinputstopped
+
+      - alert: StreamnbAlertFlood
+        expr: |
+          sum by (job) (rate(streamnb_alerts_total[15m]))
+            / sum by (job) (rate(streamnb_events_total{outcome="predicted"}[15m])) > 0.8
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: Nearly every event raises an alert.
+          runbook: docs/runbook.md#streamnbalertflood
+
+      - alert: StreamnbStillWarmingUp
+        expr: |
+          max by (job) (streamnb_warming_up) == 1
+          and sum by (job) (rate(streamnb_events_total{outcome="predicted"}[15m])) > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: Events have been predicted for an hour by a model that has too few labels to alert.
+          runbook: docs/runbook.md#streamnbstillwarmingup
+
+      - alert: StreamnbNewRejection
+        expr: |
+          sum by (job, reason) (increase(streamnb_rejected_total[10m])) > 0
+          unless sum by (job, reason) (increase(streamnb_rejected_total[1d] offset 10m)) > 0
+        labels: { severity: info }
+        annotations:
+          summary: Records are being rejected for a reason that has not come up for a day.
+          runbook: docs/runbook.md#streamnbnewrejection
+
+      - alert: StreamnbFeatureStuck
+        expr: max by (job, feature) (streamnb_feature_stuck) == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: A value that used to vary has been the same for many events.
+          runbook: docs/runbook.md#streamnbfeaturestuck
+
+      - alert: StreamnbFeatureShifted
+        expr: max by (job, feature) (streamnb_feature_shift) > 0.25
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: A feature's recent values are unlike its earlier ones.
+          runbook: docs/runbook.md#streamnbfeatureshifted
+
+      - alert: StreamnbFeatureMissingMore
+        expr: max by (job, feature) (streamnb_feature_missing_more) == 1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: A feature is missing more often than before.
+          runbook: docs/runbook.md#streamnbfeaturemissingmore
+
+      - alert: StreamnbUnknownValues
+        expr: max by (job, feature) (streamnb_feature_unknown_more) == 1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: More words or categories than before are unknown to the model.
+          runbook: docs/runbook.md#streamnbunknownvalues
+
+      - alert: StreamnbNovelReadings
+        expr: sum by (job, feature) (increase(streamnb_feature_novel_total[10m])) >= 5
+        labels: { severity: warning }
+        annotations:
+          summary: A feature has had several readings far outside anything seen.
+          runbook: docs/runbook.md#streamnbnovelreadings

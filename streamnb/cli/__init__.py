@@ -9,7 +9,21 @@ import sys
 import click
 
 from streamnb import __version__
-from streamnb.cli import demo, evaluate, export, init, inspect, predict, restore, run, sample, send
+from streamnb.cli import (
+    demo,
+    erase,
+    evaluate,
+    export,
+    init,
+    inspect,
+    predict,
+    restore,
+    retrain,
+    run,
+    sample,
+    send,
+    serve,
+)
 from streamnb.errors import StreamnbError
 from streamnb.monitoring.logs import start_logging
 
@@ -39,5 +53,5 @@ def main() -> None:
     """A streaming Naive Bayes classifier for Kafka and files. Start with `streamnb demo`."""
 
 
-for _module in (demo, init, evaluate, run, send, predict, inspect, sample, export, restore):
+for _module in (demo, init, evaluate, run, serve, send, predict, inspect, sample, export, restore, retrain, erase):
     main.add_command(_module.command)

@@ -39,7 +39,7 @@ def command(name: str, serve: bool, listen: str, emit: bool, rate: float) -> Non
                 return
     records = paced(stream(scenario), rate if serve else 0, _RECORDS)
     session = DemoSession(PipelineSettings.read(scenario.config), records)
-    with serving(HttpSettings.read({"listen": listen}).listen, status) if serve else nullcontext():
+    with serving(HttpSettings.read({"listen": listen}), status) if serve else nullcontext():
         Worker(session, status, checkpoint_seconds=3600).run()
     if status.summary and len(status.summary.graded.truths):
         predicted = status.summary.activity.counters.outcomes["predicted"]
@@ -74,7 +74,7 @@ def _show_quality(summary: "Summary") -> None:
     from streamnb.cli.terminal import print_table, say
     from streamnb.pipeline.scores import base_rate_loss, scores
 
-    figures = scores(summary.graded, summary.classes, summary.positive_class)
+    figures = scores(summary.graded, summary.classes, summary.alert_classes)
     rows = [
         ("streamnb", figures["log_loss"], figures["roc_auc"], figures["calibration_error"]),
         ("always the base rate", base_rate_loss(summary.graded), 0.5, None),

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from streamnb.cli.options import (
+    EXISTING,
     INPUT,
     OUTPUT,
     LabelOptions,
@@ -17,7 +18,8 @@ from streamnb.cli.options import (
 from streamnb.transports.files.chunk import FileOptions
 
 if TYPE_CHECKING:
-    from streamnb.runtime.evaluation import Figures
+    from streamnb.runtime.comparison import Comparison
+    from streamnb.runtime.evaluation import Evaluation, Figures
 
 _NAMED_COLUMNS = 6  # the columns of a larger confusion matrix are numbered
 _MEASURES = {
@@ -44,6 +46,7 @@ _MEASURES = {
     metavar="SHARE",
     help="Do not score the first events.",
 )
+@click.option("--against", type=EXISTING, metavar="OTHER.toml", help="Compare with this config, on the same events.")
 @json_option
 @click.option("--report", type=OUTPUT, metavar="OUT.html", help="Also write a page with charts.")
 @file_options
@@ -59,42 +62,56 @@ def command(
     delay: int,
     shuffle: bool,
     skip: float,
+    against: Path | None,
 ) -> None:
     """Test-then-train on a labelled file, touching no state."""
     from streamnb.cli.terminal import batches, print_json
-    from streamnb.config import load_config
+    from streamnb.config import Config, load_config
     from streamnb.report.page import report_page
+    from streamnb.runtime.comparison import compare
     from streamnb.runtime.evaluation import evaluate
     from streamnb.runtime.inputs import open_source
     from streamnb.runtime.label_file import LabelFile
 
     if report:
         refuse_to_overwrite(report, "--report", file, test, labels.path if labels else None)
+    if against and "-" in (file, test):
+        raise click.UsageError("--against reads the events twice, so it needs a file and not stdin.")
     config = load_config(config_path, with_kafka=False)
-    train = open_source(file, reading, config.spec)
-    held_out = open_source(test, reading, config.spec) if test else None
-    to_learn = batches(train)
-    to_score = batches(held_out) if held_out else None
-    label_file = None
-    if labels:
-        source = open_source(labels.path, labels.reading, config.spec)
-        label_file = LabelFile(source.name, batches(source), config.spec)
-        to_learn = label_file.attach(to_learn, train.name)
-        if held_out and label_file.has_ids:
-            to_score = label_file.attach(batches(held_out), held_out.name)
-    evaluation = evaluate(config, to_learn, to_score, delay, shuffle, skip)
-    if label_file:
-        label_file.warn_of_unused()
-    method = f"learned {train.name}, scored {held_out.name}" if held_out else f"test-then-train on {train.name}"
+    other_config = load_config(against, with_kafka=False) if against else None
+
+    def evaluated(config: Config) -> tuple["Evaluation", str]:
+        train = open_source(file, reading, config.spec)
+        held_out = open_source(test, reading, config.spec) if test else None
+        to_learn = batches(train)
+        to_score = batches(held_out) if held_out else None
+        label_file = None
+        if labels:
+            source = open_source(labels.path, labels.reading, config.spec)
+            label_file = LabelFile(source.name, batches(source), config.spec)
+            to_learn = label_file.attach(to_learn, train.name)
+            if held_out and label_file.has_ids:
+                to_score = label_file.attach(batches(held_out), held_out.name)
+        evaluation = evaluate(config, to_learn, to_score, delay, shuffle, skip)
+        if label_file:
+            label_file.warn_of_unused()
+        method = f"learned {train.name}, scored {held_out.name}" if held_out else f"test-then-train on {train.name}"
+        return evaluation, method
+
+    evaluation, method = evaluated(config)
+    other = evaluated(other_config)[0] if other_config else None
     if shuffle:
         method += ", shuffled"
     if delay:
         method += f", labels {delay} events late"
     heading = f"{evaluation.figures['scored']:,} events scored: {method}"
     if as_json:
-        print_json(evaluation.figures)
+        more = {"against": other.figures, "comparison": compare(evaluation, other)} if other else {}
+        print_json({**evaluation.figures, **more})
     else:
         _show(evaluation.figures, heading)
+        if other:
+            _show_comparison(compare(evaluation, other), str(config_path), str(against))
     if report:
         report.write_text(report_page(evaluation, config.name, heading), encoding="utf-8")
         logging.getLogger("streamnb").info("wrote %s", report)
@@ -119,7 +136,35 @@ def _show(figures: "Figures", heading: str) -> None:
     _show_confusion(figures["confusion"])
     if alert := figures.get("alert"):
         row = [alert["class"], alert["alerts"], f"{alert['share']:.2%}", alert["precision"], alert["recall"]]
-        print_table(["alert on", "alerts", "share of events", "precision", "recall"], [row])
+        row += [alert["caught"], alert["missed"], alert["false_alarms"]]
+        header = ["alert on", "alerts", "share of events", "precision", "recall", "caught", "missed", "false alarms"]
+        print_table(header, [row])
+        say(
+            f"Its probabilities expected {alert['expected']:,.0f} such events, and {alert['observed']:,} came "
+            f"(calibration error {alert['calibration_error']:.3f})."
+        )
+
+
+def _show_comparison(comparison: "Comparison", first: str, other: str) -> None:
+    from streamnb.cli.terminal import print_table, say
+
+    loss = comparison["log_loss"]
+    rows = [
+        [
+            title,
+            each["first"],
+            each["other"],
+            f"{each['difference']:+.4f}",
+            f"{each['low']:+.4f} to {each['high']:+.4f}",
+        ]
+        for title, each in (("log loss", loss), ("accuracy", comparison["accuracy"]))
+    ]
+    say()
+    print_table([f"on {comparison['events']:,} events", first, other, "difference", "95% interval"], rows)
+    if loss["low"] <= 0 <= loss["high"]:
+        say("The difference in log loss could be chance.")
+    else:
+        say(f"{first if loss['high'] < 0 else other} has the lower log loss, by more than chance.")
 
 
 def _show_confusion(confusion: dict[str, dict[str, int]]) -> None:

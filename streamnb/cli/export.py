@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from streamnb.cli.options import OUTPUT, model_argument, state_option
+from streamnb.cli.options import OUTPUT, model_argument, refuse_to_overwrite, state_option
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
@@ -24,21 +24,42 @@ def _moment(context: click.Context, option: click.Parameter, text: str | None) -
 
 @click.command("export")
 @model_argument
-@click.argument("out", metavar="OUT.npz", type=OUTPUT)
+@click.argument("out", metavar="OUT", type=OUTPUT)
 @click.option(
     "--before",
     metavar="TIME",
     callback=_moment,
     help="The last model kept from then: an ISO time, or an age such as 6h.",
 )
+@click.option("--labels", is_flag=True, help="Write the ledger's labeled events instead, as JSON Lines.")
 @state_option
-def command(model_path: Path, out: Path, before: float | None, state: Path | None) -> None:
-    """Write a model as one portable file."""
+def command(model_path: Path, out: Path, before: float | None, labels: bool, state: Path | None) -> None:
+    """Write a model as one portable .npz file."""
     from streamnb.cli.model_argument import open_model
     from streamnb.model.archive import write_file
 
     if out.exists() and (not out.is_file() or out.samefile(model_path)):
-        raise click.UsageError(f"OUT.npz must be a file of its own, not {str(out)!r}.")
+        raise click.UsageError(f"OUT must be a file of its own, not {str(out)!r}.")
+    if labels and (before is not None or model_path.suffix.lower() == ".npz"):
+        raise click.UsageError("--labels takes a config and no --before: a model holds no events.")
+    if labels:
+        _export_labels(model_path, out, state)
+        return
     opened = open_model(model_path, state, before)
     write_file(out, opened.data)
     logging.getLogger("streamnb").info("wrote %s, with %s labels", out, f"{opened.model.labels_seen:,}")
+
+
+def _export_labels(config_path: Path, out: Path, state: Path | None) -> None:
+    from streamnb.config import load_config
+    from streamnb.model.archive import replacing
+    from streamnb.runtime.remembered import export_labels
+
+    refuse_to_overwrite(out, "--labels")
+    config = load_config(config_path, state, with_kafka=False)
+    with replacing(out) as file:
+        count, held = export_labels(config, file)
+    log = logging.getLogger("streamnb")
+    log.info("wrote %s, with %s labeled events", out, f"{count:,}")
+    if count < held:
+        log.warning("the model has seen %s labels; the other events are not in the ledger", f"{held:,}")

@@ -1,26 +1,82 @@
 import logging
+import tomllib
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from streamnb.cli.options import INPUT, LabelOptions, file_options, label_options
+from streamnb.errors import ConfigError
 from streamnb.transports.files.chunk import FileOptions
+
+if TYPE_CHECKING:
+    from streamnb.settings import Table
 
 
 @click.command("init")
-@click.argument("file", type=INPUT)
+@click.argument("file", type=INPUT, required=False)
 @click.option("--label", required=True, metavar="FIELD", help="The field that holds the class.")
 @click.option("--id", "id_field", metavar="FIELD", help="The field that names an event, if that cannot be told.")
+@click.option("--topic", "topics", metavar="NAME", multiple=True, help="Sample this topic, not a file. Repeatable.")
+@click.option("--bootstrap-servers", metavar="HOST:PORT", help="With --topic. Default: localhost:9092.")
+@click.option("--registry", metavar="URL", help="With --topic: its schema registry.")
 @file_options
 @label_options
-def command(file: str, label: str, id_field: str | None, reading: FileOptions, labels: LabelOptions | None) -> None:
-    """Print a commented config, inferred from a sample."""
-    from streamnb.onboarding.draft import draft
+def command(
+    file: str | None,
+    label: str,
+    id_field: str | None,
+    topics: tuple[str, ...],
+    bootstrap_servers: str | None,
+    registry: str | None,
+    reading: FileOptions,
+    labels: LabelOptions | None,
+) -> None:
+    """Print a commented config, inferred from a sample of a file or a topic.
+
+    For a broker that needs TLS or a login, FILE may be a .toml with a [kafka] table.
+    """
+    from streamnb.onboarding.draft import draft, kafka_lines
     from streamnb.onboarding.sample import read_sample
 
+    kafka = _kafka_table(file, topics, bootstrap_servers, registry)
     label_file = read_sample(labels.path, labels.reading, [label], as_text=True) if labels else None
-    sample = read_sample(file, reading, [name for name in (None if labels else label, id_field) if name])
-    config = draft(sample, Path(file).name.partition(".")[0], label, id_field, label_file)
+    if kafka:
+        from streamnb.config import expanded
+        from streamnb.onboarding.topic_sample import read_topic_sample
+        from streamnb.transports.kafka.settings import KafkaSettings
+
+        settings = KafkaSettings.read(expanded(kafka)).relative_to(Path(file or "").parent)
+        sample = read_topic_sample(settings, label)
+        config = draft(sample, settings.input_topics[0], label, id_field, label_file, kafka_lines(kafka))
+    else:
+        assert file
+        sample = read_sample(file, reading, [name for name in (None if labels else label, id_field) if name])
+        config = draft(sample, Path(file).name.partition(".")[0], label, id_field, label_file)
     click.echo(config.text.encode(), nl=False)
     for warning in config.warnings:
         logging.getLogger("streamnb").warning("%s", warning)
+
+
+def _kafka_table(file: str | None, topics: tuple[str, ...], servers: str | None, registry: str | None) -> "Table":
+    """With its variables as they were written, so that no secret is printed. It is empty for a file of events."""
+    table: Table = {}
+    if file and file.lower().endswith(".toml"):
+        try:
+            table = tomllib.loads(Path(file).read_text(encoding="utf-8-sig"))["kafka"]
+        except (tomllib.TOMLDecodeError, UnicodeDecodeError, KeyError) as error:
+            raise ConfigError(f"{file} is not a TOML file with a [kafka] table: {error}") from None
+    elif file and not (topics or servers or registry):
+        return {}
+    elif file or not topics:
+        raise click.UsageError("give either a FILE of events or --topic NAME.")
+    if topics:
+        table["input_topics"] = list(topics)
+    if registry:
+        table["schema_registry"] = {"url": registry}
+    table["bootstrap_servers"] = servers or table.get("bootstrap_servers", "localhost:9092")
+    inputs = table.get("input_topics")
+    table.setdefault(
+        "output_topic", f"{inputs[0]}-predictions" if isinstance(inputs, list) and inputs else "predictions"
+    )
+    return table

@@ -30,6 +30,8 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 state_option = click.option(
     "--state", type=click.Path(file_okay=False, path_type=Path), help="The state directory, instead of state.path."
 )
+listen_option = click.option("--listen", metavar="HOST:PORT", help="Serve HTTP here, instead of at http.listen.")
+log_format_option = click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
 reset_option = click.option(
     "--reset-feature", "reset", metavar="NAME", multiple=True, help="Drop what was learned about a feature. Repeatable."
 )

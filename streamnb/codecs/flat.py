@@ -11,7 +11,6 @@ from typing import Literal, NamedTuple, TypedDict
 import orjson
 
 from streamnb.errors import missing_extra, shown
-from streamnb.schema.values import class_key
 from streamnb.settings import Table
 
 Format = Literal["json", "flat", "connect", "avro"]
@@ -66,16 +65,20 @@ def copied_columns(paths: Sequence[str]) -> list[Column]:
 class FlatRecords:
     """
     >>> line = b'{"id":7,"prediction":"ok","probabilities":{"ok":0.75,"bad":0.25},"labels_seen":8,"alert":false}'
-    >>> record = FlatRecords("line", [], ["bad"]).record(line, 0)
+    >>> record = FlatRecords("line", [], "bad".__eq__).record(line, 0)
     >>> record["id"], record["probability"], record["score"], record["label"]
     ('7', 0.75, 0.25, None)
     """
 
-    def __init__(self, model: str, copied: Sequence[str], alert_classes: Sequence[str]) -> None:
+    def __init__(
+        self, model: str, copied: Sequence[str], watches: Callable[[str], bool] | None, reviews: bool = False
+    ) -> None:
+        """`watches` says whether a class is one of the alert's."""
+        self._not_chosen = False if reviews else None
         self._model = model
         self._columns = copied_columns(copied)
         self._types = _AVRO_TYPES | {column.name: "string" for column in self._columns}
-        self._alert_keys = set(map(class_key, alert_classes))
+        self._watches = watches
         self._is_alert_class: dict[str, bool] = {}
 
     @property
@@ -99,9 +102,9 @@ class FlatRecords:
             "model": self._model,
             "prediction": prediction["prediction"],
             "probability": probabilities.get(prediction["prediction"]),
-            "score": self._score(probabilities) if self._alert_keys else None,
+            "score": self._score(probabilities, self._watches) if self._watches else None,
             "alert": prediction.get("alert"),
-            "review": prediction.get("review"),
+            "review": prediction.get("review", self._not_chosen),
             "label": prediction.get("label"),
             "flags": ",".join(prediction.get("flags", ())) or None,
             "reasons": "; ".join(map(_reason_text, prediction.get("because") or ())) or None,
@@ -141,12 +144,12 @@ class FlatRecords:
 
         return encode
 
-    def _score(self, probabilities: dict[str, float]) -> float | None:
+    def _score(self, probabilities: dict[str, float], watches: Callable[[str], bool]) -> float | None:
         """None until the model has one of the alert's classes."""
         score = None
         for name, probability in probabilities.items():
             if name not in self._is_alert_class:
-                self._is_alert_class[name] = class_key(name) in self._alert_keys
+                self._is_alert_class[name] = watches(name)
             if self._is_alert_class[name]:
                 score = probability + (score or 0.0)
         return score

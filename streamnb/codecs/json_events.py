@@ -10,7 +10,7 @@ from typing import TypeVar, cast
 
 import orjson
 
-from streamnb.codecs.json_text import parse_documents, warm_up
+from streamnb.codecs.json_text import check_limits, parse_documents, warm_up
 from streamnb.errors import EventError
 from streamnb.records import Batch
 from streamnb.schema.decoded import Decoded
@@ -19,7 +19,7 @@ from streamnb.schema.events import Changes, Document, Event, EventBatch, RowErro
 from streamnb.schema.fields import Fields
 from streamnb.schema.lenient_json import loads, may_hold_infinity
 from streamnb.schema.paths import Unpacker
-from streamnb.schema.settings import RETRACT, EventSettings, Limits
+from streamnb.schema.settings import ERASE, RETRACT, EventSettings, Limits
 from streamnb.schema.values import LONGEST_KEY, is_digest, label_text, label_weight, ledger_key, truth
 
 _LABELS_KEPT = 4096
@@ -55,6 +55,7 @@ class JsonCodec:
         if feedback:
             self._read_keys(decoded)
             self._read_retractions(decoded)
+            self._read_erasures(decoded)
         return decoded
 
     def warm_up(self) -> None:
@@ -79,6 +80,13 @@ class JsonCodec:
             events.append(event)
             restored.append(value if changes == earlier else orjson.dumps([document, changes]))
         return events, restored
+
+    def is_order(self, event: Event) -> bool:
+        names = [RETRACT] if ERASE in self._fields.known else [RETRACT, ERASE]
+        return any(event[name] not in (None, False) for name in names if name in event)
+
+    def document(self, value: bytes) -> Document:
+        return _as_stored(loads(value))[0]
 
     def trimmed_key(self, key: str, value: bytes) -> str:
         if "\0" not in key:
@@ -207,6 +215,26 @@ class JsonCodec:
                     decoded.retractions.add(row)
             except ValueError as expected:
                 decoded.feedback_errors.setdefault(row, EventError("bad_value", f"{RETRACT!r} must be {expected}"))
+
+    def _read_erasures(self, decoded: Decoded) -> None:
+        if ERASE in self._fields.known:
+            return
+        for row in [row for row, event in enumerate(decoded.events.rows) if ERASE in event]:
+            others = Event(dict(decoded.events.rows[row]))
+            with suppress(ValueError):
+                if truth(others.pop(ERASE)) and not self._fields.has_feature_value(others):
+                    decoded.erasures.add(row)
+
+
+def split_records(body: bytes, limits: Limits, most: int) -> tuple[list[bytes], bool]:
+    """The records in one JSON value, and whether that was a list of them. Raises EventError."""
+    if not body.lstrip().startswith(b"["):
+        return [body], False
+    check_limits(body, limits.model_copy(update={"max_event_bytes": len(body), "max_depth": limits.max_depth + 1}))
+    items = cast(list[object], loads(body))
+    if len(items) > most:
+        raise EventError("too_large", f"a list may hold at most {most:,} records")
+    return list(map(orjson.dumps, items)), True
 
 
 def _as_stored(parsed: object) -> tuple[Document, Changes]:

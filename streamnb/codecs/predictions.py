@@ -49,16 +49,17 @@ class PredictionEncoder:
         return out[:size].tobytes()
 
 
-def with_fields(lines: bytes, extras: list[dict[str, object]]) -> bytes:
-    """Add fields to each line.
+def with_fields(lines: bytes, extras: Mapping[int, dict[str, object]]) -> bytes:
+    """Add fields to some lines, by their number.
 
-    >>> with_fields(b'{"id":1}\\n', [{"alert": True}])
+    >>> with_fields(b'{"id":1}\\n', {0: {"alert": True}})
     b'{"id":1,"alert":true}\\n'
     """
-    longer = []
-    for line, more in zip(lines.split(b"\n"), extras):
-        longer.append(b"%b,%b\n" % (line[:-1], orjson.dumps(more)[1:]) if more else line + b"\n")
-    return b"".join(longer)
+    split = lines.split(b"\n")
+    for place, more in extras.items():
+        if more:
+            split[place] = b"%b,%b" % (split[place][:-1], orjson.dumps(more)[1:])
+    return b"\n".join(split)
 
 
 def _ending(code: int, alerting: bool) -> bytes:

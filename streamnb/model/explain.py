@@ -3,6 +3,7 @@
 The terms, the prior and the mixer's bias add up to the log-odds exactly.
 """
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -22,14 +23,14 @@ class Reason(NamedTuple):
         return {"feature": name, "value": value, "weight": log_odds}
 
 
-def reasons(segment: Segment, row: int, about: int | None = None, most: int | None = None) -> list[Reason]:
-    """The largest terms, for or against: of the class `about`, or else the winner, over the likeliest other one.
+def reasons(segment: Segment, row: int, about: Collection[int] = (), most: int | None = None) -> list[Reason]:
+    """The largest terms, for or against: of the likeliest of the classes `about`, over the likeliest of the others.
 
-    The segment must have been scored with `explain`.
+    By default that is the winner over the runner-up. The segment must have been scored with `explain`.
     """
     order = np.argsort(-segment.workspace.probabilities[row], kind="stable").tolist()
-    first = order[0] if about is None else about
-    rivals = Rivals(row, first, next((k for k in order if k != first), first))
+    first = next((k for k in order if k in about), order[0])
+    rivals = Rivals(row, first, next((k for k in order if k != first and k not in about), first))
     found = [
         Reason(contribution, each)
         for each in segment.feature_models

@@ -177,7 +177,8 @@ def _refusal(conflicts: dict[str, str], shares_a_feature: bool) -> str:
     flags = " ".join(f"--reset-feature {name!r}" for name in conflicts)
     return (
         f"the config no longer fits what was learned: {reasons}. "
-        f"Undo the edit, or drop those statistics by running once with {flags}"
+        f"Undo the edit; or, with [feedback], learn the ledger's labels afresh with `streamnb retrain CONFIG`; "
+        f"or drop those statistics by running once with {flags}"
     )
 
 

@@ -26,6 +26,7 @@ from streamnb.model.mixers.base import Mixer
 from streamnb.model.mixers.registry import MIXERS
 from streamnb.model.spec import Spec
 from streamnb.model.state import VERSION, ModelState, StoredFeature, StoredJointModel
+from streamnb.model.turns import Turns
 from streamnb.model.workspace import Workspace
 from streamnb.schema.events import EventBatch, RowErrors
 
@@ -48,6 +49,7 @@ class Shape(NamedTuple):
 class Model:
     def __init__(self, state: ModelState) -> None:
         self.spec = spec = state.spec
+        self.turns = Turns()
         self.version = state.version
         self.update_seq = state.update_seq
         self.labels_since = state.labels_since
@@ -213,7 +215,7 @@ class Model:
             if joint is None:
                 own = JointChannel(name, self.mixer.channels, self.update_seq)
                 # One that joins a model with labels knows less than the rest do, so it must earn its say.
-                self.mixer.add_channels([0.0 if self.update_seq else _FIRST_JOINT_WEIGHT])
+                self.mixer.add_channels([0.0 if self.labels_seen else _FIRST_JOINT_WEIGHT])
                 joint = kind(own, sources, kind.empty(len(sources), len(self.classes)), self.spec)
             elif len(sources) > len(joint.sources):
                 joint.add_sources(sources[len(joint.sources) :], self.update_seq)

@@ -1,13 +1,14 @@
 """Ops: the one kind of change to a model. The library, the join and a cluster's replica all make them.
 
-An *op* is an event and what to do with it: take back its earlier label, if it has one; score it; and learn its
-label, if it has one. Scoring before learning is *prequential* (test-then-train) evaluation. The rules, and why:
+An *op* is an event and what to do with it: take back its earlier label, if it has one; erase what is left of it, if
+that is asked for; score it; and learn its label, if it has one. Scoring before learning is *prequential*
+(test-then-train) evaluation. The rules, and why:
 
 1. **Ops are applied in order**, and each sees exactly the ops before it. So results never depend on how a stream is
    cut into batches, and a replay or a replica arrives at the same bits.
 2. **Ops cannot fail.** Whoever makes them has had their labels admitted; see `admission`.
 3. **Kernels take many ops at once, but cannot reshape the model.** So ops are cut into *segments*, before each one
-   that takes a label back, and after each one that brings a class or a field. That op is scored by the model as it
+   that unlearns or erases, and after each one that brings a class or a field. That op is scored by the model as it
    stood, and learned once the model has grown.
 4. **One segment is in memory at a time**, since its evidence takes rows × channels × classes numbers.
 5. **A late label is judged by what was known at its event's time.** The features learn it now. But the mixer trains
@@ -25,7 +26,7 @@ from streamnb.compiled import Array
 from streamnb.model.features.base import SomeFeatureModel, Undo
 from streamnb.model.joint.base import JointModel
 from streamnb.model.model import Model
-from streamnb.model.workspace import RowWorkspace, UndoRecord, Workspace
+from streamnb.model.workspace import NOT_KEPT, RowWorkspace, UndoRecord, Workspace
 from streamnb.schema.events import Event, EventBatch
 from streamnb.schema.steps import EVIDENCE, NO_CLASS, STEP
 
@@ -81,6 +82,7 @@ class Ops:
     weights: list[float] | None = None  # None if all are 1
     # The rest is by op, for the few to which it applies.
     unlearn: dict[int, AppliedLabel] = field(default_factory=dict)
+    erase: set[int] = field(default_factory=set)
     late: dict[int, EvidenceSnapshot | EarlierOp | None] = field(default_factory=dict)  # None if the snapshot is lost
     applied: dict[int, AppliedLabel] = field(default_factory=dict)  # to be completed as these ops are learned
 
@@ -124,6 +126,17 @@ def apply_one(model: Model, event: EventBatch, workspace: RowWorkspace, label: i
     _run_mixer(model, workspace, int(weight > 0))
 
 
+def learn_one(model: Model, event: EventBatch, workspace: RowWorkspace, label: int, weight: float) -> AppliedLabel:
+    """Likewise, for a label that may be taken back."""
+    update_seq = model.update_seq
+    workspace.keep_undo_records()
+    try:
+        apply_one(model, event, workspace, label, weight)
+        return AppliedLabel(model.classes.names[label], weight, update_seq, model.age(), workspace.undo_record())
+    finally:
+        workspace.undo_values = NOT_KEPT
+
+
 def _run_features(model: Model, events: EventBatch, workspace: Workspace, learning: bool) -> list[SomeFeatureModel]:
     feature_models = model.feature_models_for(events, learning)
     if model.shape.classes:
@@ -147,7 +160,7 @@ class _Application:
         self._ops = ops
         self._learn = learn
         self._explain = explain
-        self._unlearning_ops = sorted(ops.unlearn) if learn else []
+        self._unlearning_ops = sorted(ops.erase.union(ops.unlearn)) if learn else []
         self._late_ops = sorted(ops.late)
         self._references = sorted((found.op, op) for op, found in ops.late.items() if isinstance(found, EarlierOp))
 
@@ -157,6 +170,8 @@ class _Application:
         while start < len(ops.labels):
             if self._learn and start in ops.unlearn:
                 self._unlearn(ops.events.rows[start], ops.unlearn[start])
+            if self._learn and start in ops.erase:
+                self._erase(ops.events.rows[start])
             classes, grows = self._next_segment(start)
             segment = self._run(start, classes)
             start += len(classes)
@@ -210,7 +225,7 @@ class _Application:
             steps["weight"] = labeled if ops.weights is None else labeled * np.array(ops.weights[start:stop])
             steps["skips_mixer"] = already_scored
         workspace = model.workspace(steps)
-        if ops.applied and labels:
+        if ops.applied and labels and not ops.applied.keys().isdisjoint(range(start, stop)):
             workspace.keep_undo_records()
         if self._explain:
             workspace.keep_terms()
@@ -294,7 +309,9 @@ class _Application:
         forgets = self._model.spec.context.forgets
         age = self._model.age()
         for number, (row, record) in enumerate(zip(rows.tolist(), workspace.undo_records(rows))):
-            applied = self._ops.applied[segment.start + row]
+            applied = self._ops.applied.get(segment.start + row)
+            if applied is None:
+                continue
             applied.update_seq = workspace.update_seq + number
             applied.age = self._model.age(labels_ago=len(rows) - 1 - number) if forgets else age
             applied.undo_record = record
@@ -326,11 +343,7 @@ class _Application:
         weight = max(applied.weight * remaining, 1e-300)
         max_tokens = model.max_tokens_at(applied.update_seq)
         alone = EventBatch([event])
-        inputs = None
-        if applied.undo_record is None and model.joint_models:
-            workspace = model.workspace(np.zeros(1, STEP))
-            _run_features(model, alone, workspace, learning=False)
-            inputs = workspace.inputs[:, 0]
+        inputs = self._inputs(alone) if applied.undo_record is None and model.joint_models else None
         undo = Undo(k, weight, remaining, applied.update_seq, UndoRecord(applied.undo_record), max_tokens, [], inputs)
         for each in model.feature_models_for(alone, learning=False):
             each.unlearn(alone, undo)
@@ -340,6 +353,22 @@ class _Application:
         model.mixer.unlearn(k, weight)
         model.update_seq += 1
         model.update_visible()
+
+    def _erase(self, event: Event) -> None:
+        model = self._model
+        alone = EventBatch([event])
+        if model.joint_models:
+            inputs = self._inputs(alone)
+            for joint in model.joint_models:
+                joint.erase(inputs)
+        for each in model.feature_models:  # all of them, since another version of the event may have had other fields
+            each.erase(alone)
+        model.update_seq += 1
+
+    def _inputs(self, event: EventBatch) -> Array:
+        workspace = self._model.workspace(np.zeros(1, STEP))
+        _run_features(self._model, event, workspace, learning=False)
+        return workspace.inputs[:, 0]
 
 
 def _copy_overlap(source: Array, target: Array) -> None:

@@ -17,6 +17,8 @@ def warm_up(model: Model) -> None:
     spare.add_features(names)
     events = EventBatch([Event(dict.fromkeys(spare.fields.known))])
     ops.learn(spare, ops.Ops(events, [None]))
+    for each in spare.feature_models:
+        each.observe(events)
     if model.spec.limits.max_model_bytes:
         for each in spare.feature_models:
             each.growth(events)

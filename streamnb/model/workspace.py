@@ -63,6 +63,7 @@ class Workspace:
         "token_terms",
         "undo_lists",
         "undo_values",
+        "unknown_shares",
         "update_seq",
         "words",
     )
@@ -86,6 +87,8 @@ class Workspace:
         # What features leave for the joint models. `inputs` is [plane, row, a feature's first channel]; NaN is missing.
         self.inputs = np.full((2, len(steps), channels), np.nan) if has_joint_models else _NO_INPUTS
         self.words: list[Words] = []
+        # [row, channel]. Only features with a vocabulary write here: the share of the row's tokens that it lacks.
+        self.unknown_shares = np.empty((len(steps), channels))
         # For undo records: one value for each [row, channel]; or for a channel, a list for each label. The lists lie
         # end to end, each after its length, and `undo_values` says where that is.
         self.undo_values = NOT_KEPT
@@ -110,8 +113,11 @@ class Workspace:
     def add_undo_lists(self, channel: int, lists: Array) -> None:
         """Lists that are all of one length, as [row, item]."""
         rows, length = lists.shape
-        self.undo_values[:, channel] = np.arange(rows) * (1 + length)
-        self.undo_lists[channel] = np.hstack([np.full((rows, 1), length), lists]).ravel()
+        self.undo_values[:, channel] = np.arange(0, rows * (1 + length), 1 + length)
+        joined = np.empty((rows, 1 + length))
+        joined[:, 0] = length
+        joined[:, 1:] = lists
+        self.undo_lists[channel] = joined.ravel()
 
     def keep_undo_records(self) -> None:
         """Have features note what they add, where that cannot be worked out again from the event."""
@@ -170,3 +176,15 @@ class RowWorkspace(Workspace):
         self._evidence_bytes[:] = self._zeros
         self.inputs.fill(np.nan)
         self.words.clear()
+
+    def undo_record(self) -> bytes:
+        """As `undo_records` would give it. The lists are then dropped."""
+        values = self.undo_values[0]
+        lists = []
+        size = len(values)
+        for channel, numbers in self.undo_lists.items():
+            lists.append(numbers[1 : 1 + int(numbers[0])].tobytes())
+            values[channel] = size
+            size += len(lists[-1]) // 8
+        self.undo_lists.clear()
+        return b"".join([values.tobytes(), *lists])

@@ -1,17 +1,24 @@
 """Prometheus metrics, made at each scrape from the loop's last summary."""
 
 from collections.abc import Iterator, Mapping
+from heapq import nlargest
+from operator import itemgetter
 
-from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from streamnb import __version__
-from streamnb.pipeline.scores import base_rate_loss, scores
+from streamnb.errors import REJECTIONS
+from streamnb.pipeline.health_kernel import UNKNOWN
+from streamnb.pipeline.scores import alert_scores, base_rate_loss, scores
 from streamnb.runtime.activity import LATENCY_BOUNDS, Activity
 from streamnb.runtime.liveness import REASONS
 from streamnb.runtime.status import Status
 from streamnb.runtime.summary import Summary
+
+_FEATURES_REPORTED = 100  # for each of input health's metrics: those with the largest values
+_REQUEST_BOUNDS = 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5
 
 
 def registry(status: Status) -> CollectorRegistry:
@@ -19,6 +26,27 @@ def registry(status: Status) -> CollectorRegistry:
     collectors.register(_Metrics(status))
     ProcessCollector(registry=collectors)
     return collectors
+
+
+class HttpMetrics:
+    def __init__(self, collectors: CollectorRegistry) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._requests = Counter(
+            "streamnb_http_requests", "Requests to the API.", ["route", "code"], registry=collectors
+        )
+        self._durations = Histogram(
+            "streamnb_http_request_duration_seconds",
+            "From a request's headers to its answer.",
+            registry=collectors,
+            buckets=_REQUEST_BOUNDS,
+        )
+        self._series: dict[tuple[str, int], Counter] = {}  # `labels` takes longer than the count
+
+    def count(self, route: str, code: int, seconds: float) -> None:
+        if (route, code) not in self._series:
+            self._series[route, code] = self._requests.labels(route, code)
+        self._series[route, code].inc()
+        self._durations.observe(seconds)
 
 
 def _family(name: str, meaning: str, labels: list[str]) -> CounterMetricFamily | GaugeMetricFamily:
@@ -64,18 +92,22 @@ class _Metrics(Collector):
             yield from _service(summary.activity)
             yield from _model(summary)
             yield from _quality(summary)
+            yield from _input_health(summary)
 
 
 def _throughput(summary: Summary) -> Iterator[Metric]:
     counters = summary.activity.counters
     zeros = dict.fromkeys(summary.visible, 0)
     yield _metric_by("outcome", "events_total", "Records by what became of them.", counters.outcomes)
-    yield _metric_by("reason", "rejected_total", "Dead letters by reason.", counters.reasons)
+    yield _metric_by(
+        "reason", "rejected_total", "Dead letters by reason.", dict.fromkeys(REJECTIONS, 0) | counters.reasons
+    )
     yield _metric_by(
         "class", "predictions_total", "Predictions sent, by likeliest class.", zeros | counters.predictions
     )
     yield _metric_by("class", "labels_total", "Labels learned, by class.", zeros | counters.labels)
     yield _metric("alerts_total", "Alerts raised.", counters.alerts)
+    yield _metric("reviews_total", "Predictions chosen for review.", counters.reviews)
     missing = dict.fromkeys(summary.features, 0) | counters.missing
     yield _metric_by("feature", "feature_missing_total", "Events with no value for a feature.", missing)
 
@@ -86,6 +118,8 @@ def _service(activity: Activity) -> Iterator[Metric]:
         lag.add_metric([topic, str(partition)], offsets)
     yield lag
     yield _metric("lesson_lag_records", "In a cluster, offsets of the lessons not yet applied.", activity.lesson_lag)
+    meaning = "When this process last took in a record; until then, when it started."
+    yield _metric("last_event_timestamp_seconds", meaning, activity.last_event_time or activity.start_time)
     yield _metric("last_label_timestamp_seconds", "When this process last took in a label.", activity.last_label_time)
     yield _metric("checkpoint_last_success_timestamp_seconds", "When state was last saved.", activity.checkpoint_time)
     yield _metric("gaps_total", 'Gaps in the input passed over under on_gap = "continue".', activity.gaps)
@@ -100,6 +134,9 @@ def _model(summary: Summary) -> Iterator[Metric]:
     yield _metric("model_labels", "Labels that the model holds.", summary.labels_seen)
     yield _metric("model_bytes", "The model's size, as limits.max_model_bytes counts it.", summary.model_bytes)
     yield _metric("warming_up", "1 until two classes have min_labels labels.", summary.warming_up)
+    yield _metric(
+        "label_delay_labels", "How many labels lately came between an event and its own.", summary.label_delay
+    )
     entries = {name: size.entries for name, size in summary.vocabularies.items()}
     yield _metric_by("feature", "vocabulary_entries", "Tokens or categories held.", entries)
     pruned = {name: size.pruned for name, size in summary.vocabularies.items()}
@@ -114,7 +151,7 @@ def _quality(summary: Summary) -> Iterator[Metric]:
     yield _metric("drift_detected_total", "Clear rises in the log loss.", summary.activity.drifts)
     if not len(summary.graded.truths):
         return
-    figures = scores(summary.graded, summary.classes, summary.positive_class)
+    figures = scores(summary.graded, summary.classes, summary.alert_classes)
     recent = "Test-then-train, over recent labels."
     yield _metric("log_loss", recent, figures["log_loss"])
     meaning = "The log loss of always predicting those labels' shares."
@@ -123,3 +160,37 @@ def _quality(summary: Summary) -> Iterator[Metric]:
     by_class = figures["classes"].items()
     yield _metric_by("class", "precision_ratio", recent, {name: each["precision"] for name, each in by_class})
     yield _metric_by("class", "recall_ratio", recent, {name: each["recall"] for name, each in by_class})
+    if summary.alert:
+        alerts = alert_scores(summary.graded, summary.alert_classes)
+        meaning = "Of the alerts that were raised, over recent labels."
+        yield _metric("alert_precision_ratio", meaning, alerts["precision"])
+        yield _metric("alert_recall_ratio", meaning, alerts["recall"])
+        meaning = "The calibration error of the alert classes' probability, over recent labels."
+        yield _metric("alert_calibration_error", meaning, alerts["calibration_error"])
+
+
+def _input_health(summary: Summary) -> Iterator[Metric]:
+    health = summary.health
+    counters = summary.activity.counters
+    unknown = health.rates[:, UNKNOWN]
+    has_vocabulary = {key.feature for key, blocks in zip(health.keys, unknown["blocks"].tolist()) if blocks > 1}
+    unknown_shares = {name: share for name, share in health.worst(unknown["recent"]).items() if name in has_vocabulary}
+    by_feature: list[tuple[str, str, Mapping[str, float]]] = [
+        ("feature_stuck", "1 while a value that used to vary repeats.", health.worst(health.faults["stuck"])),
+        ("feature_shift", "The population stability index of recent values.", health.worst(health.units["shift"])),
+        (
+            "feature_missing_more",
+            "1 while it is missing more often than before.",
+            health.worst(health.faults["missing"]),
+        ),
+        ("feature_unknown_more", "1 while more of it is unknown than before.", health.worst(health.faults["unknown"])),
+        ("feature_unknown_ratio", "The recent share of words or categories that the model lacks.", unknown_shares),
+        (
+            "feature_novel_total",
+            "Readings far outside what was seen.",
+            dict.fromkeys(health.units_of, 0) | counters.novel,
+        ),
+    ]
+    for name, meaning, values in by_feature:
+        yield _metric_by("feature", name, meaning, dict(nlargest(_FEATURES_REPORTED, values.items(), itemgetter(1))))
+    yield _metric("novel_events_total", "Events with such a reading.", counters.novel_events)

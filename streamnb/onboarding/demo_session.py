@@ -33,6 +33,7 @@ def paced(events: Iterator[Event], rate: float, head_start: int = 0) -> Iterator
 
 class DemoSession:
     wants_checkpoint = False
+    must_finish = False
 
     def __init__(self, settings: PipelineSettings, batches: Iterator[list[bytes]]) -> None:
         self._store = SqliteLedger.temporary()

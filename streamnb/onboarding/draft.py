@@ -15,6 +15,7 @@ from streamnb.onboarding.repeats import find_repeat
 from streamnb.onboarding.sample import Sample
 from streamnb.schema.lookalikes import lookalike_warning
 from streamnb.schema.settings import RETRACT
+from streamnb.settings import Table, quoted
 from streamnb.transports.files.decimals import is_placeholder
 
 _FEWEST_FOR_A_PATTERN = 20
@@ -87,6 +88,13 @@ def draft(
         kafka,
     ]
     return Draft("\n".join(lines), warnings)
+
+
+def kafka_lines(table: Table, name: str = "kafka") -> str:
+    """The table as it was given. Its `${VARIABLES}` stay as they are."""
+    own = [f"{_key(key)} = {json.dumps(value)}\n" for key, value in table.items() if not isinstance(value, dict)]
+    inner = [kafka_lines(value, f"{name}.{_key(key)}") for key, value in table.items() if isinstance(value, dict)]
+    return "\n".join([f"[{name}]\n{''.join(own)}", *inner])
 
 
 def _remarks(columns: list[Column]) -> list[str]:
@@ -197,9 +205,3 @@ def _toml(value: object) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_toml, value))}]"
     return quoted(value) if isinstance(value, str) else json.dumps(value)
-
-
-def quoted(text: str, is_key: bool = False) -> str:
-    """A TOML string that shows no control character, and that the config reader will not take for a variable."""
-    escaped = json.dumps(text if is_key else text.replace("${", "$${"), ensure_ascii=False)
-    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in escaped)

@@ -2,6 +2,7 @@
 
 import orjson
 
+from streamnb.model import archive
 from streamnb.model.features.registry import TYPES
 from streamnb.model.mixers.registry import MIXERS
 from streamnb.model.model import Model
@@ -21,6 +22,7 @@ def precompile() -> None:
             "features": features,
             "feedback": {},
             "alert": {"class": "a", "budget": 0.1},
+            "review": {"budget": 0.1},
             "limits": {"max_model_bytes": 2**30},
         }
     )
@@ -30,8 +32,9 @@ def precompile() -> None:
     # A second class makes the joint models reshape themselves, which takes more kernels.
     event = {"binned": 1, "grouped": 1, "text": "a"}
     events = [event | {"id": number, "label": label} for number, label in enumerate("aab", 1)]
-    events.append({"id": 1, "retract": True})
+    events.append({"id": 1, "erase": True})
     pipeline.process(Batch.of([Record("", -1, 0, 0, None, orjson.dumps(event), ()) for event in events]))
+    archive.loads(archive.dumps(pipeline.model))
     for method in MIXERS:
         words = {"words": {"type": "text", "model": "bernoulli"}}
         tables = {"features": words, "model": {"method": method}, "limits": {"max_model_bytes": 2**30}}

@@ -1,11 +1,12 @@
 """The start of a file as documents, read before there is a config to say what their fields are."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from streamnb.codecs.json_text import parse_documents
 from streamnb.errors import EventError, InputError, counted
 from streamnb.onboarding.numbers import looks_numeric
+from streamnb.records import Batch
 from streamnb.schema.events import Document, RowErrors
 from streamnb.schema.paths import Unpacker
 from streamnb.schema.settings import Limits
@@ -28,12 +29,12 @@ def read_sample(path: str, options: FileOptions, known: list[str], as_text: bool
     """A table's header is the row with the `known` names. Those columns stay text, as all do with `as_text`."""
     limits = Limits()
     source = Source(path, options, Layout(known, lambda _: None, limits.max_event_bytes))
-    sample = _read(source, limits)
+    sample = _read(source)
     if source.is_table and not as_text:  # again, now that its numbers and lists can be told from its text
         names = dict.fromkeys(name for row in sample.documents for name in row if name not in known)
         kinds = {name: _kind(name, [row.get(name) for row in sample.documents]) for name in names}
         source.lay_out(Layout([*known, *kinds], kinds.get, limits.max_event_bytes))
-        sample = _read(source, limits)
+        sample = _read(source)
     return sample
 
 
@@ -44,13 +45,19 @@ def _kind(name: str, column: list[object]) -> str | None:
     return NUMBER if looks_numeric(name, cells) else None
 
 
-def _read(source: Source, limits: Limits) -> Sample:
+def _read(source: Source) -> Sample:
+    batches = (chunk.batch(source.name) for chunk in source.chunks())
+    return sample_of(source.name, batches, lambda: source.warnings)._replace(is_table=source.is_table)
+
+
+def sample_of(name: str, batches: Iterable[Batch], notes: Callable[[], list[str]] = list) -> Sample:
+    """`notes` gives the warnings that reading the batches has drawn."""
+    limits = Limits()
     documents: list[Document] = []
     cells = size = unread = 0
     first_error = ""
     is_whole = True
-    for chunk in source.chunks():
-        batch = chunk.batch(source.name)
+    for batch in batches:
         errors: RowErrors = {row: EventError(*fault) for row, fault in batch.faults.items()}
         for row, document in enumerate(parse_documents(batch.values, limits, errors)):
             if cells >= _MOST_CELLS or size >= _MOST_BYTES:
@@ -60,16 +67,16 @@ def _read(source: Source, limits: Limits) -> Sample:
             size += len(batch.values[row] or b"")
             if row in errors:
                 unread += 1
-                first_error = first_error or f"line {batch.record(row).offset}: {errors[row]}"
+                first_error = first_error or f"{batch.record(row).place}: {errors[row]}"
             else:
                 documents.append(document)
         if not is_whole:
             break
     if not documents:
         if unread:
-            raise InputError(f"{source.name}: no record can be read; {first_error}")
-        raise InputError("; ".join(source.warnings) or f"{source.name} is empty")
-    warnings = source.warnings
+            raise InputError(f"{name}: no record can be read; {first_error}")
+        raise InputError("; ".join(notes()) or f"{name} is empty")
+    warnings = notes()
     if unread:
-        warnings.append(f"{source.name}: {counted(unread, 'record')} cannot be read, such as {first_error}")
-    return Sample(source.name, documents, is_whole, warnings, source.is_table)
+        warnings.append(f"{name}: {counted(unread, 'record')} cannot be read, such as {first_error}")
+    return Sample(name, documents, is_whole, warnings)

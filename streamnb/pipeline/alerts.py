@@ -1,113 +1,71 @@
-"""Whether to alert: by a cutoff, or within a budget.
+"""Whether to alert: by a cutoff, or within a budget. The *score* is the alert's classes' summed probability."""
 
-A budget is a token bucket. Each event adds `budget` to it, up to BURST, and each alert takes one, so over any
-stretch alerts <= budget × events + BURST. An event alerts if it ranks high enough among the recent ones, and the
-fuller the bucket, the lower that bar.
-
-An edit can void the recent scores, but never the tokens: they were earned by events, whatever those scored.
-"""
-
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
-from streamnb.compiled import Array, kernel
-from streamnb.model.stats.arrays import Statistics
+from streamnb.compiled import Array
+from streamnb.pipeline.budget import FORCE, RANK, Budget, scores_kept
 from streamnb.pipeline.settings import AlertSettings, PipelineSettings
-from streamnb.pipeline.stateful import Stateful
+from streamnb.schema.steps import NOVEL, STEP, WARMING_UP
 from streamnb.schema.values import class_key
 from streamnb.settings import Table
-
-BURST = 10.0
-_TOKENS, _SEEN = range(2)
-# The share of recent events that may outrank an alert, in budgets.
-_BAR_WHEN_EMPTY = 0.25
-_BAR_WHEN_FULL = 2.0
 
 
 class Alerts:
     """
-    >>> alerts = Alerts(AlertSettings.read({"class": "bad", "costs": {"miss": 3, "false_alarm": 1}}))
-    >>> alerts.decide(np.array([0.2, 0.3, 0.9]), ready=np.array([True, True, False])).tolist()
-    [False, True, False]
+    >>> alerts = Alerts(AlertSettings.read({"unless": "ok", "costs": {"miss": 3, "false_alarm": 1}}))
+    >>> probabilities = np.array([[0.8, 0.1, 0.1], [0.7, 0.15, 0.15]])
+    >>> alerts.decide(np.zeros(2, STEP), probabilities, {0: "ok", 1: "dent", 2: "scratch"}).tolist()
+    [False, True]
     """
 
     def __init__(self, settings: AlertSettings) -> None:
-        self.label = settings.label
+        self._settings = settings
         self._cutoff = settings.cutoff
-        self._budget = settings.budget or 0.0
-        self._scores = np.zeros(_scores_kept(settings))  # a ring
-        self._bucket = np.zeros(2)
-        self.parts: list[Stateful] = [_RecentScores(self._scores, self._bucket), _Tokens(self._bucket)]
+        self._budget = Budget("alert", settings.budget or 0.0, _scale)
+        self.parts = self._budget.parts
+        self._visible: dict[int, str] = {}
+        self._classes: list[int] = []
 
-    def decide(self, probabilities: Array, ready: Array) -> Array:
-        """By row: the alert class's probability, and whether the model may alert at all."""
+    def classes(self, visible: dict[int, str]) -> list[int]:
+        """The alert's, among those that the model shows."""
+        if visible is not self._visible:
+            self._classes = alert_classes(self._settings, list(visible), list(visible.values()))
+            self._visible = visible
+        return self._classes
+
+    def decide(self, steps: Array, probabilities: Array, visible: dict[int, str], spends: bool = True) -> Array:
+        classes = self.classes(visible)
+        scores = probabilities[:, classes[0]] if len(classes) == 1 else probabilities[:, classes].sum(axis=1)
+        ready = steps["flags"] & WARMING_UP == 0 if classes else np.zeros(len(steps), np.bool_)
+        novel = steps["flags"] & NOVEL != 0 if self._settings.on_novel else None
         if self._cutoff is not None:
-            return np.logical_and(ready, probabilities >= self._cutoff)
-        return _spend(np.ascontiguousarray(probabilities), ready, self._scores, self._bucket, self._budget)
+            raised = ready & (scores >= self._cutoff)
+            return np.array(raised if novel is None else raised | novel)
+        treatments = ready.astype(np.int8) * np.int8(RANK)
+        if novel is not None:
+            treatments[novel] = FORCE
+        return self._budget.choose(scores, treatments, spends)
+
+    def warm_up(self) -> None:
+        self.decide(np.zeros(0, STEP), np.zeros((0, 0)), {})
 
 
-class _RecentScores(NamedTuple):
-    """The ring of scores. How many it has seen is stored beside the tokens."""
-
-    scores: Array
-    bucket: Array
-
-    @staticmethod
-    def depends_on(settings: PipelineSettings) -> Table:
-        """Recent scores can only be compared with those of the same class, on the same scale."""
-        alert = settings.alert
-        if alert is None:
-            return {}
-        scale: Table = {"method": settings.model.method, "priors": settings.model.priors}
-        return scale | {"class": class_key(alert.label), "scores": _scores_kept(alert)}
-
-    def dump(self) -> Statistics:
-        return {"alert_scores": self.scores}
-
-    def load(self, stored: Statistics) -> None:
-        self.scores[:] = stored["alert_scores"]
-        self.bucket[_SEEN] = stored["alert_bucket"][_SEEN]
+def alert_classes(settings: AlertSettings, indices: Sequence[int], names: Sequence[str]) -> list[int]:
+    """None while the model lacks the class of `unless`, since a misspelling must not make every event an alert."""
+    found = [k for k, name in zip(indices, names) if settings.watches(name)]
+    return [] if settings.unless and len(found) == len(names) else found
 
 
-class _Tokens(NamedTuple):
-    bucket: Array
-
-    @staticmethod
-    def depends_on(settings: PipelineSettings) -> Table:
+def _scale(settings: PipelineSettings) -> Table:
+    alert = settings.alert
+    if alert is None:
         return {}
-
-    def dump(self) -> Statistics:
-        return {"alert_bucket": self.bucket}
-
-    def load(self, stored: Statistics) -> None:
-        self.bucket[_TOKENS] = stored["alert_bucket"][_TOKENS]
-
-
-def _scores_kept(settings: AlertSettings) -> int:
-    """Enough to hold about 20 alerts."""
-    return int(min(max(20 / settings.budget, 500), 20_000)) if settings.budget else 0
-
-
-@kernel
-def _spend(probabilities: Array, ready: Array, scores: Array, bucket: Array, budget: float) -> Array:
-    alerts = np.zeros(len(probabilities), np.bool_)
-    for row in range(len(probabilities)):
-        bucket[_TOKENS] = min(bucket[_TOKENS] + budget, BURST)
-        if not ready[row]:
-            continue
-        score = probabilities[row]
-        recent = min(int(bucket[_SEEN]), len(scores))
-        if bucket[_TOKENS] >= 1.0:
-            above = equal = 0
-            for i in range(recent):
-                above += scores[i] > score
-                equal += scores[i] == score
-            # Ties count against an event, unless the model is so sure that it has no higher score to give.
-            rank = (above + (0 if score == 1.0 else equal / 2) + 0.5) / (recent + 1)
-            bar = _BAR_WHEN_EMPTY + (_BAR_WHEN_FULL - _BAR_WHEN_EMPTY) * bucket[_TOKENS] / BURST
-            alerts[row] = rank <= budget * bar
-            bucket[_TOKENS] -= alerts[row]
-        scores[int(bucket[_SEEN]) % len(scores)] = score
-        bucket[_SEEN] += 1.0
-    return alerts
+    return {
+        "method": settings.model.method,
+        "priors": settings.model.priors,
+        "classes": sorted(map(class_key, alert.named)),
+        "unless": bool(alert.unless),
+        "scores": scores_kept(alert.budget or 0),
+    }

@@ -3,7 +3,7 @@
 They are not checkpointed, since a replay must not count twice.
 """
 
-from collections import Counter, deque
+from collections import Counter
 from copy import copy
 from itertools import islice
 
@@ -13,13 +13,13 @@ from streamnb.compiled import Array
 from streamnb.errors import counted, shown
 from streamnb.model.model import Model
 from streamnb.model.ops import Segment
+from streamnb.pipeline.health import NovelFields
 from streamnb.pipeline.joined import Joined
 from streamnb.schema.events import EventBatch
 from streamnb.schema.fields import misspelling
 from streamnb.settings import did_you_mean
 
-OUTCOMES = "predicted", "learned", "joined", "corrected", "retracted", "ignored", "rejected"
-RECENT_ALERTS = 10
+OUTCOMES = "predicted", "learned", "joined", "corrected", "retracted", "erased", "ignored", "rejected"
 _FIELD_NAMES_KEPT = 5000
 
 
@@ -30,19 +30,22 @@ class Counters:
         self.predictions: Counter[str] = Counter()  # these three by class
         self.labels: Counter[str] = Counter()
         self.label_weights: Counter[str] = Counter()
-        self.missing: Counter[str] = Counter()  # by feature
+        self.missing: Counter[str] = Counter()  # these two by feature
+        self.novel: Counter[str] = Counter()
+        self.novel_events = 0
         self.scored = 0  # events that came with their own features
         self.alerts = 0
-        self.recent_alerts: deque[bytes] = deque(maxlen=RECENT_ALERTS)
+        self.reviews = 0
         self._field_names: set[str] = set()  # a sample, for hints about a misspelled feature
 
     def add(self, other: "Counters") -> None:
-        for name in ("outcomes", "reasons", "predictions", "labels", "label_weights", "missing"):
+        for name in ("outcomes", "reasons", "predictions", "labels", "label_weights", "missing", "novel"):
             if more := getattr(other, name):
                 getattr(self, name).update(more)
         self.scored += other.scored
         self.alerts += other.alerts
-        self.recent_alerts += other.recent_alerts
+        self.reviews += other.reviews
+        self.novel_events += other.novel_events
         self._field_names.update(islice(other._field_names, max(_FIELD_NAMES_KEPT - len(self._field_names), 0)))
 
     def snapshot(self) -> "Counters":
@@ -76,6 +79,11 @@ class Counters:
 
     def count_predictions(self, best: Array, classes: list[str]) -> None:
         _count_classes(self.predictions, best, classes)
+
+    def count_novel(self, novel: NovelFields) -> None:
+        self.novel_events += len(novel)
+        for names in novel.values():
+            self.novel.update(names)
 
     def count_missing(self, joined: Joined, segment: Segment, model: Model) -> None:
         """Of the events themselves: a remembered one was counted when it came."""

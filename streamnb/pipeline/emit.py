@@ -1,5 +1,6 @@
-"""From a scored segment to predictions: which ops get one, whether it alerts, and its line of JSON."""
+"""From a scored segment to predictions: which ops get one, what is decided about each, and its line of JSON."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,9 +11,12 @@ from streamnb.compiled import Array
 from streamnb.model.explain import reasons
 from streamnb.model.ops import Segment
 from streamnb.pipeline.alerts import Alerts
+from streamnb.pipeline.health import NovelFields
 from streamnb.pipeline.joined import Joined
+from streamnb.pipeline.prequential import Decision
+from streamnb.pipeline.review import Review
 from streamnb.pipeline.settings import PipelineSettings
-from streamnb.records import Batch
+from streamnb.schema.decoded import Decoded
 from streamnb.schema.steps import NO_CLASS, STEP, WARMING_UP
 from streamnb.settings import Table
 
@@ -28,14 +32,29 @@ class Predictions(NamedTuple):
     probabilities: Array  # [prediction, class]
     alerts: Array
     labels: Array
+    reviews: list[int]  # the places of those that are chosen for review
+
+    @property
+    def decisions(self) -> Array:
+        """Of `Decision`."""
+        decisions = warming_up(self.steps) | np.uint8(Decision.MADE)
+        return np.array(decisions | self.alerts * np.uint8(Decision.ALERT) if len(self.alerts) else decisions)
+
+
+def warming_up(steps: Array) -> Array:
+    """That part of each row's `Decision`."""
+    return np.array((steps["flags"] & WARMING_UP != 0) * np.uint8(Decision.WARMING_UP))
 
 
 class Emitter:
-    def __init__(self, settings: PipelineSettings, alerts: Alerts | None, predicts_labeled: bool) -> None:
+    def __init__(
+        self, settings: PipelineSettings, alerts: Alerts | None, review: Review | None, predicts_labeled: bool
+    ) -> None:
         """Unless it `predicts_labeled`, a labeled event only gets a prediction if `output.labeled` asks for that."""
         self._output = settings.output
         self._id_field = settings.events.id_field
         self._alerts = alerts
+        self._review = review
         self._predicts_labeled = predicts_labeled or settings.output.labeled
         self._visible: dict[int, str] = {}
         self._classes = 0
@@ -44,14 +63,17 @@ class Emitter:
     def warm_up(self) -> None:
         self._encoder.encode([], np.zeros(0, STEP), np.zeros((0, len(self._visible))), NO_ALERTS, NO_LABELS)
         if self._alerts:
-            self._alerts.decide(np.zeros(0), NO_ALERTS)
+            self._alerts.warm_up()
+        if self._review:
+            self._review.choose([], np.zeros((0, 0)))
 
     def line_bytes(self, visible: dict[int, str], classes: list[str]) -> int:
         """The most that a line takes, beyond what it copies from its event."""
         own = self._encoder_for(visible, classes).line_bytes
         return own + _NUMBER_BYTES * len(classes) + _REASON_BYTES * self._output.explain
 
-    def decide(self, joined: Joined, segment: Segment, positive_class: int | None) -> Predictions:
+    def decide(self, decoded: Decoded, joined: Joined, segment: Segment, spends: bool = True) -> Predictions:
+        """Unless it `spends`, the budgets are left as they are."""
         start = segment.start
         steps = segment.workspace.steps
         probabilities = segment.workspace.probabilities
@@ -68,51 +90,50 @@ class Emitter:
             steps = steps.take(rows)
             probabilities = probabilities.take(rows, 0)
             labels = labels.take(rows) if len(labels) else labels
-        alerts = NO_ALERTS
-        if self._alerts:
-            is_known = positive_class in segment.visible
-            ready = (steps["flags"] & WARMING_UP == 0) & is_known
-            alerts = self._alerts.decide(probabilities[:, positive_class] if is_known else np.zeros(len(ops)), ready)
-        return Predictions(ops, steps, probabilities, alerts, labels)
+        alerts = self._alerts.decide(steps, probabilities, segment.visible, spends) if self._alerts else NO_ALERTS
+        reviews = []
+        if self._review:
+            places = [place for place, op in enumerate(ops) if joined.ops.labels[op] is None]
+            keys = [decoded.keys[joined.rows[ops[place]]] for place in places]
+            reviews = [places[i] for i in np.flatnonzero(self._review.choose(keys, probabilities[places], spends))]
+        return Predictions(ops, steps, probabilities, alerts, labels, reviews)
 
     def encode(
-        self, batch: Batch, joined: Joined, segment: Segment, predictions: Predictions, positive_class: int | None
+        self,
+        decoded: Decoded,
+        joined: Joined,
+        segment: Segment,
+        predictions: Predictions,
+        novel: NovelFields,
+        explain: int,
     ) -> bytes:
-        ids = joined.ops.events.values_at(predictions.ops, self._id_field)
+        """`explain` is how many reasons to give."""
+        ops, steps, probabilities, alerts, labels, reviews = predictions
+        ids = joined.ops.events.values_at(ops, self._id_field)
         if None in ids:
-            for place, op in enumerate(predictions.ops):
+            for place, op in enumerate(ops):
                 if ids[place] is None:
-                    ids[place] = batch.identity(joined.rows[op])
-        _, steps, probabilities, alerts, labels = predictions
+                    ids[place] = decoded.batch.identity(joined.rows[op])
         lines = self._encoder_for(segment.visible, segment.classes).encode(ids, steps, probabilities, alerts, labels)
-        if self._output.explain or self._output.copied or self._has_unknown_label(joined, predictions):
-            lines = with_fields(lines, self._extras(joined, segment, predictions, positive_class))
-        return lines
-
-    def _has_unknown_label(self, joined: Joined, predictions: Predictions) -> bool:
-        """One of a class that the model lacks, as when it is not learning."""
-        if not len(predictions.labels):
-            return False
-        unlabeled = predictions.labels == NO_CLASS
-        return any(joined.ops.labels[predictions.ops[place]] for place in np.flatnonzero(unlabeled).tolist())
-
-    def _extras(
-        self, joined: Joined, segment: Segment, predictions: Predictions, positive_class: int | None
-    ) -> list[Table]:
-        about = positive_class if positive_class in segment.visible else None
-        extras = []
-        for place, op in enumerate(predictions.ops):
-            more: Table = {}
-            if len(predictions.labels) and predictions.labels[place] == NO_CLASS and joined.ops.labels[op]:
-                more["label"] = joined.ops.labels[op]
-            if self._output.explain and segment.visible:
-                because = reasons(segment, op - segment.start, about, self._output.explain)
-                if because:
-                    more["because"] = [reason.table() for reason in because]
-            if self._output.copied:
-                more["fields"] = joined.ops.events.select(op, self._output.copied)
-            extras.append(more)
-        return extras
+        extras: dict[int, Table] = defaultdict(dict)
+        if len(labels):  # one of a class that the model lacks, as when it is not learning
+            for place in np.flatnonzero(labels == NO_CLASS).tolist():
+                if label := joined.ops.labels[ops[place]]:
+                    extras[place]["label"] = label
+        for place in reviews:
+            extras[place]["review"] = True
+        if novel:
+            for place in [place for place, op in enumerate(ops) if op in novel]:
+                extras[place]["novel"] = novel[ops[place]]
+        if explain and segment.visible:
+            about = self._alerts.classes(segment.visible) if self._alerts else ()
+            for place, op in enumerate(ops):
+                if because := reasons(segment, op - segment.start, about, explain):
+                    extras[place]["because"] = [reason.table() for reason in because]
+        if self._output.copied:
+            for place, op in enumerate(ops):
+                extras[place]["fields"] = joined.ops.events.select(op, self._output.copied)
+        return with_fields(lines, extras) if extras else lines
 
     def _encoder_for(self, visible: dict[int, str], classes: list[str]) -> PredictionEncoder:
         if visible is not self._visible or len(classes) != self._classes:

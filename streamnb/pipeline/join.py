@@ -4,6 +4,7 @@ Without `[feedback]` there is no ledger, and each good record is one op. With it
 
 - A *tombstone*, or an *idle* record, is ignored.
 - A *retraction* takes its event's label back, or cancels a waiting one.
+- An *erasure* does the same, and then has the model and the ledger drop what is left of the event.
 - A *label* is learned with the remembered features, in place of the label before it. If it only repeats that label,
   it is ignored.
 - An *early label* waits, in place of any earlier one.
@@ -17,12 +18,13 @@ The rules, and why:
 2. **A label is a verdict on one version of an event**: the first, or under `on_repeat = "replace"` the latest when
    it came. It stays with that version, or an approved comment could be edited into spam that is learned as ham. It
    is taken back from the very bytes that it was learned from, however the config has come to read events since.
-3. **Time is counted in records, not in seconds.** So a replay expires exactly what the first run did.
+3. **Time is counted in records, not in seconds.** So a replay expires exactly what the first run did. An
+   erasure takes no time, so that applying one can make no dead letter.
 4. **Check, then change.** A rejected record leaves the ledger as it was, apart from the count of records.
 5. **The join knows no model.** It asks a `Gate` whether an event or a label is acceptable, and that is all. So it
    serves one worker, a cluster, a rebuild and `evaluate` alike.
 6. **It may stop after any record**, and says how many it took. It stops when the model must catch up before the
-   gate can go on, and when the remembered events that it has fetched take much memory.
+   gate can go on, when the remembered events that it has fetched take much memory, and after an erasure.
 """
 
 from bisect import bisect_left
@@ -30,11 +32,13 @@ from contextlib import suppress
 from operator import is_
 from typing import NamedTuple, cast
 
+from streamnb.compiled import Array
 from streamnb.errors import EventError
 from streamnb.model.ops import AppliedLabel, EarlierOp, EvidenceSnapshot, Ops, Segment
-from streamnb.pipeline.joined import Edit, Gate, Joined, Relabeled, Stamp, WaitChange
+from streamnb.pipeline.joined import Edit, Erased, Gate, Joined, Relabeled, Stamp, WaitChange
 from streamnb.pipeline.kinds import Kind, Kinds, Origin
-from streamnb.pipeline.ledger import Entry, Ledger
+from streamnb.pipeline.ledger import Entry, Ledger, Scored
+from streamnb.pipeline.review import Draw
 from streamnb.records import DeadLetter, Record
 from streamnb.schema.decoded import Codec, Decoded
 from streamnb.schema.events import Event, EventBatch, RowErrors
@@ -45,8 +49,9 @@ _EVENT_BYTES = 2**22  # of remembered events, in one pass
 
 
 class Joiner:
-    def __init__(self, ledger: Ledger | None, codec: Codec, fields: Fields, origin: Origin) -> None:
+    def __init__(self, ledger: Ledger | None, codec: Codec, fields: Fields, origin: Origin, draw: Draw | None) -> None:
         self.ledger = ledger
+        self._draw = draw
         self._origin = origin
         self._codec = codec
         self._fields = fields
@@ -58,10 +63,10 @@ class Joiner:
         """
         if self.ledger is None:
             return self._join_without_ledger(decoded, gate, learns)
-        return _FeedbackJoin(self.ledger, self._codec, self._fields, decoded, gate, stamp).run(self._origin)
+        return _FeedbackJoin(self.ledger, self._codec, self._fields, decoded, gate, stamp, self._draw).run(self._origin)
 
-    def remember_events(self, decoded: Decoded, joined: Joined, segment: Segment) -> None:
-        """Store the segment's new and edited events, with what the model made of them."""
+    def remember_events(self, decoded: Decoded, joined: Joined, segment: Segment, decisions: Array) -> None:
+        """Store the segment's new and edited events, with what the model made of them. `decisions` is by op."""
         first = bisect_left(joined.new_events, segment.start)
         own = joined.new_events[first : bisect_left(joined.new_events, segment.start + len(segment.events))]
         if self.ledger and own:
@@ -70,13 +75,13 @@ class Joiner:
                 joined.first_number + first,
                 [decoded.keys[row] for row in rows],
                 decoded.stored(rows),
-                segment.snapshots(own),
+                Scored(segment.snapshots(own), decisions[own]),
             )
         edits = [op for op in joined.edits if segment.start <= op < segment.start + len(segment.events)]
         if self.ledger and edits:
             snapshots = segment.snapshots(edits)
             for op, values, labels_seen in zip(edits, snapshots.values, snapshots.labels_seen.tolist()):
-                self.ledger.store.replace(*joined.edits[op], EvidenceSnapshot(values, labels_seen))
+                self.ledger.store.replace(*joined.edits[op], EvidenceSnapshot(values, labels_seen), int(decisions[op]))
 
     def remember_labels(self, joined: Joined, update_seq: int) -> None:
         if self.ledger is None:
@@ -87,6 +92,8 @@ class Joiner:
             labels = {each.number: each.applied for each in entries}
             values = {each.number: each.labeled_value for each in entries if each.labeled_value != each.first_value}
             self.ledger.store.relabel(labels, update_seq, values)
+        if joined.erased:
+            self.ledger.store.erase(joined.erased.number)
         self.ledger.store.forget_before(self.ledger.oldest_number)
 
     def reenter_events(self, decoded: Decoded, gate: Gate) -> list[int]:
@@ -107,7 +114,7 @@ class Joiner:
 
         kinds = Kinds(ledger, self._fields, decoded, gate.unusable_rows(decoded.events), remembered, self._origin)
         for row, (key, label) in enumerate(zip(decoded.keys, decoded.labels)):
-            if key in ledger.numbers and not ledger.replaces:
+            if key in ledger.numbers and not ledger.replaces and row not in decoded.erasures:
                 continue
             with suppress(EventError):  # it was rejected then, too
                 kind = kinds.kind(row)
@@ -118,6 +125,9 @@ class Joiner:
                     ledger.enter(key)
                     rows.append(row)
                     unstored.append(row)
+                elif kind is Kind.ERASURE and key in ledger.numbers:
+                    store()
+                    ledger.store.erase(ledger.erase(key))
                 elif kind is Kind.EDIT:
                     ledger.store.replace(ledger.numbers[key], decoded.stored([row])[0], None)
         store()
@@ -184,8 +194,16 @@ class _FeedbackJoin:
     """One batch's pass through the ledger."""
 
     def __init__(
-        self, ledger: Ledger, codec: Codec, fields: Fields, decoded: Decoded, gate: Gate, stamp: Stamp
+        self,
+        ledger: Ledger,
+        codec: Codec,
+        fields: Fields,
+        decoded: Decoded,
+        gate: Gate,
+        stamp: Stamp,
+        draw: Draw | None,
     ) -> None:
+        self._draw = draw
         self._ledger = ledger
         self._codec = codec
         self._fields = fields
@@ -258,7 +276,7 @@ class _FeedbackJoin:
                     ledger.records -= 1
                     break
                 row += 1
-                if self._gate.changes_shape or self._event_bytes > _EVENT_BYTES:
+                if self._gate.changes_shape or self._event_bytes > _EVENT_BYTES or self._joined.erased:
                     stop = row
             if ledger.waiting:
                 self._expire_waiting_labels()
@@ -286,6 +304,8 @@ class _FeedbackJoin:
             self._take_edit(row, key, label, weight)
         elif kind is Kind.RETRACTION:
             self._take_retraction(row, key)
+        elif kind is Kind.ERASURE:
+            self._take_erasure(row, key)
         else:
             self._joined.outcomes["ignored"] += 1
 
@@ -343,6 +363,8 @@ class _FeedbackJoin:
         entry = self._entry(self._ledger.numbers[key])
         earlier = entry.applied
         is_same_class = _is_of_class(earlier, label)
+        stands_for = self._stands_for(key, entry) if may_stop else 1.0  # one that waited was not asked for
+        weight = weight and weight * stands_for
         if earlier and is_same_class and weight in (None, earlier.weight):
             self._joined.outcomes["ignored"] += 1
             return
@@ -352,13 +374,21 @@ class _FeedbackJoin:
         self._gate.admit(label, version.event)
         if earlier and version.value != entry.labeled_value:  # an op has one event, so this takes two
             self._take_back(row, key, entry)
-        op = self._relabel(row, key, entry, version, AppliedLabel(label, weight or 1.0, *self._stamp))
+        op = self._relabel(row, key, entry, version, AppliedLabel(label, weight or stands_for, *self._stamp))
         self._joined.feedback[op] = "corrected" if earlier else "joined"
         # The mixer takes no notice of weights, so it must not train again on a label that only changes one.
         self._ops.late[op] = None if is_same_class else entry.snapshot
+        self._joined.earlier_decisions[op] = entry.snapshot if isinstance(entry.snapshot, EarlierOp) else entry.decision
         if entry.is_graded or entry.snapshot is None:
             self._joined.ungraded.append(op)
         entry.is_graded = True
+
+    def _stands_for(self, key: str, entry: Entry) -> float:
+        """An event that came with a label was never offered for review."""
+        weight = self._draw.weight(key, entry.number) if self._draw else 1.0
+        if weight != 1 and self._latest_version(entry).event.get(self._fields.label_field) is not None:
+            return 1.0
+        return weight
 
     def _take_early_label(self, row: int, key: str, label: str, weight: float | None) -> None:
         self._gate.check_declared(label)
@@ -378,11 +408,25 @@ class _FeedbackJoin:
             self._cancel_wait(key)
             self._joined.outcomes["ignored"] += 1
 
+    def _take_erasure(self, row: int, key: str) -> None:
+        self._ledger.records -= 1
+        self._cancel_wait(key)
+        number = self._ledger.numbers.get(key)
+        if number is None:
+            self._joined.outcomes["ignored"] += 1
+            return
+        entry = self._entry(number)
+        if entry.is_graded:  # it has had a label, even if that is gone
+            self._take_back(row, key, entry)
+            self._ops.erase.add(len(self._rows) - 1)
+        self._joined.outcomes["erased"] += 1
+        self._joined.erased = Erased(key, self._ledger.erase(key))
+
     def _retract(self, row: int, key: str, entry: Entry) -> None:
         self._joined.feedback[self._relabel(row, key, entry, self._labeled_version(entry), None)] = "retracted"
 
     def _take_back(self, row: int, key: str, entry: Entry) -> None:
-        """A retraction that is half of a correction, and so no outcome of its own."""
+        """A retraction that is half of a correction or an erasure, and so no outcome of its own."""
         self._retract(row, key, entry)
         self._joined.outcomes["retracted"] -= 1
 
@@ -413,7 +457,7 @@ class _FeedbackJoin:
         else:  # it came in this batch, and is not in the store yet
             op = self._joined.new_events[number - self._joined.first_number]
             (value,) = self._decoded.stored([self._rows[op]])
-            entry = Entry(number, value, EarlierOp(op), None, False, value, value, self._ops.events.rows[op])
+            entry = Entry(number, value, EarlierOp(op), None, False, value, value, event=self._ops.events.rows[op])
         self._entries[number] = entry
         self._event_bytes += len(entry.value)
         return entry

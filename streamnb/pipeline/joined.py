@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from streamnb.model.ops import Ops
+from streamnb.model.ops import EarlierOp, Ops
 from streamnb.pipeline.ledger import Entry
 from streamnb.records import DeadLetter, Record
 from streamnb.schema.events import Event, EventBatch, RowErrors
@@ -56,6 +56,11 @@ class Edit(NamedTuple):
     value: bytes
 
 
+class Erased(NamedTuple):
+    key: str
+    number: int
+
+
 @dataclass(slots=True)
 class Joined:
     """Ops for the first records of a batch, and how the two relate."""
@@ -68,8 +73,10 @@ class Joined:
     # The rest is only for feedback.
     feedback: dict[int, str] = field(default_factory=dict)  # ops on a remembered event, with their outcomes
     ungraded: list[int] = field(default_factory=list)  # ops whose label says nothing new about a prediction
+    earlier_decisions: dict[int, int | EarlierOp] = field(default_factory=dict)  # on late labels' events, by op
     relabeled: dict[int, Relabeled] = field(default_factory=dict)  # by op: all that learn or unlearn
     waits: list[WaitChange] = field(default_factory=list)
     new_events: list[int] = field(default_factory=list)  # the ops whose events entered the ledger, in order
     edits: dict[int, Edit] = field(default_factory=dict)  # by op: those whose events replace remembered ones
     first_number: int = 0  # of those events
+    erased: Erased | None = None  # by the last record that was taken

@@ -2,6 +2,7 @@
 
 - A *tombstone* has no value, or is an envelope with no event in it.
 - A *retraction* says `"retract": true`.
+- An *erasure* says `"erase": true`, and has no feature.
 - A *label* has a remembered id.
 - An *early label* has an id that is not remembered, and no feature. On a label topic it may carry anything.
 - An *edit* gives a remembered event other features, under `on_repeat = "replace"`. It may bring a label too.
@@ -29,6 +30,7 @@ Origin = Callable[[Record], Record]  # a record as it was in the input, if it ha
 class Kind(Enum):
     TOMBSTONE = auto()
     RETRACTION = auto()
+    ERASURE = auto()
     LABEL = auto()
     EARLY_LABEL = auto()
     EDIT = auto()
@@ -67,6 +69,8 @@ class Kinds:
             return Kind.TOMBSTONE
         if row in self._errors:
             raise self._errors[row].with_traceback(None)
+        if row in decoded.erasures:
+            return Kind.ERASURE
         if row in decoded.retractions:
             return Kind.RETRACTION
         number = self._ledger.numbers.get(decoded.keys[row])
@@ -87,7 +91,8 @@ class Kinds:
         """The key of each record that is an unlabeled event if its id is new; "" for the others, and at the end."""
         decoded = self._decoded
         keys = ["" if label else key for key, label in zip(decoded.keys, decoded.labels)]
-        for row in [*self._errors, *self._unusable, *decoded.retractions, *decoded.deletes, *self._on_label_topics]:
+        special = decoded.retractions | decoded.erasures | decoded.deletes | self._on_label_topics
+        for row in [*self._errors, *self._unusable, *special]:
             keys[row] = ""
         keys.append("")
         return keys

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple, Protocol
 
+from streamnb.compiled import Array
 from streamnb.model.ops import AppliedLabel, EarlierOp, EvidenceSnapshot, Snapshots
 from streamnb.pipeline.settings import FeedbackSettings
 from streamnb.records import Record
@@ -26,7 +27,15 @@ class Entry:
     is_graded: bool  # its prediction has been compared with a label
     first_value: bytes  # as it entered the ledger
     labeled_value: bytes  # as its present label was learned
+    decision: int = 0  # what its prediction said; see `Decision`
     event: Event | None = None  # `value`, once it has been decoded
+
+
+class Scored(NamedTuple):
+    """What became of some events."""
+
+    snapshots: Snapshots
+    decisions: Array
 
 
 class WaitingLabel(NamedTuple):
@@ -46,13 +55,13 @@ class LedgerIndex(NamedTuple):
 class LedgerStore(Protocol):
     def index(self) -> LedgerIndex: ...
 
-    def add(self, first: int, keys: list[str], values: list[bytes], snapshots: Snapshots | None) -> None:
+    def add(self, first: int, keys: list[str], values: list[bytes], scored: Scored | None) -> None:
         """Events with consecutive numbers."""
 
     def recall(self, numbers: list[int], max_bytes: int) -> dict[int, Entry]:
         """As many of the first as `max_bytes` allows, and at least one."""
 
-    def replace(self, number: int, value: bytes, snapshot: EvidenceSnapshot | None) -> None:
+    def replace(self, number: int, value: bytes, snapshot: EvidenceSnapshot | None, decision: int = 0) -> None:
         """An event's latest version. It keeps its number, and so its place in the window."""
 
     def relabel(self, labels: dict[int, AppliedLabel | None], update_seq: int, values: dict[int, bytes]) -> None:
@@ -60,6 +69,9 @@ class LedgerStore(Protocol):
 
         `values` has what each was learned from, unless that is its event's `first_value`.
         """
+
+    def erase(self, number: int) -> None:
+        """Leave nothing of an event but its place in the window, under its `erased_key`."""
 
     def padded_events(self) -> Iterator[tuple[int, str, bytes]]:
         """The number, key and value of each event whose id may have been stored with NULs for padding."""
@@ -72,6 +84,11 @@ class LedgerStore(Protocol):
     def hold(self, key: str, waiting: WaitingLabel, record: Record) -> None: ...
 
     def release(self, key: str) -> Record: ...
+
+
+def erased_key(number: int) -> str:
+    """No id has such a key."""
+    return f"\0\0{number}"
 
 
 class Ledger:
@@ -120,6 +137,13 @@ class Ledger:
             place += 1
         self.next_number = number
         return place
+
+    def erase(self, key: str) -> int:
+        """From the index alone. Returns the event's number, for the store."""
+        number = self.numbers.pop(key)
+        self._keys[number - self.oldest_number] = erased_key(number)
+        self.numbers[erased_key(number)] = number
+        return number
 
     def trim_keys(self, key_of: Callable[[str, bytes], str]) -> None:
         """Give today's keys to what format 1 stored under padded ids. `key_of` takes the old key and the event.

@@ -4,7 +4,7 @@
 
 A small record can cost much memory: a thousand classes to write, or a large remembered event to fetch. So a batch
 is taken in *slices*, each sized by the model's present shape, and it is cut short once its results are large.
-Neither changes a result.
+Neither changes a result. Other threads get their turn at the model between two slices.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,21 +14,23 @@ import numpy as np
 
 from streamnb.codecs.json_events import JsonCodec
 from streamnb.codecs.predictions import NO_LABELS
+from streamnb.compiled import Array
 from streamnb.model import ops
 from streamnb.model.admission import Admission
 from streamnb.model.model import Model
-from streamnb.model.ops import EvidenceSnapshot, Segment
+from streamnb.model.ops import EarlierOp, EvidenceSnapshot, Segment
 from streamnb.model.stats.arrays import Statistics
 from streamnb.model.warm_up import warm_up
-from streamnb.pipeline.alerts import Alerts
-from streamnb.pipeline.counters import RECENT_ALERTS
-from streamnb.pipeline.emit import Emitter, Predictions
+from streamnb.pipeline.alerts import Alerts, alert_classes
+from streamnb.pipeline.emit import Emitter, Predictions, warming_up
+from streamnb.pipeline.health import InputHealth, NovelFields
 from streamnb.pipeline.join import Joiner
 from streamnb.pipeline.joined import Joined, Stamp
 from streamnb.pipeline.kinds import Origin
 from streamnb.pipeline.ledger import Ledger, LedgerStore
 from streamnb.pipeline.prequential import PrequentialMetrics
-from streamnb.pipeline.results import Lesson, Results
+from streamnb.pipeline.results import Lesson, RaisedAlert, Results
+from streamnb.pipeline.review import Queued, Review
 from streamnb.pipeline.settings import PipelineSettings
 from streamnb.pipeline.stateful import PipelineState, Stateful
 from streamnb.records import Batch
@@ -38,6 +40,9 @@ from streamnb.schema.steps import NO_CLASS
 _SLICE_WORKING_BYTES = 2**25
 _RESULT_BYTES = 2**24
 _EVENTS_SAMPLED = 1000
+_ERASURES_PER_BATCH = 16  # that reach the model, since each may take a pass over its tables
+_ALERTS_SHOWN = 100  # of each segment
+_SAMPLE_EVERY = 16
 
 
 class Mode(Enum):
@@ -69,48 +74,57 @@ class Pipeline:
         self.model = model
         self.mode = mode
         self.codec: Codec = JsonCodec(model.fields, model.spec.events, model.spec.limits)
-        self.metrics = PrequentialMetrics()
-        self.alerts = Alerts(settings.alert) if settings.alert else None
         self.epoch = 0  # a cluster's; see `Stamp`
         # Called for each slice, by whoever wants more than the encoded predictions.
-        self.observe: Callable[[Joined, list[Predictions]], None] | None = None
-        self._parts: list[Stateful] = [self.metrics, *self.alerts.parts] if self.alerts else [self.metrics]
-        self._records = 0  # the ledger's count, which is kept while feedback is off
+        self.observe: Callable[[Decoded, Joined, list[Predictions]], None] | None = None
+        self._records = int(stored.arrays["records"][0]) if stored else 0  # the ledger's count; kept while it is off
+        ledger = Ledger(store, settings.feedback, self._records) if store and settings.feedback else None
+        self.metrics = PrequentialMetrics()
+        self.health = InputHealth(model)
+        self.alerts = Alerts(settings.alert) if settings.alert else None
+        self.review = None
+        if settings.review and mode is not Mode.SCORE:
+            self.review = Review(settings.review, ledger.next_number if ledger else 0)
+        self._model_parts: list[Stateful] = [self.metrics, *(self.alerts.parts if self.alerts else ())]
+        self._stream_parts: list[Stateful] = [self.health]
+        if self.review:
+            self._model_parts += self.review.parts
+            self._stream_parts += [self.review.draw, self.review.queue]
         if stored:
-            self._records = int(stored.arrays["records"][0])
-            for part in self._parts:
+            for part in [*self._model_parts, *self._stream_parts]:
                 stored.load_into(part, settings)
-        self.use_ledger(Ledger(store, settings.feedback, self._records) if store and settings.feedback else None)
-        self._emitter = Emitter(settings, self.alerts, predicts_labeled=mode is Mode.SCORE)
+        self.use_ledger(ledger)
+        self.emitter = Emitter(settings, self.alerts, self.review, predicts_labeled=mode is Mode.SCORE)
         self._slice_rows = 2**16
         self._events_sampled = 0
 
     def use_ledger(self, ledger: Ledger | None, origin: Origin = lambda record: record) -> None:
         self.ledger = ledger
-        self.joiner = Joiner(ledger, self.codec, self.model.fields, origin)
+        self.joiner = Joiner(ledger, self.codec, self.model.fields, origin, self.review.draw if self.review else None)
         if ledger:
             ledger.trim_keys(self.codec.trimmed_key)
 
-    def state(self, with_parts: bool = True) -> PipelineState:
-        """What a checkpoint needs beside the model and the ledger's store. The parts only hold for this model."""
+    def state(self, for_another_model: bool = False) -> PipelineState:
+        """What a checkpoint needs beside the model and the ledger's store."""
         arrays: Statistics = {}
-        if with_parts:
-            for part in self._parts:
-                arrays |= part.dump()
+        for part in self._stream_parts if for_another_model else [*self._model_parts, *self._stream_parts]:
+            arrays |= part.dump()
         arrays["records"] = np.array([self.ledger.records if self.ledger else self._records])
         return PipelineState(self.settings, arrays)
 
     @property
-    def positive_class(self) -> int | None:
-        """The alert's class, once the model has it."""
-        return self.model.classes.find(self.alerts.label) if self.alerts else None
+    def alert_classes(self) -> list[int]:
+        """Those that the model has had."""
+        names = self.model.classes.names
+        return alert_classes(self.settings.alert, range(len(names)), names) if self.settings.alert else []
 
     def warm_up(self) -> None:
         """Compile the kernels, or load them from disk, so that no event waits for that."""
         warm_up(self.model)
         self.codec.warm_up()
-        self._emitter.warm_up()
-        self.metrics.update(NO_LABELS, np.zeros((0, 0)), 0)
+        self.health.warm_up()
+        self.emitter.warm_up()
+        self.metrics.update(NO_LABELS, np.zeros((0, 0)), np.zeros(0, np.uint8), 0)
 
     def process_all(self, batch: Batch) -> Iterator[Results]:
         """For a caller that cannot put records back. Each result's rows count from its own first record."""
@@ -122,10 +136,12 @@ class Pipeline:
     def process(self, batch: Batch) -> Results:
         """Take the batch's first records: at least one, and nearly always all."""
         results = Results()
+        turns = self.model.turns
         shared_admission = Admission(self.model, shared=True) if self.mode is Mode.FORWARD else None
         while results.records < len(batch.values) and results.size < _RESULT_BYTES:
-            piece = batch.next_slice(results.records, min(self._slice_rows, self._rows_that_fit()))
-            taken = self._process_slice(piece, shared_admission or Admission(self.model), results)
+            with turns:
+                piece = batch.next_slice(results.records, min(self._slice_rows, turns.most_ops, self._rows_that_fit()))
+                taken = self._process_slice(piece, shared_admission or Admission(self.model), results)
             results.records += taken
             if not taken:  # a cluster's model must catch up before the next label can be judged
                 break
@@ -139,7 +155,7 @@ class Pipeline:
 
     def _rows_that_fit(self) -> int:
         model = self.model
-        row_bytes = model.column_bytes + self._emitter.line_bytes(model.visible, model.classes.names)
+        row_bytes = model.column_bytes + self.emitter.line_bytes(model.visible, model.classes.names)
         if self.ledger:  # an undo record and a snapshot
             row_bytes += model.shape.channels * (8 + 4 * model.shape.classes)
         return max(_SLICE_WORKING_BYTES // row_bytes, 1)
@@ -149,15 +165,25 @@ class Pipeline:
         decoded = self.codec.decode(batch, feedback=self.ledger is not None)
         joined = self.joiner.join(decoded, admission, Stamp(self.epoch, model.age()), self.mode is not Mode.SCORE)
         predictions = []
+        decisions = np.zeros(len(joined.ops.labels), np.uint8)  # by op
         for segment in ops.apply(model, joined.ops, self.mode is Mode.LEARN, self.settings.output.explain > 0):
-            self._grade(joined, segment)
-            predictions.append(self._emit(batch, joined, segment, results))
-            self.joiner.remember_events(decoded, joined, segment)
+            novel = self.health.watch(segment, _rows_of_events(joined, segment), self.mode is not Mode.SCORE)
+            predictions.append(self._emit(decoded, joined, segment, novel, results))
+            if self.alerts:
+                _note_decisions(joined, segment, predictions[-1], decisions)
+            self._grade(joined, segment, decisions)
+            self.joiner.remember_events(decoded, joined, segment, decisions)
+            results.counters.count_novel(novel)
             results.counters.count_labels(joined, segment)
             results.counters.count_missing(joined, segment, model)
         self.joiner.remember_labels(joined, model.update_seq)
         if self.mode is Mode.FORWARD:
             _add_lessons(decoded, joined, results)
+        sampled = range(0, len(joined.rows), max(_SAMPLE_EVERY, len(joined.rows) // 64))
+        results.sample += decoded.stored([joined.rows[op] for op in sampled if op not in joined.feedback])
+        if joined.erased:
+            self._erase(joined.erased.key, results)
+            results.size += len(joined.ops.erase) * _RESULT_BYTES // _ERASURES_PER_BATCH
         results.waits += joined.waits
         results.output.dead.extend(joined.dead)
         results.size += sum(len(letter.record.value or b"") for letter in joined.dead)
@@ -166,10 +192,10 @@ class Pipeline:
             self._events_sampled += len(joined.ops.events)
             results.counters.sample_field_names(joined.ops.events)
         if self.observe:
-            self.observe(joined, predictions)
+            self.observe(decoded, joined, predictions)
         return joined.records
 
-    def _grade(self, joined: Joined, segment: Segment) -> None:
+    def _grade(self, joined: Joined, segment: Segment, decisions: Array) -> None:
         truths = segment.truths
         if truths is None:
             return
@@ -177,35 +203,82 @@ class Pipeline:
         stop = segment.start + len(truths)
         if joined.ungraded:
             truths[[op - segment.start for op in joined.ungraded if segment.start <= op < stop]] = NO_CLASS
-        self.metrics.update(truths, segment.workspace.probabilities, len(segment.classes))
+        self.metrics.update(
+            truths, segment.workspace.probabilities, decisions[segment.start : stop], len(segment.classes)
+        )
 
-    def _emit(self, batch: Batch, joined: Joined, segment: Segment, results: Results) -> Predictions:
-        positive_class = self.positive_class
-        predictions = self._emitter.decide(joined, segment, positive_class)
-        if not predictions.ops:
-            return predictions
-        lines = self._emitter.encode(batch, joined, segment, predictions, positive_class)
-        output = results.output
+    def _emit(
+        self, decoded: Decoded, joined: Joined, segment: Segment, novel: NovelFields, results: Results
+    ) -> Predictions:
+        predictions = self.emitter.decide(decoded, joined, segment)
+        lines = b""
+        if predictions.ops:
+            lines = self.emitter.encode(decoded, joined, segment, predictions, novel, self.settings.output.explain)
         alerts = np.flatnonzero(predictions.alerts).tolist()
-        if alerts:
-            output.alerts.extend([len(output.rows) + place for place in alerts])
-            results.counters.alerts += len(alerts)
-            split = lines.split(b"\n")
-            results.counters.recent_alerts += [split[place] for place in alerts[-RECENT_ALERTS:]]
-        if results.records or type(joined.rows) is not range:
-            output.rows.extend([results.records + joined.rows[op] for op in predictions.ops])
-        else:
-            output.rows.extend(predictions.ops)
-        output.chunks.append(lines)
-        results.size += len(lines)
-        results.counters.count_predictions(predictions.steps["best"], segment.classes)
+        split = lines.split(b"\n") if alerts or predictions.reviews else []
+
+        def described(place: int) -> tuple[str, bytes, bytes]:
+            row = joined.rows[predictions.ops[place]]
+            return decoded.keys[row] if decoded.keys else "", split[place], decoded.stored([row])[0]
+
+        results.raised += [RaisedAlert(*described(place)) for place in alerts[-_ALERTS_SHOWN:]]
+        if self.review:
+            new_events = set(joined.new_events) if predictions.reviews else ()
+            chosen = {predictions.ops[place]: described(place) for place in predictions.reviews}
+            queued = {op: (key, Queued(*rest)) for op, (key, *rest) in chosen.items() if op in new_events}
+            self.review.follow(joined, segment, queued)
+        if lines:
+            _add_output(lines, alerts, joined, predictions, results)
+            results.counters.count_predictions(predictions.steps["best"], segment.classes)
         return predictions
+
+    def _erase(self, key: str, results: Results) -> None:
+        if self.review:
+            self.review.queue.remove(key)
+        results.erased.append(key)
+        results.raised = [alert for alert in results.raised if alert.key != key]
+        results.sample.clear()
+
+
+def _rows_of_events(joined: Joined, segment: Segment) -> Array | None:
+    """The segment's rows that are no remembered event. None if that is all."""
+    if not joined.feedback:
+        return None
+    is_event = np.ones(len(segment.events), np.bool_)
+    is_event[[op - segment.start for op in joined.feedback if 0 <= op - segment.start < len(is_event)]] = False
+    return np.flatnonzero(is_event)
+
+
+def _note_decisions(joined: Joined, segment: Segment, predictions: Predictions, decisions: Array) -> None:
+    """A late label is graded against the decision on its event."""
+    start = segment.start
+    stop = start + len(segment.events)
+    decisions[start:stop] = warming_up(segment.workspace.steps)
+    decisions[np.fromiter(predictions.ops, np.intp, len(predictions.ops))] = predictions.decisions
+    for op, earlier in joined.earlier_decisions.items():
+        if start <= op < stop:
+            decisions[op] = decisions[earlier.op] if isinstance(earlier, EarlierOp) else earlier
+
+
+def _add_output(lines: bytes, alerts: list[int], joined: Joined, predictions: Predictions, results: Results) -> None:
+    output = results.output
+    output.alerts.extend([len(output.rows) + place for place in alerts])
+    output.reviews.extend([len(output.rows) + place for place in predictions.reviews])
+    results.counters.alerts += len(alerts)
+    results.counters.reviews += len(predictions.reviews)
+    if results.records or type(joined.rows) is not range:
+        output.rows.extend([results.records + joined.rows[op] for op in predictions.ops])
+    else:
+        output.rows.extend(predictions.ops)
+    output.chunks.append(lines)
+    results.size += len(lines)
 
 
 def _add_lessons(decoded: Decoded, joined: Joined, results: Results) -> None:
     batch_ops = joined.ops
     for op, label in enumerate(batch_ops.labels):
-        if label is None and op not in batch_ops.unlearn:
+        erases = op in batch_ops.erase
+        if label is None and op not in batch_ops.unlearn and not erases:
             continue
         row = joined.rows[op]
         key: str | None
@@ -220,5 +293,7 @@ def _add_lessons(decoded: Decoded, joined: Joined, results: Results) -> None:
         weight = batch_ops.weights[op] if batch_ops.weights else 1.0
         unlearn = batch_ops.unlearn.get(op)
         is_late = op in batch_ops.late
-        results.lessons.append(Lesson(results.records + row, key, value, label, weight, unlearn, is_late, snapshot))
+        results.lessons.append(
+            Lesson(results.records + row, key, value, label, weight, unlearn, is_late, snapshot, erases)
+        )
         results.size += len(value) + (snapshot.values.nbytes if snapshot else 0)

@@ -4,6 +4,7 @@ The method is prequential evaluation: each label is compared with the prediction
 """
 
 import math
+from enum import IntFlag
 from typing import NamedTuple
 
 import numpy as np
@@ -31,9 +32,23 @@ _GRADED, _SINCE_DRIFT, _DRIFTS, _BLOCK = range(4)
 _CURVE_POINTS = 128
 
 
+class Decision(IntFlag):
+    """What a prediction said about alerting. It is zero if the event got none, or if that is no longer known."""
+
+    MADE = 1
+    ALERT = 2
+    WARMING_UP = 4  # so that no threshold would have raised one
+
+
 class Graded(NamedTuple):
     truths: Array
     probabilities: Array  # [label, class]
+    decisions: Array = np.zeros(0, np.uint8)  # of `Decision`; empty if they are not known
+
+    @property
+    def losses(self) -> Array:
+        given = self.probabilities[np.arange(len(self.truths)), self.truths]
+        return np.array(-np.log(np.maximum(given, SMALLEST_PROBABILITY)))
 
 
 class CurvePoint(NamedTuple):
@@ -45,13 +60,14 @@ class PrequentialMetrics:
     """A `Stateful` part.
 
     >>> metrics = PrequentialMetrics()
-    >>> metrics.update(np.array([1, -1], np.int32), np.array([[0.5, 0.5], [0.9, 0.1]]), classes=2)
+    >>> metrics.update(np.array([1, -1], np.int32), np.array([[0.5, 0.5], [0.9, 0.1]]), np.zeros(2, np.uint8), 2)
     >>> [(point.labels, round(point.loss, 3)) for point in metrics.curve()]
     [(1, 0.693)]
     """
 
     def __init__(self) -> None:
-        # The first three are rings.
+        # The first four are rings.
+        self._decisions = np.zeros(WINDOW, np.uint8)
         self._truths = np.zeros(WINDOW, np.int32)
         self._probabilities: Array = np.zeros((WINDOW, 0), np.float32)
         self._losses = np.zeros(WINDOW)
@@ -70,28 +86,35 @@ class PrequentialMetrics:
             "losses": self._losses,
             "curve": self._curve,
             "counts": self._counts,
+            "decisions": self._decisions,
         }
 
     def load(self, stored: Statistics) -> None:
         self._probabilities = np.empty_like(stored["probabilities"])
         for name, array in self.dump().items():
-            array[...] = stored[name]
+            array[...] = stored.get(name, 0)  # format 1 kept no decisions
 
     @property
     def drifts(self) -> int:
         return int(self._counts[_DRIFTS])
 
-    def update(self, truths: Array, probabilities: Array, classes: int) -> None:
+    @property
+    def graded(self) -> int:
+        return int(self._counts[_GRADED])
+
+    def update(self, truths: Array, probabilities: Array, decisions: Array, classes: int) -> None:
         """A truth of NO_CLASS is skipped. There may be fewer probabilities than classes, if a class is new."""
         if classes > self._probabilities.shape[1]:
             self._probabilities = widened(self._probabilities, classes)
-        _update(truths, probabilities, self._truths, self._probabilities, self._losses, self._curve, self._counts)
+        rings = self._truths, self._probabilities, self._decisions, self._losses
+        _update(truths, probabilities, decisions, rings, self._curve, self._counts)
 
     def recent(self, classes: int) -> Graded:
         """The last WINDOW labels, oldest first."""
         graded = self._counts[_GRADED]
         order = np.arange(max(graded - WINDOW, 0), graded) % WINDOW
-        return Graded(self._truths[order], widened(self._probabilities[order], classes).astype(np.float64))
+        probabilities = widened(self._probabilities[order], classes).astype(np.float64)
+        return Graded(self._truths[order], probabilities, self._decisions[order])
 
     def curve(self) -> list[CurvePoint]:
         """The learning curve since the start."""
@@ -158,8 +181,9 @@ def _extend_curve(curve: Array, counts: Array, loss: float) -> None:
 
 @kernel
 def _update(
-    truths: Array, given: Array, kept_truths: Array, kept: Array, losses: Array, curve: Array, counts: Array
+    truths: Array, given: Array, decisions: Array, rings: tuple[Array, Array, Array, Array], curve: Array, counts: Array
 ) -> None:
+    kept_truths, kept, kept_decisions, losses = rings
     for row in range(len(truths)):
         if truths[row] < 0 or total(given[row]) == 0.0:  # no class was known yet
             continue
@@ -167,6 +191,7 @@ def _update(
         for k in range(kept.shape[1]):
             kept[place, k] = given[row, k] if k < given.shape[1] else 0.0
         kept_truths[place] = truths[row]
+        kept_decisions[place] = decisions[row]
         losses[place] = -ln(max(float(kept[place, truths[row]]), SMALLEST_PROBABILITY))
         _extend_curve(curve, counts, losses[place])
         counts[_GRADED] += 1

@@ -1,11 +1,12 @@
 """Measures of a set of graded predictions. One that is undefined is None."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, TypedDict
 
 import numpy as np
 
 from streamnb.compiled import Array
-from streamnb.pipeline.prequential import SMALLEST_PROBABILITY, Graded
+from streamnb.pipeline.prequential import Decision, Graded
 
 CALIBRATION_BINS = 10
 
@@ -29,6 +30,20 @@ class Scores(TypedDict):
     confusion: dict[str, dict[str, int]]
 
 
+class AlertScores(TypedDict):
+    events: int
+    alerts: int
+    share: float
+    caught: int
+    missed: int
+    false_alarms: int
+    precision: float | None
+    recall: float | None
+    expected: float  # how many events of the alert's classes its probabilities foretold, and how many came
+    observed: int
+    calibration_error: float
+
+
 class ReliabilityBin(NamedTuple):
     size: int
     stated: float  # the mean probability
@@ -43,19 +58,19 @@ class Cutoffs(NamedTuple):
     flagged: Array
 
 
-def scores(graded: Graded, classes: list[str], positive_class: int | None = None) -> Scores:
-    """With two classes, ROC AUC and average precision are the positive class's; with more, the mean over classes."""
-    truths, probabilities = graded
+def scores(graded: Graded, classes: list[str], watched: Sequence[int] = ()) -> Scores:
+    """With two classes, ROC AUC and average precision are the `watched` class's; with more, the mean over classes."""
+    truths, probabilities, _ = graded
     hits = np.eye(len(classes), dtype=bool)[truths]
     table = confusion(graded)
     by_class = {name: _class_scores(table, k) for k, name in enumerate(classes)}
-    ranked = [positive_or_rarest(graded, positive_class)] if len(classes) == 2 else range(len(classes))
+    ranked = watched_or_rarest(graded, watched)[:1] if len(classes) == 2 else range(len(classes))
     rankings = [_ranking(hits[:, k], probabilities[:, k]) for k in ranked if 0 < hits[:, k].sum() < len(truths)]
     squared_error = float(((probabilities - hits) ** 2).sum(axis=1).mean())
     return {
         "accuracy": float(table.trace() / len(truths)),
         "macro_f1": float(np.mean([each["f1"] for each in by_class.values() if each["f1"] is not None])),
-        "log_loss": float(-np.log(np.maximum(probabilities[hits], SMALLEST_PROBABILITY)).mean()),
+        "log_loss": float(graded.losses.mean()),
         "brier_score": squared_error / 2 if len(classes) == 2 else squared_error,
         "roc_auc": float(np.mean([auc for auc, _ in rankings])) if rankings else None,
         "average_precision": float(np.mean([precision for _, precision in rankings])) if rankings else None,
@@ -70,10 +85,10 @@ def base_rate_loss(graded: Graded) -> float:
     return float(-np.log(np.bincount(graded.truths)[graded.truths] / len(graded.truths)).mean()) + 0.0
 
 
-def positive_or_rarest(graded: Graded, chosen: int | None) -> int:
-    """The class that people act on: the alert's, or else the rarest."""
+def watched_or_rarest(graded: Graded, watched: Sequence[int]) -> list[int]:
+    """The classes that people act on: the alert's, or else the rarest."""
     counts = np.bincount(graded.truths)
-    return int(np.where(counts, counts, np.inf).argmin()) if chosen is None else chosen
+    return list(watched) or [int(np.where(counts, counts, np.inf).argmin())]
 
 
 def confusion(graded: Graded) -> Array:
@@ -91,9 +106,37 @@ def reliability(stated: Array, came_true: Array) -> list[ReliabilityBin]:
 
 
 def calibration_error(graded: Graded) -> float:
-    truths, probabilities = graded
-    bins = reliability(probabilities.max(axis=1), probabilities.argmax(axis=1) == truths)
-    return sum(size * abs(stated - observed) for size, stated, observed in bins) / len(truths)
+    """Of the likeliest class. With a rare class it is always small, so see `alert_scores` too."""
+    truths, probabilities, _ = graded
+    return _mean_gap(reliability(probabilities.max(axis=1), probabilities.argmax(axis=1) == truths))
+
+
+def _mean_gap(bins: list[ReliabilityBin]) -> float:
+    return sum(size * abs(stated - observed) for size, stated, observed in bins) / sum(each.size for each in bins)
+
+
+def alert_scores(graded: Graded, classes: list[int]) -> AlertScores:
+    """`classes` are the alert's. The counts are of the alerts that were raised, among events that got a prediction."""
+    wanted = np.isin(graded.truths, classes)
+    stated = graded.probabilities[:, classes].sum(axis=1)
+    decided = graded.decisions & Decision.MADE > 0
+    raised = graded.decisions & Decision.ALERT > 0
+    alerts = int(raised.sum())
+    caught = int(wanted[raised].sum())
+    positives = int(wanted[decided].sum())
+    return {
+        "events": int(decided.sum()),
+        "alerts": alerts,
+        "share": alerts / max(int(decided.sum()), 1),
+        "caught": caught,
+        "missed": positives - caught,
+        "false_alarms": alerts - caught,
+        "precision": caught / alerts if alerts else None,
+        "recall": caught / positives if positives else None,
+        "expected": float(stated.sum()),
+        "observed": int(wanted.sum()),
+        "calibration_error": _mean_gap(reliability(stated, wanted)),
+    }
 
 
 def by_threshold(positive: Array, probabilities: Array) -> Cutoffs:

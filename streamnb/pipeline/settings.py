@@ -2,7 +2,7 @@
 
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, field_serializer, model_validator
 
 from streamnb.codecs.flat import Format, copied_columns
 from streamnb.model.spec import ModelTables
@@ -18,17 +18,45 @@ class Costs(Section):
     false_alarm: Annotated[float, Field(gt=0)]
 
 
-class AlertSettings(Section):
-    label: Annotated[ClassName, Field(alias="class")]
+def _as_list(names: object) -> object:
+    return names if isinstance(names, list) else [names]
+
+
+ClassNames = Annotated[list[ClassName], Field(min_length=1), BeforeValidator(_as_list)]
+
+
+class AlertSettings(SparseSection):
+    classes: Annotated[ClassNames | None, Field(alias="class")] = None
+    unless: ClassNames | None = None
     threshold: Annotated[float, Field(gt=0, le=1)] | None = None
     costs: Costs | None = None
     budget: Share | None = None
+    on_novel: bool = False
+    sparse: ClassVar[frozenset[str]] = frozenset({"classes", "unless", "on_novel"})
 
     @model_validator(mode="after")
     def _one_rule(self) -> Self:
+        if (self.classes is None) == (self.unless is None):
+            raise ValueError("give exactly one of class and unless")
         if [self.threshold, self.costs, self.budget].count(None) != 2:
             raise ValueError("give exactly one of threshold, costs and budget")
         return self
+
+    @field_serializer("classes")
+    def _as_format_1_stored_it(self, classes: list[str] | None) -> str | list[str] | None:
+        return classes[0] if classes and len(classes) == 1 else classes
+
+    @property
+    def named(self) -> list[str]:
+        """The classes that it names, whether to alert on them or on all others."""
+        return self.classes or self.unless or []
+
+    @property
+    def title(self) -> str:
+        return f"{'not ' if self.unless else ''}{' or '.join(self.named)}"
+
+    def watches(self, name: str) -> bool:
+        return (class_key(name) in map(class_key, self.named)) == (self.unless is None)
 
     @property
     def cutoff(self) -> float | None:
@@ -64,18 +92,32 @@ class FeedbackSettings(SparseSection):
         return min(self.window, 100_000) if self.wait is None else self.wait
 
 
-class PipelineSettings(ModelTables):
+class ReviewSettings(Section):
+    budget: Share
+    random_share: Annotated[float, Field(ge=0, le=1)] = 0.25
+    topic: str | None = None
+
+
+class PipelineSettings(ModelTables, SparseSection):
     """All that decides what a stream's records become. A checkpoint keeps these, so that a replay can use them."""
 
     alert: AlertSettings | None = None
     output: OutputSettings = Field(default_factory=lambda: OutputSettings.read({}))
     feedback: FeedbackSettings | None = None
+    review: ReviewSettings | None = None
+    sparse: ClassVar[frozenset[str]] = frozenset({"review"})
 
     @model_validator(mode="after")
-    def _check_alert_class(self) -> Self:
+    def _check_decisions(self) -> Self:
+        if self.review and not self.feedback:
+            raise ValueError("[review] needs a [feedback] table, even an empty one, since its labels come back by id")
         declared = self.declared_classes
-        if self.alert and declared and class_key(self.alert.label) not in map(class_key, declared):
-            raise ValueError(
-                f"alert.class {self.alert.label!r} is not a declared class{did_you_mean(self.alert.label, declared)}"
-            )
+        if not (self.alert and declared):
+            return self
+        key = "unless" if self.alert.unless else "class"
+        for name in self.alert.named:
+            if class_key(name) not in map(class_key, declared):
+                raise ValueError(f"alert.{key} {name!r} is not a declared class{did_you_mean(name, declared)}")
+        if len(declared) > 1 and len(set(map(self.alert.watches, declared))) == 1:
+            raise ValueError(f"alert.{key} names every class, so nothing would tell an alert from the other events")
         return self

@@ -25,5 +25,6 @@ class PipelineState(NamedTuple):
 
     def load_into(self, part: Stateful, settings: PipelineSettings) -> None:
         """Unless the part's state is missing, or void under the new `settings`."""
-        if part.dump().keys() <= self.arrays.keys() and part.depends_on(self.settings) == part.depends_on(settings):
+        is_stored = not part.dump().keys().isdisjoint(self.arrays)
+        if is_stored and part.depends_on(self.settings) == part.depends_on(settings):
             part.load(self.arrays)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 # Margins around the plot, in pixels.
-_LEFT = 46
+_LEFT = 58
 _RIGHT = 16
 _TOP = 10
 _BOTTOM = 38

@@ -6,17 +6,20 @@ import numpy as np
 
 from streamnb.compiled import Array
 from streamnb.model.describe import Description
-from streamnb.pipeline.model_view import Distribution
-from streamnb.pipeline.prequential import SMALLEST_PROBABILITY, CurvePoint, Graded
-from streamnb.pipeline.scores import base_rate_loss, by_threshold, confusion, reliability
+from streamnb.pipeline.health_report import HealthReport
+from streamnb.pipeline.model_view import Distribution, ModelView
+from streamnb.pipeline.prequential import CurvePoint, Decision, Graded
+from streamnb.pipeline.scores import base_rate_loss, confusion, reliability
 from streamnb.pipeline.settings import AlertSettings
 from streamnb.report.charts import Chart, DotStyle, Mark, axis
+from streamnb.report.words import span
 
 _COLOURS = 8  # the style sheet has the classes c0 to c7
 _CURVE_POINTS = 64
 _POINTS_SMOOTHED = 4
 _CLASSES_IN_MATRIX = 24
-_WEIGHTS_SHOWN = 16
+_MISTAKES_SHOWN = 8
+_THRESHOLDS = 1000
 _TEXT_FEATURES_SHOWN = 6
 
 
@@ -28,8 +31,25 @@ class _Token(TypedDict):
 class Bar(NamedTuple):
     name: str
     value: float
-    note: str = ""
     share: float = 1.0  # of the longest
+
+
+class Thresholds(NamedTuple):
+    values: list[float]
+    caught: list[int]  # at each value, the events of the watched classes that it would alert on
+    stopped: list[int]  # and the other events
+    wanted: int  # how many there are of the two kinds
+    others: int
+    chosen: int  # the place of the config's
+
+
+class FeatureRow(NamedTuple):
+    name: str
+    note: str
+    overall: Bar
+    in_alerts: Bar
+    leads: float  # the share of alerts in which it is the first reason
+    picture: Chart | None
 
 
 class MatrixCell(NamedTuple):
@@ -49,8 +69,7 @@ def colour(class_index: int) -> str:
 
 def loss_curve(graded: Graded) -> list[CurvePoint]:
     """The mean log loss of each of a few blocks of labels."""
-    truths, probabilities = graded
-    losses = -np.log(np.maximum(probabilities[np.arange(len(truths)), truths], SMALLEST_PROBABILITY))
+    losses = graded.losses
     curve = []
     labels = 0
     for block in np.array_split(losses, min(len(losses), _CURVE_POINTS)):
@@ -79,11 +98,11 @@ def _moving_average(values: Array, weights: Array) -> list[float]:
     return [np.average(values[window], weights=weights[window]) for window in windows]
 
 
-def reliability_chart(graded: Graded, positive_class: int) -> Chart:
-    """For two classes, of the positive class's probability; for more, of the likeliest class's."""
-    truths, probabilities = graded
-    if probabilities.shape[1] == 2:
-        bins = reliability(probabilities[:, positive_class], truths == positive_class)
+def reliability_chart(graded: Graded, watched: list[int] | None) -> Chart:
+    """Of the `watched` classes' probability, or else of the likeliest class's."""
+    truths, probabilities, _ = graded
+    if watched:
+        bins = reliability(probabilities[:, watched].sum(axis=1), np.isin(truths, watched))
     else:
         bins = reliability(probabilities.max(axis=1), probabilities.argmax(axis=1) == truths)
     chart = Chart(axis("stated probability", 0, 1), axis("share that came true", 0, 1))
@@ -98,34 +117,42 @@ def reliability_chart(graded: Graded, positive_class: int) -> Chart:
     return chart
 
 
-def threshold_chart(graded: Graded, positive_class: int, alert: AlertSettings | None) -> Chart:
-    """Precision and recall at each threshold, with a mark where the `alert` lies."""
-    probabilities = graded.probabilities[:, positive_class]
-    cutoffs = by_threshold(graded.truths == positive_class, probabilities)
-    thresholds = np.linspace(0, 1, 201)
-    thresholds = thresholds[thresholds <= cutoffs.probabilities[0]]  # a higher one flags nothing
-    # For each threshold, the lowest cutoff that reaches it.
-    places = np.searchsorted(-cutoffs.probabilities, -thresholds, "right") - 1
-    caught = cutoffs.caught[places]
-    chart = Chart(axis("threshold", 0, 1), axis("share", 0, 1))
-    chart.line("precision", "c0", thresholds, caught / cutoffs.flagged[places])
-    chart.line("recall", "c1", thresholds, caught / max(cutoffs.caught[-1], 1))
+def threshold_table(graded: Graded, watched: list[int], alert: AlertSettings | None) -> Thresholds:
+    """What each threshold would have done. As in a run, none alerts while the model is warming up."""
+    wanted = np.isin(graded.truths, watched)
+    scores = graded.probabilities[:, watched].sum(axis=1)
+    scores[graded.decisions & Decision.WARMING_UP > 0] = -1
+    chosen = 0.5
     if alert and alert.budget:
-        cutoff = float(np.quantile(probabilities, 1 - alert.budget))
-        chart.mark = Mark(cutoff, f"budget ≈ {cutoff:.2f}")
+        chosen = min(max(round(float(np.quantile(scores, 1 - alert.budget)), 3), 0.001), 1.0)
     elif alert and alert.cutoff is not None:
-        chart.mark = Mark(alert.cutoff, f"alert at {alert.cutoff:.2f}")
+        chosen = alert.cutoff
+    values = np.union1d(np.arange(1, _THRESHOLDS + 1) / _THRESHOLDS, [chosen])
+    caught, stopped = (len(own) - np.searchsorted(np.sort(own), values) for own in (scores[wanted], scores[~wanted]))
+    place = int(np.searchsorted(values, chosen))
+    return Thresholds(
+        values.tolist(), caught.tolist(), stopped.tolist(), int(wanted.sum()), int((~wanted).sum()), place
+    )
+
+
+def threshold_chart(table: Thresholds) -> Chart:
+    values, caught, stopped = (np.array(each[::4]) for each in table[:3])
+    alerts = caught + stopped
+    chart = Chart(axis("threshold", 0, 1), axis("share", 0, 1), mark=Mark(table.values[table.chosen], ""))
+    chart.line("caught (recall)", "c1", values, caught / max(table.wanted, 1))
+    chart.line("alerts that are right (precision)", "c0", values[alerts > 0], caught[alerts > 0] / alerts[alerts > 0])
+    chart.line("others stopped", "c2", values, stopped / max(table.others, 1))
     return chart
 
 
 def distribution_chart(distribution: Distribution, classes: list[str]) -> Chart:
     centres, densities = distribution
     peak = max(map(max, densities.values()))
-    across = axis("", centres[0], centres[-1], most_steps=4)
+    across = axis("", centres[0], centres[-1], most_steps=3)
     up = axis("", 0, 1.05 * peak)._replace(ticks=[])
-    chart = Chart(across, up, width=280, height=140, left=16)
+    chart = Chart(across, up, width=260, height=84, left=16)
     for name, density in densities.items():
-        chart.line(name, colour(classes.index(name)), centres, density, fill=True)
+        chart.line(name, f"{colour(classes.index(name))} thin", centres, density, fill=len(densities) <= 3)
     return chart
 
 
@@ -141,16 +168,35 @@ def confusion_rows(graded: Graded, classes: list[str]) -> list[MatrixRow]:
     return rows
 
 
-def weight_bars(description: Description) -> list[Bar]:
-    """The features with the largest sums of their channels' weights."""
-    bars = []
-    for name, feature in description["features"].items():
-        if "weights" in feature:
-            weights = feature["weights"]
-            note = ", ".join(f"{channel} {weight:.2f}" for channel, weight in weights.items())
-            bars.append(Bar(name, sum(weights.values()), note))
-    bars.sort(key=lambda bar: -abs(bar.value))
-    return _scaled(bars[:_WEIGHTS_SHOWN])
+def commonest_mistakes(graded: Graded, classes: list[str]) -> list[Bar]:
+    table = confusion(graded)
+    np.fill_diagonal(table, 0)
+    cells = np.argsort(-table, axis=None, kind="stable")[:_MISTAKES_SHOWN]
+    pairs = [divmod(int(cell), len(classes)) for cell in cells if table.flat[cell]]
+    return _scaled(
+        [Bar(f"{classes[true]}, taken for {classes[given]}", int(table[true, given])) for true, given in pairs]
+    )
+
+
+def feature_rows(view: ModelView, health: HealthReport, classes: list[str]) -> list[FeatureRow]:
+    largest = max([*view.overall.contributions.values(), *view.in_alerts.contributions.values(), 1e-9])
+    rows = []
+    for name in view.ranked:
+        units = health.units_of.get(name, [])
+        usual = health.usual_range(units[0]) if len(units) == 1 else None
+        overall, in_alerts = (each.contributions.get(name, 0.0) for each in (view.overall, view.in_alerts))
+        picture = view.distributions.get(name)
+        rows.append(
+            FeatureRow(
+                name,
+                view.description["features"][name]["type"] + (f", usually {span(usual)}" if usual else ""),
+                Bar("all events", overall, share=round(overall / largest, 3)),
+                Bar("alerts", in_alerts, share=round(in_alerts / largest, 3)),
+                view.in_alerts.leads.get(name, 0.0),
+                picture and distribution_chart(picture, classes),
+            )
+        )
+    return rows
 
 
 def token_bars(description: Description) -> dict[str, dict[str, list[Bar]]]:

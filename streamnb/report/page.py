@@ -1,96 +1,132 @@
-"""Filling in the template. It escapes everything, and its policy lets no script run."""
+"""Filling in the templates. They escape everything, and their policy lets only our own script run."""
 
+import base64
+import hashlib
 import time
+from collections.abc import Sequence
+from contextlib import nullcontext
+from datetime import UTC, datetime
 from functools import cache
+from importlib.resources import files
 from typing import TYPE_CHECKING
 
-import orjson
-
 from streamnb import __version__
-from streamnb.pipeline.model_view import ModelView, model_view
+from streamnb.pipeline.health_report import HealthReport
+from streamnb.pipeline.model_view import ModelView, model_view, terms_of
 from streamnb.pipeline.prequential import CurvePoint, Graded
-from streamnb.pipeline.scores import base_rate_loss, positive_or_rarest, scores
+from streamnb.pipeline.scores import alert_scores, base_rate_loss, scores, watched_or_rarest
 from streamnb.pipeline.settings import AlertSettings
 from streamnb.report import figures
+from streamnb.report.answers import Answer, Problem
 from streamnb.runtime.evaluation import Evaluation
-from streamnb.runtime.status import Status
-from streamnb.settings import Table
+from streamnb.runtime.recent import RecentAlert
+from streamnb.runtime.summary import Summary
+from streamnb.settings import Table, quoted
 
 if TYPE_CHECKING:
     import jinja2
+
+_PICTURES = 500
 
 
 def report_page(evaluation: Evaluation, name: str, subtitle: str) -> str:
     graded = evaluation.graded
     pipeline = evaluation.pipeline
     classes = list(evaluation.figures["classes"])
-    quality = _quality(graded, figures.loss_curve(graded), classes, pipeline.positive_class, pipeline.settings.alert)
+    quality = _quality(graded, figures.loss_curve(graded), classes, pipeline.alert_classes, pipeline.settings.alert)
     quality["base_rate"] = evaluation.figures["baselines"]["base_rate"]["log_loss"]
-    model = _model(model_view(pipeline.model), classes)
-    return _render(name=name, subtitle=subtitle, quality=quality, model=model, alert=evaluation.figures.get("alert"))
-
-
-def status_page(status: Status) -> str:
-    summary = status.summary
-    view: Table = {"name": status.name, "live": True, "ready": status.ready}
-    if summary is None:
-        return _render(**view, subtitle="Starting")
-    activity = summary.activity
-    graded = summary.graded
-    if len(graded.truths):
-        view["quality"] = _quality(graded, summary.curve, summary.classes, summary.positive_class, summary.alert)
-    if status.model_view:
-        view["model"] = _model(status.model_view, summary.classes)
+    visit = nullcontext(pipeline)
+    view = model_view(lambda: visit, evaluation.sample, terms_of(lambda: visit, evaluation.alert_sample), _PICTURES)
+    rejected = [(count, evaluation.rejections[reason]) for reason, count in evaluation.counters.reasons.most_common()]
     return _render(
-        **view,
-        subtitle=f"Quality is test-then-train, over the last {len(graded.truths):,} labels",
-        summary=summary,
-        checkpoint_age=activity.checkpoint_time and time.time() - activity.checkpoint_time,
-        alerts=[orjson.loads(line) for line in reversed(activity.counters.recent_alerts)],
+        "page.html",
+        name=name,
+        subtitle=subtitle,
+        now=_render("report.html", quality=quality, rejected=rejected),
+        model=model_part(view, pipeline.health.report(), classes),
+    )
+
+
+def status_page(name: str, now: str, model: str | None, model_version: str) -> str:
+    """From its two parts."""
+    return _render("page.html", name=name, live=True, now=now, model=model, model_version=model_version)
+
+
+def now_part(
+    questions: dict[str, Answer],
+    summary: Summary | None = None,
+    problems: Sequence[Problem] = (),
+    alerts: Sequence[RecentAlert] = (),
+) -> str:
+    view: Table = {"questions": questions, "summary": summary, "problems": problems, "made_at": time.time()}
+    if summary:
+        watched = [summary.classes[k] for k in summary.alert_classes]
+        view["alerts"] = [(each, sum(each.probabilities.get(name, 0) for name in watched)) for each in alerts]
+        if len(summary.graded.truths):
+            view["quality"] = _quality(
+                summary.graded, summary.curve, summary.classes, summary.alert_classes, summary.alert
+            )
+    return _render("status.html", **view)
+
+
+def model_part(view: ModelView, health: HealthReport, classes: list[str]) -> str:
+    classes = list(dict.fromkeys([*classes, *view.description["classes"]]))
+    drawn = list(dict.fromkeys(name for each in view.distributions.values() for name in each.densities))
+    return _render(
+        "model.html",
+        view=view,
+        colours={name: figures.colour(k) for k, name in enumerate(classes)},
+        drawn={name: figures.colour(k) for k, name in enumerate(drawn)},
+        features=figures.feature_rows(view, health, drawn),
+        tokens=figures.token_bars(view.description),
     )
 
 
 def _quality(
-    graded: Graded, curve: list[CurvePoint], classes: list[str], chosen: int | None, alert: AlertSettings | None
+    graded: Graded, curve: list[CurvePoint], classes: list[str], alert_classes: list[int], alert: AlertSettings | None
 ) -> Table:
-    """`chosen` is the alert's class, once the model has it."""
-    positive_class = positive_or_rarest(graded, chosen)
+    watched = watched_or_rarest(graded, alert_classes)
+    alert = alert if alert_classes else None
+    names = alert.named if alert else [classes[watched[0]]]
+    value = quoted(names[0]) if len(names) == 1 else f"[{', '.join(map(quoted, names))}]"
+    table = figures.threshold_table(graded, watched, alert)
     return {
-        **scores(graded, classes, chosen),
-        "positive_class": classes[positive_class],
+        **scores(graded, classes, alert_classes),
+        "labels": len(graded.truths),
+        "watched": alert.title if alert else names[0],
+        "watched_line": f"{'unless' if alert and alert.unless else 'class'} = {value}",
+        "alert": alert,
+        "alerts": alert_scores(graded, watched),
         "base_rate": base_rate_loss(graded),
         "learning": figures.learning_chart(curve, graded),
-        "reliability": figures.reliability_chart(graded, positive_class),
-        "thresholds": figures.threshold_chart(graded, positive_class, None if chosen is None else alert),
+        "reliability": figures.reliability_chart(graded, watched if alert or len(classes) == 2 else None),
+        "table": table,
+        "thresholds": figures.threshold_chart(table),
         "matrix": figures.confusion_rows(graded, classes),
+        "mistakes": figures.commonest_mistakes(graded, classes),
     }
 
 
-def _model(picture: ModelView, classes: list[str]) -> Table:
-    classes = list(dict.fromkeys([*classes, *picture.description["classes"]]))
-    return {
-        "colours": {name: figures.colour(k) for k, name in enumerate(classes)},
-        "distributions": {
-            name: figures.distribution_chart(each, classes) for name, each in picture.distributions.items()
-        },
-        "numeric_features": picture.numeric_features,
-        "weights": figures.weight_bars(picture.description),
-        "tokens": figures.token_bars(picture.description),
-    }
-
-
-def _render(**view: object) -> str:
-    return str(_template().render(version=__version__, **view))
+def _render(template: str, **view: object) -> str:
+    return str(_environment().get_template(template).render(**view))
 
 
 @cache
-def _template() -> "jinja2.Template":
+def _environment() -> "jinja2.Environment":
     import jinja2  # only a page needs it, and a worker should start quickly
 
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("streamnb.report", "templates"), autoescape=True, trim_blocks=True
+        loader=jinja2.PackageLoader("streamnb.report", "templates"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
     )
+    script = (files("streamnb.report") / "templates" / "page.js").read_text(encoding="utf-8")
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    environment.globals |= {"version": __version__, "script": script, "script_digest": digest}
     environment.filters["count"] = lambda value: f"{value:,.0f}"
     environment.filters["fixed"] = lambda value: "–" if value is None else f"{value:.3f}"
     environment.filters["percent"] = lambda value: "–" if value is None else f"{value:.1%}"
-    return environment.get_template("page.html")
+    environment.filters["utc"] = lambda moment: datetime.fromtimestamp(int(moment), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return environment

@@ -18,6 +18,8 @@ class Activity:
     counters: Counters = field(default_factory=Counters)
     latencies: Array = field(default_factory=lambda: np.zeros(len(LATENCY_BOUNDS) + 1, np.int64))
     latency_sum: float = 0.0
+    start_time: float = field(default_factory=time.time)
+    last_event_time: float | None = None
     last_label_time: float | None = None
     checkpoint_time: float | None = None
     recoveries: int = 0

@@ -30,7 +30,7 @@ class ConfigEdit(NamedTuple):
         if self.changes(model):
             check_edit(model, self.spec, self.reset)
 
-    def announce(self, model: Model) -> None:
+    def announce(self, model: Model, has_ledger: bool) -> None:
         if model.version < VERSION:
             log.info(
                 "upgrading the model from format %d to %d, which earlier releases cannot read", model.version, VERSION
@@ -39,6 +39,11 @@ class ConfigEdit(NamedTuple):
             log.info("config changed: %s", change)
         for name in self.reset:
             log.info("dropping what was learned about %r", name)
+        if self.reset and has_ledger:
+            log.warning(
+                "labels that the ledger holds are ignored if they are sent again. "
+                "To learn them under this config, run `streamnb retrain CONFIG`"
+            )
 
     def spelled_out(self, model: Model) -> "ConfigEdit":
         """With the options that the config leaves out as they are for this model."""

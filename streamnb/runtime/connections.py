@@ -12,6 +12,7 @@ from streamnb.config import Config
 from streamnb.errors import ConfigError
 from streamnb.pipeline.results import Results
 from streamnb.records import Batch, Offsets, Partition, Record
+from streamnb.runtime.kafka_inbox import InboxWatch
 from streamnb.runtime.status import Status
 from streamnb.transports.kafka import topics
 from streamnb.transports.kafka.client import (
@@ -45,7 +46,9 @@ class KafkaConnections:
     committer: Committer
     reader: Reader
 
-    def __init__(self, client: Client, config: Config, status: Status, resources: ExitStack) -> None:
+    def __init__(
+        self, client: Client, config: Config, status: Status, resources: ExitStack, reads_inbox: bool = True
+    ) -> None:
         """Whatever is opened is closed with `resources`."""
         self._client = client
         self._name = config.name
@@ -55,11 +58,17 @@ class KafkaConnections:
         with status.waiting("broker", f"connecting to Kafka at {settings.bootstrap_servers}"):
             self.admin = topics.connect(client, settings)
         resources.callback(self.admin.close)
+        self._review_topic = config.review_topic
+        self._inbox: InboxWatch | None = None
         if status.liveness.is_failing:
             self._look_for_an_outage()
         self.topics = topics.require(self.admin, settings.input_topics)
         partitions = max(topic.partitions for topic in self.topics.values())
-        self.outputs = OutputTopics(self.admin, settings, config.name, partitions, config.output.headers)
+        if reads_inbox and (config.feedback or (config.http and config.http.api)):
+            self._inbox = InboxWatch(self.admin, settings, config)
+            self.topics |= self._inbox.find()
+        headers = config.output.headers
+        self.outputs = OutputTopics(self.admin, settings, config.name, partitions, headers, self._review_topic)
         self._batch_limit = status.batch_limits[settings.input_topics[0]]
         self._topics_checked = self._fetching_checked = time.monotonic()
         self._unfetched: Offsets = {}  # the positions that had records beyond them at the last check
@@ -73,6 +82,9 @@ class KafkaConnections:
     @property
     def has_moved(self) -> bool:
         return self.reader.offsets != self.committed
+
+    def have_topics_changed(self) -> bool:
+        return self.admin.topics(list(self.topics)) != self.topics or bool(self._inbox and self._inbox.has_appeared())
 
     def group_offsets(self) -> Offsets:
         """Without joining the group."""
@@ -88,7 +100,7 @@ class KafkaConnections:
         self._check_permissions()
         self.consumer = self._client.consumer(self._name)
         self._resources.callback(self.consumer.close)
-        self.consumer.subscribe(self.settings.input_topics)
+        self.consumer.subscribe(list(self.topics))
 
     def join(self) -> list[Partition]:
         timeout = JOIN_TIMEOUT_S + self.settings.seconds("session.timeout.ms")
@@ -165,8 +177,10 @@ class KafkaConnections:
 
     def _permissions(self) -> dict[str, Collection[Operation]]:
         needed: dict[str, Collection[Operation]] = {topic: ["Read"] for topic in self.settings.input_topics}
-        for topic in self.settings.output_topics(self._name):
+        for topic in self.settings.output_topics(self._name, self._review_topic):
             needed[topic] = "Write", "DescribeConfigs"
+        if self._inbox and self._inbox.topic in self.topics:
+            needed[self._inbox.topic] = ["Read", "Write", "DescribeConfigs"] if self._inbox.is_needed else ["Read"]
         if self.settings.cluster:
             for topic in cluster_topics(self._name, self.settings.repartition):
                 needed[topic] = "Read", "Write", "DescribeConfigs"
@@ -190,7 +204,7 @@ class KafkaConnections:
         """A client would read on in a recreated topic, from the old one's offsets."""
         with self._status.waiting("broker", "asking Kafka about the topics"):
             self._check_permissions()
-            if self.admin.topics(self.settings.input_topics) != self.topics:
+            if self.have_topics_changed():
                 raise AssignmentLost("an input topic has changed")
         self._topics_checked = time.monotonic()
 

@@ -12,24 +12,31 @@ from streamnb.compiled import Array
 from streamnb.errors import InputError, shown
 from streamnb.model.classes import Classes
 from streamnb.model.model import Model
+from streamnb.pipeline.alerts import alert_classes
 from streamnb.pipeline.baselines import Baselines, baselines
+from streamnb.pipeline.counters import Counters
 from streamnb.pipeline.emit import Predictions
 from streamnb.pipeline.joined import Joined
 from streamnb.pipeline.pipeline import Mode, Pipeline
 from streamnb.pipeline.prequential import Graded, widened
-from streamnb.pipeline.scores import Scores, scores
+from streamnb.pipeline.scores import AlertScores, Scores, alert_scores, scores
 from streamnb.pipeline.settings import FeedbackSettings, OutputSettings, PipelineSettings
-from streamnb.records import Batch
+from streamnb.records import Batch, DeadLetter
 from streamnb.runtime import reordering
 from streamnb.runtime.activity import Activity
+from streamnb.runtime.recent import LARGEST_EXPLAINED
 from streamnb.runtime.warm_up import warm_up
 from streamnb.runtime.warnings import RateLimitedWarnings
+from streamnb.schema.decoded import Decoded
 from streamnb.state.ledger import SqliteLedger
 
 log = logging.getLogger("streamnb")
-AlertFigures = TypedDict(
-    "AlertFigures", {"class": str, "alerts": int, "share": float, "precision": float | None, "recall": float | None}
-)
+_EVENTS_KEPT = 300  # for the report to explain
+_OnClass = TypedDict("_OnClass", {"class": str})
+
+
+class AlertFigures(AlertScores, _OnClass):
+    pass
 
 
 class Figures(Scores):
@@ -46,6 +53,29 @@ class Evaluation(NamedTuple):
     figures: Figures
     graded: Graded
     pipeline: Pipeline
+    lines: list[int]  # of the graded events, in their file
+    counters: Counters
+    rejections: dict[str, DeadLetter]  # the first for each reason
+    sample: list[bytes]  # of the events, and then of the alerts, as the ledger stores them
+    alert_sample: list[bytes]
+
+
+class _Sample:
+    """Evenly spread: when it is full, every other one is dropped, and half as many are taken."""
+
+    def __init__(self) -> None:
+        self.values: list[bytes] = []
+        self._step = 1
+        self._offered = 0
+
+    def add(self, values: list[bytes]) -> None:
+        for value in values:
+            if self._offered % self._step == 0 and len(value) <= LARGEST_EXPLAINED:
+                self.values.append(value)
+            self._offered += 1
+            if len(self.values) > _EVENTS_KEPT:
+                self.values = self.values[::2]
+                self._step *= 2
 
 
 class _Transcript:
@@ -54,18 +84,20 @@ class _Transcript:
     def __init__(self) -> None:
         self.labels: list[str | None] = []
         self.probabilities: list[Array] = []
-        self.alerts: list[bool] = []
+        self.decisions: list[Array] = []
+        self.lines: list[int] = []
         self._places: list[int] = []  # of each event's prediction, by the event's number in the ledger
         self._labeled_places: dict[int, int] = {}  # of the version that has the label, where it has been edited
 
-    def add(self, joined: Joined, segments: list[Predictions]) -> None:
+    def add(self, decoded: Decoded, joined: Joined, segments: list[Predictions]) -> None:
         ops = [op for predictions in segments for op in predictions.ops]
         places = dict(zip(ops, count(len(self.labels)))) if joined.new_events or joined.edits else {}
         self._places += [places[op] for op in joined.new_events]
         self.labels += [joined.ops.labels[op] for op in ops]
+        self.lines += [decoded.batch.record(joined.rows[op]).offset for op in ops]
         for predictions in segments:
             self.probabilities.append(predictions.probabilities)
-            self.alerts += predictions.alerts.tolist()
+            self.decisions.append(predictions.decisions)
         for op in sorted([*joined.feedback, *joined.edits]):
             if op in joined.edits:
                 number = joined.edits[op].number
@@ -102,10 +134,16 @@ def evaluate(
     if delay:
         batches = reordering.delayed(batches, delay, codec, model.fields, own_ids=not adds_ids)
         feedback = _with_room_for(delay, feedback)
-    settings = settings.model_copy(update={"output": OutputSettings.read({"labeled": True}), "feedback": feedback})
+    review = settings.review if feedback and not delay else None  # delayed labels are not those that it asked for
+    settings = settings.model_copy(
+        update={"output": OutputSettings.read({"labeled": True}), "feedback": feedback, "review": review}
+    )
     pipeline = Pipeline(settings, model, SqliteLedger.temporary())
     activity = Activity()
     warnings = RateLimitedWarnings(activity)
+    rejections: dict[str, DeadLetter] = {}
+    sample = _Sample()
+    alert_sample = _Sample()
     warm_up(pipeline)
 
     def run(through: Pipeline, stream: Iterable[Batch]) -> _Transcript:
@@ -115,8 +153,13 @@ def evaluate(
             if adds_ids:  # such a label's event was rejected, and has been counted
                 results.output.dead[:] = [letter for letter in results.output.dead if letter.reason != "unknown_id"]
                 results.counters.outcomes["rejected"] = len(results.output.dead)
+                del results.counters.reasons["unknown_id"]
             activity.counters.add(results.counters)
             warnings.rejections(results)
+            for letter in results.output.dead:
+                rejections.setdefault(letter.reason, letter)
+            sample.add(results.sample)
+            alert_sample.add([alert.event for alert in results.raised])
         return transcript
 
     transcript = run(pipeline, batches)
@@ -126,7 +169,11 @@ def evaluate(
         log.warning("--delay is longer than the file, so every event was scored before anything was learned")
     if test is not None and model.labels_seen:
         transcript = run(Pipeline(settings, model, mode=Mode.SCORE), test)
-    return _measure(transcript, pipeline, test is not None, delay, skip, activity.counters.outcomes["rejected"])
+    counters = activity.counters
+    figures, graded, lines = _measure(
+        transcript, pipeline, test is not None, delay, skip, counters.outcomes["rejected"]
+    )
+    return Evaluation(figures, graded, pipeline, lines, counters, rejections, sample.values, alert_sample.values)
 
 
 def _with_room_for(delay: int, feedback: FeedbackSettings | None) -> FeedbackSettings:
@@ -138,7 +185,7 @@ def _with_room_for(delay: int, feedback: FeedbackSettings | None) -> FeedbackSet
 
 def _measure(
     transcript: _Transcript, pipeline: Pipeline, held_out: bool, delay: int, skip: float, rejected: int
-) -> Evaluation:
+) -> tuple[Figures, Graded, list[int]]:
     model = pipeline.model
     labeled = np.array([label is not None for label in transcript.labels], bool)
     classes = Classes(model.classes.names)  # a test file may hold classes that the model never met
@@ -149,25 +196,19 @@ def _measure(
     if not scored.any():
         fields = " or ".join(map(shown, model.spec.events.label_fields))
         raise InputError(f"nothing to score: too few good events have a label in {fields} (events.label)")
-    graded = Graded(truths[scored], probabilities[scored])
+    graded = Graded(truths[scored], probabilities[scored], np.concatenate(transcript.decisions)[labeled][scored])
+    alert = pipeline.settings.alert
+    watched = alert_classes(alert, range(len(classes)), classes.names) if alert else []
     figures: Figures = {
         "events": len(labeled),
         "scored": int(scored.sum()),
-        **scores(graded, classes.names, pipeline.positive_class),  # type: ignore[typeddict-item]
+        **scores(graded, classes.names, watched),  # type: ignore[typeddict-item]
         "baselines": baselines(truths, scored, classes.names, delay, model.mixer.labels if held_out else None),
         "rejected": rejected,
     }
-    if pipeline.alerts:
-        raised = np.array(transcript.alerts, bool)[labeled][scored]
-        wanted = graded.truths == pipeline.positive_class
-        figures["alert"] = {
-            "class": pipeline.alerts.label,
-            "alerts": int(raised.sum()),
-            "share": float(raised.mean()),
-            "precision": float(wanted[raised].mean()) if raised.any() else None,
-            "recall": float(raised[wanted].mean()) if wanted.any() else None,
-        }
-    return Evaluation(figures, graded, pipeline)
+    if alert:
+        figures["alert"] = {"class": alert.title, **alert_scores(graded, watched)}
+    return figures, graded, np.array(transcript.lines)[labeled][scored].tolist()
 
 
 def _warn_if_sorted(labels: list[str | None]) -> None:

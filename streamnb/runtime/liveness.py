@@ -129,9 +129,13 @@ class Liveness:
 
     @property
     def stall(self) -> Stall | None:
+        return self.pause(STALLED_AFTER_S)
+
+    def pause(self, least: float) -> Stall | None:
+        """The time without progress and its cause, if it has lasted `least` seconds."""
         now = time.monotonic()
         seconds = now - self._progress_time
-        if seconds < STALLED_AFTER_S:
+        if seconds < least:
             return None
         waits = self._waits
         cause = waits[-1] if waits else _Wait("input", "waiting for records that the input holds", now)

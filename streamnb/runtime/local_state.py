@@ -1,8 +1,9 @@
 """A pipeline, and the state directory in which it is kept."""
 
 import logging
+import sqlite3
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from uuid import uuid4
 
 from streamnb.config import Config
@@ -15,11 +16,13 @@ from streamnb.pipeline.stateful import PipelineState
 from streamnb.runtime.config_edit import ConfigEdit
 from streamnb.runtime.status import Status
 from streamnb.runtime.warm_up import warm_up
+from streamnb.state import requests
 from streamnb.state.meta import CheckpointMeta
 from streamnb.state.store import Store
 
 log = logging.getLogger("streamnb")
 _LEDGER_BYTES_PER_CHECKPOINT = 2**25
+_SCRUBBING_SHARE = 0.05  # of the time, at most, unless a command asks
 
 
 class LocalState:
@@ -28,14 +31,19 @@ class LocalState:
 
     def __init__(self, config: Config, status: Status, reset: Collection[str] = ()) -> None:
         self.config = config
-        self._status = status
+        self.activity = status.activity
         self._edit = ConfigEdit(config.spec, reset)
         self.store = Store(config.state_directory, config.state.keep_days)
         self._saved_seq: int | None = None  # the model's when it was last saved; None if it has been replaced since
+        self._next_scrub = 0.0
 
     @property
     def wants_checkpoint(self) -> bool:
-        return self.store.ledger.changes > _LEDGER_BYTES_PER_CHECKPOINT
+        return self.store.ledger.changes > _LEDGER_BYTES_PER_CHECKPOINT or self._is_wanted_sooner()
+
+    def _is_wanted_sooner(self) -> bool:
+        has_erased = self.store.ledger.erasures and time.monotonic() >= self._next_scrub
+        return bool(has_erased) or requests.is_requested(self.store.directory)
 
     def load(self, check_config: bool = True) -> None:
         """The last checkpoint, under the config that it was made with: a replay must do what was done then."""
@@ -57,22 +65,48 @@ class LocalState:
         """Apply any edits. A checkpoint must follow before the next batch."""
         model = self.pipeline.model
         if self._edit.changes(model) or self.meta.settings != self.config.pipeline_table():
-            self._edit.announce(model)
+            self._edit.announce(model, has_ledger=self.config.feedback is not None)
             self._restart(self._edit.apply(model), self.pipeline.state())
 
     def replace_model(self, data: bytes, model: Model) -> bool:
         """Returns whether the model is one of this state's own earlier ones."""
         is_own = self.store.rewind(data)
-        self._restart(model, self.pipeline.state(with_parts=False))
+        self._restart(model, self.pipeline.state(for_another_model=True))
         return is_own
 
-    def save(self) -> None:
+    def adopt_retrained(self, model: Model) -> None:
+        """The ledger holds its labels already."""
+        self.store.ledger.rewind(model.update_seq)
+        self._restart(model, self.pipeline.state(for_another_model=True))
+
+    def save(self, final: bool = False, then: Callable[[], None] = lambda: None) -> None:
+        """`then` is called once the checkpoint is durable, and before a command is told so."""
         model = self.pipeline.model
+        is_requested = requests.is_requested(self.store.directory)
+        self.meta.needs_scrubbing |= self.store.ledger.erasures > 0
+        with model.turns:
+            arrays = self.pipeline.state().arrays
         data = None if model.update_seq == self._saved_seq else archive.dumps(model)
-        self.store.save(data, model.update_seq, self.pipeline.state().arrays, self.meta)
+        self.store.save(data, model.update_seq, arrays, self.meta)
         self._saved_seq = model.update_seq
         self._edit = self._edit._replace(reset=())
-        self._status.activity.checkpoint_time = time.time()
+        self.activity.checkpoint_time = time.time()
+        then()
+        if self.meta.needs_scrubbing and (final or is_requested or time.monotonic() >= self._next_scrub):
+            self._scrub()
+        if is_requested:
+            requests.answer(self.store.directory)
+
+    def _scrub(self) -> None:
+        """SQLite leaves what is deleted in the file until the space is used again."""
+        began = time.monotonic()
+        try:
+            self.meta.needs_scrubbing = not self.store.scrub()
+        except sqlite3.OperationalError as error:
+            log.warning(
+                "erased events may remain in the checkpoint's free space, which could not be cleared: %s", error
+            )
+        self._next_scrub = time.monotonic() + max((time.monotonic() - began) / _SCRUBBING_SHARE, 1)
 
     def _restart(self, model: Model, stored: PipelineState) -> None:
         del self.pipeline  # its ledger's index is large, and is about to be built again

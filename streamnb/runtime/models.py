@@ -114,19 +114,26 @@ def _restore_local(config: Config, data: bytes, model: Model) -> bool:
 
 
 def _replace(config: Config, data: bytes, model: Model) -> bool:
+    with stopped_worker(config) as local:
+        own = local.replace_model(data, model)
+        local.meta.restored = True
+        local.save()
+        return own
+
+
+@contextmanager
+def stopped_worker(config: Config) -> Iterator[LocalState]:
+    """A single worker's state, under the config that it was saved with, and with all that it had delivered."""
     status = Status(config.name)
     local = LocalState(config, status)
-    with closing(local.store), storage_errors(config.state_directory), ExitStack() as resources:
+    with closing(local.store), storage_errors(config.state_directory), broker_errors(), ExitStack() as resources:
         local.load(check_config=False)
         if local.store.is_damaged():
-            raise Damaged
+            raise Damaged(f"the checkpoint in {config.state_directory} is damaged; see `streamnb restore`")
         if config.kafka and local.meta.kafka and not local.meta.kafka.stopped_cleanly:
             # Batches delivered since the last checkpoint belong to the old model, and to the ledger.
             client = make_client(config.kafka, config.name)
             session = resources.enter_context(closing(KafkaSession(local, client, status)))
             session.catch_up(check_config=False)
             session.checkpoint(final=True)
-        own = local.replace_model(data, model)
-        local.meta.restored = True
-        local.save()
-        return own
+        yield local

@@ -6,7 +6,9 @@ from streamnb.records import Output
 
 
 def flat_records(config: Config) -> FlatRecords:
-    return FlatRecords(config.name, config.output.copied, [config.alert.label] if config.alert else [])
+    return FlatRecords(
+        config.name, config.output.copied, config.alert.watches if config.alert else None, config.review is not None
+    )
 
 
 def text_encoder(config: Config) -> Encoder | None:

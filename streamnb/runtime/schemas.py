@@ -166,7 +166,7 @@ class Schemas:
     def _register(self, text: str) -> None:
         assert self._registry
         settings = kafka_settings(self._config)
-        topics = filter(None, [settings.output_topic, settings.alert_topic])
+        topics = settings.prediction_topics(self._config.review_topic)
         ids = [self._registry.register(f"{topic}-value", text) for topic in topics]
         self._output_schema = RegisteredSchema(ids[0], "AVRO", text, {}, self._registry.url)
 

@@ -1,21 +1,24 @@
-"""What the loop shares with other threads: a request to stop, its liveness, and read-only summaries."""
+"""What the loop shares with other threads: a request to stop, its liveness, summaries, and turns at the model."""
 
 import time
 from collections import defaultdict
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 
-from streamnb.pipeline.model_view import ModelView, model_view
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.runtime.activity import Activity
 from streamnb.runtime.liveness import Liveness, Reason
+from streamnb.runtime.recent import Recent
 from streamnb.runtime.summary import Summary, summarise
 from streamnb.transports.kafka.batch_limit import BatchLimit
-
-_MODEL_VIEW_SHARE = 0.01  # of the loop's time, at most, however often the status page is asked for
 
 
 class Stopped(Exception):
     """A stop was asked for while there was nothing to save."""
+
+
+class Busy(Exception):
+    """There is no model to visit just now, or the loop has not let go of it in time."""
 
 
 class Status:
@@ -28,9 +31,8 @@ class Status:
         self.has_backlog = False  # records are known to be waiting, so an empty poll is no progress
         self.batch_limits = defaultdict[str, BatchLimit](BatchLimit)  # by input topic; kept here to outlive recoveries
         self.summary: Summary | None = None
-        self.model_view: ModelView | None = None
-        self.model_view_wanted = False
-        self._next_model_view = 0.0
+        self.pipeline: Pipeline | None = None  # see `visiting`
+        self.recent: Recent | None = None  # only kept for a page
 
     @property
     def is_serving(self) -> bool:
@@ -64,8 +66,17 @@ class Status:
             time.sleep(min(seconds, 0.05))
 
     def publish(self, pipeline: Pipeline) -> None:
-        self.summary = summarise(pipeline, self.activity)
-        if self.model_view_wanted and (began := time.monotonic()) >= self._next_model_view:
-            self.model_view = model_view(pipeline.model)
-            self.model_view_wanted = False
-            self._next_model_view = began + max((time.monotonic() - began) / _MODEL_VIEW_SHARE, 1)
+        with pipeline.model.turns:
+            self.summary = summarise(pipeline, self.activity)
+        self.pipeline = pipeline
+
+    @contextmanager
+    def visiting(self, timeout: float = 2.0, is_urgent: bool = False) -> Iterator[Pipeline]:
+        """From another thread: the pipeline, between two of its slices. Change nothing, and be quick."""
+        pipeline = self.pipeline
+        if pipeline is None or not pipeline.model.turns.visit(timeout, is_urgent):
+            raise Busy
+        try:
+            yield pipeline
+        finally:
+            pipeline.model.turns.leave()

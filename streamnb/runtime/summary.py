@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from streamnb.model.describe import prior
 from streamnb.model.features.base import TableSize
+from streamnb.pipeline.health_report import HealthReport
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.pipeline.prequential import CurvePoint, Graded
 from streamnb.pipeline.settings import AlertSettings
@@ -27,7 +28,10 @@ class Summary:
     model_bytes: int
     graded: Graded
     curve: list[CurvePoint]
-    positive_class: int | None
+    graded_count: int  # since the model began
+    label_delay: float
+    health: HealthReport
+    alert_classes: list[int]
     alert: AlertSettings | None
     vocabularies: dict[str, TableSize]
     ledger: LedgerSize | None
@@ -46,7 +50,10 @@ def summarise(pipeline: Pipeline, activity: Activity) -> Summary:
         model.bytes(model.size(), len(model.classes)),
         pipeline.metrics.recent(len(model.classes)),
         pipeline.metrics.curve(),
-        pipeline.positive_class,
+        pipeline.metrics.graded,
+        model.mixer.label_delay,
+        pipeline.health.report(),
+        pipeline.alert_classes,
         pipeline.settings.alert,
         {each.features[0].name: size for each in model.feature_models if (size := each.table_size())},
         LedgerSize(len(ledger.numbers), len(ledger.waiting)) if ledger else None,

@@ -29,12 +29,7 @@ class RateLimitedWarnings:
     def rejections(self, results: Results) -> None:
         for record, reason, message in results.output.dead:
             if self._is_due(reason):
-                place = (
-                    f"line {record.offset}"
-                    if record.partition < 0
-                    else f"{record.topic}[{record.partition}] offset {record.offset}"
-                )
-                log.warning("rejected %s (%s): %s%s", place, reason, message, _REMEDIES.get(reason, ""))
+                log.warning("rejected %s (%s): %s%s", record.place, reason, message, _REMEDIES.get(reason, ""))
 
     def review(self, pipeline: Pipeline, final: bool = False) -> None:
         counters = self._activity.counters
@@ -43,11 +38,13 @@ class RateLimitedWarnings:
             self._checked_fields = True
             for sentence in [*counters.absent_features(model), *counters.misspelled_fields(model)]:
                 log.warning("%s", sentence)
-            if pipeline.alerts and pipeline.positive_class is None and model.labels_seen:
-                label = pipeline.alerts.label
-                log.warning(
-                    "no label so far is of the alert class %s%s", shown(label), did_you_mean(label, model.classes.names)
-                )
+            alert = pipeline.settings.alert
+            for name in alert.named if alert and model.labels_seen else ():
+                if model.classes.find(name) is None:
+                    role = "the alert class" if alert and alert.classes else "alert.unless, the class"
+                    log.warning(
+                        "no label so far is of %s %s%s", role, shown(name), did_you_mean(name, model.classes.names)
+                    )
         self._compare_shares(pipeline)
         self._compare_classes(pipeline)
 
@@ -72,7 +69,7 @@ class RateLimitedWarnings:
             if taught - predicted > _SHARES_APART and pipeline.settings.model.priors == "learned" and self._is_due(""):
                 log.warning(
                     "%s is %.0f%% of recent labels but %.0f%% of predictions. If mainly flagged events get labels, "
-                    "add a weighted audit sample or fix model.priors",
+                    "add a [review] table, whose random sample corrects for that",
                     *(shown(name), 100 * taught, 100 * predicted),
                 )
 

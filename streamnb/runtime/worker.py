@@ -34,6 +34,10 @@ class Session(Protocol):
     def wants_checkpoint(self) -> bool:
         """Whether so much has changed that a later checkpoint would pause for long."""
 
+    @property
+    def must_finish(self) -> bool:
+        """Whether records that were accepted here are still waiting, so that a stop should wait for them."""
+
     def recover(self) -> None:
         """Forget what is in memory, and rebuild it from what was saved and delivered."""
 
@@ -86,6 +90,7 @@ class Worker:
             try:
                 with status.waiting("recovery", "loading the model and connecting"):
                     self._session.recover()
+                status.publish(self._session.pipeline)
                 status.ready = True
                 has_served = True
                 failures = 0
@@ -93,6 +98,7 @@ class Worker:
                 return
             except RecoverableError as error:
                 status.ready = False
+                status.pipeline = None  # so that memory never holds two models
                 failures += 1
                 # At the start, a failure is more likely a wrong address than an outage to sit out.
                 if not has_served and (isinstance(error, Unreachable) or failures > _FAILURES_BEFORE_READY):
@@ -110,7 +116,7 @@ class Worker:
         status = self._status
         published = -math.inf
         checkpointed = time.monotonic()
-        while not status.stopping:
+        while not status.stopping or session.must_finish:
             status.has_backlog = False
             try:
                 with status.waiting("input", "reading the input"):
@@ -152,6 +158,9 @@ class Worker:
         if results is None:
             return
         activity.counters.add(results.counters)
+        activity.last_event_time = time.time()
+        if self._status.recent:
+            self._status.recent.add(results)
         if results.counters.labels:
             activity.last_label_time = time.time()
         if pipeline.metrics.drifts > drifts:

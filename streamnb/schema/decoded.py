@@ -26,6 +26,7 @@ class Decoded:
     # The rest is only read for feedback.
     keys: list[str] = field(default_factory=list)  # the ids as the ledger knows them; "" with an error
     retractions: set[int] = field(default_factory=set)
+    erasures: set[int] = field(default_factory=set)
     feedback_errors: RowErrors = field(default_factory=dict)  # its id or its `retract` is bad
 
     def is_tombstone(self, row: int) -> bool:
@@ -49,6 +50,12 @@ class Codec(Protocol):
 
     def decode_stored(self, values: Sequence[bytes]) -> list[Event]:
         """Events from the ledger or a cluster's log, as they were read when they were stored. No limit applies."""
+
+    def is_order(self, event: Event) -> bool:
+        """Whether it says to retract or to erase."""
+
+    def document(self, value: bytes) -> Document:
+        """A stored event as it was sent, but for its envelope."""
 
     def trimmed_key(self, key: str, value: bytes) -> str:
         """Today's key for an event that format 1, which kept an id's NUL padding, stored under `key`."""

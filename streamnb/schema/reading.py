@@ -13,7 +13,7 @@ from typing import NamedTuple
 from streamnb.schema.events import Changes, Document, Event
 from streamnb.schema.paths import ABSENT, LONGEST_NAME, Unpacker, find, reach
 from streamnb.schema.placeholders import Placeholders
-from streamnb.schema.settings import EventSettings, FieldOptions
+from streamnb.schema.settings import ERASE, EventSettings, FieldOptions
 from streamnb.schema.values import trimmed
 
 _NAMES_KEPT = 10_000
@@ -141,9 +141,9 @@ class EventReader:
         return placeholders
 
     def _fill_defaults(self, event: Event, changes: Changes) -> None:
-        """Only beside another feature, or every late label would become an event."""
+        """Only beside another feature, or every late label and erasure would become an event."""
         absent = {name: value for name, value in self._defaults.items() if name not in event}
-        if absent and self.has_feature_value(event):
+        if absent and self.has_feature_value(Event({name: event[name] for name in event if name != ERASE})):
             event.update(absent)
             changes.update(absent)
 

@@ -10,6 +10,7 @@ from streamnb.settings import Section, SparseSection
 
 ClassName = Annotated[str, BeforeValidator(label_text)]
 RETRACT = "retract"
+ERASE = "erase"  # not a reserved field, since it may be a feature
 
 
 def distinct_classes(names: list[str]) -> list[str]:

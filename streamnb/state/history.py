@@ -8,6 +8,8 @@ from pathlib import Path
 from streamnb.model.archive import write_file
 
 _NAME = "%Y%m%dT%H%M%S.%fZ.npz"
+_NAME_LENGTH = 27
+_REPLACED = "replaced-"
 _DAY = 86_400
 
 
@@ -17,8 +19,15 @@ class History:
 
     def models(self) -> list[tuple[float, Path]]:
         """Each model's time and file, oldest first."""
-        paths = sorted(self._directory.glob("????????T??????.??????Z.npz"))
-        return [(datetime.strptime(path.name, _NAME).replace(tzinfo=UTC).timestamp(), path) for path in paths]
+        paths = self._directory.glob("*????????T??????.??????Z.npz")
+        return sorted((_time(path), path) for path in paths if len(path.name.removeprefix(_REPLACED)) == _NAME_LENGTH)
+
+    def keep_replaced(self, model: bytes, now: float) -> Path:
+        """One that `retrain` has replaced. It is never thinned out, and only goes with age."""
+        self._directory.mkdir(parents=True, exist_ok=True)
+        path = self._directory / datetime.fromtimestamp(now, UTC).strftime(_REPLACED + _NAME)
+        write_file(path, model)
+        return path
 
     def keep(self, model: bytes, now: float) -> None:
         models = self.models()
@@ -30,8 +39,13 @@ class History:
         write_file(self._directory / datetime.fromtimestamp(now, UTC).strftime(_NAME), model)
         kept = worth_keeping([*(moment for moment, _ in models), now], now, self._keep_days)
         for moment, path in models:
-            if moment not in kept:
+            is_pinned = path.name.startswith(_REPLACED) and now - moment <= self._keep_days * _DAY
+            if moment not in kept and not is_pinned:
                 path.unlink()
+
+
+def _time(path: Path) -> float:
+    return datetime.strptime(path.name.removeprefix(_REPLACED), _NAME).replace(tzinfo=UTC).timestamp()
 
 
 def worth_keeping(moments: Iterable[float], now: float, keep_days: float) -> set[float]:

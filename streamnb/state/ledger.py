@@ -4,8 +4,9 @@ Events are stored in *pages* of a few kilobytes, since SQLite takes longer over 
 A page's `data` is its snapshots' values; then its keys as a JSON list; and then each event, after a NUL. Its `layout`
 gives each event's length, so an event may hold any bytes. Pages of format 1 have none, and are split at the NULs.
 
-A page is never rewritten. An event that was edited has its latest version, and that one's snapshot, in `edits`. A label
-has a `value` if it was learned from other bytes than its page holds: an edit, or the event read under a later config.
+Only an erasure rewrites a page. An event that was edited has its latest version, and that one's snapshot, in `edits`.
+A label has a `value` if it was learned from other bytes than its page holds: an edit, or the event read under a later
+config.
 
 A label that was corrected or retracted keeps its row, with the `update_seq` at which it `ended`, for `rewind`.
 Events before `oldest` have expired, and snapshots before `first_valid` belong to a model that has been replaced.
@@ -21,12 +22,14 @@ import numpy as np
 import orjson
 from crc32c import crc32c
 
-from streamnb.model.ops import AppliedLabel, EvidenceSnapshot, Snapshots
-from streamnb.pipeline.ledger import Entry, LedgerIndex, WaitingLabel
+from streamnb.model.ops import AppliedLabel, EvidenceSnapshot
+from streamnb.pipeline.ledger import Entry, LedgerIndex, Scored, WaitingLabel, erased_key
 from streamnb.records import Record
 
 EDITS = """
-CREATE TABLE edits (number INTEGER PRIMARY KEY, value BLOB, snapshot BLOB, classes INTEGER, labels_seen INTEGER)
+CREATE TABLE edits (
+    number INTEGER PRIMARY KEY, value BLOB, snapshot BLOB, classes INTEGER, labels_seen INTEGER, decision INTEGER
+)
 """
 SCHEMA = f"""
 {EDITS};
@@ -42,9 +45,9 @@ CREATE TABLE bounds (oldest INTEGER, first_valid INTEGER);
 INSERT INTO bounds VALUES (0, 0);
 """
 _PAGE_BYTES = 3600
-# For each event: its snapshot's labels_seen, how many bytes of its page come after it, and its length.
-_LAYOUT = np.dtype([("labels_seen", "<i8"), ("after", "<u4"), ("length", "<u4")])
-_read_layout = struct.Struct("<qII").unpack_from
+# For each event: its snapshot's labels_seen, how many bytes of its page come after it, its length and its decision.
+_LAYOUT = np.dtype([("labels_seen", "<i8"), ("after", "<u4"), ("length", "<u4"), ("decision", "u1")])
+_read_layout = struct.Struct("<qIIB").unpack_from
 _RECALL = """
 SELECT wanted.value, pages.*, label, weight, clock, age, receipt, ended, labels.value, edits.number
 FROM json_each(?) AS wanted
@@ -70,6 +73,16 @@ class _Page(NamedTuple):
             raise sqlite3.DatabaseError("a page of the ledger does not match its checksum")
         return 4 * size * channels * classes
 
+    def contents(self) -> tuple[list[str], list[bytes]]:
+        """Its events' keys and values."""
+        data = self.data
+        start = self.keys_start()
+        keys = orjson.loads(data[start : data.index(0, start)])
+        if self.layout is None:
+            return keys, data[start:].split(b"\0")[1:]
+        places = np.frombuffer(self.layout, _LAYOUT)[["after", "length"]].tolist()
+        return keys, [data[len(data) - after - length : len(data) - after] for after, length in places]
+
 
 class StandingLabel(NamedTuple):
     number: int
@@ -82,6 +95,7 @@ class SqliteLedger:
         self._database = database
         self._oldest = self._first_valid = 0
         self.changes = 0  # bytes written since the last checkpoint, roughly
+        self.erasures = 0  # likewise
 
     @classmethod
     def temporary(cls) -> "SqliteLedger":
@@ -103,14 +117,16 @@ class SqliteLedger:
             raise sqlite3.DatabaseError("a page of the ledger is missing")
         return LedgerIndex(self._oldest, keys)
 
-    def add(self, first: int, keys: list[str], values: list[bytes], snapshots: Snapshots | None) -> None:
+    def add(self, first: int, keys: list[str], values: list[bytes], scored: Scored | None) -> None:
         if not keys:
             return
+        snapshots = scored and scored.snapshots
         _, channels, classes = snapshots.values.shape if snapshots else (0, 0, 0)
         arrays = snapshots.values.tobytes() if snapshots else b""
         width = 4 * channels * classes
         layout = np.empty(len(keys), _LAYOUT)
         layout["labels_seen"] = snapshots.labels_seen if snapshots else 0
+        layout["decision"] = scored.decisions if scored else 0
         layout["length"] = lengths = np.fromiter(map(len, values), np.int64, len(values))
         ends = np.cumsum(lengths + 1)
         total = len(arrays) + int(ends[-1]) + (len(keys[0]) + _LAYOUT.itemsize) * len(keys)
@@ -147,9 +163,9 @@ class SqliteLedger:
                     max_bytes -= len(labeled_value)
         return entries
 
-    def replace(self, number: int, value: bytes, snapshot: EvidenceSnapshot | None) -> None:
+    def replace(self, number: int, value: bytes, snapshot: EvidenceSnapshot | None, decision: int = 0) -> None:
         kept = (snapshot.values.tobytes(), snapshot.values.shape[1], snapshot.labels_seen) if snapshot else (None,) * 3
-        self._database.execute("REPLACE INTO edits VALUES (?, ?, ?, ?, ?)", (number, value, *kept))
+        self._database.execute("REPLACE INTO edits VALUES (?, ?, ?, ?, ?, ?)", (number, value, *kept, decision))
         self.changes += len(value) + 256
 
     def relabel(self, labels: dict[int, AppliedLabel | None], update_seq: int, values: dict[int, bytes]) -> None:
@@ -173,14 +189,50 @@ class SqliteLedger:
         )
         self.changes += 256 * len(labels) + sum(map(len, values.values()))
 
+    def erase(self, number: int) -> None:
+        execute = self._database.execute
+        page = _Page._make(execute("SELECT * FROM pages WHERE last >= ? ORDER BY last LIMIT 1", (number,)).fetchone())
+        place = number - page.last + page.size - 1
+        keys, values = page.contents()
+        keys[place] = erased_key(number)
+        values[place] = b"{}"
+        width = 4 * page.channels * page.classes
+        snapshots = bytearray(page.data[: width * page.size])
+        snapshots[width * place : width * (place + 1)] = bytes(width)
+        data = b"\0".join([bytes(snapshots) + orjson.dumps(keys), *values])
+        layout = None
+        if page.layout is not None:
+            places = np.frombuffer(page.layout, _LAYOUT).copy()
+            places["length"] = list(map(len, values))
+            ends = np.cumsum(places["length"] + 1)
+            places["after"] = ends[-1] - ends
+            layout = places.tobytes()
+        checksum = _checksum(page.last, page.size, page.channels * page.classes, data, layout)
+        execute(
+            "UPDATE pages SET checksum = ?, data = ?, layout = ? WHERE last = ?", (checksum, data, layout, page.last)
+        )
+        execute("DELETE FROM labels WHERE number = ?", (number,))
+        execute("DELETE FROM edits WHERE number = ?", (number,))
+        self.erasures += 1
+
+    def versions(self) -> Iterator[tuple[str, bytes]]:
+        """Every version of every remembered event, with its key."""
+        oldest, keys = self.index()
+        for page in map(_Page._make, self._database.execute("SELECT * FROM pages")):
+            for number, value in enumerate(page.contents()[1], page.last - page.size + 1):
+                if number >= oldest:
+                    yield keys[number - oldest], value
+        query = "SELECT number, value FROM edits UNION ALL SELECT number, value FROM labels WHERE value IS NOT NULL"
+        for number, value in self._database.execute(query):
+            yield keys[number - oldest], value
+
     def padded_events(self) -> Iterator[tuple[int, str, bytes]]:
         """Only pages of format 1, which come first, can hold them."""
         for page in map(_Page._make, self._database.execute("SELECT * FROM pages")):
             if page.layout is not None:
                 break
             if b"\\u0000" in page.data:
-                keys, *values = page.data[page.keys_start() :].split(b"\0")
-                for number, (key, value) in enumerate(zip(orjson.loads(keys), values), page.last - page.size + 1):
+                for number, (key, value) in enumerate(zip(*page.contents()), page.last - page.size + 1):
                     if "\0" in key and (key[0] != "\0" or b"\\u0000" in value):
                         yield number, key, value
 
@@ -202,14 +254,20 @@ class SqliteLedger:
         self.changes += len(data) + 64
 
     def release(self, key: str) -> Record:
-        (data,) = self._database.execute("SELECT record FROM waiting WHERE key = ?", (key,)).fetchone()
+        record = self.waiting_record(key)
         self._database.execute("DELETE FROM waiting WHERE key = ?", (key,))
+        return record
+
+    def waiting_record(self, key: str) -> Record:
+        (data,) = self._database.execute("SELECT record FROM waiting WHERE key = ?", (key,)).fetchone()
         return Record.from_json(orjson.loads(data))
 
     def standing_labels(self) -> Iterator[StandingLabel]:
-        """Each remembered event's present label, the oldest event first."""
+        """Each remembered event's present label, in the order in which they were learned."""
         oldest, keys = self.index()
-        query = "SELECT number, label, weight, clock, age, receipt FROM labels WHERE ended IS NULL ORDER BY number"
+        query = (
+            "SELECT number, label, weight, clock, age, receipt FROM labels WHERE ended IS NULL ORDER BY clock, number"
+        )
         for number, *applied in self._database.execute(query):
             yield StandingLabel(number, keys[number - oldest], AppliedLabel(*applied))
 
@@ -229,20 +287,22 @@ class SqliteLedger:
         place = number - last + size - 1
         if layout is None:
             labels_seen = None
+            decision = 0
             value = data[keys_start:].split(b"\0", place + 2)[place + 1]
         else:
-            labels_seen, after, length = _read_layout(layout, place * _LAYOUT.itemsize)
+            labels_seen, after, length, decision = _read_layout(layout, place * _LAYOUT.itemsize)
             value = data[len(data) - after - length : len(data) - after]
         snapshot = None
         if keys_start and number >= self._first_valid:
             width = 4 * channels * classes
             values = np.ndarray((channels, classes), "<f4", data[width * place : width * (place + 1)])
             snapshot = EvidenceSnapshot(values, labels_seen)
-        return Entry(number, value, snapshot, None, is_graded, value, value)
+        return Entry(number, value, snapshot, None, is_graded, value, value, decision)
 
     def _bring_up_to_date(self, entry: Entry) -> None:
-        query = "SELECT value, snapshot, classes, labels_seen FROM edits WHERE number = ?"
-        entry.value, snapshot, classes, labels_seen = self._database.execute(query, (entry.number,)).fetchone()
+        query = "SELECT value, snapshot, classes, labels_seen, decision FROM edits WHERE number = ?"
+        row = self._database.execute(query, (entry.number,)).fetchone()
+        entry.value, snapshot, classes, labels_seen, entry.decision = row
         entry.snapshot = None
         if snapshot:
             entry.snapshot = EvidenceSnapshot(np.frombuffer(snapshot, "<f4").reshape(-1, classes), labels_seen)

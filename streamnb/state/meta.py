@@ -19,6 +19,8 @@ class FilePositions(BaseModel, defer_build=True):
     # The length to which a crash cuts each output back, or None after a clean stop.
     outputs: dict[str, int | None] = {}
     dead_letters: int | None = None
+    inbox: int = 0  # the number of its last record that has been applied
+    inbox_output: str | None = None  # the file that its predictions last went to
 
 
 class CheckpointMeta(BaseModel, defer_build=True):
@@ -27,3 +29,4 @@ class CheckpointMeta(BaseModel, defer_build=True):
     kafka: KafkaPositions | None = None
     files: FilePositions | None = None
     restored: bool = False  # the model came from `restore`, so the group's offsets may be taken as they are
+    needs_scrubbing: bool = False  # the file's free space may hold erased events

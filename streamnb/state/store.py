@@ -104,7 +104,7 @@ class Store:
         self._database.execute("REPLACE INTO checkpoint VALUES (1, x'', ?, ?, ?)", (*parts, digests))
         self._database.commit()
         self._database.execute("BEGIN")
-        self.ledger.changes = 0
+        self.ledger.changes = self.ledger.erasures = 0
         if model is not None and update_seq:
             self.history.keep(model, time.time())
 
@@ -129,6 +129,16 @@ class Store:
         self.ledger.rewind(update_seq)
         return found is not None
 
+    def scrub(self) -> bool:
+        """Right after a save: rewrite the file without its free space, and empty its log. Returns whether it did."""
+        self._database.commit()
+        try:
+            self._database.execute("VACUUM")
+            is_blocked, _, _ = self._database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        finally:
+            self._database.execute("BEGIN")
+        return not is_blocked
+
     def is_damaged(self) -> bool:
         """Reads the whole file."""
         return bool(self._database.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok")
@@ -144,11 +154,34 @@ def digest(data: bytes) -> bytes:
 
 def read_checkpoint(directory: Path) -> Checkpoint | None:
     """The last checkpoint, without the lock: a worker may be running."""
+    with _reading(directory) as database:
+        return _read(database, directory) if database else None
+
+
+@contextmanager
+def read_ledger(directory: Path) -> Iterator[tuple[Checkpoint, SqliteLedger]]:
+    """Likewise, with its ledger."""
+    with _reading(directory) as database, closing(sqlite3.connect("")) as copy:
+        checkpoint = _read(database, directory) if database else None
+        if database is None or checkpoint is None:
+            raise StateError(f"there is no model in {directory} yet; `streamnb run` makes one")
+        if _version(database, directory) == VERSION:
+            yield checkpoint, SqliteLedger(database)
+            return
+        database.backup(copy)
+        for statement in _FROM_FORMAT_1:
+            copy.execute(statement)
+        yield checkpoint, SqliteLedger(copy)
+
+
+@contextmanager
+def _reading(directory: Path) -> Iterator[sqlite3.Connection | None]:
     if not (directory / _FILE).exists():
-        return None
+        yield None
+        return
     with storage_errors(directory), _readable(directory) as uri, closing(sqlite3.connect(uri, uri=True)) as database:
         database.execute("BEGIN")  # so that all parts are of one checkpoint
-        return _read(database, directory) if _version(database, directory) else None
+        yield database if _version(database, directory) else None
 
 
 @contextmanager

@@ -35,8 +35,18 @@ HEALTHY = {
     'stalled_seconds{reason="output"}': "0x600",
     'stalled_seconds{reason="group"}': "0x599 40",
     "misrouted_labels_total": "3x600",
+    "last_event_timestamp_seconds": "0+60x600",
+    "alerts_total": "0+300x600",
+    'rejected_total{reason="bad_json"}': "0+6x600",
+    'rejected_total{reason="too_deep"}': "0x600",
+    'feature_stuck{feature="weight"}': "0x600",
+    'feature_shift{feature="weight"}': "0.02x599 0.3",
+    'feature_missing_more{feature="weight"}': "0x600",
+    'feature_unknown_more{feature="weight"}': "0x600",
+    'feature_novel_total{feature="weight"}': "0x595 1x5",
     "up": "1x600",
 }
+WEIGHT = JOB | {"feature": "weight"}
 FAULTS = [
     ("StreamnbDown", {"up": "1x590 0x10"}, WORKER),
     ("StreamnbGone", {"up": "1x590 stale"}, JOB),
@@ -60,6 +70,15 @@ FAULTS = [
         JOB | {"feature": "weight"},
     ),
     ("StreamnbLabelsDriedUp", {JOINED: "0+600x100 60000x500"}, JOB),
+    ("StreamnbInputStopped", {"last_event_timestamp_seconds": "0+60x500 30000x100"}, JOB),
+    ("StreamnbAlertFlood", {"alerts_total": "0x480 0+6000x120", "warming_up": "1x600"}, JOB),
+    ("StreamnbStillWarmingUp", {"warming_up": "0x480 1x120"}, JOB),
+    ("StreamnbNewRejection", {'rejected_total{reason="too_deep"}': "0x597 40x2"}, JOB | {"reason": "too_deep"}),
+    ("StreamnbFeatureStuck", {'feature_stuck{feature="weight"}': "0x597 1x3"}, WEIGHT),
+    ("StreamnbFeatureShifted", {'feature_shift{feature="weight"}': "0x595 1.4x5"}, WEIGHT),
+    ("StreamnbFeatureMissingMore", {'feature_missing_more{feature="weight"}': "0x595 1x5"}, WEIGHT),
+    ("StreamnbUnknownValues", {'feature_unknown_more{feature="weight"}': "0x595 1x5"}, WEIGHT),
+    ("StreamnbNovelReadings", {'feature_novel_total{feature="weight"}': "0x595 8x5"}, WEIGHT),
 ]
 
 

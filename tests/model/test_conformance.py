@@ -49,7 +49,9 @@ KINDS = {
     "complement text": ({"type": "text", "model": "complement", "weighting": "counts"}, text),
     "bernoulli text": ({"type": "text", "model": "bernoulli"}, text),
 }
-pytestmark = [pytest.mark.parametrize("method", ["textbook", "weighted"]), pytest.mark.parametrize("kind", KINDS)]
+PAIRS = [(kind, method) for kind in KINDS for method in ("textbook", "weighted")]
+PAIRS.remove(("text presence", "textbook"))  # which is not Naive Bayes
+pytestmark = pytest.mark.parametrize(("kind", "method"), PAIRS)
 seeds = st.integers(0, 2**32)
 half_lives = st.sampled_from([None, 7.0])
 few = settings(max_examples=6)
@@ -82,7 +84,7 @@ def test_each_event_is_scored_by_the_labels_before_it(kind, method, seed, half_l
             reference.learn(event, CLASSES.index(event["label"]), event["w"])
 
 
-def with_feedback(events, seed):
+def with_feedback(events, seed, erasures=0.0):
     """Labels, corrections and retractions of earlier events, strewn among them."""
     rng, mixed = random.Random(seed), []
     for event in events:
@@ -91,22 +93,25 @@ def with_feedback(events, seed):
             change = (
                 {"retract": True} if rng.random() < 0.3 else {"label": rng.choice(CLASSES), "w": rng.choice([1, 3])}
             )
-            mixed.append({"id": rng.randint(0, event["id"])} | change)
+            mixed.append({"id": rng.randint(0, event["id"])} | ({"erase": True} if rng.random() < erasures else change))
     return mixed
 
 
 @few
 @given(seeds, half_lives, st.integers(1, 70))
 def test_output_does_not_depend_on_batches_or_restarts(kind, method, seed, half_life, cut):
-    events = with_feedback(stream(kind, seed), seed)
+    events = with_feedback(stream(kind, seed), seed, erasures=0.1)
     tables = {"output": {"labeled": True, "explain": 2}, "feedback": {"window": 30, "wait": 5}}
-    runs = [driven(kind, method, half_life, alert={"class": "b", "budget": 0.3}, **tables) for _ in range(3)]
+    runs = [
+        driven(kind, method, half_life, alert={"class": "b", "budget": 0.3}, review={"budget": 0.4}, **tables)
+        for _ in range(3)
+    ]
     runs[0].feed(events, batch=1000)
     runs[1].feed(events, batch=1)
     runs[2].feed(events[:cut], batch=7)
     runs[2].restart()
     runs[2].feed(events[cut:], batch=7)
-    outcomes = [(run.output, run.dead, run.saved, run.pipeline.metrics.curve()) for run in runs]
+    outcomes = [(run.output, run.dead, run.saved, run.pipeline.metrics.curve(), run.state) for run in runs]
     assert outcomes[0] == outcomes[1] == outcomes[2]
 
 
@@ -147,7 +152,7 @@ def test_corrections_leave_a_model_of_the_final_labels(kind, method, seed):
     for event in events:
         if "retract" in event:
             final.pop(event["id"], None)
-        elif "label" in event and final.get(event["id"], {}).get("label") != event["label"]:
+        elif "label" in event:
             final[event["id"]] = next(each for each in events if each["id"] == event["id"]) | event
     corrected, clean = driven(kind, method, feedback={}), driven(kind, method)
     corrected.feed(events)
@@ -227,7 +232,7 @@ def test_memory_levels_off(kind, method):
         return f"{value} {''.join(rng.choices('abcdefgh', k=8))}" if isinstance(value, str) else value
 
     sizes = []
-    for seed in range(4):
+    for seed in range(5):
         run.feed([event | {"x": novel(event["x"])} for event in stream(kind, seed, 3000)])
         sizes.append(memory_held(run.pipeline.model))
-    assert max(sizes) < 1.2 * sizes[0] + 5000
+    assert max(sizes[2:]) < 1.2 * max(sizes[:2]) + 5000

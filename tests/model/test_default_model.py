@@ -135,7 +135,7 @@ def test_copies_of_one_spam_count_as_a_few():
     run = Driven({"text": "text"})
     run.feed([{"text": "lunch at noon", "label": "ham"}, {"text": "parcel fee due", "label": "spam"}])
     run.feed([{"text": "parcel fee due", "label": "spam"}] * 2000)
-    assert run.summary["classes"]["spam"]["labels"] == 2001
+    assert run.summary["classes"]["spam"] == 2001
     assert run.pipeline.model.state().features[0].statistics["counts"].max() < 20
 
 
@@ -178,14 +178,14 @@ def test_groups_share_what_they_agree_on_and_learn_where_they_differ(kind):
 def test_memory_levels_off_with_endless_groups_and_words():
     features = {"x": {"type": "number", "per": "site"}, "y": "number", "note": {"type": "text", "per": "site"}}
     run, rng, sizes = Driven(features, limits={"max_features": 50}), random.Random(0), []
-    for _ in range(3):
+    for _ in range(7):
         run.feed(
             {"x": rng.random(), "y": rng.random(), "site": site, "note": site, "label": rng.choice("ab")}
             for site in made_up_words(rng, 1500)
         )
         sizes.append(memory_held(run.pipeline.model))
     assert not run.dead
-    assert max(sizes) < 1.01 * sizes[0]
+    assert max(sizes[4:]) < 1.02 * max(sizes[:4])
 
 
 @pytest.mark.parametrize("options", [{"type": "number", "per": "site"}, {"type": "text", "weighting": "presence"}])

@@ -25,7 +25,8 @@ def events(count):
 
 @pytest.mark.parametrize("method", ["weighted", "textbook"])
 def test_threads_that_predict_at_once_get_the_right_answers(method):
-    model, asked = Classifier(FEATURES, method=method), events(120)
+    features = {kind: each for kind, each in FEATURES.items() if method == "weighted" or kind != "text presence"}
+    model, asked = Classifier(features, method=method), events(120)
     model.learn_many(asked, ["abc"[n % 3] for n in range(120)])
 
     def answers(event):

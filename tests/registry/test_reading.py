@@ -132,3 +132,14 @@ def test_references_and_an_unknown_schema(broker, registry, tmp_path):
     assert [each["fields"] for each in deployment.predictions()] == [{"probe.v": 0.1}, {"probe.v": 0.2}]
     (letter,) = deployment.messages(deployment.dead)
     assert dict(letter.headers())["streamnb.errors.reason"] == b"unknown_schema"
+
+
+@pytest.mark.parametrize("form", milling.FORMATS)
+def test_init_reads_a_framed_topic(broker, registry, tmp_path, cli, form):
+    deployment = Deployment(broker, tmp_path)
+    write = milling.serializer(registry.url, deployment.input, form, "Part", milling.PART)
+    deployment.send(map(write, milling.events()[:2000]))
+    asked = "init", "--topic", deployment.input, "--bootstrap-servers", broker.bootstrap, "--label", "label"
+    assert "--registry URL" in cli(*asked, code=2).err
+    deployment.config.write_text(cli(*asked, "--registry", registry.url).out)
+    assert "2,000 learned" in deployment.drain().err

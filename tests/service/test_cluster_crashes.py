@@ -28,6 +28,8 @@ from tests.support.fuse import Frozen, Fuse, Killed
 from tests.support.pipelines import cut_batches_short
 from tests.support.traffic import TEXTBOOK, Traffic
 
+pytestmark = pytest.mark.slow
+
 FAILURES = [Killed, RecoverableError, Frozen]
 PARTITIONS = 3
 CHUNK_BYTES = 2000  # so that checkpoints, and the lessons and envelopes of padded events, have several chunks

@@ -14,6 +14,7 @@ from streamnb.config import Config
 from streamnb.model import archive
 from streamnb.model.describe import describe
 from streamnb.model.joint.tree_kernel import CLASS
+from streamnb.runtime import retraining
 from streamnb.runtime.cluster.log import ClusterLog
 from streamnb.runtime.cluster.session import ClusterSession
 from streamnb.runtime.status import Status
@@ -37,7 +38,7 @@ def kafka(monkeypatch, tmp_path):
     return kafka
 
 
-def run(kafka, events, repartition=False, **tables):
+def run(kafka, events, /, repartition=False, **tables):
     """A new worker, which starts from the last one's checkpoint, takes the events. Returns its model."""
     for event in events:
         partition = event.pop("partition", 0)
@@ -54,7 +55,7 @@ def run(kafka, events, repartition=False, **tables):
 @pytest.mark.parametrize("limits", [(2, 100), (100, 2)])
 def test_a_label_is_taken_back_as_it_was_read(kafka, monkeypatch, limits, undo_log_bytes):
     """Also once the label has left the undo log."""
-    monkeypatch.setattr("streamnb.runtime.cluster.undo_log.MAX_BYTES", undo_log_bytes)
+    monkeypatch.setattr("streamnb.model.undo_log.MAX_BYTES", undo_log_bytes)
     before, after = ({"features": {"x": "text"}, "limits": {"max_tokens": limit}} for limit in limits)
     textbook = {"model": {"method": "textbook"}}
     first = strongest(run(kafka, [{"id": 1, "x": "prize", "label": "spam"}], **before, **textbook))
@@ -139,7 +140,7 @@ def kept_rows(model):
 @pytest.mark.parametrize("undo_log_bytes", [2**20, 3000])
 @pytest.mark.parametrize("half_life", [None, 30.0])
 def test_checkpoints_and_the_whole_log_give_the_same_bits(kafka, monkeypatch, half_life, undo_log_bytes):
-    monkeypatch.setattr("streamnb.runtime.cluster.undo_log.MAX_BYTES", undo_log_bytes)
+    monkeypatch.setattr("streamnb.model.undo_log.MAX_BYTES", undo_log_bytes)
     records = list(with_feedback(0))
     for start in range(0, len(records), 40):
         model = run(kafka, records[start : start + 40], model={"half_life": half_life}, **TABLES)
@@ -159,7 +160,7 @@ def test_a_cluster_takes_labels_out_of_the_joint_channels_as_one_worker_does(kaf
 
 
 def test_a_label_that_has_left_the_undo_log_still_leaves_the_trees(kafka, monkeypatch):
-    monkeypatch.setattr("streamnb.runtime.cluster.undo_log.MAX_BYTES", 0)
+    monkeypatch.setattr("streamnb.model.undo_log.MAX_BYTES", 0)
     events = [{"id": n, "x": n % 7, "y": "uv"[n % 2], "label": "ab"[n % 3 > 0]} for n in range(30)]
     features = {"x": "number", "y": "categorical"}
     before = kept_rows(run(kafka, events, features=features))
@@ -185,3 +186,21 @@ def test_an_upgraded_cluster_takes_up_the_joint_channels_at_one_record(kafka, tm
     assert (model.version, model.labels_seen, len(kept_rows(model))) == (2, 45, 40)
     assert {each.own.created_seq for each in model.joint_models} == {released.update_seq}
     assert archive.dumps(from_the_start(kafka)) == archive.dumps(model)
+
+
+def test_labels_that_come_during_retraining_are_not_lost(kafka, monkeypatch):
+    tables = {"features": {"x": "categorical"}, "model": {"method": "textbook"}}
+    run(kafka, [{"id": n, "x": "early", "label": "a"} for n in range(5)], **tables)
+    relearn = retraining._relearn
+
+    def while_a_worker_goes_on(*arguments):
+        run(kafka, [{"id": 9, "x": "late", "label": "a"}, {"id": 0, "retract": True}], **tables)
+        return relearn(*arguments)
+
+    monkeypatch.setattr(retraining, "_relearn", while_a_worker_goes_on)
+    monkeypatch.setattr("streamnb.runtime.cluster.survey.make_client", lambda *_: kafka.client())
+    connection = {"bootstrap_servers": "none", "input_topics": ["in"], "output_topic": "out", "cluster": True}
+    edited = tables | {"features": {"y": {"type": "categorical", "from": "x"}, "x": "categorical"}}
+    retraining.retrain(Config.read({"name": "test", "feedback": {}, "kafka": connection} | edited), force=False)
+    features = describe(run(kafka, [{"id": 1, "retract": True}], **edited))["features"]
+    assert [features[name]["classes"]["a"]["commonest"] for name in "xy"] == [{"early": 3, "late": 1}] * 2

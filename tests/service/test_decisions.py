@@ -10,12 +10,14 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 from benchmarks.streams import STREAMS
-from streamnb.pipeline.alerts import BURST, Alerts
+from streamnb.pipeline.alerts import Alerts
+from streamnb.pipeline.budget import BURST, RANK, Budget
 from streamnb.pipeline.prequential import Graded
 from streamnb.pipeline.scores import scores
 from streamnb.pipeline.settings import AlertSettings
 from streamnb.runtime.activity import Activity
 from streamnb.runtime.warnings import RateLimitedWarnings
+from streamnb.schema.steps import STEP, WARMING_UP
 from tests.support.needs import needs_data
 from tests.support.pipelines import Driven
 
@@ -36,13 +38,15 @@ def readings(seed, count, rate=0.3, shift=1.5):
 
 def test_costs_set_the_threshold():
     alerts = Alerts(AlertSettings.read({"class": "a", "costs": {"miss": 19, "false_alarm": 1}}))
-    assert alerts.decide(np.array([0.049, 0.05, 0.9]), np.array([True, True, False])).tolist() == [False, True, False]
+    steps = np.zeros(3, STEP)
+    steps["flags"][2] = WARMING_UP
+    assert alerts.decide(steps, np.array([[0.049], [0.05], [0.9]]), {0: "a"}).tolist() == [False, True, False]
 
 
 @given(st.integers(0, 2**32), st.sampled_from([0.002, 0.02, 0.3]), st.sampled_from([0, 1, -1, 50]))
 def test_a_budget_is_a_cap_whatever_the_scores_do(seed, budget, trend):
     probabilities = np.clip(np.random.default_rng(seed).random(5000) + np.linspace(0, trend, 5000), 0, 1)
-    raised = Alerts(AlertSettings.read({"class": "a", "budget": budget})).decide(probabilities, np.ones(5000, bool))
+    raised = Budget("alert", budget, dict).choose(probabilities, np.full(5000, RANK, np.int8))
     assert worst_excess(raised, budget) <= BURST
 
 

@@ -154,7 +154,7 @@ def test_labels_with_no_id_are_paired_row_by_row(cli, plain):
             [{"part": "0101", "verdict": "ok"}],
             "no id of qc.csv, such as '0101', is among those of readings.csv, such as '101'",
         ),
-        ([{"part": 101, "verdikt": "ok"}], "has no label in 'verdict' (events.label); did you mean 'verdikt'"),
+        ([{"part": 101, "verdikt": "ok"}], "has no label in 'verdict' (events.label) (did you mean 'verdikt'"),
     ],
 )
 def test_labels_that_do_not_fit_are_refused(cli, rows, complaint):

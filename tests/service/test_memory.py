@@ -26,7 +26,7 @@ def test_classes_that_appear_cost_about_what_declared_ones_do():
     names = [f"c{k}" for k in range(60)]
     events = [{f"s{n}": 1 for n in range(200)} | {"label": "c0"}, *({"s0": k, "label": names[k]} for k in range(60))]
     declared, appearing = (peak_of(Driven({"s*": "number"}, events=own), events) for own in ({"classes": names}, {}))
-    assert appearing < 1.5 * declared
+    assert appearing < 1.2 * declared + 2**25  # the trees, whose size is bounded, are copied for each class
 
 
 @pytest.mark.parametrize("kind", ["number", "categorical"])

@@ -15,6 +15,8 @@ from streamnb.transports.files.rows import CutRow, Dialect, RowReader
 from streamnb.transports.files.source import Source
 from tests.support.commands import write_config
 
+pytestmark = pytest.mark.slow
+
 MIB = 2**20
 FORMS = {
     "plain.csv": ("t,label\nhello,ham\n", "a ", ",spam\nbye,ham\n"),

@@ -21,7 +21,7 @@ from numba.core.registry import CPUDispatcher
 from streamnb.onboarding.precompile import precompile
 precompile()
 for each in gc.get_objects():
-    if type(each) is CPUDispatcher and each.targetoptions.get("nogil") and not each.signatures:
+    if type(each) is CPUDispatcher and each.targetoptions.get("nogil") and not each._cache._cache_file._load_index():
         print(f"{each.__module__}.{each.__name__}")
 """
 

@@ -191,7 +191,7 @@ def stories(traffic):
 @pytest.mark.parametrize("undo_log_bytes", [0, 2**20])
 def test_a_cluster_that_rebuilds_its_ledger_after_every_step(repartition, undo_log_bytes, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("streamnb.runtime.cluster.undo_log.MAX_BYTES", undo_log_bytes)
+    monkeypatch.setattr("streamnb.model.undo_log.MAX_BYTES", undo_log_bytes)
     kafka = FakeKafka(random.Random(0), Fuse())
     for topic in ("in", "qc"):
         kafka.create(topic, 2, {})

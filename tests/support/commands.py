@@ -11,7 +11,8 @@ import time
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
+from http.client import HTTPConnection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -88,7 +89,7 @@ class Process:
     pause = 0.05  # between two looks at it
 
     def __init__(self, directory, *arguments, **options):
-        self.port = free_port()
+        self.port = options.pop("port", None) or free_port()
         self._log = Path(directory) / f"process-{self.port}-{time.monotonic_ns()}.log"
         command = [*options.pop("command", STREAMNB), *map(str, arguments), "--listen", f"127.0.0.1:{self.port}"]
         with self._log.open("wb") as log:
@@ -114,6 +115,23 @@ class Process:
             return error.code, error.read().decode()
         except OSError:
             return None, ""
+
+    def request(self, method, path, body=None, **headers):
+        """Returns the status and the parsed answer. A header's name has _ for -."""
+        headers = {"Content-Type": "application/json"} | {
+            name.replace("_", "-"): text for name, text in headers.items()
+        }
+        with closing(HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
+            connection.request(method, path, as_bytes(body), headers)
+            response = connection.getresponse()
+            data = response.read()
+        is_json = response.getheader("Content-Type") == "application/json"
+        return response.status, orjson.loads(data) if is_json else data.decode()
+
+    def post(self, path, body, code=None, **headers):
+        status, answer = self.request("POST", path, body, **headers)
+        assert status == (code or (202 if path == "/v1/events" else 200)), answer
+        return answer
 
     def samples(self, name):
         families = text_string_to_metric_families(self.get("/metrics")[1])

@@ -64,6 +64,10 @@ class Driven:
         return archive.dumps(self.pipeline.model)
 
     @property
+    def state(self):
+        return {name: array.tobytes() for name, array in self.pipeline.state().arrays.items()}
+
+    @property
     def summary(self):
         return describe(self.pipeline.model)
 

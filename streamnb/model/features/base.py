@@ -14,6 +14,7 @@ tests/model/toy_feature.py is a whole feature type in a few lines.
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Annotated, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
@@ -105,6 +106,15 @@ class Undo(NamedTuple):
     inputs: Array | None  # if its record is lost: a workspace's `inputs` for its event, read now, as [plane, channel]
 
 
+class Observed(IntEnum):
+    """What the numbers are that a feature model gives to input health."""
+
+    PRESENCE = 0  # they only say that there was a value
+    READING = 1
+    CATEGORY = 2  # a whole number, the same for the same value
+    TEXT = 3  # its length, plus a fraction that is the same for the same text
+
+
 class Size(NamedTuple):
     """Memory, as computed from shapes."""
 
@@ -138,6 +148,7 @@ class FeatureModel(ABC, Generic[Options, Column]):
     shared: ClassVar[bool] = False  # one model holds all the features of its class; see `add_features`
     since_format_2: ClassVar[frozenset[str]] = frozenset()  # arrays that a model of format 1 lacks
     draws_numbers: ClassVar[bool] = False  # `sample` gives plain numbers, so a page can plot them
+    observed_as: ClassVar[Observed] = Observed.PRESENCE
 
     def __init__(self, features: Sequence[Feature[Options]], stored: Sequence[Statistics], context: Context) -> None:
         """`stored` has each feature's arrays, from `empty` or `dump`. They are not the model's to keep or change."""
@@ -208,6 +219,29 @@ class FeatureModel(ABC, Generic[Options, Column]):
     @abstractmethod
     def unlearn(self, event: EventBatch, undo: Undo) -> None:
         """Take back a batch of one event."""
+
+    def erase(self, event: EventBatch) -> None:
+        """Once it holds no label of this event: drop any value of it that is still stored."""
+
+    # For input health
+
+    @property
+    def observed_columns(self) -> int:
+        """For each feature."""
+        return 1
+
+    def observe(self, events: EventBatch) -> Array:
+        """[row, column], with NaN or a huge number where a value is missing."""
+        missing = self.missing(events)
+        return np.zeros((len(events), len(self.features))) if missing is None else np.where(missing, np.nan, 0.0)
+
+    def observe_groups(self, events: EventBatch) -> list[bytes]:
+        """For a feature that has `other_fields`: each row's group."""
+        raise NotImplementedError
+
+    def learned_ranges(self) -> Array | None:
+        """[column, (labels, low, high)]: where the labeled readings lie."""
+        return None
 
     # For people
 

@@ -14,6 +14,7 @@ from streamnb.model.features.base import (
     FeatureModel,
     FeatureOptions,
     ModelClass,
+    Observed,
     SomeFeature,
     Undo,
     draw,
@@ -39,6 +40,8 @@ class BernoulliOptions(FeatureOptions):
 
 
 class Bernoulli(FeatureModel[BernoulliOptions, Array]):
+    observed_as = Observed.CATEGORY
+
     def __init__(
         self, features: Sequence[Feature[BernoulliOptions]], stored: Sequence[Statistics], context: Context
     ) -> None:
@@ -63,11 +66,15 @@ class Bernoulli(FeatureModel[BernoulliOptions, Array]):
     def missing(self, events: EventBatch) -> Array | None:
         return self.column(events)[:, None] < 0
 
+    def observe(self, events: EventBatch) -> Array:
+        column = self.column(events)[:, None]
+        return np.where(column < 0, np.nan, column)
+
     def score_and_learn(self, events: EventBatch, workspace: Workspace) -> None:
         (feature,) = self.features
         column = self.column(events)
         if workspace.wants_inputs:
-            workspace.inputs[VALUES, :, feature.channel] = np.where(column < 0, np.nan, column)
+            workspace.inputs[VALUES, :, feature.channel] = self.observe(events)[:, 0]
         cells.score_and_learn(
             column,
             self._counts,

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 
 from streamnb.compiled import Array
-from streamnb.model.features.base import Alpha, Context, Feature, ModelClass, SomeFeature
+from streamnb.model.features.base import Alpha, Context, Feature, ModelClass, Observed, SomeFeature
 from streamnb.model.features.count_kernel import Documents
 from streamnb.model.features.counts import EACH_ONCE, Counting, CountOptions, TokenCounts, largest
 from streamnb.model.features.event_models import CATEGORY
@@ -48,6 +48,8 @@ class CategoricalOptions(CountOptions):
 
 class Categorical(TokenCounts[CategoricalOptions]):
     """The table is keyed by folded case. A category is printed as the label that added it spelled it."""
+
+    observed_as = Observed.CATEGORY
 
     def __init__(
         self, features: Sequence[Feature[CategoricalOptions]], stored: Sequence[Statistics], context: Context

@@ -34,6 +34,7 @@ from streamnb.model.features.event_models import (
 from streamnb.model.stats import absence, token_table, vocabulary
 from streamnb.model.stats.maths import apply_decay
 from streamnb.model.stats.token_table import CREATED_SEQ, LABELS, PAYLOAD, TableArrays
+from streamnb.model.text.documents import END
 from streamnb.model.workspace import VALUES
 from streamnb.schema.steps import EVIDENCE, TRUNCATED
 
@@ -42,6 +43,8 @@ from streamnb.schema.steps import EVIDENCE, TRUNCATED
 ROW, POSITION, COUNTED, UNDO_END, TERMS_END, UPDATE_SEQ = range(6)
 RESUME = -1
 _LARGEST_GAIN = 2.0**100
+_FINGERPRINT_BYTES = 64
+_FINGERPRINT_SEED = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Documents(NamedTuple):
@@ -60,12 +63,13 @@ class Records(NamedTuple):
     undo_lists: Array
     terms: Array  # see TokenTerms
     inputs: Array  # the workspace's, in which a category's code is its entry's CREATED_SEQ
+    unknown_shares: Array  # likewise; never empty
 
 
 # Python passes these tuples, and `Counts`, without their names, which Numba takes far less time to recognise.
 _PlainDocuments = tuple[bytes, Array, int]
 PlainCounts = tuple[Array, tuple[Array, Array, Array, Array, Array], Array, Array]
-_PlainRecords = tuple[Array, Array, Array, Array]
+_PlainRecords = tuple[Array, Array, Array, Array, Array]
 
 
 @kernel
@@ -97,6 +101,14 @@ def _read(
         for column in range(0, table.rows.shape[1] + 7, 8):
             prefetch(table.rows[max(bag[i].entry, 0)], column)
     return distinct, tokens, following
+
+
+@helper
+def _unknown_share(counts: Counts, bag: Array) -> float:
+    unknown = 0
+    for i in range(len(bag)):
+        unknown += bag[i].entry < 0
+    return unknown / len(bag) if len(bag) and counts.table.header[0].live else np.nan
 
 
 @helper
@@ -191,6 +203,7 @@ def score_and_learn(
         is_present = following > cursor[POSITION] + 1
         if step.weight > 0.0 and not token_table.has_room(counts.table, bag):
             return -1
+        records.unknown_shares[row, settings.channel] = _unknown_share(counts, bag)
         if is_present:
             event_models.set_amounts(counts, bag, scratch.logs)
             terms = records.terms[cursor[TERMS_END] :]
@@ -248,6 +261,26 @@ def unlearn(
         if bag[i].entry >= 0 and counts.table.rows[bag[i].entry, CREATED_SEQ] <= update_seq:
             _count_token(counts, bag[i], k, -weight * counts.settings[0].gain)
     _count_document(counts, bag, k, -weight * counts.settings[0].gain)
+
+
+@kernel
+def fingerprints(column: bytes, rows: int, with_length: bool) -> Array:
+    """[row, 1]: a number for each document, as `Observed` describes it."""
+    text = np.frombuffer(column, np.uint8)
+    found = np.empty((rows, 1))
+    start = 0
+    for row in range(rows):
+        stop = start
+        while text[np.uint64(stop)] != END:
+            stop += 1
+        length = stop - start
+        found[row, 0] = np.nan
+        if length:
+            key = vocabulary.token_key(text, start, min(length, _FINGERPRINT_BYTES), _FINGERPRINT_SEED)
+            number = float((key ^ key >> np.uint64(29)) * _FINGERPRINT_SEED >> np.uint64(40))
+            found[row, 0] = length + number / 2.0**24 if with_length else number
+        start = stop + 1
+    return found
 
 
 @kernel

@@ -16,6 +16,7 @@ from streamnb.model.features.base import (
     Feature,
     FeatureModel,
     FeatureOptions,
+    Observed,
     Rivals,
     Size,
     SomeFeature,
@@ -59,6 +60,8 @@ Options = TypeVar("Options", bound=CountOptions, covariant=True)
 
 
 class TokenCounts(FeatureModel[Options, Documents]):
+    observed_as = Observed.TEXT
+
     def __init__(
         self, features: Sequence[Feature[Options]], stored: Sequence[Statistics], context: Context, counting: Counting
     ) -> None:
@@ -123,7 +126,10 @@ class TokenCounts(FeatureModel[Options, Documents]):
     def score_and_learn(self, events: EventBatch, workspace: Workspace) -> None:
         column = self.column(events)
         is_plain = workspace.undo_values is workspace.mixer_weights  # both are NOT_KEPT
-        wanted = (NOT_KEPT, _NO_LIST, NOT_KEPT, workspace.inputs) if is_plain else self._records(column, workspace)
+        optional: tuple[Array, Array, Array] = (
+            (NOT_KEPT, _NO_LIST, NOT_KEPT) if is_plain else self._records(column, workspace)
+        )
+        wanted = *optional, workspace.inputs, workspace.unknown_shares
         if workspace.wants_inputs and self._shares_words:
             workspace.words.append(self._words(events, column))
         update_seq = workspace.update_seq
@@ -156,6 +162,16 @@ class TokenCounts(FeatureModel[Options, Documents]):
                 undo.words.append(self._words(event, column))
             amounts = undo.record.list_of(self._channel) if self._counting.tfidf else _NO_LIST
             count_kernel.unlearn(self._learned, column[:3], amounts, undo.label, undo.weight, undo.update_seq)
+
+    def erase(self, event: EventBatch) -> None:
+        if self._table.drop_unheld():
+            self._follow_table(self._table.pruned)
+
+    def observe(self, events: EventBatch) -> Array:
+        return count_kernel.fingerprints(self.column(events).text, len(events), self.observed_as is Observed.TEXT)
+
+    def observe_groups(self, events: EventBatch) -> list[bytes]:
+        return self._groups.by_row(events)
 
     def explain(self, events: EventBatch, workspace: Workspace, rivals: Rivals) -> Iterator[Contribution]:
         if self._channel not in workspace.token_terms:
@@ -244,8 +260,8 @@ class TokenCounts(FeatureModel[Options, Documents]):
     def _bytes_per_count(self) -> int:
         return 24 if self._counting.event_model == BERNOULLI else 8  # with its place among the `absence` levels
 
-    def _records(self, column: Documents, workspace: Workspace) -> tuple[Array, Array, Array, Array]:
-        """The arrays of `count_kernel.Records`, each with room for the most that the column could need."""
+    def _records(self, column: Documents, workspace: Workspace) -> tuple[Array, Array, Array]:
+        """The first arrays of `count_kernel.Records`, each with room for the most that the column could need."""
         undo_lists = _NO_LIST
         terms = NOT_KEPT
         most_tokens = min(len(column.text) // 2, len(workspace.steps) * column.max_tokens)
@@ -253,7 +269,7 @@ class TokenCounts(FeatureModel[Options, Documents]):
             undo_lists = workspace.undo_lists[self._channel] = np.empty(most_tokens + 2 * len(workspace.steps))
         if workspace.keeps_terms and self._counting.event_model != CATEGORY:
             terms = np.empty((most_tokens + 1, 3 + self._totals.shape[1]))
-        return workspace.undo_values, undo_lists, terms, workspace.inputs
+        return workspace.undo_values, undo_lists, terms
 
     def _follow_table(self, pruned_before: int) -> None:
         """Bring what derives from the table up to date, after its arrays were made anew."""

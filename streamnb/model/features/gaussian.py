@@ -19,7 +19,7 @@ from streamnb.model.stats.maths import CLIP, centre, ln
 from streamnb.model.stats.moments import COUNT, MEAN, SQUARES, WEIGHT
 from streamnb.model.workspace import Workspace
 from streamnb.schema.events import EventBatch
-from streamnb.schema.steps import EVIDENCE, NOVEL
+from streamnb.schema.steps import EVIDENCE
 from streamnb.schema.values import HUGE
 from streamnb.settings import Table
 
@@ -95,6 +95,9 @@ class Gaussians(ReadingsModel[Options]):
         readings = np.where(self._units["created_seq"] <= undo.update_seq, self.column(event)[0], np.nan)
         _unlearn(readings, self._moments, self._buckets, undo.label, undo.weight)
 
+    def learned_ranges(self) -> Array | None:
+        return welford.ranges(self._moments)
+
     def summarise_classes(self, index: int, classes: list[str]) -> dict[str, Table]:
         return welford.summary(self._moments[index], classes, int(self._units["ddof"][index]))
 
@@ -112,7 +115,7 @@ class Gaussians(ReadingsModel[Options]):
 
 
 class WithMoments(Gaussians[Options]):
-    """The base of other models of one reading. The moments give the `novel` flag and the summary, but no evidence."""
+    """The base of other models of one reading. The moments give the summary, but no evidence."""
 
     shared = False
     gives_evidence = False
@@ -187,16 +190,13 @@ def _score_and_learn(
         for row in range(len(steps)):
             step = steps[row]
             x = readings[row, unit]
-            if abs(x) < HUGE and variance > 0.0:
-                if welford.is_novel(moments[unit], x, variance):
-                    step.flags |= NOVEL
-                if gives_evidence:
-                    step.flags |= EVIDENCE
-                    log_density(parameters, x, terms)
-                    if weighted:
-                        centre(terms, CLIP, share)
-                    for k in range(len(terms)):
-                        evidence[row, units[unit].channel, k] += terms[k]
+            if gives_evidence and abs(x) < HUGE and variance > 0.0:
+                step.flags |= EVIDENCE
+                log_density(parameters, x, terms)
+                if weighted:
+                    centre(terms, CLIP, share)
+                for k in range(len(terms)):
+                    evidence[row, units[unit].channel, k] += terms[k]
             if step.weight > 0.0:
                 _learn(moments[unit], buckets[unit], step.label, x, step.weight, decay)
                 variance = _fit(moments[unit], units[unit].ddof, parameters)

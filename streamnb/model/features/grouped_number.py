@@ -102,6 +102,15 @@ class GroupedNumber(Numbers):
         )
         self._unlearn(np.array([standardised]), undo)
 
+    def erase(self, event: EventBatch) -> None:
+        self._table.drop_unheld()
+
+    def observe_groups(self, events: EventBatch) -> list[bytes]:
+        return self._groups.by_row(events)
+
+    def learned_ranges(self) -> None:
+        """Its moments are in its groups' deviations, and not in the readings' units."""
+
     def summarise_classes(self, index: int, classes: list[str]) -> dict[str, Table]:
         by_class = super().summarise_classes(index, classes)
         return {name: own | {"unit": "its group's deviations"} for name, own in by_class.items()}

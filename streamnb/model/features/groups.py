@@ -8,9 +8,8 @@ from streamnb.errors import ConfigError
 from streamnb.model.features.base import Context
 from streamnb.model.text import documents
 from streamnb.model.text.categories import CategoryReader
+from streamnb.model.text.documents import BETWEEN_FIELDS
 from streamnb.schema.events import EventBatch
-
-_BETWEEN_FIELDS = "\x1f"
 
 
 def _as_list(names: object) -> object:
@@ -40,9 +39,12 @@ class GroupReader:
             events.columns[self] = self._read(events)
         return cast(bytes, events.columns[self])
 
+    def by_row(self, events: EventBatch) -> list[bytes]:
+        return self.column(events).split(documents.AFTER)[: len(events)]
+
     def _read(self, events: EventBatch) -> bytes:
         columns = [reader.read(events) for reader in self._readers]
-        between = _BETWEEN_FIELDS.encode()
+        between = BETWEEN_FIELDS.encode()
         tokens = [between.join(values) or between for values in zip(*columns)]
         longest = documents.LONGEST_TOKEN
         return documents.join(
@@ -51,4 +53,4 @@ class GroupReader:
 
     def values(self, token: str) -> dict[str, object]:
         """The fields of an event in the group."""
-        return {name: value or None for name, value in zip(self.names, token.split(_BETWEEN_FIELDS))}
+        return {name: value or None for name, value in zip(self.names, token.split(BETWEEN_FIELDS))}

@@ -20,7 +20,7 @@ from streamnb.model.stats import moments as welford
 from streamnb.model.stats.maths import CLIP, apply_decay, centre, ln, total
 from streamnb.model.stats.moments import MEAN, SQUARES, WEIGHT
 from streamnb.model.workspace import SOUND_READINGS, VALUES
-from streamnb.schema.steps import EVIDENCE, NOVEL
+from streamnb.schema.steps import EVIDENCE
 from streamnb.schema.values import HUGE
 
 ALL, RECENT, RAW = range(3)
@@ -94,18 +94,6 @@ def _score(
 
 
 @helper
-def _is_novel(moments: Array, x: float, variance: float) -> bool:
-    """A rare class far from the others has been clamped toward them, so its raw mean gets a say too."""
-    if not welford.is_novel(moments[ALL], x, variance):
-        return False
-    for k in range(moments.shape[2]):
-        reach = welford.NOVEL_DEVIATIONS**2 * min(welford.own_variance(moments[RAW], k, 0.0, variance), variance)
-        if moments[RAW, WEIGHT, k] > 0.0 and (x - moments[RAW, MEAN, k]) ** 2 <= reach:
-            return False
-    return True
-
-
-@helper
 def _forget(own: _Views, decay: float) -> None:
     welford.forget(own.moments[RECENT], _RECENT_DECAY)
     if decay < 1.0:
@@ -157,8 +145,6 @@ def _score_and_learn_one(
             inputs[SOUND_READINGS, row, channel] = x if is_trusted and not is_code else np.nan
         if is_present and variance > 0.0:
             step.flags |= EVIDENCE
-            if not is_code and _is_novel(moments, x, variance):
-                step.flags |= NOVEL
             counts_alone = is_code or fault_codes.may_be_code(codes, x, mean, variance)
             _score(x, counts_alone, gaussians, bins[place], bin_scales, share, evidence[row, channel:])
         if step.weight > 0.0:

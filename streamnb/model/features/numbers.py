@@ -89,6 +89,13 @@ class Numbers(ReadingsModel[ReadingOptions]):
     def unlearn(self, event: EventBatch, undo: Undo) -> None:
         self._unlearn(self.column(event)[0], undo)
 
+    def erase(self, event: EventBatch) -> None:
+        if self._screens:
+            fault_codes.erase(self._fault_codes, self.column(event)[0])
+
+    def learned_ranges(self) -> Array | None:
+        return welford.ranges(self._moments[:, RAW])
+
     def _score_and_learn(self, readings: Array, workspace: Workspace) -> None:
         number_kernel.score_and_learn(
             (self._channels, self._moments, self._bins, self._fault_codes),

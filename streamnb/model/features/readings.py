@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from streamnb.compiled import Array
-from streamnb.model.features.base import Context, Feature, FeatureModel, FeatureOptions, Options, SomeFeature
+from streamnb.model.features.base import Context, Feature, FeatureModel, FeatureOptions, Observed, Options, SomeFeature
 from streamnb.model.stats.arrays import Statistics
 from streamnb.schema.events import EventBatch
 from streamnb.schema.numbers import NumberReader
@@ -26,6 +26,7 @@ class ReadingsModel(FeatureModel[Options, Array]):
     """Its column is [row, feature]; see `NumberReader`."""
 
     draws_numbers = True
+    observed_as = Observed.READING
 
     def __init__(self, features: Sequence[Feature[Options]], stored: Sequence[Statistics], context: Context) -> None:
         super().__init__(features, stored, context)
@@ -37,6 +38,9 @@ class ReadingsModel(FeatureModel[Options, Array]):
 
     def read(self, events: EventBatch) -> Array:
         return self._reader.read(events)
+
+    def observe(self, events: EventBatch) -> Array:
+        return self.column(events)
 
     def missing(self, events: EventBatch) -> Array | None:
         present = np.abs(self.column(events)) < HUGE

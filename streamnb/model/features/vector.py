@@ -19,6 +19,8 @@ from streamnb.schema.numbers import as_matrix
 from streamnb.schema.values import HUGE, reading
 from streamnb.settings import Table
 
+_POSITIONS_OBSERVED = 256
+
 
 class VectorOptions(FeatureOptions):
     size: Annotated[int, Field(ge=1, le=16_384)]
@@ -65,6 +67,16 @@ class Vector(Gaussians[VectorOptions]):
 
     def missing(self, events: EventBatch) -> Array | None:
         return np.logical_not((np.abs(self.column(events)) < HUGE).any(axis=1, keepdims=True))
+
+    @property
+    def observed_columns(self) -> int:
+        return min(self._units_each, _POSITIONS_OBSERVED)
+
+    def observe(self, events: EventBatch) -> Array:
+        return self.column(events)[:, :_POSITIONS_OBSERVED]
+
+    def learned_ranges(self) -> Array | None:
+        return welford.ranges(self._moments[:_POSITIONS_OBSERVED])
 
     def explain(self, events: EventBatch, workspace: Workspace, rivals: Rivals) -> Iterator[Contribution]:
         """The value is too long to show."""

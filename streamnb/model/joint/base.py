@@ -77,6 +77,9 @@ class JointModel(ABC):
     @abstractmethod
     def unlearn(self, undo: Undo) -> None: ...
 
+    def erase(self, inputs: Array) -> None:  # noqa: B027
+        """Drop whatever is still stored of an event that it holds no label of. `inputs` is as in `Undo`."""
+
     def explain(self, events: EventBatch, workspace: Workspace, rivals: Rivals) -> Iterator[Contribution]:
         """The channel's share of the log-odds, dealt out to real fields. By default, from `_terms_wanted`."""
         terms = workspace.source_terms[self.own.channel][rivals.row]

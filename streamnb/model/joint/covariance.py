@@ -9,7 +9,7 @@ from streamnb.model.joint.base import JointChannel, JointModel
 from streamnb.model.joint.covariance_kernel import FIRST_FACTORING, SINCE_SEQ, VARYING, WAIT, CoMoments
 from streamnb.model.spec import Spec
 from streamnb.model.stats.arrays import Statistics
-from streamnb.model.workspace import NOT_KEPT, SOUND_READINGS, Workspace
+from streamnb.model.workspace import NOT_KEPT, SOUND_READINGS, VALUES, Workspace
 
 _MOST_SOURCES = 64  # the cost of a row grows with the square of this
 _BY_CLASS = "weights", "scales", "means", "squares", "centres", "whitening", "log_spreads"
@@ -90,6 +90,12 @@ class Covariance(JointModel):
         learned = undo.record.list_of(self.own.channel)[: 1 + len(self.sources)]
         if undo.update_seq >= self._moments.progress[SINCE_SEQ] and len(learned) > len(self.sources) and learned[0]:
             covariance_kernel.unlearn(self._moments[:], learned[1:], undo.label, undo.weight)
+
+    def erase(self, inputs: Array) -> None:
+        """A first reading stood in for the rows that lacked it. The mean does nearly as well in taking those back."""
+        own = self._moments
+        is_erased = own.first_readings == inputs[VALUES, self._channels]
+        own.first_readings[is_erased] = (own.weights @ own.means / max(own.weights.sum(), 1e-300))[is_erased]
 
     def _load(self, stored: Statistics) -> None:
         self._channels = np.array([source.channel for source in self.sources])

@@ -150,6 +150,15 @@ class Trees(JointModel):
         if len(slots):
             tree_kernel.unlearn(self._forest[:], int(slots[0]))
 
+    def erase(self, inputs: Array) -> None:
+        """A threshold is usually a point between two rows' values, but may be one of them."""
+        forest = self._forest
+        values = inputs[VALUES, self._channels]
+        for tree, size in enumerate(forest.sizes.tolist()):
+            nodes = forest.nodes[tree, :size]
+            if (nodes["threshold"] == values[nodes["source"]]).any():
+                tree_kernel.regrow(forest[:], tree)
+
     def _slots(self) -> int:
         return power_of_two(byte_budget(self._spec, _ROW_BYTES) // _row_bytes(len(self.sources)), 16, _MOST_ROWS)
 

@@ -87,6 +87,11 @@ class Mixer(ABC):
         return self._by_class[LABELS, :]
 
     @property
+    def label_delay(self) -> float:
+        """How many other labels have lately come between an event and its own, on average."""
+        return float(self._lateness[LATENESS])
+
+    @property
     def is_visible(self) -> Array:
         """By class. One that is not declared only shows in predictions while it has labels."""
         return np.array(self._by_class[LABELS] + self._by_class[DECLARED] > 0)

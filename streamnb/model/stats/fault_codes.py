@@ -24,6 +24,7 @@ _SUSPICIOUS_DEVIATIONS = 20.0
 _PROBATION = 10  # readings
 _FIRST = 12
 _SLOTS = 4
+_NO_READING = 1e140
 # The vector: how much of the probation is served; how many first readings, codes and suspects there have been; those
 # codes and suspects, each in a ring; and the first readings' values, classes, repeats and summed weights. A first
 # reading that was a code has a negative weight.
@@ -41,6 +42,12 @@ def is_sound(states: Array, classes: int) -> bool:
     labels = states[..., _CLASSES:_REPEATS]
     in_range = (counts >= 0).all() and (counts < 2**53).all() and (counts[..., _FIRST_COUNT] <= _FIRST).all()
     return bool(in_range and (states[..., _CLASSES:_WEIGHTS] >= 0).all() and (labels < max(classes, 1)).all())
+
+
+def erase(states: Array, readings: Array) -> None:
+    """For [feature, SIZE] and an event's readings: forget those that are suspects."""
+    suspects = states[:, _SUSPECTS:_VALUES]
+    suspects[(suspects == readings[:, None]) & (suspects != 0)] = _NO_READING
 
 
 @helper

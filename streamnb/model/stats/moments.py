@@ -10,12 +10,14 @@ Reversing an update subtracts nearly equal numbers. A float carries about 16 dig
 
 import math
 
+import numpy as np
+
 from streamnb.compiled import Array, helper
 from streamnb.model.stats.maths import apply_decay
 from streamnb.settings import Table
 
 WEIGHT, MEAN, SQUARES, COUNT = range(4)
-NOVEL_DEVIATIONS = 6.0
+_LIKELY_DEVIATIONS = 2.5
 _VARIANCE_FLOOR = 1e-12  # as a share of the pooled variance, so that units never matter
 
 
@@ -76,14 +78,13 @@ def own_variance(moments: Array, k: int, ddof: float, pooled: float) -> float:
     return max(float(moments[SQUARES, k] / (moments[WEIGHT, k] - ddof)), _VARIANCE_FLOOR * pooled)
 
 
-@helper
-def is_novel(moments: Array, x: float, pooled: float) -> bool:
-    """Whether x is far from every class."""
-    for k in range(moments.shape[1]):
-        reach = NOVEL_DEVIATIONS**2 * own_variance(moments, k, 0.0, pooled)
-        if moments[WEIGHT, k] > 0.0 and (x - moments[MEAN, k]) ** 2 <= reach:
-            return False
-    return True
+def ranges(moments: Array) -> Array:
+    """[unit, (count, low, high)], from [unit, moment, class]: the span of every class's likely readings."""
+    weights = moments[:, WEIGHT]
+    reach = _LIKELY_DEVIATIONS * np.sqrt(moments[:, SQUARES] / np.maximum(weights, 1e-300))
+    low = (moments[:, MEAN] - reach).min(axis=1, where=weights > 0, initial=np.inf)
+    high = (moments[:, MEAN] + reach).max(axis=1, where=weights > 0, initial=-np.inf)
+    return np.stack([moments[:, COUNT].sum(axis=1), low, high], axis=1)
 
 
 def is_sound(moments: Array) -> bool:

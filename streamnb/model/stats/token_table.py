@@ -103,15 +103,26 @@ class TokenTable:
         """Prune to the limit, and make the room that the kernel asked for."""
         self._load(self.dump())
 
+    def drop_unheld(self) -> bool:
+        """Remove the entries that no label holds. Returns whether there were any."""
+        if self.live == self.size:
+            return False
+        self._load(self.dump(), kept=self.rows[:, LABELS] > 0)
+        return True
+
     def add_column(self) -> None:
         self.arrays = self.arrays._replace(rows=with_class(self.arrays.rows))
 
-    def _load(self, stored: Statistics) -> None:
+    def _load(self, stored: Statistics, kept: Array | None = None) -> None:
         header = self._header[0]
         limit = int(header["max_entries"])
-        kept = np.ones(len(stored["lengths"]), bool)
+        if kept is None:
+            kept = np.ones(len(stored["lengths"]), bool)
+        self.pruned = int(stored["pruned"][0])
         if len(kept) > limit:  # keep the entries that the most labels hold; among equals, the newest
-            kept[np.argsort(stored["frequency"], kind="stable")[: -max(int(limit * _KEPT_BY_PRUNING), 1)]] = False
+            rarest = np.argsort(stored["frequency"], kind="stable")[: -max(int(limit * _KEPT_BY_PRUNING), 1)]
+            kept[rarest] = False
+            self.pruned += len(rarest)
         entries = np.flatnonzero(kept)
         size = len(entries)
         letters = stored["letters"][kept.repeat(stored["lengths"].astype(np.int64))]
@@ -124,7 +135,6 @@ class TokenTable:
             rows[start : start + len(piece), PAYLOAD:] = stored["counts"][piece]
         for name, column in _STORED_COLUMNS.items():
             rows[:size, column] = stored[name][kept]
-        self.pruned = int(stored["pruned"][0]) + len(kept) - size
         self.arrays = TableArrays(self._header, words.slots, words.letters, words.starts, rows)
         header["size"] = size
         header["live"] = np.count_nonzero(rows[:size, LABELS])

@@ -11,6 +11,7 @@ END = 0xFF  # after a document
 LONGEST_TOKEN = 256  # bytes; the kernel ignores the rest, so that the vocabulary's memory is bounded
 BETWEEN = bytes([SEPARATOR])
 AFTER = bytes([END])
+BETWEEN_FIELDS = "\x1f"  # within the token of a group that several fields name
 _PADDING = [AFTER * 8]  # the kernel reads eight bytes at a time
 
 

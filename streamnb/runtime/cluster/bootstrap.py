@@ -7,13 +7,13 @@ from contextlib import closing
 from streamnb.config import Config
 from streamnb.errors import StateError
 from streamnb.model.model import Model
+from streamnb.model.undo_log import UndoLog, event_digest
 from streamnb.pipeline.joined import WaitChange
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.records import Offsets, offsets_from_json, offsets_to_json
 from streamnb.runtime.cluster.lessons import HANDED_OVER, LessonsMessage, LoggedLesson, lessons_head
 from streamnb.runtime.cluster.log import ClusterLog
 from streamnb.runtime.cluster.replica import model_file
-from streamnb.runtime.cluster.undo_log import UndoLog, event_digest
 from streamnb.runtime.connections import KafkaConnections
 from streamnb.runtime.local_state import LocalState
 from streamnb.runtime.status import Status

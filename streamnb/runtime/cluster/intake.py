@@ -11,8 +11,9 @@ from streamnb.runtime.cluster.log import ClusterLog
 from streamnb.runtime.connections import KafkaConnections
 from streamnb.runtime.status import Status
 from streamnb.transports.kafka.chunked import ChunkedMessage, Head
-from streamnb.transports.kafka.client import RecoverableError
+from streamnb.transports.kafka.client import Consumer, RecoverableError
 from streamnb.transports.kafka.delivery import Sending
+from streamnb.transports.kafka.topics import partitions_of
 
 
 class Past(NamedTuple):
@@ -43,6 +44,13 @@ class Intake:
         self._catch_up()
         self._check_routing()
         return starting_offsets(kafka, self._log, partitions)
+
+    def look_on(self, consumer: Consumer) -> Offsets:
+        """Instead of joining: get ready to read the `past` of all partitions, and return how far each has been read."""
+        kafka = self.kafka
+        kafka.consumer = consumer
+        kafka.committed = kafka.group_offsets()
+        return starting_offsets(kafka, self._log, partitions_of(kafka.topics))
 
     def read_from(self, starts: Offsets) -> None:
         kafka = self.kafka
@@ -96,7 +104,7 @@ class Intake:
 
 
 def require_same_topics(kafka: KafkaConnections) -> None:
-    if kafka.admin.topics(kafka.settings.input_topics) != kafka.topics:
+    if kafka.have_topics_changed():
         raise RecoverableError("an input topic has changed")
 
 

@@ -38,6 +38,7 @@ class LoggedLesson(NamedTuple):
     size: int  # of its event in the body; 0 for a label that was handed over in format 1
     snapshot_shape: tuple[int, ...] | None  # None unless the label is late; empty if its snapshot is lost
     labels_seen: int | None = None  # the snapshot's
+    erases: bool = False
 
 
 class Delivered(NamedTuple):
@@ -69,11 +70,13 @@ def write_lessons(results: Results, records: list[Record], age: float) -> Lesson
         return None
     logged = []
     body = []
-    for row, key, value, label, weight, unlearn, is_late, snapshot in results.lessons:
+    for row, key, value, label, weight, unlearn, is_late, snapshot, erases in results.lessons:
         record = records[row]
         # In a cluster's ledger a label's `update_seq` is its epoch; see `Stamp`.
         replaces = ReplacedLabel(unlearn.label, unlearn.weight, unlearn.update_seq, unlearn.age) if unlearn else None
-        lesson = LoggedLesson(key, record.partition, record.offset, label, weight, age, replaces, len(value), None)
+        lesson = LoggedLesson(
+            key, record.partition, record.offset, label, weight, age, replaces, len(value), None, None, erases
+        )
         body.append(value)
         if snapshot:
             lesson = lesson._replace(snapshot_shape=snapshot.values.shape, labels_seen=snapshot.labels_seen)

@@ -21,13 +21,14 @@ Partition 0 of the checkpoints topic holds the latest checkpoint, and partition 
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
 from streamnb.errors import StateError
 from streamnb.records import Offsets, Partition, Record, offsets_from_json, offsets_to_json
-from streamnb.runtime.cluster.internal_topics import COMPACTED, RETAINED, ensure_topic
 from streamnb.runtime.cluster.replica import Replica, ReplicaMeta
+from streamnb.runtime.internal_topics import COMPACTED, RETAINED, ensure_topic
 from streamnb.state.history import worth_keeping
 from streamnb.transports.kafka.backwards import BackwardReader
 from streamnb.transports.kafka.chunked import ChunkedMessage, Chunks, Head, Reassembler, tombstones
@@ -133,8 +134,8 @@ class ClusterLog:
         """A message for the log, to be committed by the caller."""
         return Sending(self._lessons_topic, list(Chunks(head, body)), 0)
 
-    def lessons_backwards(self) -> Iterator[ChunkedMessage]:
-        with self._backwards(self.lessons, lambda head: head["kind"] == "lessons") as messages:
+    def lessons_backwards(self, offsets: range | None = None) -> Iterator[ChunkedMessage]:
+        with self._backwards(self.lessons, lambda head: head["kind"] == "lessons", offsets) as messages:
             yield from (message for message in messages if message.head["kind"] == "lessons")
 
     def checkpoint(self, keep_days: float, spacing: float) -> Iterator[Sending]:
@@ -196,8 +197,11 @@ class ClusterLog:
         raise StateError(f"the topic {self._checkpoints_topic!r} holds no whole checkpoint")
 
     @contextmanager
-    def _backwards(self, partition: Partition, wants_body: Callable[[Head], bool]) -> Iterator[BackwardReader]:
-        offsets = range(self._admin.starts([partition])[partition], self._admin.ends([partition])[partition])
+    def _backwards(
+        self, partition: Partition, wants_body: Callable[[Head], bool], offsets: range | None = None
+    ) -> Iterator[BackwardReader]:
+        if offsets is None:
+            offsets = range(self._admin.starts([partition])[partition], self._admin.ends([partition])[partition])
         with closing(self._client.consumer(None)) as consumer:
             yield BackwardReader(consumer, partition, offsets, self._tick, wants_body)
 
@@ -211,9 +215,12 @@ class ClusterLog:
 
     def _apply(self, records: Iterable[Record]) -> None:
         for message in self._reassembler.feed(records):
-            self.replica.apply(message)
+            self.replica.apply(message, partial(self._lessons_since_retraining, message))
             self._note_repartitioning(message.head)
             self.on_message(message)
+
+    def _lessons_since_retraining(self, message: ChunkedMessage) -> list[ChunkedMessage]:
+        return list(self.lessons_backwards(range(message.head["retrained_at"], message.first_offset)))[::-1]
 
     def _note_repartitioning(self, head: Head) -> None:
         if "repartition" not in head:

@@ -31,6 +31,11 @@ class Rebuild:
         self._firsts: Offsets = {}  # of each partition's first remembered event
         self._unlabeled: dict[str, _Place] = {}  # events for which the log has not been heard yet
 
+    @property
+    def partition_numbers(self) -> dict[str, int]:
+        """Of the events, by key. Ask before adding the labels."""
+        return {key: place.partition[1] for key, place in self._unlabeled.items()}
+
     def add_events(self, records: Batch) -> None:
         """Oldest first."""
         pipeline = self._pipeline

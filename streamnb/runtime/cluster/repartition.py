@@ -31,11 +31,11 @@ from streamnb.pipeline.results import Results
 from streamnb.records import Batch, Offsets, Record, offsets_to_json
 from streamnb.runtime.cluster import envelope
 from streamnb.runtime.cluster.intake import Intake, Past, require_same_topics, stamped, starting_offsets
-from streamnb.runtime.cluster.internal_topics import RETAINED, ensure_topic
 from streamnb.runtime.cluster.lessons import lessons_head
 from streamnb.runtime.cluster.log import ClusterLog, Repartitioning
 from streamnb.runtime.cluster.record_ids import record_ids
 from streamnb.runtime.connections import KafkaConnections
+from streamnb.runtime.internal_topics import RETAINED, ensure_topic
 from streamnb.runtime.schemas import Schemas
 from streamnb.runtime.status import Status
 from streamnb.transports.kafka.client import Client, Consumer
@@ -64,7 +64,9 @@ class RepartitionedIntake(Intake):
         self._topic = f"{config.name}-repartition"
         self._partitions = _declare(inputs, log, self._topic)
         settings = inputs.settings.model_copy(update={"input_topics": [self._topic]})
-        kafka = KafkaConnections(client, config.model_copy(update={"kafka": settings}), status, resources)
+        kafka = KafkaConnections(
+            client, config.model_copy(update={"kafka": settings}), status, resources, reads_inbox=False
+        )
         kafka.committer = inputs.committer
         super().__init__(kafka, log, status)
         self._forwarder_resources = resources.enter_context(ExitStack())
@@ -87,6 +89,10 @@ class RepartitionedIntake(Intake):
             if is_forwarder:
                 self._start_forwarding(input_starts)
         return starts
+
+    def look_on(self, consumer: Consumer) -> Offsets:
+        self._forwarding_has_begun()
+        return super().look_on(cast(Consumer, envelope.UnpackingConsumer(consumer, lambda: None)))
 
     def poll(self, most: int) -> Batch:
         if self._is_forwarder:

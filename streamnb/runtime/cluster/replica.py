@@ -6,6 +6,7 @@
 | `lessons` | Becomes ops, which are applied. It may also bring schemas from the registry |
 | `reconfigure` | Applies a config edit, or upgrades the model's format |
 | `restore` | Replaces the model, and marks the stretch of the log that this undoes |
+| `restore`, from `retrain` | Replaces the model, and teaches it the lessons that came while it was being made |
 
 Applying a message never fails and asks nothing of the worker's own config, so the same log gives the same model
 everywhere. Senders check the limits. Labels in flight together may take the model a little past them.
@@ -14,7 +15,7 @@ Each message but `lessons` begins an *epoch*. A worker cannot know the `update_s
 learned, so its ledger keeps the epoch instead. That is enough to tell which features existed then.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Annotated, NamedTuple
 
@@ -29,9 +30,9 @@ from streamnb.model.model import Model
 from streamnb.model.ops import AppliedLabel, Ops
 from streamnb.model.spec import Spec
 from streamnb.model.state import VERSION
+from streamnb.model.undo_log import UndoLog, event_digest
 from streamnb.records import Offsets, RegisteredSchema, offsets_from_json, offsets_to_json
 from streamnb.runtime.cluster.lessons import Delivered, ReplacedLabel, read_lessons
-from streamnb.runtime.cluster.undo_log import UndoLog, event_digest
 from streamnb.runtime.config_edit import ConfigEdit
 from streamnb.schema.events import EventBatch
 from streamnb.transports.kafka.chunked import ChunkedMessage, Head
@@ -78,10 +79,16 @@ class Replica:
         self._undo_log = UndoLog(archive.attachment(model_file, _UNDO_LOG) or b"")
         return self.model
 
-    def apply(self, message: ChunkedMessage) -> None:
+    def apply(self, message: ChunkedMessage, since_retraining: Callable[[], Iterable[ChunkedMessage]] = tuple) -> None:
         head = message.head
         meta = self.meta
-        if head["kind"] == "restore":
+        if "retrained_at" in head:
+            retrained = self.load(message.body, "the model in the lessons topic")
+            for earlier in since_retraining():
+                # Their snapshots are of the old model's channels.
+                self._learn_all(retrained, (each._replace(snapshot=None) for each in read_lessons(earlier)))
+            meta.epochs = [retrained.update_seq] * (len(meta.epochs) + 1)
+        elif head["kind"] == "restore":
             restored = self.load(message.body, "the model in the lessons topic")
             meta.rolled_back_ranges = [*map(tuple, head["voids"]), (head["valid_before"], message.offset)]
             meta.epochs = [min(seq, restored.update_seq) for seq in [*meta.epochs, restored.update_seq]]
@@ -95,8 +102,7 @@ class Replica:
         elif head["kind"] == "reconfigure":
             self._reconfigure(self.model, head)
         else:
-            for lessons in _portions(read_lessons(message), self.model):
-                self._learn(self.model, lessons)
+            self._learn_all(self.model, read_lessons(message))
         if "schemas" in head:
             self.schemas.update({each["id"]: RegisteredSchema(**each) for each in head["schemas"]})
             meta.schemas = list(self.schemas.values())
@@ -127,6 +133,11 @@ class Replica:
             self.model = migrate(model, Spec.read(head["spec"]), head["reset"], max(version, model.version))
             self.meta.epochs.append(self.model.update_seq)
 
+    def _learn_all(self, model: Model, lessons: Iterator[Delivered]) -> None:
+        for portion in _portions(lessons, model):
+            with model.turns:
+                self._learn(model, portion)
+
     def _learn(self, model: Model, lessons: list[Delivered]) -> None:
         codec = JsonCodec(model.fields, model.spec.events, model.spec.limits)
         events = EventBatch(codec.decode_stored([each.value for each in lessons]))
@@ -137,6 +148,8 @@ class Replica:
             if lesson.snapshot_shape is not None:
                 own.late[op] = snapshot
             digest = event_digest(lesson.key, value) if lesson.key and keeps_undo_log else b""
+            if lesson.erases:
+                own.erase.add(op)
             if replaced := lesson.replaces:
                 exact = learned.pop(digest, None) or self._undo_log.take(digest, replaced.label, replaced.weight)
                 own.unlearn[op] = exact or self._approximately(replaced)
@@ -177,7 +190,8 @@ def _portions(lessons: Iterator[Delivered], model: Model) -> Iterator[list[Deliv
     for lesson in lessons:
         portion.append(lesson)
         size += len(lesson.value)
-        if size > _EVENT_BYTES or len(portion) * (model.column_bytes + 8 * model.shape.channels) > _WORKING_BYTES:
+        working_bytes = len(portion) * (model.column_bytes + 8 * model.shape.channels)
+        if size > _EVENT_BYTES or working_bytes > _WORKING_BYTES or len(portion) >= model.turns.most_ops:
             yield portion
             portion = []
             size = 0

@@ -51,6 +51,7 @@ class ClusterSession:
     _log: ClusterLog
     _store: SqliteLedger
     wants_checkpoint = False
+    must_finish = False
 
     def __init__(
         self,
@@ -221,7 +222,7 @@ class ClusterSession:
         edit = self._edit
         if edit.changes(self._model) and (self._reconfigure or not edit.differences(self._model)):
             edit.check(self._model)
-            edit.announce(self._model)
+            edit.announce(self._model, has_ledger=self._config.feedback is not None)
             kafka.committer.commit(
                 [self._log.message(reconfiguring(edit.spelled_out(self._model), only_upgrades=not self._reconfigure))]
             )

@@ -1,4 +1,4 @@
-"""A run on a file or on standard input.
+"""A run with no Kafka: on a file or on standard input, beside the inbox; or on the inbox alone, which is `serve`.
 
 The checkpoint holds a bookmark for each input and the synced length of each output. After a crash the outputs are
 cut back to those lengths and the input is read on from its bookmark, so nothing appears twice.
@@ -8,12 +8,15 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 from streamnb.errors import InputError
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.pipeline.results import Results
-from streamnb.records import Batch
+from streamnb.records import Batch, Record
 from streamnb.runtime.local_state import LocalState
 from streamnb.runtime.output_format import as_lines, text_encoder
+from streamnb.state.inbox import LocalInbox
 from streamnb.state.meta import FilePositions
 from streamnb.transports.files.bookmark import Bookmark, Place, counted_bytes, find_place, skipping
 from streamnb.transports.files.chunk import Chunk
@@ -23,18 +26,26 @@ from streamnb.transports.files.source import Source
 log = logging.getLogger("streamnb")
 DEAD_LETTERS = "dead-letters.jsonl"
 _FILES_REMEMBERED = 10_000
+_IDLE_SECONDS = 0.05
 
 
 class FileSession:
     _chunks: Iterator[Chunk]
 
-    def __init__(self, local: LocalState, source: Source, output: Path | None) -> None:
+    def __init__(
+        self, local: LocalState, source: Source | None, output: Path | None, inbox: LocalInbox, until_end: bool = False
+    ) -> None:
+        """With no `source`, it waits for records unless it is to run `until_end`, and only writes to an `output`."""
         self._local = local
         self._source = source
-        self._output = Sink(output and output.resolve())
+        self._inbox = inbox
+        self._until_end = until_end
+        self._applied = 0  # of the inbox's records
+        self._submitted: list[Record] = []  # the last batch, if it was the inbox's
+        self._output = Sink(output and output.resolve()) if source or output else None
         self._encoder = text_encoder(local.config)
         self._dead_letters = Sink(local.store.directory / DEAD_LETTERS)
-        if self._dead_letters.path and source.is_same_file(self._dead_letters.path):
+        if source and self._dead_letters.path and source.is_same_file(self._dead_letters.path):
             raise InputError(
                 f"{source.name} is where this run puts what it rejects. To try those events again, take them out "
                 f"first: jq -r .value {self._dead_letters.path} > retry.jsonl"
@@ -56,73 +67,99 @@ class FileSession:
     def wants_checkpoint(self) -> bool:
         return self._local.wants_checkpoint
 
+    @property
+    def must_finish(self) -> bool:
+        return self._inbox.end() > self._applied
+
     def recover(self) -> None:
         self._local.load()
         self._local.adopt_config()
         files = self._local.meta.files = self._local.meta.files or FilePositions()
+        self._applied = min(files.inbox, self._inbox.end())  # an inbox that was deleted is numbered afresh
         if files.dead_letters is not None:
             self._dead_letters.cut_back(files.dead_letters)
-        if self._output.path:
+        if self._output and self._output.path:
             # A file that this state has not written to is replaced, as the shell's > would do.
             length = files.outputs.get(str(self._output.path), 0)
             if length is not None:
                 self._output.cut_back(length)
             self._output.write(b"")
-        unfinished = Bookmark(*files.unfinished) if files.unfinished else None
-        self._resume([Bookmark(*fields) for fields in files.inputs], unfinished)
+        if self._source:
+            unfinished = Bookmark(*files.unfinished) if files.unfinished else None
+            self._resume(self._source, [Bookmark(*fields) for fields in files.inputs], unfinished)
         self.checkpoint()
 
     def poll(self) -> Batch | None:
+        """The inbox and the source take turns."""
+        is_sources_turn = self._source and self._submitted
+        wait = 0 if self._source or self._until_end else _IDLE_SECONDS
+        self._submitted = [] if is_sources_turn else self._inbox.read(self._applied, wait)
+        if self._submitted or self._source is None:
+            return Batch.of(self._submitted) if self._submitted or not self._until_end else None
         chunk = self._rest or next(self._chunks, None)
         self._rest = None
         self._finished = chunk is None
         if chunk is None:
             if self._all_rejected:  # the config is probably wrong, and once it is mended the file must be read
                 self._bookmark = self._began_at
-            return None
+            self._submitted = self._inbox.read(self._applied)
+            return Batch.of(self._submitted) if self._submitted else None
         self._chunk = chunk
         return chunk.batch(self._source.name)
 
     def put_back(self, kept: int) -> None:
-        self._rest = self._chunk.after(self._chunk.records_through(kept))
+        if self._submitted:
+            self._submitted = self._submitted[:kept]
+        else:
+            self._rest = self._chunk.after(self._chunk.records_through(kept))
 
     def deliver(self, results: Results | None) -> None:
-        if results:
+        if results and self._output:
             self._output.write(as_lines(results.output, self._encoder))
-            if results.output.dead:
-                self._dead_letters.write(b"".join(map(dead_letter_line, results.output.dead)))
-            if results.waits or results.counters.outcomes.total() > len(results.output.dead):
-                self._all_rejected = False
-        if not self._source.is_stdin:
+        if results and results.output.dead:
+            self._dead_letters.write(b"".join(map(dead_letter_line, results.output.dead)))
+        if self._submitted:
+            self._applied = self._submitted[-1].offset
+            self._local.activity.add_latencies(np.array([record.timestamp for record in self._submitted], float))
+            return
+        if results and (results.waits or results.counters.outcomes.total() > len(results.output.dead)):
+            self._all_rejected = False
+        if self._source and not self._source.is_stdin:
             done = self._chunk.records_through(results.records if results else 0)
             self._bookmark = self._bookmark.after(self._chunk.content[:done], counted_bytes(self._source))
 
     def checkpoint(self, final: bool = False) -> None:
         files = self._local.meta.files
         assert files
-        bookmarks = list(self._other_bookmarks)
-        files.unfinished = None
-        if self._bookmark.records:
-            bookmarks.append(self._bookmark)
-            if not self._finished:
-                files.unfinished = self._bookmark[:]
-        files.inputs = [bookmark[:] for bookmark in dict.fromkeys(bookmarks)][-_FILES_REMEMBERED:]
+        if self._source:
+            bookmarks = list(self._other_bookmarks)
+            files.unfinished = None
+            if self._bookmark.records:
+                bookmarks.append(self._bookmark)
+                if not self._finished:
+                    files.unfinished = self._bookmark[:]
+            files.inputs = [bookmark[:] for bookmark in dict.fromkeys(bookmarks)][-_FILES_REMEMBERED:]
         files.dead_letters = _length_to_keep(self._dead_letters, final)
-        if self._output.path:
+        files.inbox = self._applied
+        files.inbox_output = None
+        if self._output and self._output.path:
+            files.inbox_output = str(self._output.path)
             outputs = files.outputs | {str(self._output.path): _length_to_keep(self._output, final)}
             files.outputs = dict(list(outputs.items())[-_FILES_REMEMBERED:])
-        self._local.save()
+        self._local.save(final, then=lambda: self._inbox.trim(self._applied))
 
     def measure(self) -> None:
         """A file has no lag."""
+        if end := self._inbox.end():
+            self._local.activity.lag = {("inbox", 0): end - self._applied}
 
     def close(self) -> None:
-        self._output.close()
+        if self._output:
+            self._output.close()
         self._dead_letters.close()
 
-    def _resume(self, bookmarks: list[Bookmark], unfinished: Bookmark | None) -> None:
+    def _resume(self, source: Source, bookmarks: list[Bookmark], unfinished: Bookmark | None) -> None:
         """`unfinished` is the bookmark of the last run, if that stopped before its input's end."""
-        source = self._source
         place = Place()
         if bookmarks and not source.is_stdin:
             place = find_place(source, bookmarks)

@@ -44,6 +44,7 @@ _EXPIRY_MARGIN_SECONDS = 3
 
 class KafkaSession:
     _kafka: KafkaConnections
+    must_finish = False
 
     def __init__(self, local: LocalState, client: Client, status: Status, until_end: bool = False) -> None:
         self._local = local
@@ -132,7 +133,7 @@ class KafkaSession:
             stopped_cleanly=final,
             schemas=schemas,
         )
-        self._local.save()
+        self._local.save(final)
         self._journal.clear()
 
     def measure(self) -> None:

@@ -18,7 +18,7 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec
+from confluent_kafka.admin import AdminClient, ConfigResource, NewPartitions, NewTopic, OffsetSpec
 
 from streamnb.errors import ConfigError, StreamnbError
 from streamnb.records import Offsets, Partition, Record
@@ -136,6 +136,17 @@ class _Admin:
                 if error.code() != KafkaError.TOPIC_ALREADY_EXISTS:
                     raise StreamnbError(error.str()) from raised
         self._new_topics.add(name)
+
+    def grow(self, name: str, partitions: int) -> None:
+        request = [NewPartitions(name, partitions)]
+        with _translated():
+            try:
+                _result(self._admin.create_partitions(request, request_timeout=REQUEST_TIMEOUT_S)[name])
+            except KafkaException as raised:
+                if raised.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                    raise Denied("Alter", "topic", [name]) from raised
+                if raised.args[0].code() != KafkaError.INVALID_PARTITIONS:
+                    raise
 
     def settings(self, topic: str) -> dict[str, str]:
         return self._settings(ConfigResource("topic", topic))

@@ -69,15 +69,24 @@ class Committer:
 
 
 class OutputTopics:
-    """A deployment's predictions, alerts and dead letters. The topics are created if they are missing."""
+    """A deployment's predictions, alerts, reviews and dead letters. Missing topics are created."""
 
-    def __init__(self, admin: Admin, settings: KafkaSettings, name: str, partitions: int, headers: bool = True) -> None:
+    def __init__(
+        self,
+        admin: Admin,
+        settings: KafkaSettings,
+        name: str,
+        partitions: int,
+        headers: bool = True,
+        review_topic: str | None = None,
+    ) -> None:
         """Without `headers`, a prediction does not get its event's."""
         self.encoder: Callable[[bytes, int], bytes] | None = None  # from a prediction's JSON and a timestamp
         self._settings = settings
         self._copies_headers = headers
         self._dead_letters = settings.dead_letters(name)
-        names = settings.output_topics(name)
+        self._review_topic = review_topic
+        names = settings.output_topics(name, review_topic)
         self._partitions = {
             topic: topics.ensure(admin, topic, partitions, replicas=settings.replication_factor).partitions
             for topic in names
@@ -88,9 +97,9 @@ class OutputTopics:
         origins = [records[row] for row in output.rows]
         predictions = self._predictions(output.lines(), origins)
         sendings = self._routed(self._settings.output_topic, predictions, origins)
-        if self._settings.alert_topic:
-            alerts = [predictions[index] for index in output.alerts]
-            sendings += self._routed(self._settings.alert_topic, alerts, [origins[index] for index in output.alerts])
+        for topic, chosen in ((self._settings.alert_topic, output.alerts), (self._review_topic, output.reviews)):
+            if topic:
+                sendings += self._routed(topic, [predictions[i] for i in chosen], [origins[i] for i in chosen])
         letters = [_dead_letter(letter, self.room) for letter in output.dead]
         return sendings + self._routed(self._dead_letters, letters, [letter.record for letter in output.dead])
 

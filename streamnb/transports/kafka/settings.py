@@ -80,11 +80,20 @@ class KafkaSettings(Section):
     def dead_letters(self, name: str) -> str:
         return self.dead_letter_topic or f"{name}-dead-letters"
 
-    def output_topics(self, name: str) -> list[str]:
-        return [self.output_topic, self.dead_letters(name), *filter(None, [self.alert_topic])]
+    def prediction_topics(self, review_topic: str | None) -> list[str]:
+        return [self.output_topic, *filter(None, [self.alert_topic, review_topic])]
 
-    def check_topics(self, name: str) -> None:
-        topics = [*self.input_topics, *self.output_topics(name), *cluster_topics(name, repartition=True)]
+    def output_topics(self, name: str, review_topic: str | None) -> list[str]:
+        return [*self.prediction_topics(review_topic), self.dead_letters(name)]
+
+    def inbox_topic(self, name: str) -> str:
+        """A deployment from before there was an inbox may have given its name to another topic."""
+        taken = [*self.input_topics, *self.output_topics(name, None)]
+        return f"{name}-streamnb-inbox" if f"{name}-inbox" in taken else f"{name}-inbox"
+
+    def check_topics(self, name: str, review_topic: str | None) -> None:
+        own = [self.inbox_topic(name), *cluster_topics(name, repartition=True)]
+        topics = [*self.input_topics, *self.output_topics(name, review_topic), *own]
         for topic in topics:
             if topics.count(topic) > 1:
                 raise ValueError(f"the topic {topic!r} is given two roles under [kafka]")

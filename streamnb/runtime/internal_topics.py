@@ -1,4 +1,4 @@
-"""The topics that a cluster keeps for itself: how they are created, and what an existing one must have."""
+"""The topics that streamnb keeps for itself: how they are created, and what an existing one must have."""
 
 from typing import NamedTuple
 

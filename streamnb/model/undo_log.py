@@ -1,8 +1,8 @@
-"""What a cluster's latest labels added to its model, so that taking one back subtracts exactly that.
+"""What the latest labels added to a model, so that taking one back subtracts exactly that.
 
-Only a replica knows this, since only replicas learn. So the undo log is replicated state: every replica builds the
-same one from the lessons, and it is saved with each checkpoint. That is also why it is small. For a label that has
-left it, the features work the amounts out from today's statistics instead.
+It serves those who learn with no ledger at hand: the library, and a cluster's replicas. There it is replicated state:
+every replica builds the same one from the lessons, and it is saved with each checkpoint. That is also why it is
+small. For a label that has left it, the features work the amounts out from today's statistics instead.
 """
 
 import hashlib

@@ -1,0 +1,63 @@
+import logging
+from pathlib import Path
+
+import click
+
+from streamnb.cli.options import config_argument, state_option
+from streamnb.errors import StreamnbError, counted, shown
+
+
+def _conditions(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[tuple[str, str]]:
+    conditions = []
+    for text in given:
+        # A path may hold a "=" of its own, as in values[id=author].v
+        closed = text.find("]") + 1 if "[" in text.partition("=")[0] else 0
+        name, _, value = text[closed:].partition("=")
+        if not (text[:closed] + name and value.strip()):
+            raise click.BadParameter("give a field and its value, as in author=alice.")
+        conditions.append((text[:closed] + name, value))
+    return conditions
+
+
+@click.command("erase")
+@config_argument
+@click.option(
+    "--where",
+    "conditions",
+    metavar="FIELD=VALUE",
+    required=True,
+    multiple=True,
+    callback=_conditions,
+    help="Which events. Repeat it to narrow them down.",
+)
+@click.option(
+    "--timeout", type=click.FloatRange(1), default=300, show_default=True, help="Seconds to wait for the workers."
+)
+@state_option
+def command(config_path: Path, conditions: list[tuple[str, str]], timeout: float, state: Path | None) -> None:
+    """Remove matching events, and what only they taught, from the ledger and the model."""
+    from streamnb.runtime.erasure import erase
+    from streamnb.runtime.remembered import load_for_ledger
+
+    log = logging.getLogger("streamnb")
+    config = load_for_ledger(config_path, state)
+    outcome = erase(config, conditions, timeout)
+    log.info("erased %s, of %s in the ledger", counted(outcome.erased, "event"), f"{outcome.searched:,}")
+    if outcome.labels_out_of_reach:
+        log.warning(
+            "could not search the events behind %s of the model's, which are not in the ledger. "
+            "`streamnb retrain CONFIG --force` makes a model without them",
+            counted(outcome.labels_out_of_reach, "label"),
+        )
+    places = "Kafka's topics" if config.kafka else "output files and dead letters"
+    log.info("copies may remain in %s, in exports, and in earlier models for %g days", places, config.state.keep_days)
+    if outcome.unreachable:
+        raise StreamnbError(
+            f"could not reach {counted(len(outcome.unreachable), 'event')}, such as {shown(outcome.unreachable[0])}: "
+            "no worker remembers it, or its id is a very long record key. `streamnb retrain CONFIG` drops the former"
+        )
+    if outcome.pending:
+        raise StreamnbError(
+            f"{counted(len(outcome.pending), 'erasure')} not applied within {timeout:g} s. They are in the inbox, and "
+            "apply once a worker gets to them; run this again to check"
+        )

@@ -1,0 +1,89 @@
+"""What other threads ask of a running pipeline. None of it changes anything; call it during a turn at the model."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from streamnb.errors import EventError
+from streamnb.model import ops
+from streamnb.model.admission import Admission
+from streamnb.model.explain import reasons
+from streamnb.model.features.base import Contribution
+from streamnb.model.ops import Ops
+from streamnb.pipeline.joined import Joined
+from streamnb.pipeline.pipeline import Pipeline
+from streamnb.records import Batch
+from streamnb.schema.decoded import Decoded
+from streamnb.schema.events import Event, EventBatch, RowErrors
+
+_NO_QUESTION = "a record with a label, `retract` or `erase` would change the model; send it to /v1/events"
+
+
+def predict(pipeline: Pipeline, batch: Batch, explain: int, will_remember: bool = False) -> tuple[Decoded, bytes]:
+    """The lines that the stream would give if each event were its next. Raises the first bad event's error."""
+    model = pipeline.model
+    needs_keys = will_remember or pipeline.review is not None
+    decoded = pipeline.codec.decode(batch, feedback=needs_keys)
+    events = decoded.events
+    errors = model.unusable_rows(events)
+    if will_remember and pipeline.settings.feedback:
+        errors |= decoded.feedback_errors
+    for row, event in enumerate(events.rows):
+        if decoded.labels[row] is not None or row in decoded.label_errors or pipeline.codec.is_order(event):
+            errors[row] = EventError("not_an_event", _NO_QUESTION)
+    _raise_the_first(pipeline, decoded, errors | decoded.record_errors)
+    joined = Joined(Ops(events, decoded.labels), range(len(events)), len(events))
+    lines = []
+    for segment in ops.apply(model, joined.ops, learn=False, explain=explain > 0):
+        novel = pipeline.health.watch(segment, changes=False)
+        predictions = pipeline.emitter.decide(decoded, joined, segment, spends=False)
+        lines.append(pipeline.emitter.encode(decoded, joined, segment, predictions, novel, explain))
+    return decoded, b"".join(lines)
+
+
+def check(pipeline: Pipeline, batch: Batch) -> Decoded:
+    """Raise the first error that the stream would find in these records whatever came before them."""
+    model = pipeline.model
+    has_ledger = pipeline.settings.feedback is not None
+    decoded = pipeline.codec.decode(batch, feedback=True)
+    errors = model.unusable_rows(decoded.events)
+    admission = Admission(model)
+    for row, (label, event) in enumerate(zip(decoded.labels, decoded.events.rows)):
+        is_bare_label = label is not None and not model.fields.has_feature_value(event)
+        is_feedback = is_bare_label or row in decoded.retractions or row in decoded.erasures
+        if decoded.is_tombstone(row) or (has_ledger and is_feedback):
+            errors.pop(row, None)
+        try:
+            if label is not None:
+                admission.check_declared(label)
+        except EventError as error:
+            errors[row] = error
+    if has_ledger:
+        errors |= decoded.feedback_errors
+    _raise_the_first(pipeline, decoded, errors | decoded.label_errors | decoded.record_errors)
+    return decoded
+
+
+class Explained(NamedTuple):
+    event: Event
+    terms: list[Contribution]  # all of them, the largest first
+
+
+def explanations(pipeline: Pipeline, stored: Sequence[bytes]) -> list[Explained]:
+    """Of stored events, toward the alert's classes or else the likeliest, by the model as it is now."""
+    model = pipeline.model
+    events = EventBatch(pipeline.codec.read_again(stored)[0])
+    about = pipeline.alert_classes
+    found = []
+    for segment in ops.apply(model, Ops(events, [None] * len(events)), learn=False, explain=True):
+        for row, event in enumerate(segment.events.rows):
+            terms = reasons(segment, row, about) if model.visible else []
+            found.append(Explained(event, [reason.contribution for reason in terms]))
+    return found
+
+
+def _raise_the_first(pipeline: Pipeline, decoded: Decoded, errors: RowErrors) -> None:
+    if errors:
+        row = min(errors)
+        error = pipeline.model.fields.worded(errors[row], decoded.events.rows[row])
+        place = f"item {row} of the list: " if len(decoded.labels) > 1 else ""
+        raise EventError(error.reason, place + error.message)

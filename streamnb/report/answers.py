@@ -1,0 +1,121 @@
+"""The four questions that the status page answers first, each in a word and a sentence."""
+
+from typing import Literal, NamedTuple
+
+from streamnb.errors import counted
+from streamnb.pipeline.trend import LEAST_LABELS, Trend
+from streamnb.runtime.status import Status
+from streamnb.runtime.summary import Summary
+
+STALE_AFTER_S = 5.0
+RECENT_S = 600
+_QUIET_AFTER_S = 60
+_SILENT_AFTER_S = 900
+_REJECTED_SHARE = 0.01
+
+
+class Answer(NamedTuple):
+    level: Literal["good", "idle", "warning", "bad"]
+    word: str
+    text: str
+    since: float | None = None
+
+
+class Problem(NamedTuple):
+    """With an input."""
+
+    subject: str
+    complaint: str
+    since: float | None = None
+    is_grave: bool = False
+
+
+class Lately(NamedTuple):
+    """Within RECENT_S."""
+
+    records: int
+    rejected: int
+    alerts: int
+    novel: int
+
+
+def is_it_working(status: Status, now: float) -> Answer:
+    summary = status.summary
+    pause = status.liveness.pause(STALE_AFTER_S if status.is_serving else 0)
+    if summary is None:
+        return Answer("idle", "Starting", _sentence(pause.detail) if pause else "")
+    if pause:
+        word = "Stalled" if status.is_serving or pause.seconds > STALE_AFTER_S else "Recovering"
+        return Answer("bad", word, _sentence(pause.detail), now - pause.seconds)
+    activity = summary.activity
+    lag = sum(activity.lag.values())
+    rate = f"{activity.events_per_second:,.0f} records a second"
+    if lag > 1000 + 60 * activity.events_per_second:
+        return Answer("warning", "Behind", f"{counted(lag, 'record')} are waiting, and it takes {rate}.")
+    if activity.last_event_time is None:
+        return Answer("idle", "Waiting", "It is ready, and has had no record yet.", activity.start_time)
+    if (quiet := now - activity.last_event_time) > _QUIET_AFTER_S:
+        level: Literal["idle", "warning"] = "warning" if quiet > _SILENT_AFTER_S else "idle"
+        return Answer(level, "No input", "It is ready, but no record is coming.", activity.last_event_time)
+    return Answer("good", "Working", f"{rate}, with {lag:,} waiting.")
+
+
+def is_the_input_sound(summary: Summary, problems: list[Problem], lately: Lately) -> Answer:
+    if problems:
+        first = problems[0]
+        others = f" See {counted(len(problems) - 1, 'other finding')} below." if len(problems) > 1 else ""
+        word = "Faulty" if first.is_grave else "Changed"
+        return Answer(
+            "bad" if first.is_grave else "warning", word, f"{first.subject} {first.complaint}.{others}", first.since
+        )
+    if not summary.health.is_judging:
+        return Answer("idle", "Too early to say", "It takes about 400 events to learn what is usual.")
+    novel = f" {counted(lately.novel, 'event')} lately had a reading far outside the usual." if lately.novel else ""
+    return Answer("good", "Sound", f"No field is stuck, shifted or missing more than usual.{novel}")
+
+
+def rejections(summary: Summary, lately: Lately) -> list[Problem]:
+    if lately.rejected <= _REJECTED_SHARE * lately.records:
+        return []
+    ((reason, _),) = summary.activity.counters.reasons.most_common(1)
+    complaint = f"of recent records were rejected, most often as {reason}"
+    return [Problem(f"{lately.rejected / lately.records:.0%}", complaint, is_grave=True)]
+
+
+def is_the_model_improving(summary: Summary, trend: Trend | None, since: float | None) -> Answer:
+    if summary.warming_up:
+        text = f"It has {counted(summary.labels_seen, 'label')}, and needs min_labels of two classes."
+        return Answer("idle", "Warming up", text)
+    if trend is None:
+        return Answer("idle", "Too early to say", f"It takes {LEAST_LABELS} labels to tell.")
+    figures = (
+        f"Its log loss is {trend.now:.3f} over the last {counted(trend.labels, 'label')}, and was {trend.before:.3f}."
+    )
+    if trend.direction == "worse":
+        return Answer("bad", "Getting worse", figures, since)
+    return Answer("good", "Getting better" if trend.direction == "better" else "Steady", figures)
+
+
+def what_needs_me(working: Answer, inputs: Answer, model: Answer, problems: list[Problem], lately: Lately) -> Answer:
+    tasks = []
+    if working.level in ("bad", "warning"):
+        tasks.append("Look at the worker's log.")
+    if problems:
+        names = ", ".join(dict.fromkeys(each.subject if each.since else "the dead letters" for each in problems[:3]))
+        tasks.append(f"Check {names}.")
+    if model.level == "bad":
+        tasks.append("Check the latest labels, and roll the model back if they are wrong.")
+    if lately.alerts:
+        tasks.append(f"See the {counted(lately.alerts, 'alert')} of the last {RECENT_S // 60} minutes.")
+    if model.word == "Warming up":
+        tasks.append("Send it labels.")
+    levels = {working.level, inputs.level, model.level}
+    if "bad" in levels:
+        return Answer("bad", "Act now", " ".join(tasks))
+    if "warning" in levels or lately.alerts:
+        return Answer("warning", "Take a look", " ".join(tasks))
+    return Answer("idle", "Labels", tasks[0]) if tasks else Answer("good", "Nothing", "All is well.")
+
+
+def _sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:].rstrip('.')}."

@@ -1,0 +1,135 @@
+"use strict";
+// The server renders everything. This moves the threshold, filters lists, and keeps a live page up to date.
+const $ = (id) => document.getElementById(id);
+const REFRESH_MS = 2000;
+const TIMEOUT_MS = 4000;
+let chosenThreshold = null;
+let isPaused = false;
+
+function setText(element, text) {
+  if (element.textContent !== text) element.textContent = text;
+}
+
+function clock(moment) {
+  const isToday = moment.toDateString() === new Date().toDateString();
+  return isToday ? moment.toLocaleTimeString() : moment.toLocaleString();
+}
+
+function localiseTimes(root) {
+  for (const time of root.querySelectorAll("time")) setText(time, clock(new Date(time.dateTime)));
+}
+
+function applyFilters() {
+  for (const input of document.querySelectorAll("[data-filters]")) {
+    const wanted = input.value.trim().toLowerCase();
+    for (const row of $(input.dataset.filters).children) row.hidden = !row.textContent.toLowerCase().includes(wanted);
+  }
+}
+
+function applyThreshold(root) {
+  const section = root.querySelector("#thresholds");
+  if (!section || chosenThreshold === null) return;
+  const { values, caught, stopped, wanted, others } = JSON.parse(section.dataset.table);
+  const distance = (place) => Math.abs(values[place] - chosenThreshold);
+  const at = values.reduce((best, _, place) => (distance(place) < distance(best) ? place : best), 0);
+  const rows = {
+    caught: [caught[at], wanted],
+    missed: [wanted - caught[at], wanted],
+    stopped: [stopped[at], others],
+    raised: [caught[at] + stopped[at], wanted + others],
+  };
+  for (const [id, [count, whole]] of Object.entries(rows)) {
+    const cells = section.querySelectorAll(`#${id} td`);
+    setText(cells[0], count.toLocaleString("en-US"));
+    setText(cells[1], whole ? `${((100 * count) / whole).toFixed(1)}%` : "–");
+  }
+  setText(section.querySelector("#config span"), String(Number(values[at].toPrecision(6))));
+  const mark = section.querySelector("line.mark");
+  const left = Number(mark.dataset.left);
+  for (const end of ["x1", "x2"]) mark.setAttribute(end, left + values[at] * (mark.dataset.right - left));
+}
+
+document.addEventListener("input", ({ target }) => {
+  if (target.dataset.filters) applyFilters();
+  if (target.id.startsWith("threshold-") && target.value !== "") {
+    chosenThreshold = Number(target.value);
+    $(target.id === "threshold-slider" ? "threshold-number" : "threshold-slider").value = target.value;
+    applyThreshold(document);
+  }
+});
+
+document.addEventListener("click", ({ target }) => {
+  if (target.id !== "pause") return;
+  isPaused = !isPaused;
+  target.setAttribute("aria-pressed", isPaused);
+  setText(target, isPaused ? "Resume" : "Pause");
+});
+
+// Make `old` like `fresh` by changing only what differs. A node that stays keeps its selection, focus and scroll.
+function morph(old, fresh) {
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.data !== fresh.data && !getSelection().containsNode(old, true)) old.data = fresh.data;
+    return;
+  }
+  if (old.hasAttribute("data-keep") || (isPaused && old.id === "alert-rows")) return;
+  for (const { name, value } of fresh.attributes) {
+    if (name !== "open" && old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  const elements = (parent) => new Map([...parent.children].filter((each) => each.id).map((each) => [each.id, each]));
+  const known = elements(old);
+  const wanted = elements(fresh);
+  for (const [id, element] of known) if (!wanted.has(id)) element.remove();
+  let cursor = old.firstChild;
+  for (const child of [...fresh.childNodes]) {
+    const match = child.id ? known.get(child.id) : !cursor?.id && cursor?.nodeName === child.nodeName && cursor;
+    if (!match) {
+      old.insertBefore(child, cursor);
+      continue;
+    }
+    while (cursor && cursor !== match) {
+      const passed = cursor;
+      cursor = cursor.nextSibling;
+      passed.remove();
+    }
+    if (cursor) cursor = cursor.nextSibling;
+    else old.append(match);
+    morph(match, child);
+  }
+  while (cursor) {
+    const passed = cursor;
+    cursor = cursor.nextSibling;
+    passed.remove();
+  }
+}
+
+let lastAnswer = new Date();
+
+async function refresh() {
+  let complaint = "";
+  try {
+    const address = `${location.origin}${location.pathname}?have=${$("model").dataset.version}`;
+    const response = await fetch(address, { signal: AbortSignal.timeout(TIMEOUT_MS) });
+    const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+    if (!response.ok || !fresh.getElementById("now")) throw new Error(`it answers with status ${response.status}`);
+    localiseTimes(fresh);
+    applyThreshold(fresh);
+    for (const part of fresh.querySelectorAll("#now, #model")) morph($(part.id), part);
+    applyFilters();
+    lastAnswer = new Date();
+  } catch (error) {
+    const causes = { TimeoutError: "it does not answer", TypeError: "it cannot be reached" };
+    complaint = `Down since ${clock(lastAnswer)}: ${causes[error.name] ?? error.message}. `;
+    complaint += "What is below is from then. This page will come back by itself.";
+  }
+  setText($("outage"), complaint);
+  document.body.classList.toggle("stale", complaint !== "");
+  setTimeout(refresh, REFRESH_MS);
+}
+
+localiseTimes(document);
+if (document.body.hasAttribute("data-live")) {
+  setTimeout(refresh, REFRESH_MS);
+  const showAge = () => setText($("age"), `Updated ${Math.round((new Date() - lastAnswer) / 1000)} s ago`);
+  showAge();
+  setInterval(showAge, 1000);
+}

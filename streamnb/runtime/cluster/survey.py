@@ -1,0 +1,74 @@
+"""The whole cluster's ledger, for a command. No worker holds it, so it is rebuilt for all partitions.
+
+The survey joins no group, and so disturbs no worker.
+"""
+
+from contextlib import ExitStack, closing
+from typing import NamedTuple
+from uuid import uuid4
+
+from streamnb.codecs.framed.unframer import in_batches
+from streamnb.config import Config
+from streamnb.errors import StateError
+from streamnb.model.model import Model
+from streamnb.pipeline.ledger import Ledger
+from streamnb.pipeline.pipeline import Mode, Pipeline
+from streamnb.pipeline.settings import FeedbackSettings
+from streamnb.runtime.cluster.intake import Intake
+from streamnb.runtime.cluster.log import ClusterLog
+from streamnb.runtime.cluster.rebuild import Rebuild
+from streamnb.runtime.cluster.repartition import RepartitionedIntake
+from streamnb.runtime.connections import KafkaConnections, kafka_settings
+from streamnb.runtime.schemas import Schemas
+from streamnb.runtime.status import Status
+from streamnb.state.ledger import SqliteLedger
+from streamnb.transports.kafka.factory import make_client
+
+
+class Surveyed(NamedTuple):
+    model: Model
+    store: SqliteLedger
+    partitions: dict[str, int]  # of each event, by key
+    offset: int  # of the log, up to which the model and the labels go
+
+
+class Survey:
+    def __init__(self, config: Config, resources: ExitStack) -> None:
+        self._config = config
+        self._resources = resources
+        self._status = status = Status(config.name)
+        self._client = client = make_client(kafka_settings(config), config.name)
+        self.kafka = KafkaConnections(client, config, status, resources)
+        self.log = ClusterLog(client, self.kafka.admin, config.name, status.tick, resources)
+        if not self.log.exists() or self.log.load().model is None:
+            raise StateError(f"there is no model in the cluster {config.name!r} yet; `streamnb run` makes one")
+        self.kafka.open_producer(uuid4().hex)
+        self._schemas = Schemas(config, status)
+        self._schemas.start(self.log.replica.schemas, lambda schemas: None)
+        self._intake = Intake(self.kafka, self.log, status)
+        if self.log.repartitioning:
+            self._intake = RepartitionedIntake(self.kafka, self.log, status, client, config, resources, self._schemas)
+
+    def ledger(self) -> Surveyed:
+        self.log.catch_up()
+        replica = self.log.replica
+        assert replica.model
+        offset = replica.meta.offset
+        store = self._resources.enter_context(closing(SqliteLedger.temporary()))
+        feedback = self._config.feedback or FeedbackSettings()
+        pipeline = Pipeline(self._config, replica.model, mode=Mode.FORWARD)
+        with closing(self._client.consumer(None)) as consumer:
+            ends = self._intake.look_on(consumer)
+            # Each worker may hold a whole window, and there may be one for each partition.
+            whole = feedback.model_copy(
+                update={"window": feedback.window * len(ends), "wait": feedback.records_to_wait}
+            )
+            pipeline.use_ledger(Ledger(store, whole), self._intake.original)
+            past = self._intake.past(ends, feedback.window)
+            rebuild = Rebuild(pipeline, past.ends)
+            for batch in in_batches(past.records, self._schemas.batch):
+                rebuild.add_events(batch)
+        partitions = rebuild.partition_numbers
+        rebuild.add_labels((each for each in past.lessons if each.offset < offset), replica.meta.rolled_back_ranges)
+        partitions |= {key: waiting.partition for key, waiting in store.waiting()}
+        return Surveyed(replica.model, store, partitions, offset)

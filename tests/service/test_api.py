@@ -1,0 +1,226 @@
+"""`streamnb serve` and the /v1 routes, over real sockets."""
+
+import base64
+import signal
+import socket
+import threading
+from contextlib import ExitStack, suppress
+from http.client import HTTPException
+
+import orjson
+import pytest
+from jsonschema import Draft202012Validator
+from openapi_spec_validator import validate
+
+from streamnb import Classifier
+from streamnb.monitoring.http import MOST_CONNECTIONS, TIMEOUT_S
+from streamnb.monitoring.openapi import specification
+from tests.support import forum
+from tests.support.commands import Process, wait_for
+
+SPEC = specification()
+EVENT = {"id": "new", "text": "win free cash", "author": "user1"}
+TOKEN = "s3cret"
+
+
+class Server(Process):
+    """Every answer of the API is checked against its specification."""
+
+    def __init__(self, directory, *arguments, **tables):
+        self.config = forum.config(directory / "forum.toml", **tables)
+        super().__init__(directory, "serve", self.config, *arguments)
+
+    def request(self, method, path, body=None, **headers):
+        status, answer = super().request(method, path, body, **headers)
+        if operation := SPEC["paths"].get(path.partition("?")[0], {}).get(method.lower()):
+            schema = operation["responses"][str(status)]["content"]["application/json"]["schema"]
+            Draft202012Validator(schema | {"components": SPEC["components"]}).validate(answer)
+        return status, answer
+
+    def teach(self, count=300):
+        self.ready().post("/v1/events", list(forum.comments(count)))
+        self.holds(count)
+        return self
+
+
+@pytest.fixture(scope="module")
+def taught(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("serve"), limits={"max_event_bytes": 100_000}) as server:
+        yield server.teach()
+
+
+def test_the_specification_is_valid_and_served(taught):
+    validate(SPEC)
+    assert taught.request("GET", "/v1/openapi.json") == (200, SPEC)
+
+
+def test_an_answer_is_the_streams_and_changes_nothing(tmp_path):
+    tables = {
+        "alert": {"class": "spam", "budget": 0.2},
+        "output": {"explain": 3, "copy": ["author"]},
+        "review": {"budget": 0.3},
+    }
+    with Server(tmp_path, "--output", "out.jsonl", **tables) as server:
+        server.teach()
+        answers = []
+        for number, event in enumerate(forum.comments(60, 1, labeled=False, prefix="n"), 1):
+            answers.append(server.post("/v1/predict", event))
+            assert server.post("/v1/predict", [event] * 20) == [answers[-1]] * 20
+            assert server.post("/v1/predict?remember=true", event) == answers[-1]
+            wait_for(lambda: (tmp_path / "out.jsonl").read_bytes().count(b"\n") == number, "its line", pause=0.002)  # noqa: B023
+        assert len(server.post("/v1/predict?explain=1", EVENT)["because"]) == 1
+        server.stop()
+    assert list(map(orjson.loads, (tmp_path / "out.jsonl").read_bytes().splitlines())) == answers
+    assert {each["alert"] for each in answers} == {True, False} and any("review" in each for each in answers)
+
+
+def test_an_answer_never_comes_from_half_a_label(tmp_path):
+    events = list(forum.comments(3000))
+    twin = Classifier(forum.TABLES["features"], classes=["ham", "spam"])
+    possible = [twin.predict_proba_one(EVENT)]
+    for event in events:
+        twin.learn_one(event, event["label"])
+        possible.append(twin.predict_proba_one(EVENT))
+    seen = {}
+    with Server(tmp_path) as server:
+        server.ready()
+        posting = threading.Thread(
+            target=lambda: [server.post("/v1/events", events[i : i + 300]) for i in range(0, 3000, 300)]
+        )
+        posting.start()
+
+        def has_all():
+            answer = Process.request(server, "POST", "/v1/predict", EVENT)[1]
+            seen[answer["labels_seen"]] = answer["probabilities"]
+            return answer["labels_seen"] == len(events)
+
+        wait_for(has_all, "the labels", pause=0)
+        posting.join()
+    assert len(seen) > 2 and seen == {count: possible[count] for count in seen}
+
+
+def test_every_accepted_record_is_applied_once_through_kills(tmp_path):
+    accepted = []
+    tables = {"feedback": None, "state": {"checkpoint_seconds": 0.05}, "output": {"labeled": True}}
+    for life in range(4):
+        with Server(tmp_path, "--output", "out.jsonl", **tables) as server:
+            server.ready()
+            threading.Timer(0.25 + 0.07 * life, server.signal, [signal.SIGKILL]).start()
+            with suppress(OSError, HTTPException):
+                for event in forum.comments(10**6, life, prefix=f"life{life}-"):
+                    assert Process.request(server, "POST", "/v1/events", event)[0] == 202
+                    accepted.append(event["id"])
+    with Server(tmp_path, "--output", "out.jsonl", **tables) as server:
+        server.ready().stop()
+    applied = [orjson.loads(line) for line in (tmp_path / "out.jsonl").read_bytes().splitlines()]
+    ids = [each["id"] for each in applied]
+    assert accepted and [each for each in ids if each in set(accepted)] == accepted
+    assert len(set(ids)) == len(ids) <= len(accepted) + 4  # one that was under way at each kill may have been stored
+    assert [each["labels_seen"] for each in applied] == list(range(len(ids)))
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "code", "reason"),
+    [
+        ("/v1/predict", b"{", 400, "bad_json"),
+        ("/v1/predict", b"", 400, "bad_json"),
+        ("/v1/predict", [EVENT, 7], 400, "not_an_object"),
+        ("/v1/predict", b"[" * 100_000, 400, "too_deep"),
+        ("/v1/events", b'{"a":' * 10_000, 400, "too_deep"),
+        ("/v1/predict?explain=many", EVENT, 400, "bad_parameter"),
+        ("/v1/predict?remember=perhaps", EVENT, 400, "bad_parameter"),
+        ("/v1/predict", EVENT | {"age": "old"}, 422, "bad_value"),
+        ("/v1/predict", {"txet": "a"}, 422, "no_features"),
+        ("/v1/predict", EVENT | {"label": "ham"}, 422, "not_an_event"),
+        ("/v1/predict", EVENT | {"retract": True}, 422, "not_an_event"),
+        ("/v1/predict?remember=true", {"id": "c1", "erase": True}, 422, "not_an_event"),
+        ("/v1/predict?remember=true", {"text": "a"}, 422, "missing_id"),
+        ("/v1/events", [EVENT | {"label": "ham"}, {"id": "c1", "label": "eggs"}], 422, "unknown_class"),
+        ("/v1/events", {"id": "c1"}, 422, "no_features"),
+        ("/v1/events", EVENT | {"text": "a" * 200_000}, 413, "too_large"),
+        ("/v1/events", [EVENT] * 1001, 413, "too_large"),
+        ("/v1/events", b" " * 30_000_000, 413, "too_large"),
+    ],
+    ids=lambda value: str(value)[:25],
+)
+def test_a_bad_request_is_refused_whole(taught, path, body, code, reason):
+    assert taught.post(path, body, code)["reason"] == reason
+    assert taught.post("/v1/predict", EVENT)["labels_seen"] == 300
+    assert taught.metric("http_requests_total", route=path.partition("?")[0], code=str(code)) >= 1
+
+
+def raw(server, text):
+    connection = socket.create_connection(("127.0.0.1", server.port), timeout=3 * TIMEOUT_S)
+    connection.sendall(text.replace("\n", "\r\n").encode())
+    return connection
+
+
+POST = "POST /v1/events HTTP/1.1\nHost: localhost\nContent-Type: application/json\n"
+
+
+def test_an_oversized_body_is_refused_before_it_is_sent(taught):
+    for more in ("", "Expect: 100-continue\n"):
+        with raw(taught, f"{POST}Content-Length: 9000000000\n{more}\n") as connection:
+            assert connection.recv(100).startswith(b"HTTP/1.1 413")
+    with raw(taught, f"{POST}Transfer-Encoding: chunked\n\n200000\n{' ' * 0x200000}\n") as connection:
+        assert connection.recv(100).startswith(b"HTTP/1.1 413")
+
+
+def test_slow_clients_are_dropped_and_hold_nothing_up(taught):
+    with ExitStack() as stack:
+        starts = ["", POST, f"{POST}Content-Length: 50\n\n{{"]
+        slow = [stack.enter_context(raw(taught, starts[n % 3])) for n in range(MOST_CONNECTIONS + 60)]
+        assert taught.get("/readyz")[0] == 200 and taught.post("/v1/predict", EVENT)["alert"]
+        for connection in slow[-3:]:
+            assert connection.recv(100) == b""
+
+
+def test_overload_is_refused_and_the_probes_still_answer(taught):
+    body = orjson.dumps([EVENT] * 1000).decode()
+    request = POST.replace("/v1/events", "/v1/predict?explain=5") + f"Content-Length: {len(body)}\n\n{body}"
+    with ExitStack() as stack:
+        connections = [stack.enter_context(raw(taught, request)) for _ in range(80)]
+        assert taught.get("/livez")[0] == taught.get("/readyz")[0] == 200
+        assert {each.recv(12)[-3:] for each in connections} == {b"200", b"503"}
+
+
+def test_without_a_token_only_json_to_a_loopback_host_is_taken(taught):
+    assert taught.post("/v1/predict", EVENT, 403, Host="rebound.example")["reason"] == "forbidden_host"
+    assert taught.post("/v1/events", EVENT, 415, Content_Type="text/plain")["reason"] == "unsupported_media_type"
+    assert taught.post("/v1/predict", EVENT, Host="[::1]:80", Content_Type="Application/JSON; charset=utf-8")
+    assert taught.request("OPTIONS", "/v1/events")[0] == 405
+
+
+def test_a_token_guards_the_api_and_the_page(tmp_path):
+    basic = "Basic " + base64.b64encode(f"anyone:{TOKEN}".encode()).decode()
+    with Server(tmp_path, http={"token": TOKEN}) as server:
+        assert server.ready().get("/metrics")[0] == 200
+        for wrong in ("", "Bearer", f"Bearer {TOKEN}x", "Bearer sécret", TOKEN, basic):
+            assert server.post("/v1/events", EVENT, 401, Authorization=wrong)["reason"] == "unauthorized"
+        assert server.request("GET", "/v1/review")[0] == server.request("GET", "/v1/openapi.json")[0] == 401
+        server.post("/v1/events", EVENT, Authorization=f"Bearer {TOKEN}", Host="forum.example")
+        given = ["", "Basic !", "Basic YTpi", basic, f"bearer {TOKEN}"]
+        assert [server.request("GET", "/?have=", Authorization=each)[0] for each in given] == [401, 401, 401, 200, 200]
+        assert TOKEN not in server.log
+
+
+def test_the_api_is_never_open_to_the_network(cli, tmp_path):
+    assert "Set token" in cli("serve", forum.config(tmp_path / "a.toml"), "--listen", "0.0.0.0:0", code=2).err
+    assert (
+        "http.token: must not be empty"
+        in cli("serve", forum.config(tmp_path / "a.toml", http={"token": ""}), code=2).err
+    )
+
+
+def test_the_review_queue_holds_what_still_lacks_a_label(tmp_path):
+    with Server(tmp_path, review={"budget": 0.2}) as server:
+        events = {each["id"]: each for each in forum.comments(200, 1, labeled=False, prefix="n")}
+        server.teach().post("/v1/events", list(events.values()))
+        server.until(lambda: server.metric("predictions_total") == 200, "the predictions")
+        queue = server.request("GET", "/v1/review")[1]
+        assert 25 <= len(queue) <= 50 and all(each["event"] == events[each["id"]] for each in queue)
+        assert [each["id"] for each in queue] == sorted((each["id"] for each in queue), key=list(events).index)[::-1]
+        server.post("/v1/events", [{"id": queue[0]["id"], "label": "ham"}, {"id": queue[1]["id"], "erase": True}])
+        server.stop()
+    with Server(tmp_path, review={"budget": 0.2}) as server:
+        assert server.ready().request("GET", "/v1/review?limit=3")[1] == queue[2:5]
