@@ -44,9 +44,12 @@ bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.wire_formats
 	.venv-bench/bin/python -m benchmarks.growth
 	.venv-bench/bin/python -m benchmarks.service
+	.venv-bench/bin/python -m benchmarks.api
 
 bench-quality: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.quality
+	.venv-bench/bin/python -m benchmarks.decisions
+	.venv-bench/bin/python -m benchmarks.input_health
 
 bench-kafka: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.on_kafka

@@ -13,6 +13,7 @@ import orjson
 
 from benchmarks.reporting import print_machine, print_table, spread
 from benchmarks.simulated import FEATURES, Events
+from streamnb.config import HttpSettings
 from streamnb.monitoring.http import serving
 from streamnb.onboarding.demo_session import DemoSession
 from streamnb.pipeline.settings import PipelineSettings
@@ -67,7 +68,7 @@ def status_page():
         finally:
             status.stop()
 
-    with serving(f"127.0.0.1:{port}", status), ThreadPoolExecutor() as threads:
+    with serving(HttpSettings(listen=f"127.0.0.1:{port}"), status), ThreadPoolExecutor() as threads:
         watching = threads.submit(watch)
         Worker(session, status, 3600).run()
     alone, *watched = watching.result()

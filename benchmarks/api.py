@@ -1,0 +1,162 @@
+"""`POST /v1/predict` with one SMS at a time, against an empty handler on the same server, and River behind FastAPI.
+
+Each server is a process of its own. The client is a bare socket, so that it is never the slower side.
+"""
+
+import argparse
+import asyncio
+import os
+import re
+import socket
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from itertools import cycle
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.reporting import print_machine, print_table, short, spread
+from benchmarks.streams import STREAMS, as_lines
+from tests.support.commands import ROOT, Process, write_config, write_events
+
+STREAM = STREAMS["sms-spam"]
+CONNECTIONS = 4
+SECONDS = 2
+ROUNDS = 5
+_BACKLOG_COPIES = 500
+_LENGTH = re.compile(rb"content-length: (\d+)", re.IGNORECASE)
+
+
+def serve_empty(port):
+    from tornado.web import Application, RequestHandler
+
+    class Empty(RequestHandler):
+        def get(self):
+            self.finish(b"{}")
+
+        post = get
+
+    async def main():
+        Application([("/.*", Empty)], log_function=lambda _: None).listen(port, "127.0.0.1")
+        await asyncio.Event().wait()
+
+    asyncio.run(main())
+
+
+def serve_river(port):
+    import uvicorn
+    from fastapi import FastAPI
+
+    from benchmarks.peers import RiverNaiveBayes
+
+    model, app = RiverNaiveBayes(STREAM, [], []), FastAPI()
+    for event in STREAM.events():
+        model.learn(model.features(event), event["label"])
+
+    @app.get("/readyz")
+    async def ready():
+        return {}
+
+    @app.post("/v1/predict")
+    async def predict(event: dict):
+        return {"id": event["id"], "probabilities": model.predict(model.features(event))}
+
+    uvicorn.run(app, host="127.0.0.1", port=port, log_level="critical")
+
+
+class Client:
+    def __init__(self, port, requests):
+        self._socket = socket.create_connection(("127.0.0.1", port), timeout=30)
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._requests = requests
+
+    def ask(self):
+        self._socket.sendall(next(self._requests))
+
+    def read(self):
+        data = b""
+        while True:
+            data += (more := self._socket.recv(65536))
+            assert more, "the server closed the connection"
+            head, parted, body = data.partition(b"\r\n\r\n")
+            if parted and len(body) == int(_LENGTH.search(head)[1]):
+                assert head.startswith(b"HTTP/1.1 200"), data
+                return
+
+    def close(self):
+        self._socket.close()
+
+
+def throughput(port, requests):
+    clients = [Client(port, requests) for _ in range(CONNECTIONS)]
+    for client in clients:
+        client.ask()
+    began, answers = time.perf_counter(), 0
+    while time.perf_counter() - began < SECONDS:
+        for client in clients:
+            client.read()
+            client.ask()
+        answers += CONNECTIONS
+    rate = answers / (time.perf_counter() - began)
+    for client in clients:
+        client.read()
+        client.close()
+    return rate
+
+
+def latencies(port, requests):
+    """p50 and p99 in milliseconds, with a request every 2 ms."""
+    client, found = Client(port, requests), []
+    for _ in range(1500):
+        time.sleep(0.002)
+        began = time.perf_counter()
+        client.ask()
+        client.read()
+        found.append(time.perf_counter() - began)
+    client.close()
+    return np.percentile(found, [50, 99]) * 1000
+
+
+def main(directory, stack):
+    events = STREAM.events()
+    head = (
+        b"POST /v1/predict HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
+    )
+    requests = cycle([head % len(body) + body for body in as_lines(events, 0)])
+    config = write_config(directory / "sms.toml", **STREAM.config(events), http={"api": True})
+    ours = stack.enter_context(Process(directory, "serve", config)).ready()
+    for start in range(0, len(events), 1000):
+        ours.post("/v1/events", events[start : start + 1000])
+    ours.holds(len(events))
+    servers = {"streamnb": ours}
+    command = [sys.executable, "-m", "benchmarks.api"]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    for title, name in [("An empty Tornado handler", "empty"), ("River behind FastAPI", "river")]:
+        servers[title] = stack.enter_context(Process(directory, name, command=command, env=environment)).ready()
+    rates = np.array([[throughput(each.port, requests) for each in servers.values()] for _ in range(ROUNDS)]).T
+    rows = [[title, short(np.median(own)), spread(rates[0] / own)] for title, own in zip(servers, rates)]
+    print_table("Requests a second", ["", "A second", "streamnb's, as a multiple"], rows)
+
+    idle = latencies(ours.port, requests)
+    backlog = write_events(directory / "backlog.jsonl", as_lines(events, 0.1) * _BACKLOG_COPIES)
+    arguments = "run", config, "--input", backlog, "--state", "busy.state", "--output", "out.jsonl"
+    busy = stack.enter_context(Process(directory, *arguments)).ready()
+    busy.until(lambda: busy.metric("model_labels"), "the backlog to begin")
+    draining = latencies(busy.port, requests)
+    rows = [[title, *map(short, each)] for title, each in [("Idle", idle), ("Draining a backlog", draining)]]
+    print_table("Milliseconds to an answer", ["", "p50", "p99"], [*rows, ["Ratio", *map(short, draining / idle)]])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peer", nargs="?", choices=["empty", "river"], help=argparse.SUPPRESS)
+    parser.add_argument("--listen", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.peer:
+        {"empty": serve_empty, "river": serve_river}[arguments.peer](int(arguments.listen.rpartition(":")[2]))
+    else:
+        print_machine()
+        with tempfile.TemporaryDirectory() as name, ExitStack() as resources:
+            main(Path(name), resources)
