@@ -3,10 +3,14 @@
 A block marked ```shell is one that cannot run here: it needs Docker, installs something, or never ends.
 """
 
+import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
+from contextlib import ExitStack, suppress
+from subprocess import PIPE
 from uuid import uuid4
 
 import pytest
@@ -38,21 +42,32 @@ def on_own_topics(text, bootstrap):
 
 
 def follow(page, directory, bootstrap=None):
-    """Returns what each block logged."""
+    """Returns what each block printed and logged."""
     shutil.copytree(ROOT / "examples", directory / "examples", ignore=shutil.ignore_patterns("*.state"))
     for config in (directory / "examples").glob("*.toml"):
         config.write_text(on_own_topics(config.read_text(), bootstrap))
-    scripts = [["bash", "-eo", "pipefail", "-c", on_own_topics(block, bootstrap)] for block in blocks(page, "sh")]
+    address = f"127.0.0.1:{free_port()}"
+    with (directory / "examples" / "forum.toml").open("a") as config:
+        config.write(f'[http]\nlisten = "{address}"\n')
+    shell = [on_own_topics(block, bootstrap).replace("127.0.0.1:9464", address) for block in blocks(page, "sh")]
+    scripts = [["bash", "-eo", "pipefail", "-c", block] for block in shell]
     scripts += [[sys.executable, "-c", block] for block in blocks(page, "python")]
     assert scripts
     logs = []
-    for script in scripts:
-        done = subprocess.run(
-            script, cwd=directory, env=shell_environment(), capture_output=True, text=True, timeout=300
-        )
-        assert done.returncode == 0 and "rejected" not in done.stderr, f"{script[-1]}\n{done.stderr}"
-        logs.append(done.stderr)
+    options = {"cwd": directory, "env": shell_environment(), "stdout": PIPE, "stderr": PIPE, "text": True}
+    with ExitStack() as cleanup:
+        for script in scripts:
+            child = subprocess.Popen(script, process_group=0, **options)
+            cleanup.callback(end_group, child.pid)  # a block may leave a server running for the next ones
+            out, err = child.communicate(timeout=300)
+            assert child.returncode == 0 and "rejected" not in err, f"{script[-1]}\n{out}\n{err}"
+            logs.append(out + err)
     return logs
+
+
+def end_group(group):
+    with suppress(ProcessLookupError):
+        os.killpg(group, signal.SIGKILL)
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/library.md"])
@@ -60,9 +75,14 @@ def test_pages_that_need_no_broker(page, tmp_path):
     follow(page, tmp_path)
 
 
-@pytest.mark.parametrize("page", ["docs/spam.md", "docs/on-call.md"])
-def test_pages_that_use_kafka(page, tmp_path, broker):
-    follow(page, tmp_path, broker.bootstrap)
+def test_the_rollback(tmp_path, broker):
+    follow("docs/on-call.md", tmp_path, broker.bootstrap)
+
+
+def test_the_spam_walk_through(tmp_path, broker):
+    _, _, hook, _, queue, erasure, on_kafka = follow("docs/spam.md", tmp_path, broker.bootstrap)
+    assert '"alert":true' in hook and '"id":"post-' in queue and "erased 1 event" in erasure
+    assert "2 predicted, 600 learned, 1 joined" in on_kafka
 
 
 def test_the_production_line_keeps_the_parts_that_await_a_verdict(tmp_path, broker):

@@ -5,8 +5,8 @@ The method is a token bucket. The rules, and why:
 1. **Each event adds `share` of a token, up to BURST, and each choice takes one.** So over any stretch,
    choices <= share × events + BURST, and since the start, choices <= share × events.
 2. **An event is chosen by its rank among the recent ones**, since a probability's scale changes as the model learns.
-3. **The fuller the bucket, the lower the bar.** Tokens that would overflow lower it further, with no limit. Otherwise
-   a model whose scores keep falling would never reach the bar, and the budget would go unspent.
+3. **The fuller the bucket, the lower the bar.** Tokens that would overflow lower it further, down to the floor.
+   Otherwise a model whose scores keep falling would never reach the bar, and the budget would go unspent.
 4. **An edit can void the recent scores, but never the tokens**: they were earned by events, whatever those scored.
 """
 
@@ -123,7 +123,7 @@ def _choose(given: Array, treatments: Array, scores: Array, bucket: Array, share
             scores[int(bucket[_SEEN]) % len(scores)] = given[row]
             bucket[_SEEN] += 1.0
             if fullness >= 1.0:
-                bucket[_SURPLUS] += share
+                bucket[_SURPLUS] = min(bucket[_SURPLUS] + share * (1.0 + bucket[_SURPLUS]), 1.0 / share)
             elif chosen[row]:
-                bucket[_SURPLUS] /= 2.0
+                bucket[_SURPLUS] *= fullness
     return chosen

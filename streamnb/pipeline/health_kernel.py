@@ -103,8 +103,8 @@ def _term(past: float, recent: float) -> float:
 
 
 @helper
-def _stability_index(histograms: Array, past_total: float) -> float:
-    """Less twice what chance alone would give, so that a steady stream shows zero."""
+def _stability_index(histograms: Array, past_total: float, readings: int) -> float:
+    """Less what chance alone would give to the worst of that many `readings`, so that a steady stream shows zero."""
     index = past = recent = 0.0
     parts = 0
     for place in range(BINS):
@@ -115,7 +115,8 @@ def _stability_index(histograms: Array, past_total: float) -> float:
             past = recent = 0.0
         past += share
         recent += (histograms[PREVIOUS, place] + histograms[CURRENT, place]) / (2.0 * BLOCK)
-    return max(index + _term(past, recent) - 2.0 * parts * (0.5 / BLOCK + 1.0 / past_total), 0.0)
+    chance = 2.0 * (parts + ln(max(readings, 1.0))) * (0.5 / BLOCK + 1.0 / past_total)
+    return max(index + _term(past, recent) - chance, 0.0)
 
 
 @helper
@@ -125,13 +126,13 @@ def _stuck_after(unit: Struct) -> float:
 
 
 @helper
-def _end_block(unit: Struct, histograms: Array) -> None:
+def _end_block(unit: Struct, histograms: Array, readings: int) -> None:
     past_total = fullest = 0.0
     for place in range(BINS):
         past_total += histograms[PAST, place]
         fullest = max(fullest, histograms[PAST, place])
     if past_total > 1.5 * BLOCK:
-        unit.shift = _stability_index(histograms, past_total)
+        unit.shift = _stability_index(histograms, past_total, readings)
     is_stuck = unit.run >= _stuck_after(unit)
     for place in range(BINS):
         if not is_stuck:
@@ -147,7 +148,7 @@ def _end_block(unit: Struct, histograms: Array) -> None:
 
 
 @helper
-def _note_value(unit: Struct, first: Array, histograms: Array, x: float) -> None:
+def _note_value(unit: Struct, first: Array, histograms: Array, x: float, readings: int) -> None:
     if x != unit.last and unit.run:
         # An episode of being stuck must not make the next one look ordinary.
         length = unit.run if unit.run < STUCK_MEAN_RUNS else int(min(float(unit.run), _stuck_after(unit) / 2.0))
@@ -161,7 +162,7 @@ def _note_value(unit: Struct, first: Array, histograms: Array, x: float) -> None
     if unit.count > FIRST or unit.kind == _CATEGORY:
         histograms[CURRENT, np.uint64(_bin(unit, x))] += np.float32(1.0)
         if np.uint64(unit.count) % np.uint64(BLOCK) == 0:
-            _end_block(unit, histograms)
+            _end_block(unit, histograms, readings)
     else:
         first[unit.count - 1] = x
         if unit.count == FIRST:
@@ -248,7 +249,7 @@ def watch(
             _note_rate(rates[own, MISSING], 0.0 if is_present else 1.0)
             if not is_present or unit.kind == _PRESENCE:
                 continue
-            _note_value(unit, firsts[own], histograms[own], x)
+            _note_value(unit, firsts[own], histograms[own], x, readings)
             if unit.kind == _READING:
                 _widen(unit, x, is_novel)
             elif column.channel >= 0 and len(unknown_shares) and unknown_shares[row, column.channel] >= 0.0:

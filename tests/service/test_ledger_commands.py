@@ -154,7 +154,7 @@ def test_a_reset_points_to_retrain(cli, config):
 def test_a_state_of_format_1_can_be_exported_retrained_and_erased_from(cli):
     with tarfile.open(ROOT / "tests" / "fixtures" / "format-1.tar.gz") as fixture:
         fixture.extractall(filter="data")
-    (config,) = Path().glob("*.toml")
+    config = "weighted.toml"
     labels = exported_labels(cli, config)
     assert "erased 1 event" in cli("erase", config, "--where", f"id={labels[0]['id']}").err
     cli("retrain", config, "--force")
