@@ -35,6 +35,9 @@ class UndoLog:
     def dump(self) -> bytes:
         return b"".join(self._entries.values())
 
+    def __contains__(self, digest: bytes) -> bool:
+        return digest in self._entries
+
     def add(self, digest: bytes, applied: AppliedLabel) -> None:
         record = applied.undo_record or b""
         self._put(digest, _ENTRY.pack(digest, applied.update_seq, applied.age, len(record)) + record)

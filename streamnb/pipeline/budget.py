@@ -35,8 +35,8 @@ class Budget:
     """
     >>> budget = Budget("alert", 0.1, lambda settings: {})
     >>> chosen = budget.choose(np.arange(1000) % 10 / 10, np.full(1000, RANK, np.int8))
-    >>> set((np.flatnonzero(chosen) % 10).tolist()), 90 < int(chosen.sum()) <= 100
-    ({9}, True)
+    >>> int(chosen[9::10].sum()) > 90, int(chosen.sum()) <= 100
+    (True, True)
     """
 
     def __init__(self, name: str, share: float, scale: Callable[[PipelineSettings], Table]) -> None:

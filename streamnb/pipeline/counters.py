@@ -116,7 +116,7 @@ class Counters:
         events = counted(self.scored, "event")
         sentences = []
         for name in absent:
-            sources = fields.sources[name]
+            sources = fields.sources.get(name, [name])
             place = "" if sources == [name] else f" (from {' or '.join(map(shown, sources))})"
             hint = did_you_mean(sources[0], others.difference(sources))
             sentences.append(f"the feature {shown(name)}{place} had no value in {events}{hint}")

@@ -22,7 +22,7 @@ from streamnb.pipeline.health_kernel import BINS, COLUMN, FIRST, RATE, UNIT
 from streamnb.pipeline.health_report import HealthReport, UnitKey
 from streamnb.pipeline.settings import PipelineSettings
 from streamnb.schema.events import Event, EventBatch
-from streamnb.schema.steps import NOVEL
+from streamnb.schema.steps import NO_CLASS, NOVEL
 from streamnb.settings import Table
 
 _GROUPED_UNITS = 8192  # shared equally among the features with groups
@@ -85,7 +85,8 @@ class InputHealth:
         if self._grouped:
             grouped_units = np.array([self._units_by_row(each, events, changes) for each in self._grouped], np.int64)
         unknown_shares = segment.workspace.unknown_shares if self._model.shape.classes else NOT_KEPT
-        arguments = self._columns, self._values(segment), grouped_units, unknown_shares, rows, self._readings
+        labeled = np.zeros(len(events), np.bool_) if segment.truths is None else segment.truths != NO_CLASS
+        arguments = self._columns, self._values(segment), grouped_units, unknown_shares, rows, labeled, self._readings
         if not health_kernel.watch(self._state, *arguments, novel, changes):
             return {}
         found: NovelFields = {}
@@ -96,8 +97,9 @@ class InputHealth:
 
     def warm_up(self) -> None:
         nothing = np.zeros((0, 0))
+        rows = np.arange(0)
         health_kernel.watch(
-            self._state, self._columns[:0], nothing, _NO_GROUPS, nothing, np.arange(0), 0, nothing > 0, False
+            self._state, self._columns[:0], nothing, _NO_GROUPS, nothing, rows, rows > 0, 0, nothing > 0, False
         )
 
     def unit_of(self, feature: str, event: Event) -> int | None:

@@ -197,9 +197,10 @@ def _is_novel(unit: Struct, x: float, readings: int) -> bool:
 
 
 @helper
-def _widen(unit: Struct, x: float, is_novel: bool) -> None:
-    if is_novel:  # only a little, or one wild value would hide all later ones
-        x = min(max(x, unit.low - _span(unit) / 8.0), unit.high + _span(unit) / 8.0)
+def _widen(unit: Struct, x: float, is_novel: bool, is_labeled: bool) -> None:
+    if is_novel:  # only a little, or one wild value would hide all later ones; more if the model has learned it
+        step = _span(unit) if is_labeled else _span(unit) / 8.0
+        x = min(max(x, unit.low - step), unit.high + step)
     unit.low = min(unit.low, x)
     unit.high = max(unit.high, x)
     unit.next_low = min(unit.next_low, x)
@@ -219,6 +220,7 @@ def watch(
     grouped_units: Array,
     unknown_shares: Array,
     rows: Array,
+    labeled: Array,
     readings: int,
     novel: Array,
     changes: bool,
@@ -251,7 +253,7 @@ def watch(
                 continue
             _note_value(unit, firsts[own], histograms[own], x, readings)
             if unit.kind == _READING:
-                _widen(unit, x, is_novel)
+                _widen(unit, x, is_novel, labeled[row])
             elif column.channel >= 0 and len(unknown_shares) and unknown_shares[row, column.channel] >= 0.0:
                 _note_rate(rates[own, UNKNOWN], unknown_shares[row, column.channel])
     return found

@@ -100,7 +100,7 @@ def _retrain_cluster(config: Config, force: bool) -> Retrained:
                     )
                     body.append(value)
             if lessons:
-                messages.append(survey.log.message(lessons_head(lessons), b"".join(body)))
+                messages.append(survey.log.message(lessons_head(lessons) | {"as_of": surveyed.offset}, b"".join(body)))
 
         model, rejected = _relearn(config, surveyed.model, surveyed.store, 0, force, keep)
         history = History(config.state_directory, config.state.keep_days)

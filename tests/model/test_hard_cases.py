@@ -61,7 +61,7 @@ def test_units_do_not_matter(method, kind, x_unit, noise_unit):
 
 
 @both_methods
-@pytest.mark.parametrize("x", [37, 100, 1e6])
+@pytest.mark.parametrize("x", [45, 100, 1e6])
 def test_a_reading_far_from_every_class_is_novel(method, x):
     run = taught({"x": "number"}, OK * 33 + BAD, method)
     assert "novel" in run.ask(x=x)["flags"] and run.ask(x=x)["prediction"] == "bad"

@@ -6,8 +6,9 @@ import pytest
 
 from streamnb.config import load_config
 from streamnb.model.features.registry import TYPES
-from streamnb.report.page import status_page
+from streamnb.monitoring.live_page import LivePage
 from streamnb.runtime.local_state import LocalState
+from streamnb.runtime.recent import Recent
 from streamnb.runtime.status import Status
 from tests.model.toy_feature import WeekdayOptions
 from tests.support.commands import write_config, write_events
@@ -36,10 +37,9 @@ def test_a_toy_type_works_everywhere(cli, monkeypatch, method):
     assert {each["made"] for each in cli("sample", config, "--class", "good").lines} == {FRIDAY}
 
     status = Status("line")
+    status.ready, status.recent = True, Recent()
     local = LocalState(load_config(Path(config)), status)
     local.load()
-    status.model_view_wanted = True
     status.publish(local.pipeline)
     local.store.close()
-    assert "made" in status.model_view.description["features"]
-    assert ("<bdi>made</bdi>" in status_page(status)) == (method == "weighted"), "among the mixer's weights"
+    assert b"<bdi>made</bdi>" in LivePage(status).render(None)

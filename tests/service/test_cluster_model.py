@@ -204,3 +204,5 @@ def test_labels_that_come_during_retraining_are_not_lost(kafka, monkeypatch):
     retraining.retrain(Config.read({"name": "test", "feedback": {}, "kafka": connection} | edited), force=False)
     features = describe(run(kafka, [{"id": 1, "retract": True}], **edited))["features"]
     assert [features[name]["classes"]["a"]["commonest"] for name in "xy"] == [{"early": 3, "late": 1}] * 2
+    features = describe(run(kafka, [{"id": n, "retract": True} for n in (0, 9)], **edited))["features"]
+    assert [features[name]["classes"]["a"]["commonest"] for name in "xy"] == [{"early": 3}] * 2

@@ -118,4 +118,4 @@ def test_labels_that_follow_the_models_own_flags_draw_a_warning(caplog, monkeypa
     answers = run.feed([{"x": event["x"]} for event in events])
     run.feed([event for event, answer in zip(events, answers) if answer["prediction"] == "bad" or not only_flagged])
     RateLimitedWarnings(Activity(run.counters)).review(run.pipeline)
-    assert ("audit sample" in caplog.text) == warns
+    assert ("[review]" in caplog.text) == warns

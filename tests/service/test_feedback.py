@@ -1,4 +1,3 @@
-import math
 import random
 
 import pytest
@@ -61,7 +60,7 @@ def test_a_label_after_a_restart_is_graded_on_the_prediction_made_at_the_time(me
     run.feed([{"id": number, "text": "win a prize", "label": "ham"} for number in range(30)])
     run.restart()
     run.feed([label("spam")])
-    truths, probabilities = run.pipeline.metrics.recent(2)
+    truths, probabilities, _ = run.pipeline.metrics.recent(2)
     assert truths[-1] == 1 and probabilities[-1].tolist() == pytest.approx(list(then["probabilities"].values()))
     assert run.summary["classes"] == {"ham": 31, "spam": 2}
 
@@ -110,6 +109,8 @@ def tangle(seed, count=600):
         event = traffic.event() | own
         flawed = [own | {"retract": True}, event | {"size": "?"}, event | taught | {"size": "?"}, {"size": 1}, None]
         records.append(rng.choice([event] * 5 + [own | taught] * 3 + [event | taught, rng.choice(flawed)]))
+        if number % 20 == 19:
+            records.append(own | {rng.choice(["erase", "retract"]): True})
     return records
 
 
@@ -161,7 +162,7 @@ def test_a_long_mixed_stream_equals_an_offline_fit(batch, tmp_path):
     run.feed(traffic.records(5000), batch)
     (tmp_path / "model.npz").write_bytes(run.saved)
     traffic.check_model(Classifier.load(tmp_path / "model.npz"))
-    assert run.counters.outcomes.total() == 5000 and math.prod(run.counters.outcomes.values()) > 0
+    assert run.counters.outcomes.total() == 5000 and set(run.outcomes) == set(OUTCOMES) - {"erased"}
 
 
 @pytest.mark.parametrize("batch", [1, 256])

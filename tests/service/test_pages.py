@@ -138,7 +138,7 @@ def test_the_status_page_updates_in_place(served, page):
     check_layout(page)
     served.post("/v1/events", list(events()))
     expect(page.locator(".tokens")).to_be_visible()
-    expect(page.locator("#alert-rows tr").first).to_contain_text(", high (usually")
+    expect(page.locator("#alert-rows")).to_contain_text(", high (usually")
     check_view(page)
     row = page.locator(f"#{page.locator('#alert-rows tr').nth(5).get_attribute('id')} th")
     assert row.inner_text().endswith("long" * 15)

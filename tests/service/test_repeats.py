@@ -93,7 +93,7 @@ def test_a_label_is_graded_on_the_prediction_for_the_edit(cli):
     records = [*history, NICE, SPAM, label("spam")]
     run = Driven({"text": "text"}, feedback=REPLACE)
     _, for_the_edit = run.feed(records)
-    _, probabilities = run.pipeline.metrics.recent(2)
+    probabilities = run.pipeline.metrics.recent(2).probabilities
     assert probabilities[-1].tolist() == pytest.approx(list(for_the_edit["probabilities"].values()), abs=1e-6)
     accuracies = []
     for feedback in ({}, REPLACE):

@@ -4,7 +4,7 @@ The input alone cannot say which labels stand: a restore may have undone some. T
 have no label yet. Snapshots are in neither, so a late label for a rebuilt event teaches the features but not the mixer.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from streamnb.model.admission import Admission
@@ -51,7 +51,7 @@ class Rebuild:
         numbers = {number for _, number in self._ends}
         waits: dict[str, WaitChange] = {}
         reached = dict(self._ends)  # how far back in the input the messages read so far go
-        for message in newest_first:
+        for message in _in_order_of_effect(newest_first):
             offsets = offsets_from_json(message.head["offsets"])
             if not any(start <= message.offset < stop for start, stop in rolled_back):
                 self._add_last_words(message, offsets)
@@ -85,3 +85,16 @@ class Rebuild:
                 if value:
                     values[number] = value
         self._ledger.store.relabel(labels, 0, values)
+
+
+def _in_order_of_effect(newest_first: Iterable[ChunkedMessage]) -> Iterator[ChunkedMessage]:
+    """`retrain` restates the labels as of when it began, which must not override those that came while it ran."""
+    held: list[ChunkedMessage] = []
+    for message in newest_first:
+        while held and message.offset < held[0].head["as_of"]:
+            yield held.pop(0)
+        if "as_of" in message.head:
+            held.append(message)
+        else:
+            yield message
+    yield from held

@@ -86,7 +86,8 @@ class Replica:
             retrained = self.load(message.body, "the model in the lessons topic")
             for earlier in since_retraining():
                 # Their snapshots are of the old model's channels.
-                self._learn_all(retrained, (each._replace(snapshot=None) for each in read_lessons(earlier)))
+                lessons = (each._replace(snapshot=None) for each in read_lessons(earlier))
+                self._learn_all(retrained, lessons, were_read_earlier=True)
             meta.epochs = [retrained.update_seq] * (len(meta.epochs) + 1)
         elif head["kind"] == "restore":
             restored = self.load(message.body, "the model in the lessons topic")
@@ -133,13 +134,14 @@ class Replica:
             self.model = migrate(model, Spec.read(head["spec"]), head["reset"], max(version, model.version))
             self.meta.epochs.append(self.model.update_seq)
 
-    def _learn_all(self, model: Model, lessons: Iterator[Delivered]) -> None:
+    def _learn_all(self, model: Model, lessons: Iterator[Delivered], were_read_earlier: bool = False) -> None:
         for portion in _portions(lessons, model):
             with model.turns:
-                self._learn(model, portion)
+                self._learn(model, portion, were_read_earlier)
 
-    def _learn(self, model: Model, lessons: list[Delivered]) -> None:
+    def _learn(self, model: Model, lessons: list[Delivered], were_read_earlier: bool) -> None:
         codec = JsonCodec(model.fields, model.spec.events, model.spec.limits)
+        lessons = [self._as_retrained(each, codec, were_read_earlier) for each in lessons]
         events = EventBatch(codec.decode_stored([each.value for each in lessons]))
         own = Ops(events, [each.lesson.label for each in lessons], [each.lesson.weight for each in lessons])
         keeps_undo_log = model.version >= 2
@@ -158,6 +160,15 @@ class Replica:
         ops.learn(model, own)
         for digest, applied in learned.items():
             self._undo_log.add(digest, applied)
+
+    def _as_retrained(self, delivered: Delivered, codec: JsonCodec, was_read_earlier: bool) -> Delivered:
+        """A lesson that came during retraining is read again under the new config, and so is a change to its label."""
+        lesson, value, _ = delivered
+        if lesson.key and (was_read_earlier or lesson.replaces):
+            _, (again,) = codec.read_again([value])
+            if was_read_earlier or event_digest(lesson.key, again) in self._undo_log:
+                return delivered._replace(value=again)
+        return delivered
 
     def _approximately(self, replaced: ReplacedLabel) -> AppliedLabel:
         """As if it had been learned at the end of its epoch."""
