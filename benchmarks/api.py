@@ -22,9 +22,9 @@ from benchmarks.streams import STREAMS, as_lines
 from tests.support.commands import ROOT, Process, write_config, write_events
 
 STREAM = STREAMS["sms-spam"]
-CONNECTIONS = 4
-SECONDS = 2
-ROUNDS = 5
+CONNECTIONS = 1, 32
+SECONDS = 1
+ROUNDS = 7
 _BACKLOG_COPIES = 500
 _LENGTH = re.compile(rb"content-length: (\d+)", re.IGNORECASE)
 
@@ -89,8 +89,8 @@ class Client:
         self._socket.close()
 
 
-def throughput(port, requests):
-    clients = [Client(port, requests) for _ in range(CONNECTIONS)]
+def throughput(port, requests, connections):
+    clients = [Client(port, requests) for _ in range(connections)]
     for client in clients:
         client.ask()
     began, answers = time.perf_counter(), 0
@@ -98,7 +98,7 @@ def throughput(port, requests):
         for client in clients:
             client.read()
             client.ask()
-        answers += CONNECTIONS
+        answers += connections
     rate = answers / (time.perf_counter() - began)
     for client in clients:
         client.read()
@@ -135,9 +135,12 @@ def main(directory, stack):
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
     for title, name in [("An empty Tornado handler", "empty"), ("River behind FastAPI", "river")]:
         servers[title] = stack.enter_context(Process(directory, name, command=command, env=environment)).ready()
-    rates = np.array([[throughput(each.port, requests) for each in servers.values()] for _ in range(ROUNDS)]).T
-    rows = [[title, short(np.median(own)), spread(rates[0] / own)] for title, own in zip(servers, rates)]
-    print_table("Requests a second", ["", "A second", "streamnb's, as a multiple"], rows)
+    for connections in CONNECTIONS:
+        rates = np.array(
+            [[throughput(each.port, requests, connections) for each in servers.values()] for _ in range(ROUNDS)]
+        ).T
+        rows = [[title, short(np.median(own)), spread(rates[0] / own)] for title, own in zip(servers, rates)]
+        print_table(f"Connections: {connections}", ["", "Requests a second", "streamnb's, as a multiple"], rows)
 
     idle = latencies(ours.port, requests)
     backlog = write_events(directory / "backlog.jsonl", as_lines(events, 0.1) * _BACKLOG_COPIES)

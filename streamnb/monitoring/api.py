@@ -2,7 +2,8 @@
 
 The server has one thread, and that must never wait long, or the probes would fail. The rules:
 
-1. **A small request is answered on that thread**, if the loop lets go of the model within a moment.
+1. **A small request is answered on that thread**, if the loop lets go of the model within a moment. Plain
+   questions that arrive together are scored as one batch, since most of a batch's cost is fixed.
 2. **Anything else goes to one other thread**, which then rests for as long as it held the model. So the stream keeps at
    least half of its time, however heavy the requests are.
 3. **Records are appended to the inbox by a third**, all that have gathered at once, which shares the cost of a sync.
@@ -18,6 +19,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from itertools import zip_longest
 from typing import TypeVar
 
 import orjson
@@ -36,6 +38,7 @@ from streamnb.transports.kafka.client import RecoverableError
 log = logging.getLogger("streamnb")
 MOST_RECORDS = 1000  # in one list
 _SMALL_BYTES = 2**14
+_MOST_GATHERED = 32
 _MOMENT_SECONDS = 0.01
 _LONGEST_WAIT_SECONDS = 5.0
 _MOST_QUEUED = 32
@@ -54,6 +57,7 @@ class Api:
         self._inbox = inbox
         self._limits = limits
         self.most_bytes = max(limits.max_event_bytes, 2**20)  # of a request's body
+        self._gathered: dict[asyncio.Future[bytes | None], bytes] = {}  # each question's body, by its answer
         self._helper = ThreadPoolExecutor(1, "api")
         self._queued = 0
         self._rested_at = 0.0
@@ -64,6 +68,9 @@ class Api:
         self._warned = -math.inf
 
     async def predict(self, body: bytes, explain: int | None, remember: bool) -> bytes:
+        is_plain = explain is None and not remember and len(body) <= _SMALL_BYTES and body.startswith(b"{")
+        if is_plain and (line := await self._gather(body)):
+            return line
         answer, records = await self._ask(partial(self._predict, body, explain, remember), len(body))
         if remember:
             await self._append(records)
@@ -81,6 +88,32 @@ class Api:
         self._helper.shutdown(wait=False, cancel_futures=True)
         self._writer.submit(self._inbox.close)
         self._writer.shutdown(wait=False)
+
+    def _gather(self, body: bytes) -> asyncio.Future[bytes | None]:
+        loop = asyncio.get_running_loop()
+        answer: asyncio.Future[bytes | None] = loop.create_future()
+        self._gathered[answer] = body
+        if len(self._gathered) == 1:
+            loop.call_soon(self._answer_gathered)
+        elif len(self._gathered) == _MOST_GATHERED:
+            self._answer_gathered()
+        return answer
+
+    def _answer_gathered(self) -> None:
+        """If one is bad, or the model is busy, each gets None, and is then asked by itself."""
+        gathered, self._gathered = self._gathered, {}
+        bodies = list(gathered.values())
+        batch = Batch(list(bodies), lambda row: Record("api", -1, 0, 0, None, bodies[row], ()), {})
+        status = self._status
+        lines: list[bytes] = []
+        try:
+            if gathered and status.is_serving and not (status.stopping or self._queued):
+                with suppress(Busy, EventError), status.visiting(_MOMENT_SECONDS, is_urgent=True) as pipeline:
+                    lines = questions.predict(pipeline, batch, pipeline.settings.output.explain)[1].splitlines(True)
+        finally:
+            for answer, line in zip_longest(gathered, lines):
+                if not answer.cancelled():
+                    answer.set_result(line)
 
     def _predict(
         self, body: bytes, explain: int | None, remember: bool, pipeline: Pipeline

@@ -5,7 +5,7 @@ import signal
 import socket
 import threading
 from contextlib import ExitStack, suppress
-from http.client import HTTPException
+from http.client import HTTPConnection, HTTPException
 
 import orjson
 import pytest
@@ -72,6 +72,20 @@ def test_an_answer_is_the_streams_and_changes_nothing(tmp_path):
         server.stop()
     assert list(map(orjson.loads, (tmp_path / "out.jsonl").read_bytes().splitlines())) == answers
     assert {each["alert"] for each in answers} == {True, False} and any("review" in each for each in answers)
+
+
+@pytest.mark.parametrize("with_a_bad_one", [False, True])
+def test_questions_that_arrive_together_get_their_own_answers(taught, with_a_bad_one):
+    events = [*forum.comments(70, 2, labeled=False), {"text": "no id"}, *[EVENT | {"age": "old"}] * with_a_bad_one]
+    alone = [taught.request("POST", "/v1/predict", event) for event in events]
+    connections = [HTTPConnection("127.0.0.1", taught.port, timeout=60) for _ in events]
+    taught.signal(signal.SIGSTOP)
+    try:
+        for connection, event in zip(connections, events):
+            connection.request("POST", "/v1/predict", orjson.dumps(event), {"Content-Type": "application/json"})
+    finally:
+        taught.signal(signal.SIGCONT)
+    assert [(each.status, orjson.loads(each.read())) for each in map(HTTPConnection.getresponse, connections)] == alone
 
 
 def test_an_answer_never_comes_from_half_a_label(tmp_path):

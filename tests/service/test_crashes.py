@@ -21,6 +21,7 @@ from streamnb.runtime.sessions.kafka import KafkaSession
 from streamnb.runtime.status import Status
 from streamnb.runtime.worker import Worker
 from streamnb.state.history import History
+from streamnb.state.inbox import LocalInbox
 from streamnb.state.journal import Journal
 from streamnb.state.store import Store, read_checkpoint
 from streamnb.transports.files.chunk import FileOptions
@@ -130,8 +131,10 @@ def on_a_file(fuse):
     with wired(fuse, random.Random(3)) as directory:
         path, output = write_events(directory / "in.jsonl", [b"[1]", *Traffic().records(200)]), directory / "out.jsonl"
         config = Config.read(TABLES | {"name": "test", "state": {"path": str(directory / "state")}})
+        inbox = LocalInbox(config.state_directory)
         run_to_the_end(
-            config, lambda local, _: FileSession(local, open_source(str(path), FileOptions(), config.spec), output)
+            config,
+            lambda local, _: FileSession(local, open_source(str(path), FileOptions(), config.spec), output, inbox),
         )
         letters = [
             orjson.loads(line)["line"] for line in (directory / "state" / DEAD_LETTERS).read_bytes().splitlines()
