@@ -41,6 +41,7 @@ fuzz: .venv/has-fuzz
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.speed
+	.venv-bench/bin/python -m benchmarks.release
 	.venv-bench/bin/python -m benchmarks.wire_formats
 	.venv-bench/bin/python -m benchmarks.growth
 	.venv-bench/bin/python -m benchmarks.service
