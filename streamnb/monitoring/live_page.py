@@ -66,9 +66,10 @@ class LivePage:
     def render(self, model_version: str | None) -> bytes:
         """The model's part is left out if the reader has that version of it."""
         if time.monotonic() >= self._due["now"]:
+            alerts = self._alerts()  # any that come after this have no reasons yet
             self.follow()
             with self._timed("now", 0, _LONGEST_REUSE_SECONDS):
-                self._now = self._render_now()
+                self._now = self._render_now(alerts)
         if time.monotonic() >= self._due["model"] and self._status.is_serving:
             with suppress(Busy):
                 self._update_model()
@@ -81,7 +82,7 @@ class LivePage:
         yield
         self._due[work] = time.monotonic() + min(max((time.thread_time() - began) / _SHARE, least), most)
 
-    def _render_now(self) -> str:
+    def _render_now(self, alerts: list[RecentAlert]) -> str:
         now = time.time()
         summary = self._status.summary
         working = answers.is_it_working(self._status, now)
@@ -110,7 +111,7 @@ class LivePage:
             "Is the model getting better?": model,
             "What needs me now?": answers.what_needs_me(working, inputs, model, problems, lately),
         }
-        return page.now_part(questions, summary, problems, self._alerts())
+        return page.now_part(questions, summary, problems, alerts)
 
     def _update_model(self) -> None:
         summary = self._status.summary

@@ -103,9 +103,12 @@ def _term(past: float, recent: float) -> float:
 
 
 @helper
-def _stability_index(histograms: Array, past_total: float, readings: int) -> float:
-    """Less what chance alone would give to the worst of that many `readings`, so that a steady stream shows zero."""
-    index = past = recent = 0.0
+def _stability_index(unit: Struct, histograms: Array, past_total: float, readings: int) -> float:
+    """Less what chance alone would give to the worst of that many `readings`, so that a steady stream shows zero.
+
+    Values that come in runs, as a work shift or a lot does, are fewer independent draws, so chance gives them more.
+    """
+    index = past = recent = repeating = 0.0
     parts = 0
     for place in range(BINS):
         share = histograms[PAST, place] / past_total
@@ -113,10 +116,12 @@ def _stability_index(histograms: Array, past_total: float, readings: int) -> flo
             index += _term(past, recent)
             parts += past > 0.0
             past = recent = 0.0
+        repeating += share * share
         past += share
         recent += (histograms[PREVIOUS, place] + histograms[CURRENT, place]) / (2.0 * BLOCK)
     chance = 2.0 * (parts + ln(max(readings, 1.0))) * (0.5 / BLOCK + 1.0 / past_total)
-    return max(index + _term(past, recent) - chance, 0.0)
+    runs_stretch = (1.0 - repeating) * (unit.run_total + 1.0) / (unit.runs + 1.0)  # 1 if values are independent
+    return max(index + _term(past, recent) - chance * max(2.0 * runs_stretch - 1.0, 1.0), 0.0)
 
 
 @helper
@@ -132,7 +137,7 @@ def _end_block(unit: Struct, histograms: Array, readings: int) -> None:
         past_total += histograms[PAST, place]
         fullest = max(fullest, histograms[PAST, place])
     if past_total > 1.5 * BLOCK:
-        unit.shift = _stability_index(histograms, past_total, readings)
+        unit.shift = _stability_index(unit, histograms, past_total, readings)
     is_stuck = unit.run >= _stuck_after(unit)
     for place in range(BINS):
         if not is_stuck:

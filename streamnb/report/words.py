@@ -52,7 +52,9 @@ def alert_reasons(pipeline: Pipeline, health: HealthReport, explained: Explained
 def _reason(name: str, value: object, health: HealthReport, unit: int | None, is_novel: bool) -> str:
     kind = health.keys[unit].kind if unit is not None and unit < len(health.keys) else None
     text = str(value)[:_LONGEST_VALUE]
-    if value is None or isinstance(value, list | dict):
+    if value is None:
+        return f"{name} is missing"
+    if isinstance(value, list | dict):
         return f"{name}, far outside anything seen" if is_novel else name
     if kind == Observed.TEXT:
         return f"a number of {len(text)} digits in {name}" if not text.strip("0") else f"“{text}” in {name}"

@@ -74,6 +74,14 @@ def test_one_groups_sensor_is_named():
     assert found(run) == {"torque (b)": "stuck"}
 
 
+@pytest.mark.parametrize("run_length", [30, 300, 1000])
+def test_a_category_that_comes_in_runs_is_not_shifted_by_them(run_length):
+    run = Driven({"shift": "categorical"})
+    for start in range(0, 30_000, 500):
+        run.feed_unread({"shift": "abc"[n // run_length % 3]} for n in range(start, start + 500))
+        assert start < 4 * run_length or found(run) == {}
+
+
 def test_groups_are_bounded():
     run = Driven({"torque": {"type": "number", "per": "lot"}})
     run.feed({"torque": n, "lot": n} for n in range(3000))
