@@ -114,6 +114,20 @@ def ledger():
     print_table("The ledger", header, rows)
 
 
+def many_classes():
+    events, rng = Events(), random.Random(0)
+    with tempfile.TemporaryDirectory() as directory:
+        local = open_state(directory)
+        for number in range(1, 301):
+            timed(local, [event | {"label": rng.randrange(100)} for event in events.batch()])
+            if number % 100 == 0:
+                local.save()
+        words = local.pipeline.model.feature_models[-1].table_size()
+    print(
+        f"\n100 classes and {words.entries:,} words, after pruning {words.pruned:,}: {peak_megabytes():.0f} MB at most."
+    )
+
+
 def _pause(local, events):
     local.save()
     for _ in range(10_000 // BATCH):
@@ -125,7 +139,7 @@ def _pause(local, events):
 
 if __name__ == "__main__":
     print_machine()
-    for name in sys.argv[1:] or ["long_stream", "vocabulary", "ledger"]:
+    for name in sys.argv[1:] or ["long_stream", "vocabulary", "ledger", "many_classes"]:
         sys.stdout.flush()
         (child := multiprocessing.get_context("spawn").Process(target=globals()[name])).start()
         child.join()
