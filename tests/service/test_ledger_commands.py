@@ -173,3 +173,18 @@ def test_comparing_two_configs(cli):
     assert loss["other"] == pytest.approx(figures["against"]["log_loss"])
     assert "good.toml has the lower log loss" in cli("evaluate", poor, events, "--against", good).out
     assert "could be chance" in cli("evaluate", good, events, "--against", good).out
+
+
+def test_a_retracted_event_is_still_erased_from_the_model():
+    run = Driven({"x": "categorical"}, feedback={})
+    run.feed(
+        [{"id": 1, "x": "kept", "label": "a"}, {"id": 2, "x": "zorblax", "label": "a"}, {"id": 2, "retract": True}]
+    )
+    run.feed([{"id": 2, "erase": True}])
+    assert b"zorblax" not in run.saved
+
+
+def test_erasures_do_not_use_up_a_labels_wait():
+    run = Driven({"x": "categorical"}, feedback={"wait": 2})
+    run.feed([{"id": 1, "label": "a"}, *({"id": n, "erase": True} for n in range(2, 9)), {"id": 1, "x": "a"}])
+    assert run.outcomes["joined"] == 1

@@ -119,3 +119,15 @@ def test_a_deadlock_inside_librdkafka_is_a_failure_to_recover_from(monkeypatch, 
         consumer.seek(partition, 0)
         consumer.commit({partition: 0})
     released.set()
+
+
+@pytest.mark.parametrize("step", ["init_transactions", "send_offsets_to_transaction", "commit_transaction"])
+def test_a_step_of_a_transaction_that_ignores_its_timeout_is_left_behind(monkeypatch, step):
+    released = threading.Event()
+    hanging = mock.Mock(**{f"{step}.side_effect": lambda *_: released.wait(20)})
+    monkeypatch.setattr(confluent, "Producer", lambda _: hanging)
+    with pytest.raises(RecoverableError, match="no answer"):
+        producer = confluent._Producer({"transactional.id": "a"}, timeout=0.01)
+        producer.send_offsets({}, SimpleNamespace(access=confluent.Access(), membership=None))
+        producer.commit()
+    released.set()

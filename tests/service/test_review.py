@@ -104,6 +104,13 @@ def test_a_drawn_label_stands_for_the_rest_times_its_own_weight():
     assert [weights[name] for name in (first, second, other, third)] == [10, 30, 2, 1] and run.outcomes["ignored"] == 1
 
 
+def test_a_label_that_came_before_its_event_stands_for_itself():
+    run = reviewing()
+    name = next(filter(run.pipeline.review.draw.is_drawn, map(str, range(100))))
+    run.feed([{"id": name, "label": "new"}, {"id": name, "x": 20}])
+    assert [each.applied.weight for each in run.pipeline.ledger.store.standing_labels() if each.key == name] == [1]
+
+
 @needs_data
 def test_review_beats_random_labels_and_labeled_alerts_on_sms():
     losses = review_losses(STREAMS["sms-spam"], seed=0)

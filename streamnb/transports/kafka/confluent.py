@@ -69,6 +69,11 @@ def _translated(access: Access = _NO_ACCESS) -> Iterator[None]:
         raise RecoverableError("no answer from the broker") from error
 
 
+def _bounded(function: Callable[..., _Answer], *arguments: object, timeout: float) -> _Answer:
+    """Call a function whose last argument is a timeout, without relying on that."""
+    return within(timeout + 1, partial(function, *arguments, timeout))
+
+
 def _result(future: Future[Any]) -> Any:
     return future.result(REQUEST_TIMEOUT_S + 1)  # the request's own timeout comes first, and says more
 
@@ -262,7 +267,7 @@ class _Consumer:
             return {}
         asked = [TopicPartition(*partition) for partition in partitions]
         with _translated(self.access._replace(topics={topic for topic, _ in partitions})):
-            return _as_offsets(self._consumer.committed(asked, self._transaction_wait))
+            return _as_offsets(_bounded(self._consumer.committed, asked, timeout=self._transaction_wait))
 
     def start(self, offsets: Offsets) -> None:
         self._call(self._consumer.assign, _as_list(offsets))
@@ -383,6 +388,8 @@ class _Consumer:
 
 
 class _Producer:
+    """A step of a transaction can outlast the timeout that it is given, when its coordinator is lost in mid-request."""
+
     def __init__(self, options: Options, timeout: float) -> None:
         self._timeout = timeout
         self._topics: set[str] = set()
@@ -397,7 +404,7 @@ class _Producer:
         with _translated(self._access):
             self._producer: Any = Producer(options | {"delivery.report.only.error": True, "on_delivery": report})
             if self._access.transactional_id:
-                self._producer.init_transactions(timeout)
+                _bounded(self._producer.init_transactions, timeout=timeout)
 
     def begin(self) -> None:
         with self._explained():
@@ -424,16 +431,21 @@ class _Producer:
 
     def send_offsets(self, offsets: Offsets, consumer: Any) -> None:
         with _translated(consumer.access._replace(transactional_id=self._access.transactional_id)):
-            self._producer.send_offsets_to_transaction(_as_list(offsets), consumer.membership, self._timeout)
+            _bounded(
+                self._producer.send_offsets_to_transaction,
+                _as_list(offsets),
+                consumer.membership,
+                timeout=self._timeout,
+            )
 
     def commit(self) -> None:
         with _translated(self._access):
-            self._producer.commit_transaction(self._timeout)
+            _bounded(self._producer.commit_transaction, timeout=self._timeout)
 
     def close(self) -> None:
         # An open transaction would hold up readers until it timed out.
-        with suppress(KafkaException):
-            self._producer.abort_transaction(1)
+        with suppress(KafkaException, RecoverableError):
+            _bounded(self._producer.abort_transaction, timeout=1)
         self._producer.purge(blocking=False)
         self._producer = None
 
