@@ -388,7 +388,7 @@ class _Consumer:
 
 
 class _Producer:
-    """A step of a transaction can outlast the timeout that it is given, when its coordinator is lost in mid-request."""
+    """A step of a transaction can outlast the timeout that it is given, as when all brokers die in mid-request."""
 
     def __init__(self, options: Options, timeout: float) -> None:
         self._timeout = timeout
