@@ -168,6 +168,14 @@ def test_a_label_that_has_left_the_undo_log_still_leaves_the_trees(kafka, monkey
     assert kept_rows(run(kafka, later, features=features)) == before
 
 
+def test_a_label_from_before_the_trees_is_not_taken_from_them(kafka, monkeypatch):
+    monkeypatch.setattr("streamnb.model.undo_log.MAX_BYTES", 0)
+    features, event = {"x": "number", "y": "categorical"}, {"x": 1, "y": "u", "label": "a"}
+    run(kafka, [event | {"id": "old"}], features=features, model={"interactions": False})
+    before = kept_rows(run(kafka, [event | {"id": "new"}], features=features))
+    assert kept_rows(run(kafka, [{"id": "old", "retract": True}], features=features)) == before != []
+
+
 def test_an_upgraded_cluster_takes_up_the_joint_channels_at_one_record(kafka, tmp_path):
     with tarfile.open(Path(__file__).parents[1] / "fixtures" / "format-1.tar.gz") as files:
         files.extractall(tmp_path, filter="data")
