@@ -91,6 +91,7 @@ def _service(config: Config, http: HttpSettings | None, inbox: Inbox, any_port: 
             from streamnb.monitoring.http import serving
 
             api = Api(status, inbox, config.limits) if http.api else None
+            status.has_api = http.api
             resources.enter_context(serving(http, status, api, any_port))
         with storage_errors(config.state_directory):
             yield status

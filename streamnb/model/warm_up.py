@@ -6,9 +6,14 @@ from streamnb.model.model import Model
 from streamnb.model.state import ModelState
 from streamnb.schema.events import Event, EventBatch
 
+_LABELS_TO_REACH_EVERY_CHANNEL = 32  # a group's first readings, and then a feature's, reach no covariance
 
-def warm_up(model: Model) -> None:
-    """Run a spare model with one feature of each class, among them those that a pattern may yet bring."""
+
+def warm_up(model: Model, unlearning: bool = False) -> None:
+    """Run a spare model with one feature of each class, among them those that a pattern may yet bring.
+
+    The kernels for `unlearning` are many, and by default wait for the first correction.
+    """
     spare = Model(ModelState(model.spec, Mixer.empty(0, 0, model.version), version=model.version))
     spare.add_class("any")
     examples = {type(each): each.features[0].name for each in model.feature_models}
@@ -22,3 +27,8 @@ def warm_up(model: Model) -> None:
     if model.spec.limits.max_model_bytes:
         for each in spare.feature_models:
             each.growth(events)
+    if unlearning:
+        rows = [Event(dict.fromkeys(spare.fields.known, "1"))] * _LABELS_TO_REACH_EVERY_CHANNEL
+        last = ops.AppliedLabel("any", 1.0, 0, 0.0)
+        ops.learn(spare, ops.Ops(EventBatch(rows), ["any"] * len(rows), applied={len(rows) - 1: last}))
+        ops.learn(spare, ops.Ops(EventBatch(rows[:1]), [None], unlearn={0: last}, erase={0}))

@@ -118,9 +118,9 @@ class Pipeline:
         names = self.model.classes.names
         return alert_classes(self.settings.alert, range(len(names)), names) if self.settings.alert else []
 
-    def warm_up(self) -> None:
+    def warm_up(self, unlearning: bool = False) -> None:
         """Compile the kernels, or load them from disk, so that no event waits for that."""
-        warm_up(self.model)
+        warm_up(self.model, unlearning)
         self.codec.warm_up()
         self.health.warm_up()
         self.emitter.warm_up()

@@ -32,6 +32,7 @@ class LocalState:
     def __init__(self, config: Config, status: Status, reset: Collection[str] = ()) -> None:
         self.config = config
         self.activity = status.activity
+        self._has_api = status.has_api
         self._edit = ConfigEdit(config.spec, reset)
         self.store = Store(config.state_directory, config.state.keep_days)
         self._saved_seq: int | None = None  # the model's when it was last saved; None if it has been replaced since
@@ -116,7 +117,7 @@ class LocalState:
 
     def _start(self, settings: PipelineSettings, model: Model, stored: PipelineState | None) -> None:
         self.pipeline = Pipeline(settings, model, self.store.ledger, stored)
-        warm_up(self.pipeline)
+        warm_up(self.pipeline, self._has_api)
 
     def _stored_settings(self) -> PipelineSettings:
         try:

@@ -27,6 +27,7 @@ class Status:
         self.activity = Activity()  # only the loop touches this
         self.stopping = False
         self.ready = False
+        self.has_api = False
         self.liveness = Liveness()
         self.has_backlog = False  # records are known to be waiting, so an empty poll is no progress
         self.batch_limits = defaultdict[str, BatchLimit](BatchLimit)  # by input topic; kept here to outlive recoveries

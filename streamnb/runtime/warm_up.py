@@ -18,7 +18,7 @@ class _Announcer(event.Listener):  # type: ignore[misc]
     def on_start(self, _: object) -> None:
         if not self.announced:
             self.announced = True
-            log.info("compiling kernels for this machine; this takes up to a minute, the first time only")
+            log.info("compiling kernels for this machine; this takes about a minute, the first time only")
 
     def on_end(self, _: object) -> None:
         pass
@@ -42,6 +42,7 @@ def alive_while_compiling(liveness: Liveness) -> AbstractContextManager[None]:
     return cast(AbstractContextManager[None], event.install_listener("numba:run_pass", _SignOfLife(liveness)))
 
 
-def warm_up(pipeline: Pipeline) -> None:
+def warm_up(pipeline: Pipeline, has_api: bool = False) -> None:
+    """A stream can wait while its first correction compiles, but requests would be refused meanwhile."""
     with event.install_listener("numba:compile", _announcer):
-        pipeline.warm_up()
+        pipeline.warm_up(unlearning=has_api and pipeline.settings.feedback is not None)

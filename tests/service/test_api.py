@@ -3,6 +3,8 @@
 import base64
 import signal
 import socket
+import subprocess
+import sys
 import threading
 from contextlib import ExitStack, suppress
 from http.client import HTTPConnection, HTTPException
@@ -16,7 +18,7 @@ from streamnb import Classifier
 from streamnb.monitoring.http import MOST_CONNECTIONS, TIMEOUT_S
 from streamnb.monitoring.openapi import specification
 from tests.support import forum
-from tests.support.commands import Process, wait_for
+from tests.support.commands import ROOT, Process, wait_for
 
 SPEC = specification()
 EVENT = {"id": "new", "text": "win free cash", "author": "user1"}
@@ -238,3 +240,26 @@ def test_the_review_queue_holds_what_still_lacks_a_label(tmp_path):
         server.stop()
     with Server(tmp_path, review={"budget": 0.2}) as server:
         assert server.ready().request("GET", "/v1/review?limit=3")[1] == queue[2:5]
+
+
+NO_KERNEL_IS_LEFT = """
+import sys
+from numba.core.dispatcher import Dispatcher
+from tests.support import forum
+from tests.support.pipelines import Driven
+
+def loaded():
+    kernels = [each for module in list(sys.modules.values()) if module.__name__.startswith("streamnb.")
+               for each in vars(module).values() if isinstance(each, Dispatcher)]
+    return {each.py_func.__module__ for each in kernels if each.__name__ == "unlearn" and each.signatures}
+
+run = Driven(**forum.TABLES)
+run.pipeline.warm_up(unlearning=True)
+before = loaded()
+run.feed([*forum.comments(50), *forum.quentins()])
+assert before and loaded() == before, loaded() - before
+"""
+
+
+def test_no_request_waits_for_a_first_correction_to_compile():
+    subprocess.run([sys.executable, "-c", NO_KERNEL_IS_LEFT], cwd=ROOT, check=True, timeout=300)

@@ -102,7 +102,7 @@ class ClusterSession:
                 self._log.catch_up()
         self._adopt_config(kafka)
         self.pipeline = Pipeline(config, self._model, mode=Mode.FORWARD)
-        warm_up(self.pipeline)
+        warm_up(self.pipeline, self._status.has_api)
         schemas = self._schemas
         schemas.start(self._log.replica.schemas, self._keep_schemas)
         if self._repartitions:
