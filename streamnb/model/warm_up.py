@@ -28,7 +28,7 @@ def warm_up(model: Model, unlearning: bool = False) -> None:
         for each in spare.feature_models:
             each.growth(events)
     if unlearning:
-        rows = [Event(dict.fromkeys(spare.fields.known, "1"))] * _LABELS_TO_REACH_EVERY_CHANNEL
+        rows = [Event(dict.fromkeys(spare.fields.known, str(n % 2))) for n in range(_LABELS_TO_REACH_EVERY_CHANNEL)]
         last = ops.AppliedLabel("any", 1.0, 0, 0.0)
         ops.learn(spare, ops.Ops(EventBatch(rows), ["any"] * len(rows), applied={len(rows) - 1: last}))
-        ops.learn(spare, ops.Ops(EventBatch(rows[:1]), [None], unlearn={0: last}, erase={0}))
+        ops.learn(spare, ops.Ops(EventBatch(rows[-1:]), [None], unlearn={0: last}, erase={0}))
