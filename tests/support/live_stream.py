@@ -127,8 +127,12 @@ class LiveStream:
             worker.stop()
 
         deployment = self.deployment
-        assert deployment.predicted() == self.traffic.unlabeled
-        assert sum(1 for _ in deployment.messages(deployment.dead)) == self.traffic.bad
+        # After an outage, the test's own producer may have written a record twice. Each copy is an input.
+        written = [message.value() for message in deployment.messages(deployment.input)]
+        records = [orjson.loads(value) for value in written if value.endswith(b"}")]
+        asked = Counter(record["id"] for record in records if record.keys().isdisjoint(["label", "retract"]))
+        assert deployment.predicted() == asked and asked.keys() == self.traffic.unlabeled.keys()
+        assert sum(1 for _ in deployment.messages(deployment.dead)) == len(written) - len(records) >= self.traffic.bad
         classes = Counter(label for _, label in self.traffic.final.values())
         assert deployment.command("inspect", "--json").json["classes"] == classes
         model = deployment.model()
@@ -162,7 +166,7 @@ class LiveStream:
     def _wait_until_consumed(self):
         assert self.deployment.producer.flush(_RECOVERY_SECONDS) == 0
         assert not self._undelivered, "the test's own producer failed, so the result cannot be judged"
-        self.until(lambda: self.deployment.committed() == self.sent, "the input to be consumed")
+        self.until(lambda: self.deployment.committed() >= self.sent, "the input to be consumed")
 
     def _feed(self):
         while not self._stopping.wait(self._tick_seconds):
