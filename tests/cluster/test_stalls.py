@@ -4,6 +4,7 @@ import sys
 import threading
 import time
 from contextlib import ExitStack
+from functools import cache
 from itertools import product
 
 import pytest
@@ -57,10 +58,15 @@ def proxied(kafka, deploy_with):
 
 
 def test_a_join_whose_metadata_comes_late_and_whose_syncs_are_slow(kafka, proxied, client):
-    """Late metadata begins a second rebalance, and a slow SyncGroup makes a poll end in the middle of it."""
+    """Late metadata begins a second rebalance, and a slow SyncGroup makes a poll end in the middle of it.
+
+    librdkafka sends no SyncGroup without metadata. So all requests are held to one deadline: if each were held for
+    a session timeout of its own, no join could ever finish.
+    """
     deployment = proxied(client)
     producer_is_open = threading.Event()
     has_synced = threading.Event()
+    deadline = cache(lambda: time.monotonic() + 10)  # from the first that is held
 
     def delay(request):
         if api_key(request) == INIT_PRODUCER_ID:
@@ -70,7 +76,7 @@ def test_a_join_whose_metadata_comes_late_and_whose_syncs_are_slow(kafka, proxie
                 time.sleep(0.4)
             has_synced.set()
         elif api_key(request) == METADATA and producer_is_open.is_set() and is_consumers(request):
-            has_synced.wait(10)
+            has_synced.wait(deadline() - time.monotonic())
 
     def is_consumers(request):
         """The admin client's also ask for the authorized operations."""
