@@ -10,12 +10,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy.typing as npt
 from llvmlite import ir
-from numba.core import caching, cgutils
+from numba.core import caching, cgutils, codegen, compiler
 from numba.extending import intrinsic
 
 Array = npt.NDArray[Any]
@@ -41,7 +42,11 @@ def helper(function: Function) -> Function:
     It counts no references, which makes it fast, and means that it can neither allocate nor return an array.
     """
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True, "_nrt": False}
-    return cast(Function, numba.njit(error_model="numpy", **options)(function))
+    compiled = numba.njit(error_model="numpy", pipeline_class=_HelperCompiler, **options)(function)
+    # Numba would compile it again for each constant that it is called with.
+    template_for = compiled.get_call_template
+    compiled.get_call_template = lambda types, named: template_for(tuple(map(numba.types.unliteral, types)), named)
+    return cast(Function, compiled)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -70,6 +75,27 @@ def _checksum_with_imports(path: Path) -> int:
             if imported.is_file():
                 checksum = zlib.crc32(_checksum_with_imports(imported).to_bytes(4), checksum)
     return checksum
+
+
+class _HelperLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """A helper is only ever inlined, so optimising it alone and giving it machine code would be wasted."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    @property
+    def codegen(self) -> Any:
+        """Numba asks for this to store a pointer in the machine code."""
+        return SimpleNamespace(set_env=lambda *_: None)
+
+
+class _HelperCompiler(compiler.Compiler):  # type: ignore[misc]
+    def define_pipelines(self) -> Any:
+        self.state.library = _HelperLibrary(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
+        return super().define_pipelines()
 
 
 class _Locator:

@@ -10,6 +10,7 @@ from typing import TypeVar, cast
 
 import orjson
 
+from streamnb.codecs.json_columns import ColumnDecoder
 from streamnb.codecs.json_text import check_limits, parse_documents, warm_up
 from streamnb.errors import EventError
 from streamnb.records import Batch
@@ -41,12 +42,16 @@ class JsonCodec:
         self._names = names
         self._id_field = names.id_field
         self._limits = limits
+        self._columns = ColumnDecoder(fields, limits)
         self._clean_labels: set[object] = {None}  # strings known to be their own `label_text`
 
     def decode(self, batch: Batch, feedback: bool = False) -> Decoded:
         record_errors = {row: EventError(*fault) for row, fault in batch.faults.items()}
-        documents = parse_documents(batch.values, self._limits, record_errors)
-        decoded = Decoded(batch, EventBatch(cast(list[Event], documents)), [], None, record_errors, {})
+        if feedback or not self._fields.reads_verbatim:  # either needs whole events
+            events = EventBatch(cast(list[Event], parse_documents(batch.values, self._limits, record_errors)))
+        else:
+            events = self._columns.decode(batch.values, record_errors)
+        decoded = Decoded(batch, events, [], None, record_errors, {})
         if not self._fields.reads_verbatim:
             self._read_events(decoded)
         decoded.labels = self._labels(decoded.events, decoded.label_errors)

@@ -52,9 +52,9 @@ class Admission:
         return self._model.unusable_rows(events)
 
     def admits_at_once(self, labels: list[str | None]) -> bool:
-        """Whether these labels need no `admit`, as is usual."""
+        """Whether these labels, of the batch that `unusable_rows` was given, need no `admit`, as is usual."""
         model = self._model
-        if model.fields.patterns or self._max_bytes:
+        if self._max_bytes or model.fields.may_have_candidates(self._batch):
             return False
         return model.classes.by_spelling.keys() >= set(labels)
 

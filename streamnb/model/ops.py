@@ -193,7 +193,7 @@ class _Application:
         if following < len(self._unlearning_ops):
             stop = min(stop, self._unlearning_ops[following])
         labels = ops.labels[start:stop]
-        if not (model.hidden or model.fields.patterns):
+        if not (model.hidden or model.fields.may_have_candidates(ops.events)):
             try:
                 return list(map(model.classes.by_spelling.__getitem__, labels)), False
             except KeyError:

@@ -6,7 +6,6 @@ from streamnb.model import archive
 from streamnb.model.features.registry import TYPES
 from streamnb.model.mixers.registry import MIXERS
 from streamnb.model.model import Model
-from streamnb.model.warm_up import warm_up
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.pipeline.settings import PipelineSettings
 from streamnb.records import Batch, Record
@@ -38,7 +37,8 @@ def precompile() -> None:
     for method in MIXERS:
         words = {"words": {"type": "text", "model": "bernoulli"}}
         tables = {"features": words, "model": {"method": method}, "limits": {"max_model_bytes": 2**30}}
-        warm_up(Model.new(PipelineSettings.read(tables).spec))
+        settings = PipelineSettings.read(tables)
+        Pipeline(settings, Model.new(settings.spec)).warm_up()
 
 
 if __name__ == "__main__":

@@ -23,15 +23,21 @@ OUTCOMES = "predicted", "learned", "joined", "corrected", "retracted", "erased",
 _FIELD_NAMES_KEPT = 5000
 
 
+class _Tally(Counter[str]):
+    """Each batch makes several, so it leaves out the slow ways in which a Counter can be made."""
+
+    __init__ = dict.__init__  # type: ignore[assignment]
+
+
 class Counters:
     def __init__(self) -> None:
-        self.outcomes = Counter(dict.fromkeys(OUTCOMES, 0))
-        self.reasons: Counter[str] = Counter()
-        self.predictions: Counter[str] = Counter()  # these three by class
-        self.labels: Counter[str] = Counter()
-        self.label_weights: Counter[str] = Counter()
-        self.missing: Counter[str] = Counter()  # these two by feature
-        self.novel: Counter[str] = Counter()
+        self.outcomes = _Tally(dict.fromkeys(OUTCOMES, 0))
+        self.reasons = _Tally()
+        self.predictions = _Tally()  # these three by class
+        self.labels = _Tally()
+        self.label_weights = _Tally()
+        self.missing = _Tally()  # these two by feature
+        self.novel = _Tally()
         self.novel_events = 0
         self.scored = 0  # events that came with their own features
         self.alerts = 0
@@ -40,13 +46,15 @@ class Counters:
 
     def add(self, other: "Counters") -> None:
         for name in ("outcomes", "reasons", "predictions", "labels", "label_weights", "missing", "novel"):
-            if more := getattr(other, name):
-                getattr(self, name).update(more)
+            own = getattr(self, name)
+            for key, count in getattr(other, name).items():
+                own[key] += count
         self.scored += other.scored
         self.alerts += other.alerts
         self.reviews += other.reviews
         self.novel_events += other.novel_events
-        self._field_names.update(islice(other._field_names, max(_FIELD_NAMES_KEPT - len(self._field_names), 0)))
+        if other._field_names:
+            self._field_names.update(islice(other._field_names, max(_FIELD_NAMES_KEPT - len(self._field_names), 0)))
 
     def snapshot(self) -> "Counters":
         twin = Counters()
@@ -71,14 +79,17 @@ class Counters:
             return
         own = slice(segment.start, segment.start + len(segment.truths))
         ops = joined.ops
-        _count_classes(self.labels, segment.truths, segment.classes)
-        _count_classes(self.label_weights, segment.truths, segment.classes, ops.weights and ops.weights[own])
+        counts = _by_class(segment.truths)
+        _add(self.labels, segment.classes, counts)
+        _add(
+            self.label_weights, segment.classes, _by_class(segment.truths, ops.weights[own]) if ops.weights else counts
+        )
         labels = ops.labels[own]
-        if np.count_nonzero(segment.truths < 0) > labels.count(None):  # a cluster has yet to add their class
+        if sum(counts) < len(labels) - labels.count(None):  # a cluster has yet to add their class
             self.labels.update(label for label, k in zip(labels, segment.truths) if label and k < 0)
 
     def count_predictions(self, best: Array, classes: list[str]) -> None:
-        _count_classes(self.predictions, best, classes)
+        _add(self.predictions, classes, _by_class(best))
 
     def count_novel(self, novel: NovelFields) -> None:
         self.novel_events += len(novel)
@@ -136,7 +147,11 @@ class Counters:
         ]
 
 
-def _count_classes(counter: Counter[str], classes: Array, names: list[str], weights: list[float] | None = None) -> None:
-    for name, count in zip(names, np.bincount(classes + 1, weights).tolist()[1:]):  # the first is of NO_CLASS
+def _by_class(classes: Array, weights: list[float] | None = None) -> list[int]:
+    return list(np.bincount(classes + 1, weights).tolist()[1:])  # the first is of NO_CLASS
+
+
+def _add(counter: Counter[str], names: list[str], counts: list[int]) -> None:
+    for name, count in zip(names, counts):
         if count:
             counter[name] += count

@@ -9,6 +9,7 @@ Neither changes a result. Other threads get their turn at the model between two 
 
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
+from functools import partial
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from streamnb.model.admission import Admission
 from streamnb.model.model import Model
 from streamnb.model.ops import EarlierOp, EvidenceSnapshot, Segment
 from streamnb.model.stats.arrays import Statistics
-from streamnb.model.warm_up import warm_up
+from streamnb.model.warm_up import Step, warm_up_steps, warm_up_unlearning
 from streamnb.pipeline.alerts import Alerts, alert_classes
 from streamnb.pipeline.emit import Emitter, Predictions, warming_up
 from streamnb.pipeline.health import InputHealth, NovelFields
@@ -120,11 +121,16 @@ class Pipeline:
 
     def warm_up(self, unlearning: bool = False) -> None:
         """Compile the kernels, or load them from disk, so that no event waits for that."""
-        warm_up(self.model, unlearning)
-        self.codec.warm_up()
-        self.health.warm_up()
-        self.emitter.warm_up()
-        self.metrics.update(NO_LABELS, np.zeros((0, 0)), np.zeros(0, np.uint8), 0)
+        for step in self.warm_up_steps():
+            step()
+        if unlearning:
+            warm_up_unlearning(self.model)
+
+    def warm_up_steps(self) -> list[Step]:
+        """The slowest to compile are at the two ends; see `runtime.warm_up`."""
+        features, others = warm_up_steps(self.model)
+        grade = partial(self.metrics.update, NO_LABELS, np.zeros((0, 0)), np.zeros(0, np.uint8), 0)
+        return [*features, self.codec.warm_up, grade, self.emitter.warm_up, self.health.warm_up, *others]
 
     def process_all(self, batch: Batch) -> Iterator[Results]:
         """For a caller that cannot put records back. Each result's rows count from its own first record."""

@@ -1,13 +1,16 @@
 """A batch of events, read as typed columns.
 
 Only this package and the codecs look inside an event. Everything else asks a batch for a column, so the way in
-which events are held can change without touching the model.
+which events are held can change without touching the model. Here each is a dict; see also `codecs.json_columns`.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
+from operator import itemgetter
 from typing import NewType, TypeVar, cast
 
+from streamnb.compiled import Array
 from streamnb.errors import EventError, shown
+from streamnb.schema.number_matrix import number_matrix
 from streamnb.schema.paths import ABSENT, Unpacker, find
 
 Document = dict[str, object]  # a JSON object, as its producer meant it; see `reading`
@@ -16,6 +19,20 @@ Event = NewType("Event", dict[str, object])
 RowErrors = dict[int, EventError]
 Value = TypeVar("Value")
 Parser = Callable[[object], Value | None]  # see `values`
+
+
+class FieldNames:
+    """Fields that are read together, in batch after batch."""
+
+    def __init__(self, names: list[str]) -> None:
+        self.names = names
+        self._pick = itemgetter(*names)
+
+    def values(self, events: list[Event]) -> list[tuple[object, ...]]:
+        try:
+            return list(map(self._pick, events) if len(self.names) > 1 else zip(map(self._pick, events)))
+        except KeyError:
+            return [tuple(map(event.get, self.names)) for event in events]
 
 
 class EventBatch:
@@ -40,7 +57,7 @@ class EventBatch:
         return len(self.rows)
 
     def slice(self, start: int, stop: int) -> "EventBatch":
-        if start == 0 and stop >= len(self.rows):
+        if start == 0 and stop >= len(self):
             return self
         return EventBatch(self.rows[start:stop])
 
@@ -61,10 +78,12 @@ class EventBatch:
 
     def parse(self, name: str, parser: Parser[Value]) -> list[Value | None]:
         """A field's values in a feature's own type."""
-        return [self.parse_one(row, name, parser) for row in range(len(self.rows))]
+        return [self._parsed(row, name, value, parser) for row, value in enumerate(self.values(name))]
 
     def parse_one(self, row: int, name: str, parser: Parser[Value]) -> Value | None:
-        value = self.rows[row].get(name)
+        return self._parsed(row, name, self.value(row, name), parser)
+
+    def _parsed(self, row: int, name: str, value: object, parser: Parser[Value]) -> Value | None:
         try:
             return parser(value)
         except ValueError as failure:
@@ -77,17 +96,31 @@ class EventBatch:
     def look_up(self, name: str, table: Mapping[object, Value]) -> list[Value] | None:
         """The quick way to read a field with few distinct values. None if one of them is not in `table`."""
         try:
-            return [table[event.get(name)] for event in self.rows]
+            return list(map(table.__getitem__, self.values(name)))
         except (KeyError, TypeError):
             return None
 
     def strings(self, name: str) -> list[str] | None:
-        """The quick way to read a field of texts, with "" where it is absent. None if a value is not a string."""
-        values = [event.get(name, "") for event in self.rows]
-        return cast(list[str], values) if {str}.issuperset(map(type, values)) else None
+        """The quick way to read a field of texts, with "" where it is missing. None if a value is not a string."""
+        values = self.values(name)
+        types = set(map(type, values))
+        if type(None) in types:
+            values = ["" if value is None else value for value in values]
+        return cast(list[str], values) if types <= {str, type(None)} else None
 
-    def field_names(self) -> set[str]:
+    def numbers(self, fields: FieldNames) -> Array | None:
+        """The quick way to read numeric fields, as [row, field]. None if a value needs parsing."""
+        return number_matrix(fields.values(self.rows), len(fields.names))
+
+    def field_names(self) -> Set[str]:
+        """All that any of the events has, and perhaps some that only earlier events of the stream had."""
         return set().union(*self.rows)
+
+    def rows_without(self, names: Set[str]) -> list[int]:
+        """Those that have none of these fields."""
+        if not any(map(names.isdisjoint, self.rows)):
+            return []
+        return [row for row, event in enumerate(self.rows) if names.isdisjoint(event)]
 
     def select(self, row: int, paths: list[str]) -> dict[str, object]:
         """The values at those of the dotted paths that an event has."""

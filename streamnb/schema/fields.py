@@ -87,6 +87,16 @@ class Fields:
         alone = EventBatch([event])
         return [name for name, kind in candidates.items() if alone.parse_one(0, name, kind.parse) is not None]
 
+    def may_have_candidates(self, events: EventBatch) -> bool:
+        if not self.patterns:
+            return False
+        if self not in events.columns:
+            events.columns[self] = not self._never_candidates.issuperset(events.field_names())
+        return bool(events.columns[self])
+
+    def is_numeric(self, name: str) -> bool:
+        return name in self.known and name in self._numeric
+
     def has_feature_value(self, event: Event) -> bool:
         return self.reader.has_feature_value(event)
 
@@ -105,16 +115,15 @@ class Fields:
 
     def unusable_rows(self, events: EventBatch) -> RowErrors:
         """The events that cannot be scored, given that the features' columns have been read. See `worded`."""
-        if self.patterns:
+        if self.may_have_candidates(events):
             # Candidates are checked too, so that an event's fate never depends on where its batch begins.
             for row, event in enumerate(events.rows):
                 for name, kind in self._candidates(event).items():
                     events.parse_one(row, name, kind.parse)
         errors = {} if self._skips_bad_values else dict(events.errors)
-        if any(map(self.known.isdisjoint, events.rows)):
-            for row, event in enumerate(events.rows):
-                if self.known.isdisjoint(event) and not self._candidates(event):
-                    errors[row] = NO_FEATURES
+        for row in events.rows_without(self.known):
+            if not self._candidates(events.rows[row]):
+                errors[row] = NO_FEATURES
         return errors
 
     def worded(self, error: EventError, event: Event) -> EventError:

@@ -1,13 +1,11 @@
 """Numeric fields as one matrix."""
 
 from collections.abc import Sequence
-from itertools import chain
-from operator import itemgetter
 
 import numpy as np
 
 from streamnb.compiled import Array
-from streamnb.schema.events import EventBatch
+from streamnb.schema.events import EventBatch, FieldNames
 from streamnb.schema.values import reading
 
 _NEED_NO_PARSING = frozenset({float, int, type(None)})
@@ -22,31 +20,18 @@ class NumberReader:
     """
 
     def __init__(self, names: list[str]) -> None:
-        self._names = names
-        self._pick = itemgetter(*names)
+        self._fields = FieldNames(names)
 
     def read(self, events: EventBatch) -> Array:
-        width = len(self._names)
-        values = self._values(events)
-        if not _NEED_NO_PARSING.issuperset(map(type, values)):
-            for index, name in enumerate(self._names):
-                if not _NEED_NO_PARSING.issuperset(map(type, values[index::width])):
-                    values[index::width] = events.parse(name, reading)
+        matrix = events.numbers(self._fields)
+        if matrix is not None:
+            return matrix
+        width = len(self._fields.names)
+        values: list[object] = [None] * (width * len(events))
+        for index, name in enumerate(self._fields.names):
+            sent = events.values(name)
+            values[index::width] = sent if _NEED_NO_PARSING.issuperset(map(type, sent)) else events.parse(name, reading)
         return as_matrix(values, width)
-
-    def _values(self, events: EventBatch) -> list[object]:
-        """Row after row."""
-        pick = self._pick
-        values: list[object] = []
-        try:
-            if len(self._names) == 1:
-                values += map(pick, events.rows)
-            else:
-                for event in events.rows:
-                    values += pick(event)
-        except KeyError:
-            return list(chain.from_iterable([map(event.get, self._names) for event in events.rows]))
-        return values
 
 
 def as_matrix(values: Sequence[object], width: int) -> Array:

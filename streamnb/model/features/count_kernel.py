@@ -173,28 +173,20 @@ def _write_undo_list(settings: Struct, bag: Array, surprise: float, records: Rec
     cursor[UNDO_END] += 1 + len(bag) + settings.presence
 
 
-@kernel
-def score_and_learn(
-    learned: PlainCounts,
-    column: _PlainDocuments,
+@helper
+def _take_rows(
+    counts: Counts,
+    documents: Documents,
+    text: Array,
     steps: Array,
     evidence: Array,
-    wanted: _PlainRecords,
+    records: Records,
+    scratch: Scratch,
     cursor: Array,
-    update_seq: int,
     decay: float,
-) -> int:
-    """Returns how many entries it added. If that is -1 it is not done: rebuild the table, and call with RESUME."""
-    counts = Counts(learned[0], TableArrays(*learned[1]), *learned[2:])
-    documents = Documents(*column, None)
-    records = Records(*wanted)
+) -> bool:
+    """From the cursor on. False if the table must be rebuilt."""
     settings = counts.settings[0]
-    text = np.frombuffer(documents.text, np.uint8)
-    scratch = _scratch(documents, counts.totals.shape[1])
-    first_size = counts.table.header[0].size
-    if update_seq != RESUME:
-        cursor[:] = 0
-        cursor[UPDATE_SEQ] = update_seq
     while cursor[ROW] < len(steps) and not token_table.is_over_limit(counts.table):
         row = cursor[ROW]
         step = steps[row]
@@ -202,7 +194,7 @@ def score_and_learn(
         bag = scratch.bag[:distinct]
         is_present = following > cursor[POSITION] + 1
         if step.weight > 0.0 and not token_table.has_room(counts.table, bag):
-            return -1
+            return False
         records.unknown_shares[row, settings.channel] = _unknown_share(counts, bag)
         if is_present:
             event_models.set_amounts(counts, bag, scratch.logs)
@@ -233,7 +225,33 @@ def score_and_learn(
         cursor[ROW] += 1
         cursor[POSITION] = following
         cursor[COUNTED] += tokens
-    return -1 if token_table.is_over_limit(counts.table) else int(counts.table.header[0].size - first_size)
+    return not token_table.is_over_limit(counts.table)
+
+
+@kernel
+def score_and_learn(
+    learned: PlainCounts,
+    column: _PlainDocuments,
+    steps: Array,
+    evidence: Array,
+    wanted: _PlainRecords,
+    cursor: Array,
+    update_seq: int,
+    decay: float,
+) -> int:
+    """Returns how many entries it added. If that is -1 it is not done: rebuild the table, and call with RESUME."""
+    counts = Counts(learned[0], TableArrays(*learned[1]), *learned[2:])
+    documents = Documents(*column, None)
+    records = Records(*wanted)
+    text = np.frombuffer(documents.text, np.uint8)
+    scratch = _scratch(documents, counts.totals.shape[1])
+    first_size = counts.table.header[0].size
+    if update_seq != RESUME:
+        cursor[:] = 0
+        cursor[UPDATE_SEQ] = update_seq
+    if not _take_rows(counts, documents, text, steps, evidence, records, scratch, cursor, decay):
+        return -1
+    return int(counts.table.header[0].size - first_size)
 
 
 @kernel

@@ -130,16 +130,13 @@ def empty_units(count: int, classes: int) -> Statistics:
 
 
 @helper
-def set_gaussian(parameters: Array, k: int, mean: float, variance: float) -> None:
-    parameters[CENTRE, k] = mean
-    parameters[PRECISION, k] = 0.5 / variance
-    parameters[HEIGHT, k] = -0.5 * ln(2.0 * math.pi * variance)
+def precision_and_height(variance: float) -> tuple[float, float]:
+    return 0.5 / variance, -0.5 * ln(2.0 * math.pi * variance)
 
 
 @helper
-def log_density(parameters: Array, x: float, evidence: Array) -> None:
-    for k in range(len(evidence)):
-        evidence[k] = parameters[HEIGHT, k] - min((x - parameters[CENTRE, k]) ** 2 * parameters[PRECISION, k], 1e200)
+def log_density_at(x: float, mean: float, precision: float, height: float) -> float:
+    return height - min((x - mean) ** 2 * precision, 1e200)
 
 
 @helper
@@ -148,8 +145,9 @@ def _fit(moments: Array, ddof: float, parameters: Array) -> float:
     mean, variance = welford.pool(moments)
     if variance > 0.0:
         for k in range(moments.shape[1]):
-            own_mean = moments[MEAN, k] if moments[WEIGHT, k] > 0.0 else mean
-            set_gaussian(parameters, k, own_mean, welford.own_variance(moments, k, ddof, variance))
+            parameters[CENTRE, k] = moments[MEAN, k] if moments[WEIGHT, k] > 0.0 else mean
+            own_variance = welford.own_variance(moments, k, ddof, variance)
+            parameters[PRECISION, k], parameters[HEIGHT, k] = precision_and_height(own_variance)
     return variance
 
 
@@ -192,7 +190,8 @@ def _score_and_learn(
             x = readings[row, unit]
             if gives_evidence and abs(x) < HUGE and variance > 0.0:
                 step.flags |= EVIDENCE
-                log_density(parameters, x, terms)
+                for k in range(len(terms)):
+                    terms[k] = log_density_at(x, parameters[CENTRE, k], parameters[PRECISION, k], parameters[HEIGHT, k])
                 if weighted:
                     centre(terms, CLIP, share)
                 for k in range(len(terms)):

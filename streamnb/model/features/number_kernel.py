@@ -6,6 +6,9 @@ clamped reading and its bin, since both depend on the moments of the time.
 
 A fault code stays out of the moments, and is counted in the histogram's outermost bin alone. So it says something
 only if it comes with some classes more than with others.
+
+A *cell* is a feature and a class. A row's logarithms are taken over all cells at once, so that they vectorise whether
+there are many features or many classes. The cells' distributions are fitted once for each label.
 """
 
 import math
@@ -13,11 +16,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamnb.compiled import Array, helper, kernel
-from streamnb.model.features.gaussian import log_density, set_gaussian
+from streamnb.compiled import Array, Struct, helper, kernel
+from streamnb.model.features.gaussian import log_density_at, precision_and_height
 from streamnb.model.stats import fault_codes
 from streamnb.model.stats import moments as welford
-from streamnb.model.stats.maths import CLIP, apply_decay, centre, ln, total
+from streamnb.model.stats.maths import CLIP, apply_decay, clipped, ln, total
 from streamnb.model.stats.moments import MEAN, SQUARES, WEIGHT
 from streamnb.model.workspace import SOUND_READINGS, VALUES
 from streamnb.schema.steps import EVIDENCE
@@ -29,6 +32,14 @@ _SMOOTHING = np.exp(-0.5 * np.arange(-3, 4) ** 2)
 _RECENT_DECAY = 0.95
 _RECENT_FLOOR = 1e-6  # of the overall variance, for a reading that has lately been constant
 _Learned = tuple[Array, Array, Array, Array]  # by feature: channels, moments, bins and fault codes
+# The planes of the cells. Those up to _TERM are pairs, for ALL and RECENT.
+_CENTRE, _VARIANCE, _PRECISION, _HEIGHT, _TERM = range(0, 10, 2)
+_BIN_SCALE, _READING, _COUNT, _HISTOGRAM_TERM, _PLANES = range(10, 15)
+# A feature's distribution over all classes, and what that makes of the present reading.
+_POOLED = np.dtype(
+    [("mean", np.float64), ("variance", np.float64), ("place", np.int32), ("is_trusted", "?"), ("is_code", "?")],
+    align=True,
+)
 
 
 class _Views(NamedTuple):
@@ -52,26 +63,31 @@ def _bin(x: float, mean: float, variance: float) -> int:
 
 
 @helper
-def _set_shrunk(gaussians: Array, moments: Array, k: int, mean: float, variance: float) -> None:
-    weight = moments[WEIGHT, k]
-    own_mean = (weight * moments[MEAN, k] + mean) / (weight + 1.0)
-    set_gaussian(gaussians, k, own_mean, (moments[SQUARES, k] + 2.0 * variance) / (weight + 2.0))
+def _fit(own: _Views, pooled: Struct, cells: Array, first: int) -> None:
+    """Shrink each class toward its view's pooled distribution. `_finish_fit` does the rest."""
+    moments = own.moments
+    pooled.mean, pooled.variance = welford.pool(moments[ALL])
+    pooled.is_trusted = fault_codes.is_past_probation(own.codes, moments[ALL])
+    if pooled.variance > 0.0:
+        classes = moments.shape[2]
+        mean_size = total(moments[ALL, WEIGHT]) / classes + 1.0
+        recent_mean, recent_variance = welford.pool(moments[RECENT])
+        recent_variance = max(recent_variance, _RECENT_FLOOR * pooled.variance)
+        for k in range(classes):
+            cell = np.uint64(first + k)
+            cells[_BIN_SCALE, cell] = mean_size / (moments[ALL, WEIGHT, k] + 1.0)
+            for view, mean, variance in (ALL, pooled.mean, pooled.variance), (RECENT, recent_mean, recent_variance):
+                weight = moments[view, WEIGHT, k]
+                cells[_CENTRE + view, cell] = (weight * moments[view, MEAN, k] + mean) / (weight + 1.0)
+                cells[_VARIANCE + view, cell] = (moments[view, SQUARES, k] + 2.0 * variance) / (weight + 2.0)
 
 
 @helper
-def _fit(moments: Array, gaussians: Array, bin_scales: Array) -> tuple[float, float]:
-    """Shrink each class toward its view's pooled distribution. Returns the pooled mean and variance of all labels."""
-    mean, variance = welford.pool(moments[ALL])
-    classes = len(bin_scales)
-    if variance > 0.0:
-        mean_size = total(moments[ALL, WEIGHT]) / classes + 1.0
-        recent_mean, recent_variance = welford.pool(moments[RECENT])
-        recent_variance = max(recent_variance, _RECENT_FLOOR * variance)
-        for k in range(classes):
-            bin_scales[k] = mean_size / (moments[ALL, WEIGHT, k] + 1.0)
-            _set_shrunk(gaussians[ALL], moments[ALL], k, mean, variance)
-            _set_shrunk(gaussians[RECENT], moments[RECENT], k, recent_mean, recent_variance)
-    return mean, variance
+def _finish_fit(cells: Array) -> None:
+    for view in ALL, RECENT:
+        variances, precisions, heights = cells[_VARIANCE + view], cells[_PRECISION + view], cells[_HEIGHT + view]
+        for cell in range(len(variances)):
+            precisions[cell], heights[cell] = precision_and_height(variances[cell])
 
 
 @helper
@@ -81,16 +97,44 @@ def _spread(bins: Array, place: int, k: int, weight: float) -> None:
 
 
 @helper
-def _score(
-    x: float, counts_alone: bool, gaussians: Array, counts: Array, bin_scales: Array, share: float, evidence: Array
-) -> None:
+def _place_reading(own: _Views, pooled: Struct, x: float, cells: Array, first: int) -> None:
+    pooled.is_code = abs(x) < HUGE and fault_codes.is_code(own.codes, x, pooled.mean, pooled.variance)
+    pooled.place = _bin(x, pooled.mean, pooled.variance)
+    counts = own.bins[np.uint64(pooled.place)]
     for k in range(len(counts)):
-        evidence[1, k] = ln(1.0 + counts[k] * bin_scales[k])
-    if not counts_alone:
-        log_density(gaussians[ALL], x, evidence[0])
-        log_density(gaussians[RECENT], x, evidence[2])
-    for view in range(3):
-        centre(evidence[view], CLIP, share)
+        cells[_READING, np.uint64(first + k)] = x
+        cells[_COUNT, np.uint64(first + k)] = counts[k]
+
+
+@helper
+def _score_cells(cells: Array) -> None:
+    readings, counts, scales, terms = cells[_READING], cells[_COUNT], cells[_BIN_SCALE], cells[_HISTOGRAM_TERM]
+    for cell in range(len(terms)):
+        terms[cell] = ln(1.0 + counts[cell] * scales[cell])
+    for view in ALL, RECENT:
+        centres, precisions, heights = cells[_CENTRE + view], cells[_PRECISION + view], cells[_HEIGHT + view]
+        terms = cells[_TERM + view]
+        for cell in range(len(terms)):
+            terms[cell] = log_density_at(readings[cell], centres[cell], precisions[cell], heights[cell])
+
+
+@helper
+def _write_evidence(cells: Array, first: int, counts_alone: bool, share: float, evidence: Array, channel: int) -> None:
+    """As `centre` would, for the feature's three channels in one pass."""
+    classes = evidence.shape[1]
+    of_all = of_bins = of_recent = 0.0
+    for k in range(classes):
+        cell = np.uint64(first + k)
+        of_all += cells[_TERM + ALL, cell]
+        of_bins += cells[_HISTOGRAM_TERM, cell]
+        of_recent += cells[_TERM + RECENT, cell]
+    for k in range(classes):
+        cell = np.uint64(first + k)
+        evidence[np.uint64(channel + 1), k] = clipped(cells[_HISTOGRAM_TERM, cell] - of_bins / classes, CLIP) * share
+        if not counts_alone:
+            evidence[np.uint64(channel), k] = clipped(cells[_TERM + ALL, cell] - of_all / classes, CLIP) * share
+            recent = cells[_TERM + RECENT, cell] - of_recent / classes
+            evidence[np.uint64(channel + 2), k] = clipped(recent, CLIP) * share
 
 
 @helper
@@ -119,48 +163,68 @@ def _learn_reading(own: _Views, x: float, mean: float, variance: float, k: int, 
 
 
 @helper
-def _score_and_learn_one(
-    own: _Views,
-    readings: Array,
-    steps: Array,
-    evidence: Array,
-    inputs: Array,
-    undo_values: Array,
-    gaussians: Array,
-    share: float,
-    decay: float,
+def _learn(own: _Views, pooled: Struct, x: float, step: Struct, decay: float) -> float:
+    """Returns the reading as it was learned."""
+    _forget(own, decay)
+    if abs(x) < HUGE:
+        fault_codes.note_far_value(own.codes, x, pooled.mean, pooled.variance)
+        if pooled.is_code:
+            own.bins[pooled.place, step.label] += step.weight
+        else:
+            x = _learn_reading(own, x, pooled.mean, pooled.variance, step.label, step.weight)
+            _spread(own.bins, pooled.place, step.label, step.weight)
+    return x
+
+
+@helper
+def _views(learned: _Learned, f: int) -> _Views:
+    """For helpers alone: a kernel would release references to these arrays that nobody has counted."""
+    channels, moments, bins, codes = learned
+    return _Views(channels[f], moments[f], bins[f], codes[f])
+
+
+@helper
+def _fit_all(learned: _Learned, pools: Array, cells: Array) -> None:
+    for f in range(len(pools)):
+        own = _views(learned, f)
+        _fit(own, pools[f], cells, f * own.bins.shape[1])
+    _finish_fit(cells)
+
+
+@helper
+def _score_row(
+    learned: _Learned, pools: Array, cells: Array, readings: Array, share: float, evidence: Array, step: Struct
 ) -> None:
-    channel, moments, bins, codes = own
-    bin_scales = gaussians[2, 0]  # the scratch array's spare part
-    mean, variance = _fit(moments, gaussians, bin_scales)
-    is_trusted = fault_codes.is_past_probation(codes, moments[ALL])
-    for row in range(len(steps)):
-        step = steps[row]
-        x = readings[row]
-        is_present = abs(x) < HUGE
-        is_code = is_present and fault_codes.is_code(codes, x, mean, variance)
-        place = _bin(x, mean, variance)
-        if inputs.shape[1]:
-            inputs[VALUES, row, channel] = x
-            inputs[SOUND_READINGS, row, channel] = x if is_trusted and not is_code else np.nan
-        if is_present and variance > 0.0:
+    classes = evidence.shape[1]
+    for f in range(len(pools)):
+        _place_reading(_views(learned, f), pools[f], readings[f], cells, f * classes)
+    _score_cells(cells)
+    for f in range(len(pools)):
+        own, pooled, x = _views(learned, f), pools[f], readings[f]
+        if abs(x) < HUGE and pooled.variance > 0.0:
             step.flags |= EVIDENCE
-            counts_alone = is_code or fault_codes.may_be_code(codes, x, mean, variance)
-            _score(x, counts_alone, gaussians, bins[place], bin_scales, share, evidence[row, channel:])
-        if step.weight > 0.0:
-            _forget(own, decay)
-            if is_present:
-                fault_codes.note_far_value(codes, x, mean, variance)
-            if is_code:
-                bins[place, step.label] += step.weight
-            elif is_present:
-                x = _learn_reading(own, x, mean, variance, step.label, step.weight)
-                _spread(bins, place, step.label, step.weight)
-            if is_present and len(undo_values):
-                undo_values[row, channel] = x
-                undo_values[row, channel + 1] = -(place + 1) if is_code else place + 1
-            mean, variance = _fit(moments, gaussians, bin_scales)
-            is_trusted = fault_codes.is_past_probation(codes, moments[ALL])
+            counts_alone = pooled.is_code or fault_codes.may_be_code(own.codes, x, pooled.mean, pooled.variance)
+            _write_evidence(cells, f * classes, counts_alone, share, evidence, own.channel)
+
+
+@helper
+def _write_inputs(channels: Array, pools: Array, readings: Array, inputs: Array, row: int) -> None:
+    for f in range(len(pools)):
+        is_sound = pools[f].is_trusted and not pools[f].is_code
+        inputs[VALUES, row, np.uint64(channels[f])] = readings[f]
+        inputs[SOUND_READINGS, row, np.uint64(channels[f])] = readings[f] if is_sound else np.nan
+
+
+@helper
+def _learn_row(
+    learned: _Learned, pools: Array, readings: Array, step: Struct, decay: float, undo_values: Array, row: int
+) -> None:
+    for f in range(len(pools)):
+        own, pooled = _views(learned, f), pools[f]
+        x = _learn(own, pooled, readings[f], step, decay)
+        if abs(x) < HUGE and len(undo_values):
+            undo_values[row, own.channel] = x
+            undo_values[row, own.channel + 1] = -(pooled.place + 1) if pooled.is_code else pooled.place + 1
 
 
 @kernel
@@ -174,16 +238,25 @@ def score_and_learn(
     share: float,
     decay: float,
 ) -> None:
-    channels, moments, bins, codes = learned
-    gaussians = np.empty((3, 3, bins.shape[2]))
-    for f in range(len(channels)):
-        own = _Views(channels[f], moments[f], bins[f], codes[f])
-        _score_and_learn_one(own, readings[:, f], steps, evidence, inputs, undo_values, gaussians, share, decay)
+    features, _, classes = learned[2].shape
+    pools = np.empty(features, _POOLED)
+    cells = np.ones((_PLANES, (features * classes + 7) // 8 * 8))  # whole vectors
+    is_stale = True
+    for row in range(len(steps)):
+        step = steps[row]
+        if is_stale:
+            _fit_all(learned, pools, cells)
+        _score_row(learned, pools, cells, readings[row], share, evidence[row], step)
+        if inputs.shape[1]:
+            _write_inputs(learned[0], pools, readings[row], inputs, row)
+        is_stale = step.weight > 0.0
+        if is_stale:
+            _learn_row(learned, pools, readings[row], step, decay, undo_values, row)
 
 
 @helper
-def _unlearn_one(own: _Views, reading: float, undo_values: Array, k: int, weight: float) -> None:
-    channel, moments, bins, codes = own
+def _unlearn_one(learned: _Learned, f: int, reading: float, undo_values: Array, k: int, weight: float) -> None:
+    channel, moments, bins, codes = _views(learned, f)
     if channel + 1 < len(undo_values):
         x = undo_values[channel]
         is_code = undo_values[channel + 1] < 0
@@ -209,7 +282,6 @@ def _unlearn_one(own: _Views, reading: float, undo_values: Array, k: int, weight
 
 @kernel
 def unlearn(learned: _Learned, readings: Array, undo_values: Array, k: int, weight: float) -> None:
-    channels, moments, bins, codes = learned
-    for f in range(len(channels)):
+    for f in range(len(readings)):
         if abs(readings[f]) < HUGE:
-            _unlearn_one(_Views(channels[f], moments[f], bins[f], codes[f]), readings[f], undo_values, k, weight)
+            _unlearn_one(learned, f, readings[f], undo_values, k, weight)

@@ -211,7 +211,8 @@ def score_and_learn(
     readings = np.empty(len(channels))
     x = np.empty(len(channels))
     offsets = np.empty(len(channels))
-    no_terms = np.empty((0, evidence.shape[2]))
+    no_terms = np.empty((1, 0, evidence.shape[2]))
+    terms = terms if len(terms) else no_terms
     for row in range(len(steps)):
         step = steps[row]
         present = 0
@@ -220,7 +221,7 @@ def score_and_learn(
             present += abs(readings[i]) < HUGE
             x[i] = readings[i] if abs(readings[i]) < HUGE else own.pooled[i]
         if present and own.progress[VARYING] >= 2 and step.flags & EVIDENCE:
-            _score(own, x, offsets, evidence[row, channel], terms[row] if len(terms) else no_terms)
+            _score(own, x, offsets, evidence[row, channel], terms[min(row, len(terms) - 1)])
         if step.weight > 0.0 and decay < 1.0:
             apply_decay(own.weights, decay)
             apply_decay(own.scales, decay)

@@ -9,8 +9,8 @@ from streamnb.compiled import Array
 from streamnb.model.features.base import Contribution, FeatureOptions, Rivals, SomeFeature, Undo
 from streamnb.model.joint import linear_kernel
 from streamnb.model.joint.base import JointChannel, JointModel, byte_budget, power_of_two
-from streamnb.model.joint.linear_kernel import SOURCE, SQUARES, TAG, WAYS, WEIGHTS, Table
-from streamnb.model.joint.members import GROUP, GROUP_WORDS, WORDS
+from streamnb.model.joint.linear_kernel import SOURCE, WEIGHTS, Table
+from streamnb.model.joint.members import GROUP, GROUP_WORDS, WAYS, WORDS
 from streamnb.model.spec import Spec
 from streamnb.model.stats.arrays import Statistics, with_class
 from streamnb.model.workspace import NOT_KEPT, TokenTerms, Words, Workspace
@@ -66,13 +66,11 @@ class Linear(JointModel):
 
     def dump(self) -> Statistics:
         table = self._table
-        tags = table.rows[:, TAG].view(np.int32)
-        used = np.flatnonzero(tags != 0)
-        rows = table.rows.take(used, axis=0)
+        used = np.flatnonzero(table.tags != 0)
         return {
-            "tags": rows[:, TAG].view(np.int32),
+            "tags": table.tags[used].view(np.int32),
             "owners": table.owners[used],
-            "rows": rows[:, SQUARES:],
+            "rows": table.rows.take(used, axis=0),
             "class_weights": table.class_weights,
             "gain": table.gain,
         }
@@ -138,7 +136,7 @@ class Linear(JointModel):
         classes = len(stored["class_weights"])
         size = power_of_two(byte_budget(self._spec, _TABLE_BYTES) // _row_bytes(classes), WAYS, _MOST_ROWS)
         rows = np.zeros((size, WEIGHTS + classes), np.float32)
-        tags = rows.ravel().view(np.uint32)
+        tags = np.zeros(size, np.uint32)
         self._table = Table(rows, tags, np.zeros(size, np.uint8), stored["class_weights"].copy(), stored["gain"].copy())
         if len(stored["tags"]):
             copies = (np.array(stored[name], order="C") for name in ("rows", "owners"))
@@ -165,4 +163,4 @@ def _joined(columns: list[Words]) -> tuple[bytes, bytes, bytes, Array]:
 
 
 def _row_bytes(classes: int) -> int:
-    return 4 * (WEIGHTS + classes) + 1
+    return 4 * (WEIGHTS + classes) + 4 + 1  # with its tag and its owner

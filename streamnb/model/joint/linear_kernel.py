@@ -2,7 +2,7 @@
 
 The method is multinomial logistic regression with hashed features, trained by AdaGrad. The rules, and why:
 
-1. **The table is a cache, not a hash trick.** A row holds its member's tag, and a new member takes the place of the
+1. **The table is a cache, not a hash trick.** Each row has its member's tag, and a new member takes the place of the
    least-taught of the WAYS in its bucket. So memory is fixed, members do not share weights, and the table can say
    which members it has learned however long the stream runs.
 2. **Each set is scaled to unit length**, so that a long text says no more than a short one.
@@ -19,14 +19,13 @@ import numpy as np
 
 from streamnb.compiled import Array, helper, kernel, prefetch
 from streamnb.model.joint import members as sets
-from streamnb.model.joint.members import GROUP, GROUP_WORDS, MEMBER, MOST_CHARACTERS, MOST_PAIRS, Scratch
+from streamnb.model.joint.members import GROUP, GROUP_WORDS, MEMBER, MOST_CHARACTERS, MOST_PAIRS, SET, WAYS, Scratch
 from streamnb.model.stats import vocabulary
 from streamnb.model.stats.maths import apply_decay, centre, ln, softmax
 from streamnb.model.text.documents import END
 from streamnb.schema.steps import EVIDENCE
 
-WAYS = 4
-TAG, SQUARES, WEIGHTS = range(3)  # a row: its member's tag, its summed squared gradients, and a weight for each class
+SQUARES, WEIGHTS = range(2)  # a row: its summed squared gradients, and a weight for each class
 # One source's column: where its next document and its next group begin in the joined bytes (-1 if it has no groups).
 SOURCE = np.dtype(
     [(name, np.int64) for name in ("channel", "position", "group", "shortest", "max_tokens", "first_set")]
@@ -40,7 +39,7 @@ _LARGEST_GAIN = 2.0**20
 
 class Table(NamedTuple):
     rows: Array  # float32. A bucket's rows are together, the free ones last
-    tags: Array  # `rows` as one vector of uint32
+    tags: Array  # by row, and apart from them, so that a search reads one cache line
     owners: Array  # by row, the low byte of its feature's channel
     class_weights: Array
     gain: Array
@@ -58,71 +57,80 @@ _PlainTexts = tuple[bytes, bytes, bytes, Array]
 
 
 @helper
-def _bucket(table: Table, tag: int) -> int:
-    return int(tag * WAYS) & (len(table.rows) - 1)
-
-
-@helper
 def _find(table: Table, tag: int) -> int:
-    first = _bucket(table, tag)
-    place = -1
-    for row in range(first, first + WAYS):
-        if table.tags[np.uint64(row * table.rows.shape[1])] == tag:
-            place = row
-    return place
+    """Its row, or -1. This has no branch, which would be mispredicted for every other member."""
+    first = sets.bucket(table.tags, tag)
+    matches = 0  # a bit for each way, of which at most one is set
+    for way in range(WAYS):
+        matches |= int(table.tags[np.uint64(first + way)] == tag) << way
+    return first + (matches >> 1) - (matches >> 3) | (matches - 1) >> 63
 
 
 @helper
 def _make_room(table: Table, tag: int, owner: int) -> int:
-    first = _bucket(table, tag)
+    first = sets.bucket(table.tags, tag)
     place = first
     for row in range(first, first + WAYS):
-        if table.tags[row * table.rows.shape[1]] == 0:
+        if table.tags[row] == 0:
             place = row
             break
         if table.rows[row, SQUARES] < table.rows[place, SQUARES]:
             place = row
     table.rows[place] = 0.0
-    table.tags[place * table.rows.shape[1]] = tag
+    table.tags[place] = tag
     table.owners[place] = owner & 0xFF
     return place
 
 
 @helper
 def _remove(table: Table, place: int) -> None:
-    width = table.rows.shape[1]
     last = place | (WAYS - 1)
-    for cell in range(place * width, last * width):
-        table.tags[cell] = table.tags[cell + width]
     for row in range(place, last):
+        table.tags[row] = table.tags[row + 1]
         table.owners[row] = table.owners[row + 1]
+        for column in range(table.rows.shape[1]):
+            table.rows[row, column] = table.rows[row + 1, column]
+    table.tags[last] = 0
     table.rows[last] = 0.0
 
 
 @helper
-def _score_set(table: Table, members: Array, logits: Array, terms: Array) -> int:
+def _add_weights(table: Table, places: Array, scale: float, logits: Array) -> None:
+    if len(logits) == 2:  # the usual case, in which the sums can stay in registers
+        first, second = logits[0], logits[1]
+        for place in places:
+            first += scale * table.rows[place, WEIGHTS]
+            second += scale * table.rows[place, WEIGHTS + 1]
+        logits[0], logits[1] = first, second
+        return
+    for place in places:
+        weights = table.rows[place]
+        for k in range(len(logits)):
+            logits[k] += scale * weights[np.uint64(WEIGHTS + k)]
+
+
+@helper
+def _score_set(table: Table, members: Array, places: Array, logits: Array, terms: Array) -> int:
     """Look a set's members up, and add their weights. Returns how many are known.
 
     `terms` is [word, (..., *classes)] with the group's last, or is empty.
     """
-    width = table.rows.shape[1]
-    for member in members:
-        prefetch(table.tags, _bucket(table, member.tag) * width)
     known = 0
     for member in members:
         member.place = _find(table, member.tag)
-        member.x = 1.0 / math.sqrt(len(members))
+        places[np.uint64(known)] = member.place
         known += member.place >= 0
+    for place in places[:known]:
+        prefetch(table.rows[place], 0)
+        prefetch(table.rows[place], len(logits))
     scale = 1.0 / (table.gain[0] * math.sqrt(max(min(len(members), known + _UNKNOWN_COUNTED), 1)))
-    for member in members:
-        if member.place >= 0:
-            weights = table.rows[member.place, WEIGHTS:]
-            for k in range(len(logits)):
-                logits[k] += scale * weights[k]
-            if len(terms):
-                for k in range(len(logits)):
-                    terms[member.word, 3 + k] += 0.5 * scale * weights[k]
-                    terms[member.other_word, 3 + k] += 0.5 * scale * weights[k]
+    _add_weights(table, places[:known], scale, logits)
+    if len(terms):
+        for member in members:
+            for k in range(len(logits) if member.place >= 0 else 0):
+                half = 0.5 * scale * table.rows[member.place, WEIGHTS + k]
+                terms[member.word, 3 + k] += half
+                terms[member.other_word, 3 + k] += half
     return known
 
 
@@ -130,11 +138,11 @@ def _score_set(table: Table, members: Array, logits: Array, terms: Array) -> int
 def _score_row(
     table: Table, texts: Texts, row: int, scratch: Scratch, logits: Array, terms: Array, written: Array
 ) -> tuple[int, int]:
-    """Read the next document of each source. Returns how many members there are, and how many of them are known.
+    """Read the next document of each source. Returns how many sets there are, and how many of their members are known.
 
-    Afterwards each member's `word` is its source's channel. `terms` is [source, term, ...], or is empty.
+    `terms` is [source, term, ...], or is empty.
     """
-    count = known = 0
+    count = known = set_count = 0
     for number in range(len(texts.sources)):
         source = texts.sources[number]
         start = source.position
@@ -160,11 +168,14 @@ def _score_row(
         written[0] += len(own)
         for kind in range(source.first_set, GROUP_WORDS + (source.group >= 0)):
             first = count
-            count = sets.add_set(kind, scratch, count, source.channel, words, texts.characters, start, group)
-            known += _score_set(table, scratch.members[first:count], logits, own)
-            for member in scratch.members[first:count]:
-                member.word = source.channel
-    return count, known
+            count = sets.add_set(
+                kind, scratch, count, source.channel, words, texts.characters, start, group, len(own) > 0
+            )
+            known += _score_set(table, scratch.members[first:count], scratch.known, logits, own)
+            scratch.sets[set_count].stop = count
+            scratch.sets[set_count].channel = source.channel
+            set_count += 1
+    return set_count, known
 
 
 @helper
@@ -173,7 +184,7 @@ def _forget(table: Table, decay: float) -> None:
     table.gain[0] /= decay
     if table.gain[0] > _LARGEST_GAIN:
         for row in table.rows:
-            for column in range(SQUARES, len(row)):
+            for column in range(len(row)):
                 row[column] = row[column] / table.gain[0] if abs(row[column]) > 1e-20 else 0.0
         table.gain[0] = 1.0
 
@@ -187,23 +198,44 @@ def _squared_length(vector: Array) -> float:
 
 
 @helper
-def _learn(table: Table, members: Array, residual: Array, adds_members: bool) -> None:
+def _learn(table: Table, members: Array, channel: int, residual: Array, adds_members: bool) -> None:
     gain = table.gain[0]
     squares = _squared_length(residual)
+    x = 1.0 / math.sqrt(len(members))
     for member in members:
         place = _find(table, member.tag)  # again, since another member may have taken its place
         if place < 0 and adds_members:
-            place = _make_room(table, member.tag, member.word)
+            place = _make_room(table, member.tag, channel)
         if place >= 0:
             row = table.rows[place]
-            row[SQUARES] += gain * squares * member.x**2
-            step = gain * _RATE * member.x / math.sqrt(_DAMPING + row[SQUARES] / gain)
+            row[SQUARES] += gain * squares * x**2
+            step = gain * _RATE * x / math.sqrt(_DAMPING + row[SQUARES] / gain)
             for k in range(len(residual)):
-                row[WEIGHTS + k] -= step * residual[k]
+                row[np.uint64(WEIGHTS + k)] -= step * residual[k]
+
+
+@helper
+def _unlearn(table: Table, members: Array, residual: Array, remaining: float) -> None:
+    gain = table.gain[0]
+    squares = _squared_length(residual)
+    x = 1.0 / math.sqrt(len(members))
+    for member in members:
+        place = _find(table, member.tag)
+        if place < 0:
+            continue
+        row = table.rows[place]
+        added = remaining * gain * squares * x**2
+        if row[SQUARES] <= added * (1.0 + 1e-5):  # only this label taught it, to float32's precision
+            _remove(table, place)
+            continue
+        step = remaining * gain * _RATE * x / math.sqrt(_DAMPING + row[SQUARES] / gain)
+        for k in range(len(residual)):
+            row[WEIGHTS + k] += step * residual[k]
+        row[SQUARES] -= added
 
 
 @kernel
-def _scratch(texts: Texts) -> Scratch:
+def _scratch(texts: Texts, tags: Array) -> Scratch:
     longest = members = 0
     for source in texts.sources:
         words = min(source.max_tokens, len(texts.words) // 2) + 1
@@ -213,8 +245,11 @@ def _scratch(texts: Texts) -> Scratch:
     return Scratch(
         np.empty(2 * longest + 1, np.int32),
         np.empty(longest, np.uint64),
-        np.empty(members, MEMBER),
-        np.empty(4 * (longest + MOST_CHARACTERS + 2), np.uint32),
+        np.empty(members + 1, MEMBER),
+        np.empty((GROUP_WORDS + 1) * len(texts.sources), SET),
+        np.empty(members, np.uint32),
+        np.empty(2 * sets.SLOTS_PER_MEMBER * (longest + MOST_CHARACTERS + 2), np.uint32),
+        tags,
     )
 
 
@@ -238,13 +273,13 @@ def score_and_learn(
     texts = Texts(
         np.frombuffer(words, np.uint8), np.frombuffer(characters, np.uint8), np.frombuffer(groups, np.uint8), sources
     )
-    scratch = _scratch(texts)
+    scratch = _scratch(texts, table.tags)
     residual = np.empty(evidence.shape[2])
     written = np.zeros(1, np.int64)
     for row in range(len(steps)):
         step = steps[row]
         logits = evidence[row, channel]
-        count, known = _score_row(table, texts, row, scratch, logits, terms, written)
+        set_count, known = _score_row(table, texts, row, scratch, logits, terms, written)
         if known:
             step.flags |= EVIDENCE
             centre(logits, np.inf, 1.0)
@@ -258,7 +293,10 @@ def score_and_learn(
                 residual[k] *= step.weight
             if decay < 1.0:
                 _forget(table, decay)
-            _learn(table, scratch.members[:count], residual, adds_members)
+            first = 0
+            for each in scratch.sets[:set_count]:
+                _learn(table, scratch.members[first : each.stop], each.channel, residual, adds_members)
+                first = each.stop
             table.class_weights[step.label] += step.weight
             if len(residuals):
                 residuals[row, 0] = len(residual)
@@ -275,24 +313,13 @@ def unlearn(arrays: PlainTable, column: _PlainTexts, residual: Array, remaining:
     texts = Texts(
         np.frombuffer(words, np.uint8), np.frombuffer(characters, np.uint8), np.frombuffer(groups, np.uint8), sources
     )
-    scratch = _scratch(texts)
+    scratch = _scratch(texts, table.tags)
     logits = np.zeros(len(table.class_weights))
-    count, _ = _score_row(table, texts, 0, scratch, logits, np.empty((0, 0)), np.zeros(1, np.int64))
-    gain = table.gain[0]
-    squares = _squared_length(residual)
-    for member in scratch.members[:count]:
-        place = _find(table, member.tag)
-        if place < 0:
-            continue
-        row = table.rows[place]
-        added = remaining * gain * squares * member.x**2
-        if row[SQUARES] <= added * (1.0 + 1e-5):  # only this label taught it, to float32's precision
-            _remove(table, place)
-            continue
-        step = remaining * gain * _RATE * member.x / math.sqrt(_DAMPING + row[SQUARES] / gain)
-        for k in range(len(residual)):
-            row[WEIGHTS + k] += step * residual[k]
-        row[SQUARES] -= added
+    set_count, _ = _score_row(table, texts, 0, scratch, logits, np.empty((0, 0)), np.zeros(1, np.int64))
+    first = 0
+    for each in scratch.sets[:set_count]:
+        _unlearn(table, scratch.members[first : each.stop], residual, remaining)
+        first = each.stop
 
 
 @kernel
@@ -300,11 +327,11 @@ def fill(arrays: PlainTable, tags: Array, values: Array, owners: Array) -> None:
     """Put stored rows into an empty table. If that is smaller than theirs was, the best-taught stay."""
     table = Table(*arrays)
     for i in range(len(tags)):
-        first = _bucket(table, tags[i])
-        has_room = table.tags[(first + WAYS - 1) * table.rows.shape[1]] == 0
+        first = sets.bucket(table.tags, tags[i])
+        has_room = table.tags[first + WAYS - 1] == 0
         for row in range(first, first + WAYS):
             has_room |= table.rows[row, SQUARES] < values[i, 0]
         if has_room:
             place = _make_room(table, tags[i], owners[i])
             for column in range(values.shape[1]):
-                table.rows[place, SQUARES + column] = values[i, column]
+                table.rows[place, column] = values[i, column]

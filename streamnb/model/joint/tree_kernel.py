@@ -32,6 +32,7 @@ CLASS, WEIGHT, UPDATE_SEQ, ROW_AGE = range(4)  # of a kept row. The class of an 
 NODE = np.dtype([("threshold", np.float64), ("source", np.int32), ("child", np.int32)])
 FIRST_REGROWTH = 8
 _TESTS = 16
+_TEST = np.dtype([("threshold", np.float64), ("source", np.uint32), ("is_category", np.bool_)], align=True)
 _FEWEST_TO_SPLIT = 4
 _DEEPEST = 30
 _FLOOR = 0.003  # added to shares, so that a class that a leaf lacks is unlikely rather than impossible
@@ -91,26 +92,37 @@ def _gini_gain(whole: Array, passed: Array) -> float:
 
 @helper
 def _best_test(
-    forest: Forest, slots: Array, classes: Array, weights: Array, whole: Array, passed: Array, random: Array
+    forest: Forest,
+    slots: Array,
+    classes: Array,
+    weights: Array,
+    whole: Array,
+    tests: Array,
+    passed: Array,
+    random: Array,
 ) -> tuple[int, float]:
     """Of some random ones: its source, or -1 if none gains anything, and its threshold."""
+    for test in tests:
+        test.source = int(_random(random) * len(forest.values))
+        values = forest.values[test.source]
+        test.is_category = forest.is_category[test.source]
+        test.threshold = values[slots[int(_random(random) * len(slots))]]
+        if not test.is_category:
+            test.threshold += _random(random) * (values[slots[int(_random(random) * len(slots))]] - test.threshold)
+    passed[:] = 0.0
+    for i in range(len(slots)):  # all tests at once, so that no sum waits for the one before
+        sums, slot, weight = passed[classes[i]], slots[i], weights[i]
+        for number in range(_TESTS):
+            test = tests[number]
+            sums[number] += weight * _passes(forest.values[test.source, slot], test.threshold, test.is_category)
     best_source = -1
     best_threshold = 0.0
     best_gain = 1e-12
-    for _ in range(_TESTS):
-        source = int(_random(random) * len(forest.values))
-        values = forest.values[source]
-        is_category = forest.is_category[source]
-        threshold = values[slots[int(_random(random) * len(slots))]]
-        if not is_category:
-            threshold += _random(random) * (values[slots[int(_random(random) * len(slots))]] - threshold)
-        passed[:] = 0.0
-        for i in range(len(slots)):
-            passed[classes[i]] += weights[i] * _passes(values[slots[i]], threshold, is_category)
-        gain = _gini_gain(whole, passed)
+    for number in range(_TESTS):
+        gain = _gini_gain(whole, passed[:, number])
         if gain > best_gain * (1.0 + 1e-9):  # the margin keeps rounding from breaking ties
-            best_source = source
-            best_threshold = threshold
+            best_source = int(tests[number].source)
+            best_threshold = tests[number].threshold
             best_gain = gain
     return best_source, best_threshold
 
@@ -147,7 +159,8 @@ def regrow(arrays: PlainForest, tree: int) -> None:
     random = np.empty(1, np.uint64)
     random[0] = np.uint64(forest.progress[LABELS]) * np.uint64(0xD1342543DE82EF95) + np.uint64(tree)
     whole = np.empty(forest.counts.shape[2])
-    passed = np.empty(len(whole))
+    tests = np.empty(_TESTS, _TEST)
+    passed = np.empty((len(whole), _TESTS))
     counts = forest.counts[tree]
     spans = np.empty((len(counts), 3), np.int32)  # each node's first row, the one after its last, and its depth
     spans[0, 0] = spans[0, 2] = 0
@@ -168,7 +181,7 @@ def regrow(arrays: PlainForest, tree: int) -> None:
         source = -1
         if stop - start >= _FEWEST_TO_SPLIT and present > 1 and depth < _DEEPEST and size + 2 <= len(counts):
             rows = slots[start:stop], classes[start:stop], weights[start:stop]
-            source, own.threshold = _best_test(forest, *rows, whole, passed, random)
+            source, own.threshold = _best_test(forest, *rows, whole, tests, passed, random)
         if source < 0:
             own.threshold = -MISSING
             own.source = 0
@@ -202,12 +215,12 @@ def _add_root_shares(counts: Array, scale: float, out: Array) -> None:
 def _find_leaves(forest: Forest, x: Array, leaves: Array) -> None:
     """A step in every tree at a time, and with no branch, so that the trees' waits for memory overlap."""
     leaves[:] = 0
-    moved = True
-    while moved:
-        moved = False
+    moves = 1
+    while moves:
+        moves = 0
         for tree in range(TREES):
             following = _next_node(forest, tree, leaves[tree], x)
-            moved |= following != leaves[tree]
+            moves += following - leaves[tree]  # a child comes after its parent
             leaves[tree] = following
 
 
@@ -230,6 +243,24 @@ def _split_evidence(forest: Forest, x: Array, at_roots: Array, at_leaves: Array,
             slope = ln((at_leaves[k] ** 2 + _FLOOR) / (at_roots[k] ** 2 + _FLOOR)) / distance
         for source in range(len(terms)):
             terms[source, k] *= slope
+
+
+@helper
+def _set_roots(forest: Forest, at_roots: Array) -> None:
+    at_roots[:] = 0.0
+    for tree in range(TREES):
+        _add_root_shares(forest.counts[tree, 0], 1.0 / TREES, at_roots)
+
+
+@helper
+def _score(forest: Forest, x: Array, leaves: Array, at_roots: Array, at_leaves: Array, evidence: Array) -> None:
+    _find_leaves(forest, x, leaves)
+    at_leaves[:] = 0.0
+    for tree in range(TREES):
+        _add_root_shares(forest.counts[tree, np.uint32(leaves[tree])], 1.0 / TREES, at_leaves)
+    for k in range(len(evidence)):
+        evidence[k] = ln((at_leaves[k] ** 2 + _FLOOR) / (at_roots[k] ** 2 + _FLOOR))
+    centre(evidence, np.inf, 1.0)
 
 
 @helper
@@ -306,18 +337,9 @@ def score_and_learn(
             x[source] = value if abs(value) < HUGE else MISSING
         if has_value and step.flags & EVIDENCE:
             if is_stale:
-                at_roots[:] = 0.0
-                for tree in range(TREES):
-                    _add_root_shares(forest.counts[tree, 0], 1.0 / TREES, at_roots)
+                _set_roots(forest, at_roots)
                 is_stale = False
-            _find_leaves(forest, x, leaves)
-            at_leaves[:] = 0.0
-            for tree in range(TREES):
-                _add_root_shares(forest.counts[tree, leaves[tree]], 1.0 / TREES, at_leaves)
-            out = evidence[row, channel]
-            for k in range(len(out)):
-                out[k] = ln((at_leaves[k] ** 2 + _FLOOR) / (at_roots[k] ** 2 + _FLOOR))
-            centre(out, np.inf, 1.0)
+            _score(forest, x, leaves, at_roots, at_leaves, evidence[row, channel])
             if len(terms):
                 _split_evidence(forest, x, at_roots, at_leaves, terms[row])
         if step.weight > 0.0:

@@ -32,11 +32,16 @@ def ln(x: float) -> float:
 
 
 @helper
+def clipped(x: float, limit: float) -> float:
+    return min(max(x, -limit), limit)
+
+
+@helper
 def centre(evidence: Array, limit: float, scale: float) -> None:
     """Shift a vector over classes to mean zero, clip it to ±limit and scale it."""
     mean = total(evidence) / len(evidence)
     for k in range(len(evidence)):
-        evidence[k] = min(max(evidence[k] - mean, -limit), limit) * scale
+        evidence[k] = clipped(evidence[k] - mean, limit) * scale
 
 
 @helper

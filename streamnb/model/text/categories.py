@@ -20,6 +20,8 @@ class CategoryReader:
         ]
 
     def _token(self, value: object) -> bytes | None:
+        if type(value) is str and value in self._tokens:
+            return self._tokens[value]
         text = as_text(value)
         if text is None:
             return None

@@ -31,9 +31,11 @@ def fold(word: str, lowercase: bool, unaccented: bool) -> list[str]:
         clusters = list(run)
         if kind == _LETTER:
             token = "".join(clusters)
-            if unaccented:  # before, so that the script shows; and after, for the marks of look-alike letters
-                token = _without_accents(_one_script(_without_accents(token)))
-            token = _DIGIT.sub("0", _one_script(token))
+            if not token.isascii():
+                if unaccented:  # before, so that the script shows; and after, for the marks of look-alike letters
+                    token = _without_accents(_one_script(_without_accents(token)))
+                token = _one_script(token)
+            token = _DIGIT.sub("0", token)
             tokens.append(token.casefold() if lowercase else token)
         elif kind == _UNSPACED:
             tokens += map("".join, pairwise(clusters)) if len(clusters) > 1 else clusters
@@ -69,6 +71,8 @@ def _clusters(word: str) -> list[str]:
 
 def _without_accents(token: str) -> str:
     """Only on Latin letters and digits: in other scripts a mark may be a vowel, or make another letter."""
+    if token.isascii():
+        return token
     kept = []
     for cluster in _clusters(unicodedata.normalize("NFD", token)):
         base = cluster[0]

@@ -1,0 +1,199 @@
+"""Flat JSON events straight to typed columns, with no dict for each, which takes half the time.
+
+msgspec decodes each record into a row that has a place for every field of the stream. The rules, and why:
+
+1. **It takes a whole batch or nothing.** A record with a fault, a nested value, a new field or a number in a string
+   sends its batch to `json_text`, which alone judges records and words the errors.
+2. **It skips no field**, since msgspec does not check what it skips. So what it accepts, `json_text` accepts too, and
+   no result depends on the way that a batch took.
+3. **Whoever needs whole events gets them**, by parsing the batch again. Explanations and copied fields do.
+4. **It rests after wasted work**, for twice as long each time. So a stream that it does not suit pays next to nothing.
+"""
+
+from collections.abc import Callable, Iterable, Sequence, Set
+from contextlib import suppress
+from itertools import chain, pairwise
+from operator import itemgetter
+from typing import Annotated, cast
+
+import msgspec
+import numpy as np
+
+from streamnb.codecs.json_text import parse_documents
+from streamnb.compiled import Array
+from streamnb.schema.events import Event, EventBatch, FieldNames, RowErrors
+from streamnb.schema.fields import Fields
+from streamnb.schema.number_matrix import number_matrix
+from streamnb.schema.paths import LONGEST_NAME
+from streamnb.schema.settings import Limits
+
+_FEWEST_RECORDS = 32
+_SAMPLED_RECORDS = 16
+_MOST_FIELDS = 2048
+_MOST_STEPS_BACK = 16
+_LEAST_BYTES_PER_FIELD = 4  # with less, most of a row's places are empty, and it is larger than a dict
+_LONGEST_REST = 256  # batches
+_Row = tuple[object, ...]
+_Number = float | None
+# orjson reads a larger integer as a float.
+_Scalar = str | float | bool | Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | None
+
+
+class _Layout:
+    """The places in a row: the numeric features, and then the other fields."""
+
+    def __init__(self, numbers: list[str], others: list[str], label_field: str) -> None:
+        self.numbers = numbers
+        self.names = frozenset([*numbers, *others])
+        self.unseen = [] if label_field in self.names else [label_field]  # the first label may be long in coming
+        self.number_places = {name: place for place, name in enumerate(numbers)}
+        self.other_places = {name: place for place, name in enumerate(others + self.unseen, len(numbers))}
+        renamed = {f"field_{place}": name for name, place in (self.number_places | self.other_places).items()}
+        members = [(each, _Number if name in self.number_places else _Scalar, None) for each, name in renamed.items()]
+        struct = msgspec.defstruct("Event", members, rename=renamed, forbid_unknown_fields=True, gc=False)
+        self._decode = msgspec.json.Decoder(struct).decode
+
+    def decode(self, values: Sequence[bytes]) -> list[_Row]:
+        return list(map(msgspec.structs.astuple, map(self._decode, values)))
+
+
+class ColumnDecoder:
+    """
+    >>> from streamnb.schema.settings import EventSettings
+    >>> decoder = ColumnDecoder(Fields({}, EventSettings()), Limits())
+    >>> decoder.decode([b'{"shift": "day"}'] * 100, {}).values("shift")[:2]
+    ['day', 'day']
+    """
+
+    def __init__(self, fields: Fields, limits: Limits) -> None:
+        self._fields = fields
+        self._limits = limits
+        self._names: dict[str, int] = {}  # those seen, each with its place in their order
+        self._is_orderly = False
+        self._layout: _Layout | None = None
+        self._laid_out_for = 0, 0  # how many names and features there were
+        self._resting = 0
+        self._next_rest = 0
+
+    def decode(self, values: Sequence[bytes | None], errors: RowErrors) -> EventBatch:
+        """As `parse_documents` would."""
+        if len(values) < _FEWEST_RECORDS or self._resting:
+            self._resting = max(self._resting - 1, 0)
+            return EventBatch(self._parse(values, errors))
+        if not self._names:
+            self._note_names(self._parse(values[:_SAMPLED_RECORDS], {}))
+        rest = self._next_rest
+        self._next_rest //= 2
+
+        def as_dicts() -> list[Event]:
+            self._resting = rest
+            self._next_rest = min(2 * rest + 1, _LONGEST_REST)
+            return self._parse(values, errors)
+
+        whole = cast(Sequence[bytes], values)
+        with suppress(TypeError, ValueError, msgspec.MsgspecError):  # the first is for a tombstone
+            if not errors and self._suits(list(map(len, whole))):
+                layout = self._present_layout()
+                return _FlatEvents(layout.decode(whole), layout, as_dicts)
+        events = as_dicts()
+        self._note_names(events)
+        return EventBatch(events)
+
+    def _parse(self, values: Sequence[bytes | None], errors: RowErrors) -> list[Event]:
+        return cast(list[Event], parse_documents(values, self._limits, errors))
+
+    def _suits(self, sizes: list[int]) -> bool:
+        is_dense = sum(sizes) >= _LEAST_BYTES_PER_FIELD * len(self._names) * len(sizes)
+        return self._is_orderly and is_dense and max(sizes) <= self._limits.max_event_bytes
+
+    def _note_names(self, events: list[Event]) -> None:
+        names = self._names
+        for event in events:
+            if not event.keys() <= names.keys():
+                for name in event:
+                    if len(names) < _MOST_FIELDS and len(name) <= LONGEST_NAME:
+                        names.setdefault(name, len(names))
+        # msgspec searches for each field from the last one on, which is slow if wide events come shuffled.
+        places = [names.get(name, 0) for name in events[-1]]
+        self._is_orderly = sum(after < before for before, after in pairwise(places)) <= _MOST_STEPS_BACK
+
+    def _present_layout(self) -> _Layout:
+        wanted_for = len(self._names), len(self._fields.known)
+        if self._layout is None or wanted_for != self._laid_out_for:
+            numbers = dict.fromkeys(filter(self._fields.is_numeric, self._names))
+            others = [name for name in self._names if name not in numbers]
+            self._layout = _Layout(list(numbers), others, self._fields.label_field)
+            self._laid_out_for = wanted_for
+        return self._layout
+
+
+class _FlatEvents(EventBatch):
+    """`rows` are only made when they are asked for. A numeric feature's value as it was sent needs them too."""
+
+    __slots__ = ("_as_dicts", "_flat", "_layout", "_matrix")
+
+    def __init__(self, flat: list[_Row], layout: _Layout, as_dicts: Callable[[], list[Event]]) -> None:
+        self.errors = {}
+        self.columns = {}
+        self._flat = flat
+        self._layout = layout
+        self._as_dicts = as_dicts
+        self._matrix: Array | None = None
+
+    def __getattr__(self, name: str) -> list[Event]:
+        if name != "rows":
+            raise AttributeError(name)
+        self.rows = self._as_dicts()
+        return self.rows
+
+    def __len__(self) -> int:
+        return len(self._flat)
+
+    def slice(self, start: int, stop: int) -> EventBatch:
+        if start == 0 and stop >= len(self):
+            return self
+        return _FlatEvents(self._flat[start:stop], self._layout, lambda: self.rows[start:stop])
+
+    def value(self, row: int, name: str) -> object:
+        return self.values_at([row], name)[0]
+
+    def values(self, name: str) -> list[object]:
+        place = self._layout.other_places.get(name)
+        return self.values_at(range(len(self)), name) if place is None else [row[place] for row in self._flat]
+
+    def values_at(self, rows: Iterable[int], name: str) -> list[object]:
+        if name in self._layout.number_places:
+            return super().values_at(rows, name)
+        flat = self._flat
+        place = self._layout.other_places.get(name)
+        return [None for _ in rows] if place is None else [flat[row][place] for row in rows]
+
+    def numbers(self, fields: FieldNames) -> Array | None:
+        layout = self._layout
+        if fields.names == layout.numbers:
+            return self._numbers()
+        if not layout.other_places.keys().isdisjoint(fields.names):  # they became features within this batch
+            return super().numbers(fields)
+        matrix = np.full((len(self), len(fields.names)), np.nan)
+        seen = [index for index, name in enumerate(fields.names) if name in layout.number_places]
+        matrix[:, seen] = self._numbers()[:, [layout.number_places[fields.names[index]] for index in seen]]
+        return matrix
+
+    def field_names(self) -> Set[str]:
+        layout = self._layout
+        labeled = [name for name in layout.unseen if self.values(name).count(None) < len(self)]
+        return layout.names.union(labeled) if labeled else layout.names
+
+    def rows_without(self, names: Set[str]) -> list[int]:
+        """Only an event whose values are all None may be one. Nearly always, the first field shows that none is."""
+        doubtful: Iterable[int] = range(len(self))
+        for name, place in chain(self._layout.number_places.items(), self._layout.other_places.items()):
+            if name in names and not (doubtful := [row for row in doubtful if self._flat[row][place] is None]):
+                return []
+        return super().rows_without(names)
+
+    def _numbers(self) -> Array:
+        if self._matrix is None:
+            width = len(self._layout.numbers)
+            self._matrix = cast(Array, number_matrix(list(map(itemgetter(slice(width)), self._flat)), width))
+        return self._matrix
