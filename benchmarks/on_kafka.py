@@ -1,26 +1,57 @@
 """One worker on a real broker, exactly-once: throughput and delay, against peers that take turns with it."""
 
+import argparse
+import time
 from contextlib import ExitStack
 from statistics import median
 
 import numpy as np
+import orjson
 
+from benchmarks import speed
 from benchmarks.reporting import print_machine, print_table, short, spread
-from benchmarks.rig import Rig, running_broker
+from benchmarks.rig import Rig, numbered_events, running_broker
+from benchmarks.streams import STREAMS
 
-ROUNDS = 3
-BACKLOGS = {"kafka-python": 25_000, "bare_kafka_python": 25_000, "confluent": 90_000, "bare_confluent": 90_000}
-BACKLOGS |= {"river_script": 10_000, "river_in_quix": 20_000}
+ROUNDS = 5
+BACKLOGS = {"kafka-python": 40_000, "bare_kafka_python": 40_000, "confluent": 90_000, "bare_confluent": 90_000}
+PEERS = {"river_script": 10_000, "river_in_quix": 20_000}
 BARE = [("kafka-python", "bare_kafka_python"), ("confluent", "bare_confluent")]
 
 
-def throughput(broker):
+def pipeline_alone(count):
+    """CPU microseconds an event for each backlog in turn, with no Kafka, and a model that ages as the worker's does."""
+    stream = STREAMS["ai4i2020"]
+    run = speed.streamnb(stream, stream.events(), False)
+    run(list(map(orjson.dumps, numbered_events(0, 8000))))
+    for number in range(ROUNDS):
+        lines = list(map(orjson.dumps, numbered_events(8000 + number * count, 8000 + (number + 1) * count)))
+        began = time.process_time()
+        run(lines)
+        yield (time.process_time() - began) / count * 1e6
+
+
+def throughput(broker, with_peers):
+    backlogs = BACKLOGS | PEERS if with_peers else BACKLOGS
+    pipelines = {client: pipeline_alone(BACKLOGS[client]) for client, _ in BARE}
+    rounds, alone = [], []
     with ExitStack() as stack:
-        rigs = {name: stack.enter_context(Rig(broker, name)) for name in BACKLOGS}
-        rounds = [{name: rig.backlog(BACKLOGS[name]) for name, rig in rigs.items()} for _ in range(ROUNDS)]
-    rows = [[name, *(short(median(each[name][i] for each in rounds)) for i in range(2))] for name in BACKLOGS]
+        rigs = {name: stack.enter_context(Rig(broker, name)) for name in backlogs}
+        for _ in range(ROUNDS):
+            rounds.append({name: rig.backlog(backlogs[name]) for name, rig in rigs.items()})
+            alone.append({client: next(each) for client, each in pipelines.items()})
+    rows = [[name, *(short(median(each[name][i] for each in rounds)) for i in range(2))] for name in backlogs]
     print_table("On a backlog", ["", "events a second", "CPU µs per event"], rows)
-    pairs = [*BARE, ("confluent", "river_script"), ("confluent", "river_in_quix")]
+    rows = [
+        [
+            client,
+            short(median(each[client] for each in alone)),
+            spread([each[client][1] / (each[bare][1] + own[client]) for each, own in zip(rounds, alone)]),
+        ]
+        for client, bare in BARE
+    ]
+    print_table("CPU per event", ["streamnb with", "the pipeline alone, µs", "÷ (the bare loop + the pipeline)"], rows)
+    pairs = [*BARE, *(("confluent", peer) for peer in PEERS if with_peers)]
     rows = [[ours, theirs, spread([each[ours][0] / each[theirs][0] for each in rounds])] for ours, theirs in pairs]
     print_table("Throughput", ["streamnb with", "against", "ratio"], rows)
 
@@ -33,14 +64,18 @@ def p99(rig):
 def delay(broker):
     rows = []
     for client, bare in BARE:
-        with Rig(broker, client) as first, Rig(broker, bare) as second:
+        with Rig(broker, client) as first, Rig(broker, bare) as second, first.open_page():
+            first.backlog(80_000)  # so that the trees are regrown from all the rows that they keep
             ours, theirs = np.array([(p99(first), p99(second)) for _ in range(3)]).T
         rows.append([client, spread(ours), spread(theirs), spread(ours / theirs)])
     print_table("p99 delay at 1,000 events a second, ms", ["client", "streamnb", "bare loop", "ratio"], rows)
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--no-peers", action="store_true", help="Leave out River and Quix Streams")
+    arguments = parser.parse_args()
     print_machine()
     with running_broker() as running:
-        throughput(running)
+        throughput(running, not arguments.no_peers)
         delay(running)

@@ -7,17 +7,19 @@ import sys
 import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
+from urllib.request import urlopen
 
 import orjson
 from confluent_kafka import Consumer, TopicPartition
 
 from benchmarks.streams import ABSENT, DATA, STREAMS, as_lines
 from tests.support.broker import start_broker
-from tests.support.commands import ROOT, STREAMNB, wait_for
+from tests.support.commands import ROOT, STREAMNB, free_port, wait_for
 from tests.support.deployment import Deployment
 
 CLIENTS = "kafka-python", "confluent"
@@ -27,6 +29,11 @@ CLIENTS = "kafka-python", "confluent"
 def _events():
     events = STREAMS["ai4i2020"].events()
     return STREAMS["ai4i2020"].config(events), list(map(orjson.loads, as_lines(events, 0.1)))
+
+
+def numbered_events(start, stop):
+    events = _events()[1]
+    return [events[number % len(events)] | {"id": number} for number in range(start, stop)]
 
 
 @contextmanager
@@ -56,7 +63,8 @@ class Rig:
         self.deployment = deployment = Deployment(broker, Path(self._scratch.name), client, partitions, **_events()[0])
         deployment.configure(kafka={"properties": {}} | kafka, state={"checkpoint_seconds": 5})
         deployment.create(deployment.output, partitions)
-        command = [*STREAMNB, "run", deployment.config, "--listen", "127.0.0.1:0"]
+        self._port = free_port() if workers == 1 else 0
+        command = [*STREAMNB, "run", deployment.config, "--listen", f"127.0.0.1:{self._port}"]
         if contender not in CLIENTS:
             topics = deployment.name, deployment.input, deployment.output
             command = [sys.executable, "-m", "benchmarks.kafka_peers", contender, broker.bootstrap, *topics]
@@ -83,8 +91,25 @@ class Rig:
         return group and len(group.members) == self._workers and group.state.name == "STABLE"
 
     def next_events(self, count):
-        events, self._sent = _events()[1], self._sent + count
-        return [events[number % len(events)] | {"id": number} for number in range(self._sent - count, self._sent)]
+        self._sent += count
+        return numbered_events(self._sent - count, self._sent)
+
+    @contextmanager
+    def open_page(self):
+        """The status page of a lone worker, fetched every second, which is more often than a browser does."""
+        done = threading.Event()
+
+        def watch():
+            while not done.wait(1):
+                urlopen(f"http://127.0.0.1:{self._port}/", timeout=30).read()
+
+        with ThreadPoolExecutor() as threads:
+            watching = threads.submit(watch)
+            try:
+                yield
+            finally:
+                done.set()
+            watching.result()
 
     def _cpu_seconds(self):
         stats = [Path(f"/proc/{child.pid}/stat").read_text().rpartition(")")[2].split() for child in self._children]

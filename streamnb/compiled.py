@@ -2,6 +2,8 @@
 
 A *kernel* is a compiled function that Python calls; a *helper* is one that only kernels call. Neither checks array
 bounds, and neither uses `fastmath`, which would let results depend on the batch size.
+
+The classes here override private parts of Numba, to compile less and to accept a read-only cache.
 """
 
 import re
@@ -31,7 +33,7 @@ def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and keep the machine code on disk."""
     # Numba notices edits to a kernel's own file only, so the files that it imports become part of its name.
     function.__qualname__ += f"_{_checksum_with_imports(Path(function.__code__.co_filename)):08x}"
-    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     compiled._cache = _Cache(function)
     return cast(Function, compiled)
 

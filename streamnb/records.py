@@ -4,6 +4,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, NamedTuple, Protocol
 
 from streamnb.errors import EventError
@@ -61,6 +62,10 @@ class Record(NamedTuple):
         return cls(
             topic, partition, offset, timestamp, data(key), data(value), [(name, data(text)) for name, text in headers]
         )
+
+
+def last_of_each_partition(records: Sequence[Record]) -> Iterable[Record]:
+    return dict(zip(map(itemgetter(0, 1), records), records)).values()
 
 
 class Submitted(NamedTuple):

@@ -47,6 +47,7 @@ def test_only_ops_make_the_model_learn():
     assert outside(learning, "model/features/", "model/joint/") == {
         "streamnb/model/ops.py",
         "streamnb/model/describe.py",
+        "streamnb/model/warm_up.py",  # of a spare model
     }
 
 

@@ -35,7 +35,7 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> object:
         start_logging()
         # Full collections over Numba's many objects would take a sixth of the start, and most of the exit.
-        gc.set_threshold(2000, 10, 50)
+        gc.set_threshold(20_000, 5, 10)
         atexit.register(gc.freeze)
         try:
             return super().invoke(ctx)

@@ -88,7 +88,10 @@ class JsonCodec:
 
     def is_order(self, event: Event) -> bool:
         names = [RETRACT] if ERASE in self._fields.known else [RETRACT, ERASE]
-        return any(event[name] not in (None, False) for name in names if name in event)
+        try:
+            return any(truth(event[name]) for name in names if name in event)
+        except ValueError:  # it is no plain event either
+            return True
 
     def document(self, value: bytes) -> Document:
         return _as_stored(loads(value))[0]

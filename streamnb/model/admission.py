@@ -56,7 +56,7 @@ class Admission:
         model = self._model
         if self._max_bytes or model.fields.may_have_candidates(self._batch):
             return False
-        return model.classes.by_spelling.keys() >= set(labels)
+        return None not in map(model.classes.find, set(labels))
 
     def check_declared(self, label: str) -> None:
         declared = self._model.spec.declared_classes

@@ -99,6 +99,7 @@ class Segment(NamedTuple):
     classes: list[str]  # with the one that its last op is about to add
     truths: Array | None  # each op's class, or NO_CLASS; None if no op has a label
     snapshot_channels: int
+    has_unknown_labels: bool  # some label's truth may be NO_CLASS, as when the model is not learning
 
     def snapshots(self, ops: list[int]) -> Snapshots:
         workspace = self.workspace
@@ -218,10 +219,11 @@ class _Application:
         ops = self._ops
         stop = start + len(classes)
         steps = np.zeros(len(classes), STEP)
-        labels = len(classes) - classes.count(NO_CLASS)
+        truths = np.fromiter(classes, np.int32, len(classes))
+        labeled = truths != NO_CLASS
+        labels = int(np.count_nonzero(labeled))
         if labels:
-            steps["label"] = classes
-            labeled = steps["label"] != NO_CLASS
+            steps["label"] = truths
             steps["weight"] = labeled if ops.weights is None else labeled * np.array(ops.weights[start:stop])
             steps["skips_mixer"] = already_scored
         workspace = model.workspace(steps)
@@ -240,6 +242,7 @@ class _Application:
             model.classes.names,
             steps["label"] if labels else self._truths(start, stop),
             model.shape.channels if model.mixer.learns_from_evidence else 0,
+            not self._learn,
         )
         late_ops = self._late_ops[bisect_left(self._late_ops, start) : bisect_left(self._late_ops, stop)]
         if late_ops and not already_scored:

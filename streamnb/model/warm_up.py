@@ -36,9 +36,10 @@ def warm_up_steps(model: Model) -> Steps:
         if model.spec.limits.max_model_bytes:
             feature_model.growth(events)
 
+    joint_steps = [partial(each.score_and_learn, workspace) for each in spare.joint_models]
     return Steps(
         [partial(run, each) for each in spare.feature_models],
-        [partial(each.score_and_learn, workspace) for each in (spare.mixer, *reversed(spare.joint_models))],
+        [partial(spare.mixer.score_and_learn, workspace), *joint_steps[::-1]],
     )
 
 

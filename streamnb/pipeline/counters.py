@@ -26,7 +26,7 @@ _FIELD_NAMES_KEPT = 5000
 class _Tally(Counter[str]):
     """Each batch makes several, so it leaves out the slow ways in which a Counter can be made."""
 
-    __init__ = dict.__init__  # type: ignore[assignment]
+    __init__ = dict.__init__
 
 
 class Counters:
@@ -84,9 +84,8 @@ class Counters:
         _add(
             self.label_weights, segment.classes, _by_class(segment.truths, ops.weights[own]) if ops.weights else counts
         )
-        labels = ops.labels[own]
-        if sum(counts) < len(labels) - labels.count(None):  # a cluster has yet to add their class
-            self.labels.update(label for label, k in zip(labels, segment.truths) if label and k < 0)
+        if segment.has_unknown_labels:  # a cluster has yet to add their class
+            self.labels.update(label for label, k in zip(ops.labels[own], segment.truths.tolist()) if label and k < 0)
 
     def count_predictions(self, best: Array, classes: list[str]) -> None:
         _add(self.predictions, classes, _by_class(best))

@@ -46,6 +46,13 @@ def warming_up(steps: Array) -> Array:
     return np.array((steps["flags"] & WARMING_UP != 0) * np.uint8(Decision.WARMING_UP))
 
 
+def _unlabeled_rows(joined: Joined, segment: Segment, truths: Array) -> Array:
+    rows: Array = (truths == NO_CLASS).nonzero()[0]
+    if segment.has_unknown_labels:
+        rows = rows[[joined.ops.labels[segment.start + row] is None for row in rows]]
+    return rows
+
+
 class Emitter:
     def __init__(
         self, settings: PipelineSettings, alerts: Alerts | None, review: Review | None, predicts_labeled: bool
@@ -81,12 +88,14 @@ class Emitter:
         ops: Sequence[int] = range(start, start + len(steps))
         if segment.truths is not None and self._output.labeled:
             labels = np.ascontiguousarray(segment.truths)  # another layout would compile the kernel again
+        rows = None
         if segment.truths is not None and not self._predicts_labeled:
-            ops = [op for op, label in zip(ops, joined.ops.labels[start : start + len(steps)]) if label is None]
+            rows = _unlabeled_rows(joined, segment, segment.truths)
+            ops = (rows + start).tolist()
         if joined.feedback:
             ops = [op for op in ops if op not in joined.feedback]
-        if len(ops) < len(steps):
             rows = np.fromiter(ops, np.intp, len(ops)) - start
+        if rows is not None and len(rows) < len(steps):
             steps = steps.take(rows)
             probabilities = probabilities.take(rows, 0)
             labels = labels.take(rows) if len(labels) else labels

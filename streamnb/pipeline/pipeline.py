@@ -39,6 +39,7 @@ from streamnb.schema.decoded import Codec, Decoded
 from streamnb.schema.steps import NO_CLASS
 
 _SLICE_WORKING_BYTES = 2**25
+_MOST_SLICE_ROWS = 2048  # more would not stay in the processor's cache
 _RESULT_BYTES = 2**24
 _EVENTS_SAMPLED = 1000
 _ERASURES_PER_BATCH = 16  # that reach the model, since each may take a pass over its tables
@@ -96,7 +97,7 @@ class Pipeline:
                 stored.load_into(part, settings)
         self.use_ledger(ledger)
         self.emitter = Emitter(settings, self.alerts, self.review, predicts_labeled=mode is Mode.SCORE)
-        self._slice_rows = 2**16
+        self._slice_rows = _MOST_SLICE_ROWS
         self._events_sampled = 0
 
     def use_ledger(self, ledger: Ledger | None, origin: Origin = lambda record: record) -> None:
@@ -152,7 +153,7 @@ class Pipeline:
             if not taken:  # a cluster's model must catch up before the next label can be judged
                 break
             # After a slice that was cut short, start small, so that little is ever decoded twice.
-            self._slice_rows = min(4 * self._slice_rows, 2**16) if taken == len(piece.values) else 2 * taken
+            self._slice_rows = min(4 * self._slice_rows, _MOST_SLICE_ROWS) if taken == len(piece.values) else 2 * taken
         return results
 
     def slices(self, batch: Batch) -> Iterator[Batch]:

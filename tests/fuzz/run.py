@@ -47,5 +47,5 @@ def fuzz(target, seconds="600"):
 if __name__ == "__main__":
     if sys.argv[1:]:
         fuzz(*sys.argv[1:])
-    for name in "events", "fields", "model_file":
+    for name in "events", "columns", "fields", "model_file":
         subprocess.run([sys.executable, "-m", "tests.fuzz.run", name], check=True)

@@ -16,6 +16,8 @@ from streamnb.model.model import Model
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.pipeline.settings import PipelineSettings
 from streamnb.records import Batch, Record
+from streamnb.schema.numbers import NumberReader
+from streamnb.schema.values import HUGE
 from streamnb.state.ledger import SqliteLedger
 from tests.support.envelopes import TIMESTAMP, change, change_with_schema, cloud_event, connect, decimal, packed
 
@@ -35,6 +37,7 @@ LINES = [
     b'{"id":1,"retract":true}',
     b'{"id":9,"n":NaN,"t":"prize"}',
 ]
+_FLAT = b'{"id":"a","n":1.5,"c":"x","other":1}'
 READ_FEATURES = {
     "n": {"type": "number", "from": ["N", "after.p.n", "values[id=a.b].v"], "missing": [-9999]},
     "y": {"type": "bernoulli", "default": False},
@@ -108,6 +111,20 @@ def events(data):
     archive.loads(archive.dumps(model))
 
 
+def columns(data):
+    """A record that is decoded straight into columns must be read as it is from a dict."""
+    settings = PipelineSettings.read({"features": {"n": "number", "c": "categorical"}})
+    model = Model.new(settings.spec)
+    decoded = JsonCodec(model.fields, settings.events, settings.limits).decode(_batch([_FLAT] * 40 + [data]))
+    alone = JsonCodec(model.fields, settings.events, settings.limits).decode(_batch([data]))
+    assert bool(decoded.record_errors) == bool(alone.record_errors)
+    for name in "id", "label", "c":
+        assert repr(decoded.events.values(name)[-1]) == repr(alone.events.values(name)[-1])
+    readings = (NumberReader(["n"]).read(each.events)[-1, 0] for each in (decoded, alone))
+    assert len({x if abs(x) < HUGE else None for x in readings}) == 1
+    assert bool(model.unusable_rows(decoded.events)) == bool(model.unusable_rows(alone.events))
+
+
 def fields(data):
     """Lines in envelopes, read through paths. Whatever is remembered must read the same from the ledger."""
     unwrap = next(
@@ -147,6 +164,8 @@ def model_file(data):
 def seeds(target):
     if target == "events":
         return [*LINES, b"\n".join(LINES)]
+    if target == "columns":
+        return [_FLAT, b'{"id":18446744073709551615,"n":null,"c":"\\u00e9","label":true}', b'{"n":-1.5e-7,"c":1.0}']
     if target == "fields":
         streams = [list(map(orjson.dumps, records)) for records in WRAPPED.values()]
         return [*chain(*streams), *map(b"\n".join, streams), *(b'{"verdict":"a"}\t' + key for key in KEYS)]
@@ -159,4 +178,4 @@ def seeds(target):
     return found
 
 
-TARGETS = {"events": events, "fields": fields, "model_file": model_file}
+TARGETS = {"events": events, "columns": columns, "fields": fields, "model_file": model_file}

@@ -149,6 +149,7 @@ def test_every_accepted_record_is_applied_once_through_kills(tmp_path):
         ("/v1/predict", {"txet": "a"}, 422, "no_features"),
         ("/v1/predict", EVENT | {"label": "ham"}, 422, "not_an_event"),
         ("/v1/predict", EVENT | {"retract": True}, 422, "not_an_event"),
+        ("/v1/predict", EVENT | {"retract": "yes"}, 422, "not_an_event"),
         ("/v1/predict?remember=true", {"id": "c1", "erase": True}, 422, "not_an_event"),
         ("/v1/predict?remember=true", {"text": "a"}, 422, "missing_id"),
         ("/v1/events", [EVENT | {"label": "ham"}, {"id": "c1", "label": "eggs"}], 422, "unknown_class"),
@@ -172,6 +173,11 @@ def raw(server, text):
 
 
 POST = "POST /v1/events HTTP/1.1\nHost: localhost\nContent-Type: application/json\n"
+
+
+@pytest.mark.parametrize("no", [False, "false", "No", 0, None, ""])
+def test_an_event_that_says_not_to_retract_is_answered(taught, no):
+    assert taught.post("/v1/predict", EVENT | {"retract": no}) == taught.post("/v1/predict", EVENT)
 
 
 def test_an_oversized_body_is_refused_before_it_is_sent(taught):

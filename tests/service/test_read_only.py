@@ -2,16 +2,20 @@
 
 import os
 import shutil
+import signal
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
 
+import numba
 import pytest
 
+from streamnb.runtime.warm_up import warm_up
 from tests.support.commands import STREAMNB, write_config, write_events
 from tests.support.needs import need
+from tests.support.pipelines import Driven
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs POSIX permissions")
 EVENTS = [{"x": 1, "label": "a"}, {"id": "asked", "x": 1}]
@@ -71,3 +75,22 @@ def test_a_read_only_state_can_be_inspected(cli, tmp_path, left_by_a_kill):
     make_read_only(copy)
     done = unprivileged("inspect", config, "--state", copy)
     assert done.stdout.startswith("2 labels" if left_by_a_kill else "1 labels"), done.stderr
+
+
+def test_a_second_process_compiles_from_the_other_end_and_is_not_left_behind(monkeypatch):
+    children, start = [], subprocess.Popen
+    monkeypatch.setattr(
+        subprocess, "Popen", lambda *given, **named: children.append(start(*given, **named)) or children[-1]
+    )
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    pipeline = Driven({"x": "number", "y": "number", "words": "text"}, alert={"class": "a", "budget": 0.1}).pipeline
+    warm_up(pipeline)
+    assert not children, "nothing had to be compiled"
+
+    def compile_something():
+        numba.njit(lambda: 1)()
+
+    for steps, code in ([compile_something, lambda: children[0].wait(300)], 0), ([compile_something], -signal.SIGKILL):
+        monkeypatch.setattr(pipeline, "warm_up_steps", lambda steps=steps: steps)
+        warm_up(pipeline)
+        assert children.pop().returncode == code

@@ -77,7 +77,7 @@ def _begin_set(scratch: Scratch, most: int) -> int:
 def _add(scratch: Scratch, count: int, mask: int, mixed: _U, word: int, other_word: int) -> int:
     """Add a member unless the set has it. Returns the new count."""
     tag = max(np.uint32(mixed >> _U(32)), np.uint32(1))  # zero marks a free place
-    prefetch(scratch.table_tags, bucket(scratch.table_tags, tag))
+    prefetch(scratch.table_tags, bucket(scratch.table_tags, int(tag)))
     slot = np.uint32(tag & mask)
     while min(scratch.seen[slot], scratch.seen[slot] ^ tag):  # another's. Whether it is new takes no branch
         slot = np.uint32((slot + 1) & mask)

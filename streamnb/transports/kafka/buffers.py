@@ -64,7 +64,8 @@ class Buffers(dict[Partition, Buffer]):
         fetched = _without_future_timestamps(self._consumer.poll(timeout, most))
         heard = set()
         total = 0
-        for partition, run in groupby(fetched, PARTITION):
+        runs = [(PARTITION(fetched[0]), fetched)] if fetched and len(self) == 1 else groupby(fetched, PARTITION)
+        for partition, run in runs:
             records = list(run)
             size = sizes.in_memory(records)
             buffer = self[partition]

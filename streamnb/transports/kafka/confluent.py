@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
 from functools import partial
-from operator import methodcaller
+from itertools import repeat
+from operator import itemgetter, methodcaller
 from typing import Any, TypeVar
 
 from confluent_kafka import (
@@ -18,10 +19,11 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
+from confluent_kafka import Message as Fetched
 from confluent_kafka.admin import AdminClient, ConfigResource, NewPartitions, NewTopic, OffsetSpec
 
 from streamnb.errors import ConfigError, StreamnbError
-from streamnb.records import Offsets, Partition, Record
+from streamnb.records import Headers, Offsets, Partition, Record, last_of_each_partition
 from streamnb.transports.kafka import adapters, sizes
 from streamnb.transports.kafka.adapters import Access, NewTopics, awaiting_leader, within
 from streamnb.transports.kafka.client import (
@@ -72,6 +74,14 @@ def _translated(access: Access = _NO_ACCESS) -> Iterator[None]:
 def _bounded(function: Callable[..., _Answer], *arguments: object, timeout: float) -> _Answer:
     """Call a function whose last argument is a timeout, without relying on that."""
     return within(timeout + 1, partial(function, *arguments, timeout))
+
+
+def _headers(messages: list[Any]) -> list[Headers]:
+    """A message with a name that is not UTF-8 loses its headers."""
+    try:
+        return [headers or () for headers in map(_headers_of, messages)]
+    except (UnicodeError, SystemError):
+        return [()] if len(messages) == 1 else [_headers([message])[0] for message in messages]
 
 
 def _result(future: Future[Any]) -> Any:
@@ -345,25 +355,40 @@ class _Consumer:
         return []
 
     def _as_records(self, messages: list[Any]) -> list[Record]:
-        make = tuple.__new__  # a third of the cost of Record(...)
-        positions = self._positions
-        records = []
-        for m in messages:
-            topic, partition, offset = m.topic(), m.partition(), m.offset()
-            if m.error() is None:
-                try:
-                    headers = _headers_of(m) or ()
-                except (UnicodeError, SystemError):
-                    headers = ()
-                records.append(make(Record, (topic, partition, offset, m.timestamp()[1], m.key(), m.value(), headers)))
-                positions[topic, partition] = offset + 1
-            elif m.error().code() == KafkaError._PARTITION_EOF:
-                positions[topic, partition] = max(offset, positions.get((topic, partition), 0))
-            elif m.error().code() == KafkaError.TOPIC_AUTHORIZATION_FAILED and topic:
-                raise Denied("Read", "topic", [topic])
-            else:
-                raise _failure(m.error(), self.access)
+        """A field at a time, since a loop over the messages would cost as much as scoring them."""
+        if any(map(Fetched.error, messages)):
+            messages = [message for message in messages if not self._is_notice(message)]
+        topics, partitions, offsets, timestamps, keys, values = (
+            map(field, messages)
+            for field in (
+                Fetched.topic,
+                Fetched.partition,
+                Fetched.offset,
+                Fetched.timestamp,
+                Fetched.key,
+                Fetched.value,
+            )
+        )
+        fields = zip(topics, partitions, offsets, map(itemgetter(1), timestamps), keys, values, _headers(messages))
+        records = list(map(tuple.__new__, repeat(Record), fields))  # a third of the cost of Record(...)
+        for record in records[-1:] if len(self._positions) == 1 else last_of_each_partition(records):
+            self._move_to(record[:2], record.offset + 1)
         return records
+
+    def _is_notice(self, message: Any) -> bool:
+        """Of a partition's end. Raises if it is of anything else."""
+        error = message.error()
+        if error is None:
+            return False
+        if error.code() == KafkaError._PARTITION_EOF:
+            self._move_to((message.topic(), message.partition()), message.offset())
+            return True
+        if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED and message.topic():
+            raise Denied("Read", "topic", [message.topic()])
+        raise _failure(error, self.access)
+
+    def _move_to(self, partition: Partition, offset: int) -> None:
+        self._positions[partition] = max(offset, self._positions.get(partition, 0))
 
     def _rest(self, resting: bool) -> None:
         """librdkafka weighs its queue by the values alone. Where the rest is heavy, it only fetches during a poll."""

@@ -108,12 +108,11 @@ class OutputTopics:
         values = lines
         if self.encoder:
             values = list(map(self.encoder, lines, map(attrgetter("timestamp"), origins)))
-        messages: list[Message] = [(record.key, value, record.headers) for record, value in zip(origins, values)]
-        if not self._copies_headers:
-            messages = [(key, value, ()) for key, value, _ in messages]
-        longest_key = max(map(len, filter(None, map(itemgetter(0), messages))), default=0)
-        has_headers = any(map(itemgetter(2), messages))
-        if not has_headers and longest_key + max(map(len, values), default=0) <= self.room:
+        keys = [record.key for record in origins]
+        headers: list[Headers] = [record.headers for record in origins] if self._copies_headers else [()] * len(keys)
+        messages: list[Message] = list(zip(keys, values, headers))
+        longest_key = max(map(len, filter(None, keys)), default=0)
+        if not any(headers) and longest_key + max(map(len, values), default=0) <= self.room:
             return messages
         return [
             message if on_the_wire(message) <= self.room else self._shortened(line, origin)
