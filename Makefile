@@ -42,6 +42,8 @@ fuzz: .venv/has-fuzz
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.speed
 	.venv-bench/bin/python -m benchmarks.release
+	.venv-bench/bin/python -m benchmarks.learning
+	.venv-bench/bin/python -m benchmarks.decoders
 	.venv-bench/bin/python -m benchmarks.wire_formats
 	.venv-bench/bin/python -m benchmarks.growth
 	.venv-bench/bin/python -m benchmarks.service
@@ -49,6 +51,7 @@ bench: .venv-bench/ready
 
 bench-quality: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.quality
+	.venv-bench/bin/python -m benchmarks.frontier
 	.venv-bench/bin/python -m benchmarks.decisions
 	.venv-bench/bin/python -m benchmarks.input_health
 

@@ -11,11 +11,12 @@ from benchmarks.reporting import print_machine, print_table, short, spread
 from benchmarks.rig import CLIENTS, Rig, running_broker
 from streamnb.config import load_config
 from streamnb.model.model import Model
+from streamnb.pipeline.pipeline import Pipeline
 from streamnb.records import Record
 from streamnb.runtime.cluster.replica import Replica, ReplicaMeta
 from streamnb.transports.kafka.chunked import Reassembler
 
-PARTITIONS, ROUNDS = 4, 9
+PARTITIONS, ROUNDS = 4, 7
 BACKLOG = {"kafka-python": 20_000, "confluent": 60_000}
 
 
@@ -26,7 +27,8 @@ def learning_cost(rig):
         Record("", 0, each.offset(), 0, each.key(), each.value(), each.headers())
         for each in deployment.messages(f"{deployment.name}-lessons")
     ]
-    Model.new(load_config(deployment.config)).warm_up()
+    config = load_config(deployment.config)
+    Pipeline(config, Model.new(config.spec)).warm_up()
     replica, began = Replica(ReplicaMeta(log="")), time.process_time()
     for message in Reassembler().feed(records):
         replica.apply(message)

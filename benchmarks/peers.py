@@ -93,7 +93,8 @@ class VowpalWabbit:
         self.binary = len(classes) == 2
         self.targets = dict(zip(classes, ("-1", "1") if self.binary else map(str, range(1, len(classes) + 1))))
         kind = "--link logistic" if self.binary else f"--oaa {len(classes)} --probabilities"
-        self.model = Workspace(f"--quiet --loss_function logistic {kind} {options}")
+        self.fixed_options = f"--quiet --loss_function logistic {kind}"
+        self.model = Workspace(f"{self.fixed_options} {options}")
 
     def features(self, event):
         parts = [f"n{i}:{event[name]}" for i, name in self.numbers if event[name] is not None]

@@ -54,7 +54,7 @@ def one_at_a_time(model, emit_labeled):
             event = orjson.loads(line)
             x, label = model.features(event), event.get("label")
             if label is None or emit_labeled:
-                out.append(_prediction(event, model.predict(x)))
+                out.append(prediction(event, model.predict(x)))
             if label is not None:
                 model.learn(x, label)
         return out
@@ -99,7 +99,7 @@ def scikit_learn(stream, events, emit_labeled):
             x, labeled = matrix(batch), [row for row, event in enumerate(batch) if "label" in event]
             rows = model.predict_proba(x).tolist() if hasattr(model, "classes_") else [[]] * len(batch)
             asked = ((event, row) for event, row in zip(batch, rows) if emit_labeled or "label" not in event)
-            out += [_prediction(event, dict(zip(classes, row))) for event, row in asked]
+            out += [prediction(event, dict(zip(classes, row))) for event, row in asked]
             if labeled:
                 model.partial_fit(x[labeled], [batch[row]["label"] for row in labeled], classes)
         return out
@@ -118,7 +118,7 @@ def json_only(stream, events, emit_labeled):
     return run
 
 
-def _prediction(event, probabilities):
+def prediction(event, probabilities):
     best = max(probabilities, key=probabilities.get, default=None)
     return orjson.dumps({"id": event["id"], "prediction": best, "probabilities": probabilities})
 

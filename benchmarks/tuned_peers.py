@@ -13,20 +13,25 @@ FIRST_FIT = 50  # labels
 GROWTH = 1.25  # of the history, between fits
 
 
-def vowpal_wabbit(stream, events, delays):
+def vowpal_wabbit_options(stream):
     """Four learning rates, each plain, with pairs of features, and without the rate's decay."""
+    pairs = "--ngram 2" if stream.texts else "--quadratic ::"
+    grid = product((0.1, 0.5, 2, 8), ("", pairs, "--power_t 0"))
+    return [f"--bit_precision 20 --learning_rate {rate} {more}" for rate, more in grid]
+
+
+def vowpal_wabbit(stream, events, delays):
     classes, numbers = classes_of(events), stream.numbers(events)
     make = partial(peers.VowpalWabbitOnWords, stream, numbers, classes)
-    lines = list(map(make().features, _standardised(events, numbers)))
+    lines = list(map(make().features, standardised(events, numbers)))
     labels = [event["label"] for event in events]
-    pairs = "--ngram 2" if stream.texts else "--quadratic ::"
-    for delay, rate, options in product(delays, (0.1, 0.5, 2, 8), ("", pairs, "--power_t 0")):
-        model = make(f"--bit_precision 20 --learning_rate {rate} {options}")
+    for delay, options in product(delays, vowpal_wabbit_options(stream)):
+        model = make(options)
         yield delay, peers.replay(model, lines, labels, classes, delay)
         model.model.finish()
 
 
-def _standardised(events, numbers):
+def standardised(events, numbers):
     """By the mean and deviation of the events so far, which needs no label."""
     table = np.array([[event[name] for name in numbers] for event in events], float)
     seen = np.maximum(np.isfinite(table).cumsum(axis=0), 1)
@@ -42,17 +47,20 @@ def lightgbm(stream, events, delays):
         return
     classes = classes_of(events)
     y = np.array([classes.index(event["label"]) for event in events])
-    columns = [np.unique([str(event[name]) for event in events], return_inverse=True)[1] for name in stream.categories]
-    columns += [np.array([event[name] for event in events], float) for name in stream.numbers(events)]
-    table = np.column_stack(columns)
-    fit = partial(_fit, y=y, classes=len(classes), categories=len(stream.categories))
+    table = as_table(stream, events, stream.numbers(events))
+    fit_to = partial(fit, y=y, classes=len(classes), categories=len(stream.categories))
     for stops_early in False, True:
-        fit_first = cache(partial(fit, table, stops_early))
+        fit_first = cache(partial(fit_to, table, stops_early))
         for delay in delays:
             yield delay, _refitted(fit_first, table, len(classes), delay)
     for delay in delays if stream.name in IN_TIME_ORDER else ():
         wider = np.column_stack([table, *(_recent_mean(y, span, delay) for span in (1, 10, 100))])
-        yield delay, _refitted(partial(fit, wider, True), wider, len(classes), delay)
+        yield delay, _refitted(partial(fit_to, wider, True), wider, len(classes), delay)
+
+
+def as_table(stream, events, numbers):
+    columns = [np.unique([str(event[name]) for event in events], return_inverse=True)[1] for name in stream.categories]
+    return np.column_stack(columns + [np.array([event[name] for event in events], float) for name in numbers])
 
 
 def _recent_mean(y, span, delay):
@@ -63,7 +71,7 @@ def _recent_mean(y, span, delay):
     return (sums[known] - sums[first]) / np.maximum(known - first, 1)
 
 
-def _fit(table, stops_early, rows, *, y, classes, categories):
+def fit(table, stops_early, rows, *, y, classes, categories):
     settings = {"objective": "binary"} if classes == 2 else {"objective": "multiclass", "num_class": classes}
     settings |= {"num_threads": 1, "verbose": -1}
     dataset = partial(lgb.Dataset, categorical_feature=list(range(categories)))

@@ -33,7 +33,7 @@ def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and keep the machine code on disk."""
     # Numba notices edits to a kernel's own file only, so the files that it imports become part of its name.
     function.__qualname__ += f"_{_checksum_with_imports(Path(function.__code__.co_filename)):08x}"
-    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=True)(function)
     compiled._cache = _Cache(function)
     return cast(Function, compiled)
 
@@ -41,7 +41,8 @@ def kernel(function: Function) -> Function:
 def helper(function: Function) -> Function:
     """Compile a function that only kernels call.
 
-    It counts no references, which makes it fast, and means that it can neither allocate nor return an array.
+    It counts no references, which makes it fast, and means that it can neither allocate nor give a kernel an array.
+    So a kernel with a hot loop allocates what that needs, and leaves the loop to a helper.
     """
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True, "_nrt": False}
     compiled = numba.njit(error_model="numpy", pipeline_class=_HelperCompiler, **options)(function)

@@ -4,6 +4,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from io import BytesIO
 from operator import itemgetter
 from typing import Any, NamedTuple, Protocol
 
@@ -161,4 +162,4 @@ class Output(NamedTuple):
     reviews: list[int]  # which predictions are chosen for review
 
     def lines(self) -> list[bytes]:
-        return b"".join(self.chunks).split(b"\n")[:-1]
+        return list(map(bytes.rstrip, BytesIO(b"".join(self.chunks))))  # faster than `split`

@@ -186,8 +186,11 @@ class _FlatEvents(EventBatch):
 
     def rows_without(self, names: Set[str]) -> list[int]:
         """Only an event whose values are all None may be one. Nearly always, the first field shows that none is."""
+        layout = self._layout
         doubtful: Iterable[int] = range(len(self))
-        for name, place in chain(self._layout.number_places.items(), self._layout.other_places.items()):
+        if layout.numbers and layout.numbers[0] in names:
+            doubtful = np.isnan(self._numbers()[:, 0]).nonzero()[0].tolist()
+        for name, place in chain(layout.number_places.items(), layout.other_places.items()):
             if name in names and not (doubtful := [row for row in doubtful if self._flat[row][place] is None]):
                 return []
         return super().rows_without(names)

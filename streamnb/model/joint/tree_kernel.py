@@ -32,7 +32,7 @@ CLASS, WEIGHT, UPDATE_SEQ, ROW_AGE = range(4)  # of a kept row. The class of an 
 NODE = np.dtype([("threshold", np.float64), ("source", np.int32), ("child", np.int32)])
 FIRST_REGROWTH = 8
 _TESTS = 16
-_TEST = np.dtype([("threshold", np.float64), ("source", np.uint32), ("is_category", np.bool_)], align=True)
+_TILE_ROWS = 64
 _FEWEST_TO_SPLIT = 4
 _DEEPEST = 30
 _FLOOR = 0.003  # added to shares, so that a class that a leaf lacks is unlikely rather than impossible
@@ -49,6 +49,15 @@ class Forest(NamedTuple):
     ages: Array  # at which each tree was grown
     nodes: Array  # [tree, node]
     counts: Array  # [tree, node, class]
+
+
+class _Tests(NamedTuple):
+    """The random ones among which a node chooses."""
+
+    sources: Array
+    thresholds: Array
+    tile: Array  # [test, row]: for some rows, the weight if it passes
+    passed: Array  # [class, test]: the weight of the rows that pass
 
 
 PlainForest = tuple[Array, Array, Array, Array, Array, Array, Array, Array, Array]
@@ -91,38 +100,48 @@ def _gini_gain(whole: Array, passed: Array) -> float:
 
 
 @helper
-def _best_test(
-    forest: Forest,
-    slots: Array,
-    classes: Array,
-    weights: Array,
-    whole: Array,
-    tests: Array,
-    passed: Array,
-    random: Array,
-) -> tuple[int, float]:
-    """Of some random ones: its source, or -1 if none gains anything, and its threshold."""
-    for test in tests:
-        test.source = int(_random(random) * len(forest.values))
-        values = forest.values[test.source]
-        test.is_category = forest.is_category[test.source]
-        test.threshold = values[slots[int(_random(random) * len(slots))]]
-        if not test.is_category:
-            test.threshold += _random(random) * (values[slots[int(_random(random) * len(slots))]] - test.threshold)
-    passed[:] = 0.0
-    for i in range(len(slots)):  # all tests at once, so that no sum waits for the one before
-        sums, slot, weight = passed[classes[i]], slots[i], weights[i]
+def _draw_tests(forest: Forest, slots: Array, tests: _Tests, random: Array) -> None:
+    for number in range(_TESTS):
+        source = int(_random(random) * len(forest.values))
+        values = forest.values[source]
+        threshold = values[slots[int(_random(random) * len(slots))]]
+        if not forest.is_category[source]:
+            threshold += _random(random) * (values[slots[int(_random(random) * len(slots))]] - threshold)
+        tests.sources[number] = source
+        tests.thresholds[number] = threshold
+
+
+@helper
+def _weigh_passing_rows(forest: Forest, slots: Array, classes: Array, weights: Array, tests: _Tests) -> None:
+    """A tile of rows is tested first and summed after, so that no sum waits for the one before it."""
+    tests.passed[:] = 0.0
+    for start in range(0, len(slots), _TILE_ROWS):
+        own, own_weights = slots[start : start + _TILE_ROWS], weights[start:]
         for number in range(_TESTS):
-            test = tests[number]
-            sums[number] += weight * _passes(forest.values[test.source, slot], test.threshold, test.is_category)
+            values, threshold = forest.values[tests.sources[number]], tests.thresholds[number]
+            tile = tests.tile[number]
+            for i in range(len(own)):
+                tile[i] = values[own[i]]
+            is_category = forest.is_category[tests.sources[number]]
+            for i in range(len(own)):
+                tile[i] = own_weights[i] * _passes(tile[i], threshold, is_category)
+        for i in range(len(own)):
+            sums = tests.passed[classes[start + i]]
+            for number in range(_TESTS):
+                sums[number] += tests.tile[number, i]
+
+
+@helper
+def _best_test(tests: _Tests, whole: Array) -> tuple[int, float]:
+    """Its source, or -1 if none gains anything, and its threshold."""
     best_source = -1
     best_threshold = 0.0
     best_gain = 1e-12
     for number in range(_TESTS):
-        gain = _gini_gain(whole, passed[:, number])
+        gain = _gini_gain(whole, tests.passed[:, number])
         if gain > best_gain * (1.0 + 1e-9):  # the margin keeps rounding from breaking ties
-            best_source = int(tests[number].source)
-            best_threshold = tests[number].threshold
+            best_source = int(tests.sources[number])
+            best_threshold = tests.thresholds[number]
             best_gain = gain
     return best_source, best_threshold
 
@@ -140,31 +159,22 @@ def _partition(values: Array, threshold: float, is_category: bool, slots: Array,
     return failing
 
 
-@kernel
-def regrow(arrays: PlainForest, tree: int) -> None:
-    """Breadth first, so that a tree that runs out of nodes is cut evenly."""
-    forest = Forest(*arrays)
-    age = forest.progress[AGE]
-    slots = np.empty(int(forest.progress[SLOTS_USED]), np.uint32)
-    classes = np.empty(len(slots), np.uint32)
-    weights = np.empty(len(slots))
-    count = 0
-    for slot in range(len(slots)):
-        row = forest.rows[slot]
-        if row[CLASS] >= 0:
-            slots[count] = slot
-            classes[count] = int(row[CLASS])
-            weights[count] = row[WEIGHT] * 2.0 ** max(row[ROW_AGE] - age, -200.0)
-            count += 1
-    random = np.empty(1, np.uint64)
-    random[0] = np.uint64(forest.progress[LABELS]) * np.uint64(0xD1342543DE82EF95) + np.uint64(tree)
-    whole = np.empty(forest.counts.shape[2])
-    tests = np.empty(_TESTS, _TEST)
-    passed = np.empty((len(whole), _TESTS))
+@helper
+def _grow(
+    forest: Forest,
+    tree: int,
+    slots: Array,
+    classes: Array,
+    weights: Array,
+    spans: Array,
+    whole: Array,
+    tests: _Tests,
+    random: Array,
+) -> int:
+    """Breadth first, so that a tree that runs out of nodes is cut evenly. Returns its size."""
     counts = forest.counts[tree]
-    spans = np.empty((len(counts), 3), np.int32)  # each node's first row, the one after its last, and its depth
     spans[0, 0] = spans[0, 2] = 0
-    spans[0, 1] = count
+    spans[0, 1] = len(slots)
     counts[0] = 1.0 / len(whole)
     size = 1
     node = 0
@@ -181,7 +191,9 @@ def regrow(arrays: PlainForest, tree: int) -> None:
         source = -1
         if stop - start >= _FEWEST_TO_SPLIT and present > 1 and depth < _DEEPEST and size + 2 <= len(counts):
             rows = slots[start:stop], classes[start:stop], weights[start:stop]
-            source, own.threshold = _best_test(forest, *rows, whole, tests, passed, random)
+            _draw_tests(forest, rows[0], tests, random)
+            _weigh_passing_rows(forest, *rows, tests)
+            source, own.threshold = _best_test(tests, whole)
         if source < 0:
             own.threshold = -MISSING
             own.source = 0
@@ -199,7 +211,38 @@ def regrow(arrays: PlainForest, tree: int) -> None:
                 counts[size, k] = counts[size + 1, k] = counts[node, k] / mass
             size += 2
         node += 1
-    forest.sizes[tree] = size
+    return size
+
+
+@kernel
+def regrow(arrays: PlainForest, tree: int) -> None:
+    forest = Forest(*arrays)
+    age = forest.progress[AGE]
+    slots = np.empty(int(forest.progress[SLOTS_USED]), np.uint32)
+    classes = np.empty(len(slots), np.uint32)
+    weights = np.empty(len(slots))
+    count = 0
+    for slot in range(len(slots)):
+        row = forest.rows[slot]
+        if row[CLASS] >= 0:
+            slots[count] = slot
+            classes[count] = int(row[CLASS])
+            weights[count] = row[WEIGHT] * 2.0 ** max(row[ROW_AGE] - age, -200.0)
+            count += 1
+    random = np.empty(1, np.uint64)
+    random[0] = np.uint64(forest.progress[LABELS]) * np.uint64(0xD1342543DE82EF95) + np.uint64(tree)
+    whole = np.empty(forest.counts.shape[2])
+    tests = _Tests(
+        np.empty(_TESTS, np.uint32),
+        np.empty(_TESTS),
+        np.empty((_TESTS, _TILE_ROWS)),
+        np.empty((len(whole), _TESTS)),
+    )
+    spans = np.empty(
+        (forest.counts.shape[1], 3), np.int32
+    )  # each node's first row, the one after its last, and its depth
+    rows = slots[:count], classes[:count], weights[:count]
+    forest.sizes[tree] = _grow(forest, tree, *rows, spans, whole, tests, random)
     forest.ages[tree] = age
 
 
@@ -264,16 +307,21 @@ def _score(forest: Forest, x: Array, leaves: Array, at_roots: Array, at_leaves: 
 
 
 @helper
-def _add_along_paths(forest: Forest, x: Array, k: int, weight: float, age: float) -> None:
-    """A tree's counts are in the units of the time when it was grown."""
+def _add_along_paths(forest: Forest, x: Array, k: int, weight: float, age: float, nodes: Array, amounts: Array) -> None:
+    """In step, as in `_find_leaves`. A tree's counts are in the units of the time when it was grown."""
+    nodes[:] = 0
     for tree in range(TREES):
-        amount = weight if age == forest.ages[tree] else weight * 2.0 ** min(age - forest.ages[tree], 40.0)
-        node = -1
-        following = 0
-        while following != node:
-            node = following
-            forest.counts[tree, node, k] = max(forest.counts[tree, node, k] + amount, 0.0)
-            following = _next_node(forest, tree, node, x)
+        amounts[tree] = weight if age == forest.ages[tree] else weight * 2.0 ** min(age - forest.ages[tree], 40.0)
+    moves = 1
+    while moves:
+        moves = 0
+        for tree in range(TREES):
+            node = nodes[tree]
+            counts = forest.counts[tree, np.uint32(node)]
+            counts[np.uint32(k)] = max(counts[np.uint32(k)] + amounts[tree], 0.0)
+            nodes[tree] = _next_node(forest, tree, node, x)
+            amounts[tree] *= nodes[tree] != node  # a leaf gets it once
+            moves += nodes[tree] - node
 
 
 @helper
@@ -325,6 +373,7 @@ def score_and_learn(
     progress = forest.progress
     x = np.empty(len(channels))
     leaves = np.empty(TREES, np.int32)
+    amounts = np.empty(TREES)
     at_roots = np.empty(evidence.shape[2])
     at_leaves = np.empty(len(at_roots))
     is_stale = True
@@ -346,7 +395,7 @@ def score_and_learn(
             progress[AGE] += 1.0 / half_life
             if has_value:
                 _keep_row(forest, x, step.label, step.weight, update_seq)
-                _add_along_paths(forest, x, step.label, step.weight, progress[AGE])
+                _add_along_paths(forest, x, step.label, step.weight, progress[AGE], leaves, amounts)
                 progress[LABELS] += 1.0
                 if progress[LABELS] >= progress[NEXT_REGROWTH]:
                     regrow(arrays, int(progress[TURN]))
@@ -362,7 +411,8 @@ def unlearn(arrays: PlainForest, slot: int) -> None:
     """Take a row out of the slots and the counts. Tests that it helped to choose stay until regrowth."""
     forest = Forest(*arrays)
     row = forest.rows[slot]
-    _add_along_paths(forest, forest.values[:, slot].copy(), int(row[CLASS]), -row[WEIGHT], row[ROW_AGE])
+    scratch = np.empty(TREES, np.int32), np.empty(TREES)
+    _add_along_paths(forest, forest.values[:, slot].copy(), int(row[CLASS]), -row[WEIGHT], row[ROW_AGE], *scratch)
     forest.class_rows[int(row[CLASS])] -= 1
     forest.values[:, slot] = MISSING
     row[:] = 0.0
