@@ -7,6 +7,7 @@ from typing import ClassVar, Self
 
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     SerializerFunctionWrapHandler,
     ValidationError,
@@ -18,6 +19,7 @@ from pydantic_core import ErrorDetails
 from streamnb.errors import ConfigError
 
 Table = dict[str, object]  # as TOML or JSON holds it
+ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])  # for a list
 
 
 def did_you_mean(word: str, choices: Iterable[str], likeness: float = 0.6) -> str:

@@ -192,7 +192,7 @@ def main():
     parser.add_argument("--seeds", type=int, nargs="+", default=[1])
     parser.add_argument("--clients", nargs="+", choices=CLIENTS, default=CLIENTS)
     parser.add_argument("--modes", nargs="+", choices=MODES, default=["single", "repartition"])
-    parser.add_argument("--method", choices=["textbook", "default"], default="textbook")
+    parser.add_argument("--method", choices=["textbook", "default"], default="default")
     parser.add_argument("--faults", type=int, default=25, help="in each run")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
     options = parser.parse_args()

@@ -2,13 +2,13 @@
 
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_serializer, model_validator
+from pydantic import Field, field_serializer, model_validator
 
 from streamnb.codecs.flat import Format, copied_columns
 from streamnb.model.spec import ModelTables
 from streamnb.schema.settings import ClassName
 from streamnb.schema.values import class_key
-from streamnb.settings import Section, SparseSection, did_you_mean
+from streamnb.settings import ONE_OR_MORE, Section, SparseSection, did_you_mean
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 
@@ -18,11 +18,7 @@ class Costs(Section):
     false_alarm: Annotated[float, Field(gt=0)]
 
 
-def _as_list(names: object) -> object:
-    return names if isinstance(names, list) else [names]
-
-
-ClassNames = Annotated[list[ClassName], Field(min_length=1), BeforeValidator(_as_list)]
+ClassNames = Annotated[list[ClassName], Field(min_length=1), ONE_OR_MORE]
 
 
 class AlertSettings(SparseSection):

@@ -29,6 +29,14 @@ _MOST_CRASHES = 3
 _KEYS_FOR_EVERY_PARTITION = 100
 
 
+class _TwoSensors(Traffic):
+    """With a second number, so that the default model has every one of its channels."""
+
+    def event(self):
+        event = super().event()
+        return event | {"heat": round(event["size"] + self._random.gauss(50, 1), 2)}
+
+
 class LiveStream:
     """A context manager. Entering starts the workers and the traffic; `finish` stops them and checks the result."""
 
@@ -36,7 +44,7 @@ class LiveStream:
         """The default tick is about as long as a transaction takes, so that a fault is likely to find one open."""
         self._tick_seconds = tick_seconds
         self.deployment = deployment
-        self.traffic = Traffic(seed)
+        self.traffic = Traffic(seed) if textbook else _TwoSensors(seed)
         self.workers = []
         self.sent = 0
         self.crashes = 0
@@ -51,6 +59,8 @@ class LiveStream:
         deployment.configure(features=FEATURES, feedback={"window": 10**7}, state={"checkpoint_seconds": 5})
         if textbook:
             deployment.configure(model={"method": "textbook"})
+        else:
+            deployment.configure(features={"heat": "number"})
 
     def __enter__(self):
         count = _CLUSTER_WORKERS if self._is_cluster else 1

@@ -2,7 +2,7 @@
 
 from typing import Annotated, cast
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from streamnb.errors import ConfigError
 from streamnb.model.features.base import Context
@@ -10,15 +10,9 @@ from streamnb.model.text import documents
 from streamnb.model.text.categories import CategoryReader
 from streamnb.model.text.documents import BETWEEN_FIELDS
 from streamnb.schema.events import EventBatch
+from streamnb.settings import ONE_OR_MORE
 
-
-def _as_list(names: object) -> object:
-    return [names] if isinstance(names, str) else names
-
-
-Per = Annotated[
-    list[Annotated[str, Field(pattern=r"^[^*]+$")]], Field(min_length=1, max_length=8), BeforeValidator(_as_list)
-]
+Per = Annotated[list[Annotated[str, Field(pattern=r"^[^*]+$")]], Field(min_length=1, max_length=8), ONE_OR_MORE]
 
 
 def check_per(per: list[str] | None, context: Context) -> None:
