@@ -48,7 +48,8 @@ _HEAVY_WAIT_S = 0.02  # for more of them, since none is fetched ahead
 _OFFSET_GONE = KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE, KafkaError._LOG_TRUNCATION
 # What a message fails with when the fault is another's, or its transaction's.
 _KNOCK_ON = KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT, KafkaError._STATE, KafkaError._FATAL
-# On a name that is not UTF-8, `headers` returns with its error still pending, and a direct call may not notice.
+# On a name that is not UTF-8, `headers` returns with its error still pending, and neither a direct call nor
+# `map` is sure to notice. The name is then a null pointer.
 _headers_of = methodcaller("headers")
 _Answer = TypeVar("_Answer")
 
@@ -77,11 +78,14 @@ def _bounded(function: Callable[..., _Answer], *arguments: object, timeout: floa
 
 
 def _headers(messages: list[Any]) -> list[Headers]:
-    """A message with a name that is not UTF-8 loses its headers."""
-    try:
-        return [headers or () for headers in map(_headers_of, messages)]
-    except (UnicodeError, SystemError):
-        return [()] if len(messages) == 1 else [_headers([message])[0] for message in messages]
+    """A message with a name that is not UTF-8 loses its headers. Never ask again: the second answer has no error."""
+    found: list[Headers] = []
+    for message in messages:
+        try:
+            found.append(_headers_of(message) or ())
+        except (UnicodeError, SystemError):
+            found.append(())
+    return found
 
 
 def _result(future: Future[Any]) -> Any:
