@@ -66,7 +66,7 @@ def delay(broker):
     for client, bare in BARE:
         with Rig(broker, client) as first, Rig(broker, bare) as second, first.open_page():
             first.backlog(80_000)  # so that the trees are regrown from all the rows that they keep
-            ours, theirs = np.array([(p99(first), p99(second)) for _ in range(3)]).T
+            ours, theirs = np.array([(p99(first), p99(second)) for _ in range(ROUNDS)]).T
         rows.append([client, spread(ours), spread(theirs), spread(ours / theirs)])
     print_table("p99 delay at 1,000 events a second, ms", ["client", "streamnb", "bare loop", "ratio"], rows)
 

@@ -94,8 +94,8 @@ def first_run(release):
 
     rows = []
     for case in [("examples/line.toml", "examples/parts.csv"), ("examples/spam.toml", "examples/messages.jsonl")]:
-        before, now = (seconds(tree, *case) for tree in (release, ROOT))
-        rows.append([case[0], short(before), short(now), short(now / before)])
+        before, now = np.array([[seconds(tree, *case) for tree in (release, ROOT)] for _ in range(3)]).T
+        rows.append([case[0], short(median(before)), short(median(now)), spread(now / before)])
     print_table("Seconds for a first run, with nothing compiled", ["", "The release", "Now", "Ratio"], rows)
 
 

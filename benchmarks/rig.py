@@ -96,11 +96,11 @@ class Rig:
 
     @contextmanager
     def open_page(self):
-        """The status page of a lone worker, fetched every second, which is more often than a browser does."""
+        """The status page of a lone worker, fetched every two seconds, as a browser does."""
         done = threading.Event()
 
         def watch():
-            while not done.wait(1):
+            while not done.wait(2):
                 urlopen(f"http://127.0.0.1:{self._port}/", timeout=30).read()
 
         with ThreadPoolExecutor() as threads:

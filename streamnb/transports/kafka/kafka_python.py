@@ -309,7 +309,8 @@ class _Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
                 first = _as_records(self._consumer.poll(timeout * 1000, 1))
                 records = adapters.drain(first, self._take, most, _STEP_RECORDS)
                 self._fetches.limit_paused()
-                if records:
+                # With no backlog, such a fetch would bring the next record alone, and the rest would wait a batch.
+                if records and self._fetches.is_behind():
                     self._fetches.fetch_ahead()
         if self._assignment_lost:
             raise AssignmentLost("the group is rebalancing")

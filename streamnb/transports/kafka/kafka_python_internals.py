@@ -11,6 +11,7 @@ from kafka.consumer.fetcher import Fetcher
 from streamnb.transports.kafka.sizes import MIB
 
 _PAUSED_BYTES = 96 * MIB
+_MARKERS = 2  # of transactions, which may follow the last record
 
 
 def keep_joining(consumer: Any) -> None:
@@ -42,6 +43,11 @@ class Fetches:
         """The consumer's own method goes through every partition, and may ask the broker."""
         position = self._fetcher._subscriptions.assignment[partition].position
         return int(position.offset) if position else 0
+
+    def is_behind(self) -> bool:
+        """Whether the last fetch of some partition said that it has more."""
+        states = self._fetcher._subscriptions.assignment.values()
+        return any(each.position and (each.highwater or 0) > each.position.offset + _MARKERS for each in states)
 
     def fetch_ahead(self) -> None:
         if not self._fetcher._completed_fetches:
