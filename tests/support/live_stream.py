@@ -1,7 +1,7 @@
 """Workers under steady simulated traffic, for tests that break something in mid-stream.
 
 All is judged from outside: by what a `read_committed` consumer sees, by the workers' HTTP routes, and by the exported
-model. A worker that exits unasked, or fails `/livez`, fails the test, but for librdkafka's known crash.
+model. A worker that exits unasked, or fails `/livez`, fails the test, but for librdkafka's known crashes.
 """
 
 import signal
@@ -27,6 +27,11 @@ _RECORDS_PER_TICK = 4
 _RECOVERY_SECONDS = 300
 _MOST_CRASHES = 3
 _KEYS_FOR_EVERY_PARTITION = 100
+
+
+def _has_client_crashed(worker):
+    code = worker.child.poll()
+    return code == -signal.SIGSEGV or (code == -signal.SIGABRT and "eonce->refcnt" in worker.log)
 
 
 class _TwoSensors(Traffic):
@@ -91,7 +96,7 @@ class LiveStream:
 
     def check_workers(self):
         for index, worker in enumerate(self.workers):
-            if worker.child.poll() == -signal.SIGSEGV and self.deployment.tables["kafka"]["client"] == "confluent":
+            if self.deployment.tables["kafka"]["client"] == "confluent" and _has_client_crashed(worker):
                 self._restart_after_crash(index)
                 continue
             assert worker.child.poll() is None, f"a worker exited with {worker.child.returncode}"
@@ -151,10 +156,10 @@ class LiveStream:
             self.traffic.check_model(model)
 
     def _restart_after_crash(self, index):
-        """As a supervisor would. librdkafka can segfault while leaders move; see docs/guarantees.md."""
+        """As a supervisor would. librdkafka can crash during an outage; see docs/guarantees.md."""
         self.crashes += 1
         assert self.crashes <= _MOST_CRASHES, "workers keep crashing"
-        warnings.warn("a worker on the confluent client segfaulted, and was started again", stacklevel=1)
+        warnings.warn("a worker on the confluent client crashed, and was started again", stacklevel=1)
         self.replace_worker(index)
 
     def _common_answer(self, probe):
