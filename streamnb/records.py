@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from io import BytesIO
+from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple, Protocol
 
@@ -13,6 +14,7 @@ from streamnb.errors import EventError
 Headers = Sequence[tuple[str, bytes | None]]
 Partition = tuple[str, int]
 Offsets = dict[Partition, int]  # the next offset to read
+PARTITION, OFFSET, TIMESTAMP = itemgetter(0, 1), itemgetter(2), itemgetter(3)  # of a `Record`
 _SLICE_BYTES = 2**22  # decoded, JSON can take 30 times as much
 
 
@@ -65,8 +67,18 @@ class Record(NamedTuple):
         )
 
 
-def last_of_each_partition(records: Sequence[Record]) -> Iterable[Record]:
-    return dict(zip(map(itemgetter(0, 1), records), records)).values()
+def ends_of(records: Sequence[Record], most_partitions: int) -> Offsets:
+    """The offset after each partition's last record. The search goes backward, and ends when it has them all.
+
+    >>> ends_of([Record("parts", offset % 2, offset, 0, None, None, ()) for offset in range(5)], 3)
+    {('parts', 0): 5, ('parts', 1): 4}
+    """
+    ends: Offsets = {}
+    for partition, run in groupby(reversed(records), PARTITION):
+        ends.setdefault(partition, next(run).offset + 1)
+        if len(ends) == most_partitions:
+            break
+    return ends
 
 
 class Submitted(NamedTuple):

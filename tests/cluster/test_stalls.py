@@ -1,5 +1,6 @@
 """A worker gets past a slow broker, says why when it cannot, and only asks for a restart if one might help."""
 
+import subprocess
 import sys
 import threading
 import time
@@ -16,6 +17,7 @@ SIZE = {"features": {"size": "number"}}
 # Kafka's API keys
 FETCH = 1
 METADATA = 3
+FIND_COORDINATOR = 10
 JOIN_GROUP = 11
 SYNC_GROUP = 14
 INIT_PRODUCER_ID = 22
@@ -30,6 +32,24 @@ connections.JOIN_TIMEOUT_S = 0
 connections.FETCH_TIMEOUT_S = 2
 main()
 """
+# Asks for a group's members with too short a deadline, and then again with the same client.
+ASKS_TWICE = """
+import sys, time
+from pathlib import Path
+from streamnb.config import load_config
+from streamnb.transports.kafka import confluent
+from streamnb.transports.kafka.client import RecoverableError
+config = load_config(Path(sys.argv[1]))
+admin = confluent.Confluent(config.kafka, config.name).admin()
+usual, confluent.REQUEST_TIMEOUT_S = confluent.REQUEST_TIMEOUT_S, 1
+try:
+    admin.members(config.name)
+except RecoverableError:
+    print("timed out")
+confluent.REQUEST_TIMEOUT_S = usual
+print(admin.members(config.name))
+time.sleep(1)
+"""
 
 
 def impatient(deadline):
@@ -41,7 +61,7 @@ def api_key(request):
 
 
 def on_every_request(kafka, hook):
-    for proxy in kafka.proxies:
+    for proxy in kafka.networks[0].proxies:
         proxy.on_request = hook
 
 
@@ -50,7 +70,7 @@ def proxied(kafka, deploy_with):
     """Its client id, which every request carries, is its name."""
 
     def deploy(client):
-        deployment = deploy_with(client, **SIZE, kafka={"bootstrap_servers": kafka.proxied})
+        deployment = deploy_with(client, **SIZE, kafka={"bootstrap_servers": kafka.networks[0].bootstrap})
         deployment.set_properties({"client.id": deployment.name})
         return deployment
 
@@ -87,6 +107,21 @@ def test_a_join_whose_metadata_comes_late_and_whose_syncs_are_slow(kafka, proxie
     with deployment.start() as worker:
         worker.holds(1)
         assert "gave up joining" not in worker.log
+
+
+def test_a_coordinator_that_is_found_too_late_does_not_crash_the_confluent_client(kafka, proxied):
+    deployment = proxied("confluent")
+    deployment.committed()  # so that the group has a coordinator
+    deadline = cache(lambda: time.monotonic() + 5)  # from the first that is held
+
+    def delay(request):
+        if api_key(request) == FIND_COORDINATOR:
+            time.sleep(max(deadline() - time.monotonic(), 0))
+
+    on_every_request(kafka, delay)
+    command = [sys.executable, "-c", ASKS_TWICE, deployment.config]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stdout) == (0, "timed out\n0\n"), done.stderr
 
 
 def test_a_stall_while_the_brokers_answer_is_named_and_fails_livez(kafka, proxied):
@@ -144,7 +179,7 @@ def test_brokers_that_are_down_fail_readyz_but_never_livez(kafka, proxied):
     deployments = list(map(proxied, CLIENTS))
     with ExitStack() as running:
         workers = start_each(running, deployments)
-        for proxy in kafka.proxies:
+        for proxy in kafka.networks[0].proxies:
             proxy.refusing = True
             proxy.cut()
         side_by_side(lambda worker: sit_out(worker, has_failed_often), workers)

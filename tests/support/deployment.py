@@ -85,9 +85,16 @@ class Deployment:
         wait_for(lambda: self.partitions(wanted.topic), f"the topic {wanted.topic}")
 
     def add_partition(self, topic):
+        """It asks again until the producer sees the result, since the controller may be failing over."""
         count = len(self.partitions(topic)) + 1
-        self.admin.create_partitions([NewPartitions(topic, count)])[topic].result()
-        wait_for(lambda: len(self.producer.list_topics(topic, 30).topics[topic].partitions) == count, "the partition")
+
+        def add():
+            with suppress(KafkaException):
+                self.admin.create_partitions([NewPartitions(topic, count)])[topic].result()
+            with suppress(KafkaException):
+                return len(self.producer.list_topics(topic, 30).topics[topic].partitions) == count
+
+        wait_for(add, "the partition", 300, pause=0.5)
 
     def replicas(self, topic):
         """The fewest that any of its partitions has."""

@@ -1,11 +1,12 @@
 """Workers under steady simulated traffic, for tests that break something in mid-stream.
 
 All is judged from outside: by what a `read_committed` consumer sees, by the workers' HTTP routes, and by the exported
-model. A worker that exits unasked, or fails `/livez`, fails the test, but for librdkafka's known crashes.
+model. A worker that exits unasked, or fails `/livez`, fails the test, but for librdkafka's known crash.
 """
 
 import signal
 import threading
+import time
 import warnings
 from collections import Counter
 from contextlib import contextmanager
@@ -27,11 +28,6 @@ _RECORDS_PER_TICK = 4
 _RECOVERY_SECONDS = 300
 _MOST_CRASHES = 3
 _KEYS_FOR_EVERY_PARTITION = 100
-
-
-def _has_client_crashed(worker):
-    code = worker.child.poll()
-    return code == -signal.SIGSEGV or (code == -signal.SIGABRT and "eonce->refcnt" in worker.log)
 
 
 class _TwoSensors(Traffic):
@@ -96,12 +92,18 @@ class LiveStream:
 
     def check_workers(self):
         for index, worker in enumerate(self.workers):
-            if self.deployment.tables["kafka"]["client"] == "confluent" and _has_client_crashed(worker):
+            if self.deployment.tables["kafka"]["client"] == "confluent" and worker.child.poll() == -signal.SIGSEGV:
                 self._restart_after_crash(index)
                 continue
             assert worker.child.poll() is None, f"a worker exited with {worker.child.returncode}"
             code, reason = worker.get("/livez")
             assert code in (200, None), f"/livez failed: {reason}"  # None: it is not listening yet
+
+    def watch(self, seconds):
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0:
+            self.check_workers()
+            time.sleep(min(left, 1))
 
     def wait_until_ready(self):
         self.until(lambda: all(worker.get("/readyz")[0] == 200 for worker in self.workers), "every worker to be ready")

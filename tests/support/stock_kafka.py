@@ -7,10 +7,9 @@ replica, sessions last 6 s or more, a killed node is missed after 9 s, and timed
 | --- | --- |
 | `bootstrap` | The tests themselves and the nodes: no login, and every permission |
 | `secure` | Workers: SCRAM, and only what ACLs allow |
-| `proxied` | The same, through one `Proxy` for each node |
+| `networks` | The same, through one `Proxy` for each node. Each network can fail by itself |
 """
 
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from typing import NamedTuple
 from uuid import uuid4
@@ -20,7 +19,7 @@ from kafka import KafkaAdminClient
 from kafka.errors import KafkaError
 
 from tests.support.broker import PASSWORD, JarNode, run_tool
-from tests.support.commands import free_port, wait_for
+from tests.support.commands import free_port, side_by_side, wait_for
 from tests.support.proxy import Proxy
 
 _NODE_IDS = (1, 2, 3)
@@ -31,15 +30,15 @@ log.dirs={logs}
 controller.quorum.voters={voters}
 controller.listener.names=CONTROLLER
 inter.broker.listener.name=OPEN
-listeners=OPEN://{open},SECURE://{secure},PROXIED://{behind_proxy},CONTROLLER://{controller}
-advertised.listeners=OPEN://{open},SECURE://{secure},PROXIED://{proxied}
-listener.security.protocol.map=OPEN:PLAINTEXT,SECURE:SASL_PLAINTEXT,PROXIED:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT
+listeners=OPEN://{open},CONTROLLER://{controller},{bound}
+advertised.listeners=OPEN://{open},{advertised}
+listener.security.protocol.map=OPEN:PLAINTEXT,CONTROLLER:PLAINTEXT,{protocols}
 sasl.enabled.mechanisms=SCRAM-SHA-512
-listener.name.secure.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
-listener.name.proxied.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
+{logins}
 authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
 super.users=User:ANONYMOUS
 """
+_LOGIN = "scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;"
 _RESOURCE_TYPES = {
     "Topic": admin.ResourceType.TOPIC,
     "Group": admin.ResourceType.GROUP,
@@ -57,17 +56,41 @@ class Acl(NamedTuple):
     prefixed: bool = False
 
 
+class Network(NamedTuple):
+    proxies: tuple  # one for each node
+
+    @property
+    def bootstrap(self):
+        return ",".join(_address(proxy.port) for proxy in self.proxies)
+
+    def mend(self):
+        for proxy in self.proxies:
+            proxy.mend()
+
+
 class Node(JarNode):
-    def __init__(self, directory, node_id, controllers):
+    def __init__(self, directory, node_id, controllers, networks):
         self.id = node_id
-        ports = {name: free_port() for name in ("open", "secure", "behind_proxy")}
-        self.proxy = Proxy(ports["behind_proxy"])
-        ports |= {"proxied": self.proxy.port, "controller": controllers[node_id]}
-        self.addresses = {name: f"127.0.0.1:{port}" for name, port in ports.items()}
-        voters = ",".join(f"{voter}@127.0.0.1:{port}" for voter, port in controllers.items())
+        ports = {"open": free_port(), "secure": free_port(), "controller": controllers[node_id]}
+        self.addresses = {name: _address(port) for name, port in ports.items()}
+        hidden = {f"PROXIED{number}": free_port() for number in range(networks)}
+        self.proxies = list(map(Proxy, hidden.values()))
+        bound = {"SECURE": ports["secure"]} | hidden
+        advertised = bound | {name: proxy.port for name, proxy in zip(hidden, self.proxies)}
         directory.mkdir()
         settings = directory / "server.properties"
-        settings.write_text(_SETTINGS.format(id=node_id, logs=directory / "logs", voters=voters, **self.addresses))
+        settings.write_text(
+            _SETTINGS.format(
+                id=node_id,
+                logs=directory / "logs",
+                voters=",".join(f"{voter}@{_address(port)}" for voter, port in controllers.items()),
+                bound=_listeners(bound),
+                advertised=_listeners(advertised),
+                protocols=",".join(f"{name}:SASL_PLAINTEXT" for name in bound),
+                logins="\n".join(f"listener.name.{name.lower()}.{_LOGIN}" for name in bound),
+                **self.addresses,
+            )
+        )
         super().__init__(settings, ports["open"], heap="400m")
 
 
@@ -76,14 +99,12 @@ class StockKafka:
 
     replicas = len(_NODE_IDS)
 
-    def __init__(self, directory):
+    def __init__(self, directory, networks=1):
         controllers = {node_id: free_port() for node_id in _NODE_IDS}
-        with ThreadPoolExecutor() as pool:
-            self.nodes = list(pool.map(lambda each: Node(directory / f"node-{each}", each, controllers), _NODE_IDS))
-        self.proxies = [node.proxy for node in self.nodes]
+        self.nodes = side_by_side(lambda each: Node(directory / f"node-{each}", each, controllers, networks), _NODE_IDS)
+        self.networks = list(map(Network, zip(*(node.proxies for node in self.nodes))))
         self.bootstrap = self._addresses("open")
         self.secure = self._addresses("secure")
-        self.proxied = self._addresses("proxied")
 
     def __enter__(self):
         try:
@@ -96,12 +117,17 @@ class StockKafka:
     def __exit__(self, *_):
         for node in self.nodes:
             node.kill()
-            node.proxy.close()
+            for proxy in node.proxies:
+                proxy.close()
 
     def mend(self):
-        """Mend the proxies, start the nodes that are down, and wait until every replica is in sync."""
+        for network in self.networks:
+            network.mend()
+        self.start_nodes()
+
+    def start_nodes(self):
+        """Start those that are down, and wait until every replica is in sync."""
         for node in self.nodes:
-            node.proxy.mend()
             if not node.is_running:
                 node.start()
         for node in self.nodes:
@@ -216,6 +242,14 @@ class StockKafka:
                     {"bootstrap.servers": node.addresses["secure"], "log_level": 0} | _login(marker)
                 )
                 client.list_topics(timeout=90)
+
+
+def _address(port):
+    return f"127.0.0.1:{port}"
+
+
+def _listeners(ports):
+    return ",".join(f"{name}://{_address(port)}" for name, port in ports.items())
 
 
 def _login(user):

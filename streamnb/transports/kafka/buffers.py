@@ -13,10 +13,9 @@ import time
 from bisect import bisect_left
 from dataclasses import dataclass, field
 from itertools import groupby
-from operator import itemgetter
 from typing import NamedTuple
 
-from streamnb.records import Offsets, Partition, Record
+from streamnb.records import OFFSET, PARTITION, TIMESTAMP, Offsets, Partition, Record
 from streamnb.transports.kafka import sizes
 from streamnb.transports.kafka.client import Consumer
 
@@ -25,7 +24,6 @@ _LARGEST_SHARE_BYTES = 8 * sizes.MIB
 _EVICT_ABOVE_BYTES = 2 * _SHARED_BYTES
 _POLL_RECORDS = 10_000
 _CLOCK_SKEW_SECONDS = 3600
-PARTITION, OFFSET, TIMESTAMP = itemgetter(0, 1), itemgetter(2), itemgetter(3)
 
 
 class Evicted(NamedTuple):

@@ -23,7 +23,7 @@ from confluent_kafka import Message as Fetched
 from confluent_kafka.admin import AdminClient, ConfigResource, NewPartitions, NewTopic, OffsetSpec
 
 from streamnb.errors import ConfigError, StreamnbError
-from streamnb.records import Headers, Offsets, Partition, Record, last_of_each_partition
+from streamnb.records import Headers, Offsets, Partition, Record, ends_of
 from streamnb.transports.kafka import adapters, sizes
 from streamnb.transports.kafka.adapters import Access, NewTopics, awaiting_leader, within
 from streamnb.transports.kafka.client import (
@@ -42,6 +42,7 @@ from streamnb.transports.kafka.settings import KafkaSettings
 
 _NO_ACCESS = Access()
 _CLOSE_TIMEOUT_S = 5.0
+_LONGEST_TIMEOUT_S = 3600.0  # that librdkafka accepts for a request
 _STEP_RECORDS = 2000  # they are unpacked already, and the queue that holds them is bounded
 _HEAVY_BYTES = 2**13  # of a record's key and headers
 _HEAVY_WAIT_S = 0.02  # for more of them, since none is fetched ahead
@@ -180,8 +181,11 @@ class _Admin:
 
     @awaiting_leader
     def members(self, group: str) -> int:
+        """Only our own deadline may end the wait: librdkafka aborts if it finds the coordinator after its own has."""
         with _translated(Access(group=group)):
-            described = _result(self._admin.describe_consumer_groups([group], request_timeout=REQUEST_TIMEOUT_S)[group])
+            described = _result(
+                self._admin.describe_consumer_groups([group], request_timeout=_LONGEST_TIMEOUT_S)[group]
+            )
         return len(described.members)
 
     @awaiting_leader
@@ -375,8 +379,8 @@ class _Consumer:
         )
         fields = zip(topics, partitions, offsets, map(itemgetter(1), timestamps), keys, values, _headers(messages))
         records = list(map(tuple.__new__, repeat(Record), fields))  # a third of the cost of Record(...)
-        for record in records[-1:] if len(self._positions) == 1 else last_of_each_partition(records):
-            self._move_to(record[:2], record.offset + 1)
+        for partition, end in ends_of(records, len(self._positions)).items():
+            self._move_to(partition, end)
         return records
 
     def _is_notice(self, message: Any) -> bool:

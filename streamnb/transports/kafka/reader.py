@@ -14,10 +14,10 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from itertools import islice, takewhile
 
-from streamnb.records import Offsets, Partition, Record, last_of_each_partition
+from streamnb.records import OFFSET, PARTITION, TIMESTAMP, Offsets, Partition, Record, ends_of
 from streamnb.transports.kafka import sizes
 from streamnb.transports.kafka.batch_limit import MOST_INPUT_BYTES
-from streamnb.transports.kafka.buffers import OFFSET, PARTITION, TIMESTAMP, Buffers
+from streamnb.transports.kafka.buffers import Buffers
 from streamnb.transports.kafka.client import HANGING, Consumer, RecoverableError
 
 BATCH_RECORDS = 5000
@@ -109,7 +109,7 @@ class Reader:
         return {partition: self._consumer.position(partition) for partition in idle}
 
     def _move_past(self, records: list[Record]) -> None:
-        self.offsets.update({PARTITION(record): record.offset + 1 for record in last_of_each_partition(records)})
+        self.offsets.update(ends_of(records, len(self._buffers)))
 
     def _is_behind(self, partition: Partition) -> bool:
         """Whether it has more to fetch, and so perhaps something older than the others' next record."""
@@ -157,9 +157,9 @@ class Reader:
         buffered = self._buffers.size
         if buffered > most_bytes:
             taken = _cut(taken, most_bytes)
-        for last in taken[-1:] if sum(map(bool, ready.values())) == 1 else last_of_each_partition(taken):
-            self._buffers.remove_before(PARTITION(last), last.offset + 1)
-            self.offsets[PARTITION(last)] = last.offset + 1
+        for partition, end in ends_of(taken, sum(map(bool, ready.values()))).items():
+            self._buffers.remove_before(partition, end)
+            self.offsets[partition] = end
         self.batch_bytes = buffered - self._buffers.size
         return taken
 
