@@ -1,0 +1,115 @@
+"""The soak's faults. Each public method injects one, and returns once its cause is gone."""
+
+import signal
+import time
+
+from tests.support.commands import side_by_side
+
+_LONG_OUTAGE_SECONDS = 150  # past the deadline of /livez
+
+
+def kinds_of(faults):
+    return [name for name in vars(faults) if not name.startswith("_")]
+
+
+class DeploymentFaults:
+    """Those that strike one deployment: its workers, its input or its network."""
+
+    def __init__(self, stream, network, rng):
+        self._stream = stream
+        self._network = network
+        self._rng = rng
+
+    def kill_worker(self):
+        self._stream.replace_worker(self._some_worker())
+
+    def kill_worker_twice(self):
+        """The second time while it starts, waits for the group, or replays."""
+        index = self._some_worker()
+        self._stream.replace_worker(index)
+        self._stream.watch(self._rng.uniform(1, 15))
+        self._stream.replace_worker(index)
+
+    def freeze_worker(self):
+        """For less or more than the session and transaction timeouts."""
+        worker = self._stream.workers[self._some_worker()]
+        worker.signal(signal.SIGSTOP)
+        time.sleep(self._rng.uniform(2, 25))
+        worker.signal(signal.SIGCONT)
+
+    def add_partition(self):
+        """Keys move, and Kafka orders nothing across partitions. So that a correction cannot overtake the label that
+        it corrects, what was sent under the old count is consumed first."""
+        deployment = self._stream.deployment
+        with self._stream.drained():
+            deployment.add_partition(deployment.input)
+
+    def cut_connections(self):
+        """Several times, and with a delay, so that requests and answers are lost on their way."""
+        for proxy in self._network.proxies:
+            proxy.delay = 0.02
+        for _ in range(self._rng.randint(1, 5)):
+            self._stream.watch(self._rng.uniform(0.2, 2))
+            for proxy in self._some_proxies():
+                proxy.cut()
+        self._network.mend()
+
+    def silence_connections(self):
+        """What was held back then arrives late, or never."""
+        proxies = self._some_proxies()
+        for proxy in proxies:
+            proxy.silent = True
+        self._stream.watch(self._rng.uniform(3, 25))
+        if self._rng.random() < 0.5:
+            for proxy in proxies:
+                proxy.cut()
+        self._network.mend()
+
+    def slow_connections(self):
+        for proxy in self._some_proxies():
+            proxy.delay = self._rng.uniform(0.1, 2)
+        self._stream.watch(self._rng.uniform(5, 15))
+        self._network.mend()
+
+    def _some_worker(self):
+        return self._rng.randrange(len(self._stream.workers))
+
+    def _some_proxies(self):
+        proxies = self._network.proxies
+        return self._rng.sample(proxies, self._rng.randint(1, len(proxies)))
+
+
+class BrokerFaults:
+    """Those that strike every deployment at once."""
+
+    def __init__(self, kafka, streams, rng):
+        self._kafka = kafka
+        self._streams = streams
+        self._rng = rng
+        self._outages = 0
+
+    def kill_broker(self):
+        self._rng.choice(self._kafka.nodes).kill()
+        time.sleep(self._rng.uniform(0, 15))
+        self._kafka.start_nodes()
+
+    def restart_broker(self):
+        self._rng.choice(self._kafka.nodes).shut_down()
+        self._kafka.start_nodes()
+
+    def kill_all_brokers(self):
+        """The workers must stay live, and say that they are not ready. A run's first outage is a long one.
+
+        This watches the workers, so no other fault may strike them meanwhile.
+        """
+        for node in self._kafka.nodes:
+            node.kill()
+        self._outages += 1
+        seconds = _LONG_OUTAGE_SECONDS if self._outages == 1 else self._rng.uniform(0, 30)
+        side_by_side(lambda stream: stream.watch(seconds), self._streams)
+        if self._outages == 1:
+            for stream in self._streams:
+                for worker in stream.workers:
+                    assert worker.get("/livez")[0] == 200
+                    assert worker.get("/readyz")[0] == 503
+        self._kafka.start_nodes()
