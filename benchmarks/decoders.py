@@ -16,7 +16,7 @@ import pyarrow.json
 
 from benchmarks.reporting import print_machine, print_table, short, spread
 from benchmarks.speed import BATCH
-from benchmarks.streams import ABSENT, DATA, STREAMS, as_lines
+from benchmarks.streams import STREAMS, as_lines, require_data
 from streamnb.codecs.json_columns import ColumnDecoder
 from streamnb.model.model import Model
 from streamnb.model.spec import Spec
@@ -75,8 +75,7 @@ def measure(name):
 
 
 if __name__ == "__main__":
-    if not DATA.exists():
-        raise SystemExit(ABSENT)
+    require_data()
     print_machine()
     titles, cells = zip(*map(measure, NAMES))
     print_table("From JSON to columns", ["", *NAMES], list(zip(titles[0], *cells)))

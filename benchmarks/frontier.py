@@ -24,7 +24,7 @@ from vowpalwabbit import Workspace
 from benchmarks import peers, speed, tuned_peers
 from benchmarks.frontier_plot import plot
 from benchmarks.reporting import print_machine, print_table, short
-from benchmarks.streams import ABSENT, DATA, STREAMS, as_lines, classes_of
+from benchmarks.streams import STREAMS, as_lines, classes_of, require_data
 from streamnb.pipeline.prequential import Graded
 
 EVENTS = {"ai4i2020": 10_000, "tennessee": 8800, "secom": 1567, "sms-spam": 5574, "20news-train": 4000}
@@ -156,8 +156,7 @@ def main():
     parser.add_argument("--plot", type=Path, help="Where to save it, such as docs/frontier.png")
     parser.add_argument("streams", nargs="*", default=list(EVENTS))
     arguments = parser.parse_args()
-    if not DATA.exists():
-        raise SystemExit(ABSENT)
+    require_data()
     warnings.simplefilter("ignore")
     print_machine()
     points = {}

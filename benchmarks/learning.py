@@ -10,7 +10,7 @@ from statistics import median
 import orjson
 
 from benchmarks.reporting import print_machine, print_table, short
-from benchmarks.streams import ABSENT, DATA, STREAMS
+from benchmarks.streams import STREAMS, require_data
 from streamnb.model.model import Model
 from streamnb.pipeline.pipeline import Mode, Pipeline
 from streamnb.pipeline.settings import PipelineSettings
@@ -71,7 +71,6 @@ def row(name):
 
 
 if __name__ == "__main__":
-    if not DATA.exists():
-        raise SystemExit(ABSENT)
+    require_data()
     print_machine()
     print_table("Labels learned in a CPU second", ["", "Features, classes", *WAYS], list(map(row, NAMES)))

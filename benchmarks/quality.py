@@ -14,7 +14,7 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 from benchmarks import peers, scenarios, tuned_peers
 from benchmarks.reporting import print_table
 from benchmarks.scenarios import evaluated
-from benchmarks.streams import ABSENT, DATA, STREAMS, TARGETS, Stream, classes_of
+from benchmarks.streams import STREAMS, TARGETS, Stream, classes_of, require_data
 from streamnb.pipeline.prequential import Graded
 from streamnb.pipeline.scores import scores
 
@@ -142,8 +142,7 @@ if __name__ == "__main__":
         "--seconds", type=float, default=60, help="CPU allowed to a default peer on one stream; 0 runs no peer at all"
     )
     arguments = parser.parse_args()
-    if not DATA.exists():
-        raise SystemExit(ABSENT)
+    require_data()
     warnings.simplefilter("ignore")
     particular_uses()
     missed = under_pressure() + compare(arguments.streams, arguments.seconds)

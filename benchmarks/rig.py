@@ -17,7 +17,7 @@ from urllib.request import urlopen
 import orjson
 from confluent_kafka import Consumer, TopicPartition
 
-from benchmarks.streams import ABSENT, DATA, STREAMS, as_lines
+from benchmarks.streams import STREAMS, as_lines, require_data
 from tests.support.broker import start_broker
 from tests.support.commands import ROOT, STREAMNB, free_port, wait_for
 from tests.support.deployment import Deployment
@@ -38,8 +38,7 @@ def numbered_events(start, stop):
 
 @contextmanager
 def running_broker():
-    if not DATA.exists():
-        raise SystemExit(ABSENT)
+    require_data()
     with tempfile.TemporaryDirectory() as directory:
         broker = start_broker(Path(directory))
         try:

@@ -17,7 +17,7 @@ from sklearn.naive_bayes import GaussianNB, MultinomialNB
 
 from benchmarks import peers
 from benchmarks.reporting import print_machine, print_table, short, spread
-from benchmarks.streams import ABSENT, DATA, STREAMS, as_lines, classes_of
+from benchmarks.streams import STREAMS, as_lines, classes_of, require_data
 from streamnb import Classifier
 from streamnb.model.model import Model
 from streamnb.pipeline.counters import Counters
@@ -162,8 +162,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("streams", nargs="*", default=list(EVENTS))
     arguments = parser.parse_args()
-    if not DATA.exists():
-        raise SystemExit(ABSENT)
+    require_data()
     warnings.simplefilter("ignore")
     print_machine()
     for share in (0.1, 1):

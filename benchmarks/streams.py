@@ -12,6 +12,11 @@ DATA = Path(os.environ.get("STREAMNB_DATA") or Path(__file__).resolve().parents[
 ABSENT = f"the public data sets are not in {DATA}; set STREAMNB_DATA (see docs/benchmarks.md)"
 
 
+def require_data():
+    if not DATA.exists():
+        raise SystemExit(ABSENT)
+
+
 class Stream(NamedTuple):
     name: str
     texts: tuple = ()

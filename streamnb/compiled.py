@@ -33,7 +33,7 @@ def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and keep the machine code on disk."""
     # Numba notices edits to a kernel's own file only, so the files that it imports become part of its name.
     function.__qualname__ += f"_{_checksum_with_imports(Path(function.__code__.co_filename)):08x}"
-    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=True)(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     compiled._cache = _Cache(function)
     return cast(Function, compiled)
 

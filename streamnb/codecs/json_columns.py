@@ -1,4 +1,4 @@
-"""Flat JSON events straight to typed columns, with no dict for each, which takes half the time.
+"""Flat JSON events straight to typed columns, which is faster than making a dict for each.
 
 msgspec decodes each record into a row that has a place for every field of the stream. The rules, and why:
 

@@ -1,7 +1,7 @@
 """Python's numbers to a matrix.
 
 NumPy takes them one by one, and would let strings and booleans through. Having msgspec write them as MessagePack, and
-reading that in a kernel, takes a fifth of the time and tells the types apart too.
+reading that in a kernel, is faster and tells the types apart too.
 """
 
 from collections.abc import Sequence

@@ -63,6 +63,7 @@ def _find(table: Table, tag: int) -> int:
     matches = 0  # a bit for each way, of which at most one is set
     for way in range(WAYS):
         matches |= int(table.tags[np.uint64(first + way)] == tag) << way
+    # With four ways, and no more, this turns the bits 1, 2, 4 and 8 into 0, 1, 2 and 3.
     return first + (matches >> 1) - (matches >> 3) | (matches - 1) >> 63
 
 

@@ -238,9 +238,8 @@ def regrow(arrays: PlainForest, tree: int) -> None:
         np.empty((_TESTS, _TILE_ROWS)),
         np.empty((len(whole), _TESTS)),
     )
-    spans = np.empty(
-        (forest.counts.shape[1], 3), np.int32
-    )  # each node's first row, the one after its last, and its depth
+    # Each node's first row, the one after its last, and its depth.
+    spans = np.empty((forest.counts.shape[1], 3), np.int32)
     rows = slots[:count], classes[:count], weights[:count]
     forest.sizes[tree] = _grow(forest, tree, *rows, spans, whole, tests, random)
     forest.ages[tree] = age
