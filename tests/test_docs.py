@@ -87,8 +87,8 @@ def test_the_spam_walk_through(tmp_path, broker):
 
 def test_the_production_line_keeps_the_parts_that_await_a_verdict(tmp_path, broker):
     *_, live, moved = follow("docs/production-line.md", tmp_path, broker.bootstrap)
-    assert "with 2000 labels learned" in live and "1 predicted, 2 joined" in live
-    assert "with 2002 labels learned" in moved and "1 predicted, 1 joined" in moved
+    assert "with 2,000 labels learned" in live and "1 predicted, 2 joined" in live
+    assert "with 2,002 labels learned" in moved and "1 predicted, 1 joined" in moved
 
 
 def test_the_readme_shows_the_demos_real_output(cli):

@@ -15,6 +15,7 @@ from streamnb.cli.options import (
     label_options,
     refuse_to_overwrite,
 )
+from streamnb.errors import counted
 from streamnb.transports.files.chunk import FileOptions
 
 if TYPE_CHECKING:
@@ -103,8 +104,8 @@ def command(
     if shuffle:
         method += ", shuffled"
     if delay:
-        method += f", labels {delay} events late"
-    heading = f"{evaluation.figures['scored']:,} events scored: {method}"
+        method += f", labels {counted(delay, 'event')} late"
+    heading = f"{counted(evaluation.figures['scored'], 'event')} scored: {method}"
     if as_json:
         more = {"against": other.figures, "comparison": compare(evaluation, other)} if other else {}
         print_json({**evaluation.figures, **more})

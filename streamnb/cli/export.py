@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from streamnb.cli.options import OUTPUT, model_argument, refuse_to_overwrite, state_option
+from streamnb.errors import counted
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
@@ -47,7 +48,7 @@ def command(model_path: Path, out: Path, before: float | None, labels: bool, sta
         return
     opened = open_model(model_path, state, before)
     write_file(out, opened.data)
-    logging.getLogger("streamnb").info("wrote %s, with %s labels", out, f"{opened.model.labels_seen:,}")
+    logging.getLogger("streamnb").info("wrote %s, with %s", out, counted(opened.model.labels_seen, "label"))
 
 
 def _export_labels(config_path: Path, out: Path, state: Path | None) -> None:
@@ -62,4 +63,4 @@ def _export_labels(config_path: Path, out: Path, state: Path | None) -> None:
     log = logging.getLogger("streamnb")
     log.info("wrote %s, with %s labeled events", out, f"{count:,}")
     if count < held:
-        log.warning("the model has seen %s labels; the other events are not in the ledger", f"{held:,}")
+        log.warning("the model has seen %s; the other events are not in the ledger", counted(held, "label"))

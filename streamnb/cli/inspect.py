@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, cast
 import click
 
 from streamnb.cli.options import json_option, model_argument, state_option
+from streamnb.errors import counted
 
 if TYPE_CHECKING:
     from streamnb.model.describe import FeatureDescription
@@ -28,7 +29,7 @@ def command(model_path: Path, as_json: bool, state: Path | None) -> None:
         print_json({**model, "earlier_models": earlier})
         return
     state_of_learning = ", warming up" if model["warming_up"] else ""
-    say(f"{model['labels_seen']:,} labels, method {model['method']}{state_of_learning}")
+    say(f"{counted(model['labels_seen'], 'label')}, method {model['method']}{state_of_learning}")
     say()
     classes = [(name, count, model["priors"][name]) for name, count in model["classes"].items()]
     print_table(["class", "labels", "prior"], classes)

@@ -4,6 +4,7 @@ from pathlib import Path
 import click
 
 from streamnb.cli.options import EXISTING, config_argument, reset_option, state_option
+from streamnb.errors import counted
 
 
 @click.command("restore")
@@ -17,4 +18,4 @@ def command(config_path: Path, model_path: Path, state: Path | None, reset: tupl
     from streamnb.runtime.models import restore
 
     model = restore(load_config(config_path, state), model_path.read_bytes(), str(model_path), reset)
-    logging.getLogger("streamnb").info("restored %s, with %s labels", model_path, f"{model.labels_seen:,}")
+    logging.getLogger("streamnb").info("restored %s, with %s", model_path, counted(model.labels_seen, "label"))

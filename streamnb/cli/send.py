@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from streamnb.cli.options import INPUT, config_argument, file_options
-from streamnb.errors import InputError
+from streamnb.errors import InputError, counted
 from streamnb.transports.files.chunk import FileOptions
 
 
@@ -28,6 +28,6 @@ def command(config_path: Path, file: str, topic: str | None, partitions: int | N
     topic = topic or kafka_settings(config).input_topics[0]
     source = open_source(file, reading, config.spec, config.output.copied)
     sent, unsent = publish(config, batches(source), topic, partitions)
-    logging.getLogger("streamnb").info("sent %s events to %r", f"{sent:,}", topic)
+    logging.getLogger("streamnb").info("sent %s to %r", counted(sent, "event"), topic)
     if unsent:
         raise InputError(f"{unsent:,} could not be sent; see the warnings above")

@@ -5,6 +5,7 @@ from typing import NamedTuple, TypedDict, cast
 import numpy as np
 
 from streamnb.compiled import Array
+from streamnb.errors import counted
 from streamnb.model.describe import Description
 from streamnb.pipeline.health_report import HealthReport
 from streamnb.pipeline.model_view import Distribution, ModelView
@@ -112,7 +113,7 @@ def reliability_chart(graded: Graded, watched: list[int] | None) -> Chart:
         "c0 thin",
         [each.stated for each in bins],
         [each.observed for each in bins],
-        dots=[DotStyle(round(1.5 + 1.6 * np.log10(each.size), 1), f"{each.size:,} events") for each in bins],
+        dots=[DotStyle(round(1.5 + 1.6 * np.log10(each.size), 1), counted(each.size, "event")) for each in bins],
     )
     return chart
 

@@ -123,7 +123,7 @@ def test_a_full_disk(running, cli):
     worker.signal(signal.SIGTERM)
     assert worker.wait() == 1 and "storage failed" in worker.log
     deployment.send(traffic.records(500))
-    assert "replayed 1000 records" in cli("run", deployment.config, *RUN).err
+    assert "replayed 1,000 records" in cli("run", deployment.config, *RUN).err
     traffic.check(deployment)
 
 

@@ -74,7 +74,7 @@ def test_a_read_only_state_can_be_inspected(cli, tmp_path, left_by_a_kill):
             shutil.copy(Path(f"line.state/checkpoint.sqlite{suffix}"), copy)
     make_read_only(copy)
     done = unprivileged("inspect", config, "--state", copy)
-    assert done.stdout.startswith("2 labels" if left_by_a_kill else "1 labels"), done.stderr
+    assert done.stdout.startswith("2 labels," if left_by_a_kill else "1 label,"), done.stderr
 
 
 def test_a_second_process_compiles_from_the_other_end_and_is_not_left_behind(monkeypatch):

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import closing
 
 from streamnb.config import Config
-from streamnb.errors import StateError
+from streamnb.errors import StateError, counted
 from streamnb.model.model import Model
 from streamnb.model.undo_log import UndoLog, event_digest
 from streamnb.pipeline.joined import WaitChange
@@ -82,7 +82,7 @@ def _hand_over(local: LocalState, kafka: KafkaConnections, cluster: ClusterLog, 
         kafka.committer.commit([cluster.message(lessons_head(waits=waits))])
     model = local.pipeline.model
     publish_first_model(kafka, cluster, model_file(model, undo_log), offsets, positions)
-    log.info("handed %d labels from %s over to the cluster", model.labels_seen, local.store.directory)
+    log.info("handed %s from %s over to the cluster", counted(model.labels_seen, "label"), local.store.directory)
 
 
 def _standing_labels(pipeline: Pipeline, store: SqliteLedger, undo_log: UndoLog) -> Iterator[LessonsMessage]:

@@ -12,7 +12,7 @@ from uuid import uuid4
 
 from streamnb.codecs.framed.unframer import in_batches
 from streamnb.config import Config
-from streamnb.errors import ConfigError, StateError
+from streamnb.errors import ConfigError, StateError, counted
 from streamnb.model.model import Model
 from streamnb.pipeline.joined import WaitChange
 from streamnb.pipeline.ledger import Ledger
@@ -243,7 +243,7 @@ class ClusterSession:
         with self._status.waiting("lessons", "reading the last checkpoint"):
             self._checkpointer.assign(self._log, is_writer=partitions_of(kafka.topics)[0] in starts)
         owned = ", ".join(f"{topic}[{number}]" for topic, number in starts) or "no partition"
-        log.info("reading %s with %d labels learned", owned, self._model.labels_seen)
+        log.info("reading %s with %s learned", owned, counted(self._model.labels_seen, "label"))
 
     def _join(self, delivered: Offsets) -> Offsets:
         for _ in range(_JOIN_ATTEMPTS):

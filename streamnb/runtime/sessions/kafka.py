@@ -25,7 +25,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 
 from streamnb.codecs.framed.unframer import in_batches
-from streamnb.errors import StateError
+from streamnb.errors import StateError, counted
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.pipeline.results import Results
 from streamnb.records import Batch, Offsets, Partition, RegisteredSchema, offsets_from_json, offsets_to_json
@@ -77,7 +77,8 @@ class KafkaSession:
         self._kafka.outputs.encoder = self._schemas.encoder()
         if self._kafka.has_moved:
             self._kafka.commit(None)
-        log.info("reading %s with %d labels learned", ", ".join(self._kafka.topics), self.pipeline.model.labels_seen)
+        labels = counted(self.pipeline.model.labels_seen, "label")
+        log.info("reading %s with %s learned", ", ".join(self._kafka.topics), labels)
 
     def catch_up(self, check_config: bool = True) -> None:
         """Bring the state to the group's committed offsets."""
@@ -204,7 +205,7 @@ class KafkaSession:
             for batch in in_batches(reader.read_to(batch_ends, self._status.tick), unframer.batch):
                 replayed += sum(results.records for results in self.pipeline.process_all(batch))
         if replayed:
-            log.info("replayed %d records that were delivered after the last checkpoint", replayed)
+            log.info("replayed %s delivered after the last checkpoint", counted(replayed, "record"))
 
     def _committed_batches(self, committed: Offsets) -> Iterator[Offsets]:
         """The ends of each. The last covers whatever the journal lacks, as after a power failure."""
