@@ -10,6 +10,9 @@ from itertools import product
 
 import pytest
 
+from streamnb.config import load_config
+from streamnb.transports.kafka import topics
+from streamnb.transports.kafka.factory import make_client
 from tests.support.commands import side_by_side
 from tests.support.deployment import CLIENTS
 
@@ -122,6 +125,21 @@ def test_a_coordinator_that_is_found_too_late_does_not_crash_the_confluent_clien
     command = [sys.executable, "-c", ASKS_TWICE, deployment.config]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stdout) == (0, "timed out\n0\n"), done.stderr
+
+
+@pytest.mark.parametrize("fault", ["refusing", "silent"])
+def test_one_broker_that_is_gone_does_not_make_kafka_unreachable(kafka, proxied, client, fault):
+    """The others still list it, as just after a crash. Clients pick a broker at random, so this connects many times."""
+    config = load_config(proxied(client).config)
+    setattr(kafka.networks[0].proxies[0], fault, True)
+
+    def reach(_):
+        try:
+            topics.connect(make_client(config.kafka, config.name), config.kafka).close()
+        except topics.Unreachable as error:
+            return str(error)
+
+    assert side_by_side(reach, range(45)) == [None] * 45
 
 
 def test_a_stall_while_the_brokers_answer_is_named_and_fails_livez(kafka, proxied):

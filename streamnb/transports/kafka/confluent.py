@@ -97,18 +97,26 @@ class Confluent:
     def __init__(self, settings: KafkaSettings, name: str) -> None:
         self._options = common_options(settings)
         self._name = name
+        self._some_topic = settings.input_topics[0]
         self._transaction_wait = settings.transaction_wait
 
     def admin(self) -> "_Admin":
+        """Most admin calls go to the broker that the last metadata named as the controller. That is a random one, which
+        may just have died, so metadata is fetched again until it names one that answers."""
         complaints: list[Any] = []
         with _translated():
             admin = AdminClient(self._options | {"error_cb": complaints.append})
         deadline = time.monotonic() + CONNECT_TIMEOUT_S
+        some_broker_answers = False
         while True:
             try:
+                within(REQUEST_TIMEOUT_S, partial(admin.list_topics, self._some_topic, timeout=1))
+                some_broker_answers = True
                 within(REQUEST_TIMEOUT_S, admin.describe_cluster(request_timeout=1).result)
                 return _Admin(admin, self._options)
             except KafkaException as error:
+                if some_broker_answers and time.monotonic() > deadline:
+                    return _Admin(admin, self._options)  # the address is right, so a later failure is worth a retry
                 admin.poll(0)
                 causes = [each for each in complaints if each.code() != KafkaError._ALL_BROKERS_DOWN]
                 failure = _failure(causes[-1] if causes else error.args[0])

@@ -121,10 +121,23 @@ class KafkaPython:
         return _Producer(made, transactional_id, self._transaction_wait)
 
     def _make(self, kind: Any, **own: object) -> Any:
+        """kafka-python picks a bootstrap server at random, and spends its whole timeout on one that is silent, as a
+        host without power is. So after a timeout, two servers are tried singly."""
+        servers: Any = self._options["bootstrap_servers"]
+        try:
+            return self._bootstrap(kind, own, servers)
+        except RecoverableError as error:
+            if len(servers) > 1 and re.search("timed? ?out", str(error), re.IGNORECASE):
+                for server in servers[:2]:
+                    with suppress(RecoverableError):
+                        return self._bootstrap(kind, own, [server])
+            raise
+
+    def _bootstrap(self, kind: Any, own: dict[str, object], servers: list[str]) -> Any:
         taken = {name: value for name, value in self._options.items() if name in kind.DEFAULT_CONFIG}
         _complaint.text = ""
         try:
-            return _ask(lambda: kind(**(own | taken)))
+            return _ask(lambda: kind(**(own | taken | {"bootstrap_servers": servers})))
         except RecoverableError as error:
             cause = _complaint.text or str(error)
             if "disconnected" in cause and "sasl_mechanism" in taken:  # the broker's reason is lost with the socket
