@@ -144,7 +144,7 @@ def test_repartitioning_shows_in_no_prediction_or_dead_letter(deploy, cli):
         source = f"{deployment.name}-source"
         deployment.create(source, 3, **{"max.message.bytes": str(2**23)})
         deployment.configure(kafka={"input_topics": [source]})
-        producer = Producer(deployment.connection | {"message.max.bytes": 2**23, "max.in.flight": 1})  # keeps order
+        producer = Producer(deployment.connection | {"message.max.bytes": 2**23, "enable.idempotence": True})
         records = [
             ("k", {"id": "never", "label": "a"}),
             (b"\xff\x00", {"id": 1, "size": 1}),

@@ -9,11 +9,12 @@ from uuid import uuid4
 
 import pytest
 from confluent_kafka import OFFSET_INVALID, TopicPartition
+from confluent_kafka.admin import OffsetSpec
 
 from streamnb.config import load_config
 from streamnb.errors import StreamnbError
 from streamnb.transports.kafka import confluent, topics
-from streamnb.transports.kafka.client import RecoverableError
+from streamnb.transports.kafka.client import RecoverableError, TopicInfo
 from streamnb.transports.kafka.factory import make_client
 from streamnb.transports.kafka.settings import KafkaSettings
 from tests.kafka.test_worker import RUN, SIZE
@@ -28,10 +29,18 @@ def admin(broker, client):
         yield connected
 
 
+def test_a_new_topic_is_returned_only_once_its_leaders_answer(admin, deploy):
+    onlooker, name = deploy().admin, f"t{uuid4().hex[:10]}"
+    topics.ensure(admin, name, 100)  # so many take a while to open
+    asked = onlooker.list_offsets({TopicPartition(name, number): OffsetSpec.latest() for number in range(100)})
+    assert [answer.result().offset for answer in asked.values()] == [0] * 100
+
+
 def test_a_new_topics_offsets_can_be_asked_for_at_once(admin):
     for ask in (admin.starts, admin.ends):
         name = f"t{uuid4().hex[:10]}"
-        partitions = topics.partitions_of({name: topics.ensure(admin, name, 60)})  # so many take a while to open
+        admin.create(name, 60, {}, 1)
+        partitions = topics.partitions_of(admin.topics([name]))
         assert ask(partitions) == dict.fromkeys(partitions, 0)
         assert admin.members(name) == 0
         assert admin.group_offsets(name, partitions) == {}
@@ -64,7 +73,7 @@ def test_the_brokers_own_defaults_can_be_read(admin):
 )
 def test_a_new_topic_is_no_weaker_than_the_brokers_default(brokers, defaults, chosen, replicas, settings):
     admin = Mock()
-    admin.topics.side_effect = [{}, {"new": None}]
+    admin.topics.side_effect = [{}, {"new": TopicInfo("", 1)}]
     admin.brokers.return_value = dict.fromkeys(range(brokers))
     admin.broker_settings.return_value = defaults
     topics.ensure(admin, "new", 1, replicas=chosen)

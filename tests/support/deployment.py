@@ -83,6 +83,17 @@ class Deployment:
     def _create(self, wanted):
         self.admin.create_topics([wanted])[wanted.topic].result()
         wait_for(lambda: self.partitions(wanted.topic), f"the topic {wanted.topic}")
+        self._wait_for_leaders(wanted.topic, range(wanted.num_partitions))
+
+    def _wait_for_leaders(self, topic, partitions):
+        """A leader is named before it is ready. It may then refuse a producer's first batch and accept the second."""
+
+        def all_answer():
+            with suppress(KafkaException):
+                asked = self.admin.list_offsets({TopicPartition(topic, n): OffsetSpec.latest() for n in partitions})
+                return all(answer.result().offset >= 0 for answer in asked.values())
+
+        wait_for(all_answer, f"the leaders of {topic}", 300)
 
     def add_partition(self, topic):
         """It asks again until the producer sees the result, since the controller may be failing over."""
@@ -95,6 +106,7 @@ class Deployment:
                 return len(self.producer.list_topics(topic, 30).topics[topic].partitions) == count
 
         wait_for(add, "the partition", 300, pause=0.5)
+        self._wait_for_leaders(topic, [count - 1])
 
     def replicas(self, topic):
         """The fewest that any of its partitions has."""

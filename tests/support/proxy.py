@@ -15,6 +15,7 @@ class Proxy:
     - `refusing`: new connections are closed at once;
     - `silent`: connections stay open but carry nothing until it is unset, as when packets are dropped;
     - `on_request`: called with each chunk from a client before it is forwarded, and may sleep to hold it back.
+      If it returns bytes, they are forwarded instead.
     """
 
     def __init__(self, target_port):
@@ -65,7 +66,7 @@ class Proxy:
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             while chunk := source.recv(2**20):
                 if from_client and (hook := self.on_request):
-                    hook(chunk)
+                    chunk = hook(chunk) or chunk
                 time.sleep(self.delay)
                 while self.silent:
                     time.sleep(0.05)

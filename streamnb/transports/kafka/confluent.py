@@ -429,21 +429,30 @@ class _Consumer:
 
 
 class _Producer:
-    """A step of a transaction can outlast the timeout that it is given, as when all brokers die in mid-request."""
+    """A step of a transaction can outlast the timeout that it is given, as when all brokers die in mid-request.
+
+    A message counts as stored only if the broker gave it an offset. librdkafka also reports success for one that was
+    refused, once a later batch is accepted. That trusts the broker to notice a gap in the sequence numbers, which it
+    cannot do in a producer's first batches to a partition (KAFKA-15591).
+    """
 
     def __init__(self, options: Options, timeout: float) -> None:
         self._timeout = timeout
         self._topics: set[str] = set()
         self._access = Access("Write", self._topics, transactional_id=options.get("transactional.id"))
         self._undelivered: list[tuple[Any, str]] = []  # each error, and its topic
-        undelivered = self._undelivered  # a callback that held `self` would keep a closed producer alive
+        self._unconfirmed: set[Partition] = set()
+        # A callback that held `self` would keep a closed producer alive.
+        undelivered, unconfirmed = self._undelivered, self._unconfirmed
 
         def report(error: Any, message: Any) -> None:
             if error:
                 undelivered.append((error, message.topic()))
+            elif message.offset() is None:
+                unconfirmed.add((message.topic(), message.partition()))
 
         with _translated(self._access):
-            self._producer: Any = Producer(options | {"delivery.report.only.error": True, "on_delivery": report})
+            self._producer: Any = Producer(options | {"on_delivery": report})
             if self._access.transactional_id:
                 _bounded(self._producer.init_transactions, timeout=timeout)
 
@@ -469,6 +478,9 @@ class _Producer:
                 raise KafkaException(self._undelivered[0][0])
         if unsent:
             raise RecoverableError(f"no answer from the broker in {self._timeout:g} s")
+        if self._unconfirmed:
+            topic, number = min(self._unconfirmed)
+            raise RecoverableError(f"the broker may not have stored a record of {topic}[{number}]: it gave no offset")
 
     def send_offsets(self, offsets: Offsets, consumer: Any) -> None:
         with _translated(consumer.access._replace(transactional_id=self._access.transactional_id)):

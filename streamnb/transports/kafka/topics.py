@@ -89,6 +89,7 @@ def ensure(
         replicas = max(min(_SAFE_REPLICAS, len(brokers)), int(defaults.get("default.replication.factor", 1)))
     _create(admin, name, partitions, replicas, settings or {}, _in_sync_setting(replicas, defaults), optional or {})
     if found := admin.topics([name]):
+        admin.starts(partitions_of(found))  # waits for the leaders, which refuse writes for a moment after being named
         return found[name]
     raise RecoverableError(f"the new topic {name!r} has not appeared")
 
