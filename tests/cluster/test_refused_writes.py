@@ -31,6 +31,7 @@ def refuse_first_batch(kafka, topic):
             refused.set()
             time.sleep(2)  # for the next batch to be on its way
             return request.replace(topic.encode(), topic[:-1].encode() + b"_", 1)
+        return request
 
     for proxy in kafka.networks[0].proxies:
         proxy.on_request = misaddress
