@@ -36,6 +36,16 @@ def test_a_new_topic_is_returned_only_once_its_leaders_answer(admin, deploy):
     assert [answer.result().offset for answer in asked.values()] == [0] * 100
 
 
+def test_an_added_partitions_offsets_can_be_asked_for_once_it_is_described(admin, deploy):
+    """librdkafka looks for leaders only in the metadata that it has, so describing a topic must renew that."""
+    deployment = deploy()
+    first, added = (deployment.input, 0), (deployment.input, 1)
+    assert admin.ends([first]) == {first: 0}
+    deployment.add_partition(deployment.input)
+    assert admin.topics([deployment.input])[deployment.input].partitions == 2
+    assert admin.ends([first, added]) == {first: 0, added: 0}
+
+
 def test_a_new_topics_offsets_can_be_asked_for_at_once(admin):
     for ask in (admin.starts, admin.ends):
         name = f"t{uuid4().hex[:10]}"

@@ -90,6 +90,7 @@ class Deployment:
 
         def all_answer():
             with suppress(KafkaException):
+                self.partitions(topic)  # librdkafka looks for leaders only in the metadata that it has
                 asked = self.admin.list_offsets({TopicPartition(topic, n): OffsetSpec.latest() for n in partitions})
                 return all(answer.result().offset >= 0 for answer in asked.values())
 
