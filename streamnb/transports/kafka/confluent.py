@@ -64,9 +64,24 @@ def _failure(error: Any, access: Access = _NO_ACCESS) -> Exception:
 
 
 @contextmanager
-def _translated(access: Access = _NO_ACCESS) -> Iterator[None]:
+def _unmasked() -> Iterator[None]:
+    """confluent-kafka may run callbacks while a fatal error is pending. Python wraps it in a SystemError for each."""
     try:
         yield
+    except SystemError as mask:
+        cause = mask.__cause__
+        while isinstance(cause, SystemError):
+            cause = cause.__cause__
+        if isinstance(cause, KafkaException):
+            raise KafkaException(*cause.args) from mask
+        raise
+
+
+@contextmanager
+def _translated(access: Access = _NO_ACCESS) -> Iterator[None]:
+    try:
+        with _unmasked():
+            yield
     except KafkaException as error:
         raise _failure(error.args[0], access) from error
     except TimeoutError as error:
@@ -497,7 +512,7 @@ class _Producer:
 
     def close(self) -> None:
         # An open transaction would hold up readers until it timed out.
-        with suppress(KafkaException, RecoverableError):
+        with suppress(KafkaException, RecoverableError), _unmasked():
             _bounded(self._producer.abort_transaction, timeout=1)
         self._producer.purge(blocking=False)
         self._producer = None
@@ -506,11 +521,12 @@ class _Producer:
     def _explained(self) -> Iterator[None]:
         """Once one message has failed, the others only say that they were purged. This finds the cause."""
         try:
-            yield
+            with _unmasked():
+                yield
         except BufferError as raised:
             raise RecoverableError("the producer's queue is full; see queue.buffering.max.*") from raised
         except KafkaException as raised:
-            with suppress(KafkaException):
+            with suppress(KafkaException), _unmasked():
                 self._producer.poll(0)
             for error, topic in self._undelivered:
                 if error.code() not in _KNOCK_ON:
