@@ -61,7 +61,7 @@ class LivePage:
         found = [(finding.unit, finding.fault) for finding in summary.health.findings]
         self._onsets = {each: self._onsets.get(each, now) for each in found}
         with suppress(Busy):
-            self._explain_alerts(summary)
+            self._explain_alerts()
 
     def render(self, model_version: str | None) -> bytes:
         """The model's part is left out if the reader has that version of it."""
@@ -127,14 +127,17 @@ class LivePage:
             self._model_made_at = made_at
             self._model_version = str(time.time_ns())
 
-    def _explain_alerts(self, summary: Summary) -> None:
+    def _explain_alerts(self) -> None:
         """The newest first, while the model is still nearly the one that raised them."""
         deadline = time.thread_time() + _EXPLAINING_SECONDS
+        health = None
         for alert in self._alerts():
             if alert.event is not None and time.thread_time() < deadline:
                 with self._status.visiting(timeout=0.2) as pipeline:
                     (explained,) = explanations(pipeline, [alert.event])
-                    alert.reasons = words.alert_reasons(pipeline, summary.health, explained, alert.novel)
+                    if health is None:  # the summary's may be older than the alert, and reasons are written only once
+                        health = pipeline.health.report()
+                    alert.reasons = words.alert_reasons(pipeline, health, explained, alert.novel)
                 terms = sorted(by_feature(explained.terms).items(), key=lambda term: -abs(term[1]))
                 alert.terms = dict(terms[:_TERMS_KEPT])
                 alert.event = None
