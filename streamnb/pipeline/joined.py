@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from streamnb.errors import EventError
 from streamnb.model.ops import EarlierOp, Ops
 from streamnb.pipeline.ledger import Entry
 from streamnb.records import DeadLetter, Record
+from streamnb.schema.decoded import Decoded
 from streamnb.schema.events import Event, EventBatch, RowErrors
+from streamnb.schema.fields import Fields
 
 
 class Gate(Protocol):
@@ -80,3 +83,8 @@ class Joined:
     edits: dict[int, Edit] = field(default_factory=dict)  # by op: those whose events replace remembered ones
     first_number: int = 0  # of those events
     erased: Erased | None = None  # by the last record that was taken
+
+
+def dead_letter(decoded: Decoded, row: int, error: EventError, fields: Fields) -> DeadLetter:
+    error = fields.worded(error, decoded.events.rows[row])
+    return DeadLetter(decoded.batch.record(row), error.reason, error.message)

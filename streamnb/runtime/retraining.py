@@ -24,8 +24,7 @@ from streamnb.model.admission import Admission
 from streamnb.model.model import Model
 from streamnb.model.ops import AppliedLabel
 from streamnb.model.undo_log import UndoLog, event_digest
-from streamnb.pipeline.join import Joiner
-from streamnb.pipeline.joined import Stamp
+from streamnb.pipeline.plain_join import join_without_ledger
 from streamnb.records import Batch, Record
 from streamnb.runtime.cluster.lessons import HANDED_OVER, LoggedLesson, lessons_head
 from streamnb.runtime.cluster.replica import model_file
@@ -148,7 +147,7 @@ def _learn_some(model: Model, portion: list[LabeledEvent], complaints: list[str]
     batch = Batch.of([Record("ledger", -1, row, 0, None, value, ()) for row, value in enumerate(values)])
     labels: list[str | None] = [each.applied.label for each in portion]
     decoded = Decoded(batch, EventBatch(events), labels, [each.applied.weight for each in portion], {}, {})
-    joined = Joiner(None, codec, model.fields, lambda record: record, None).join(decoded, Admission(model), Stamp(0, 0))
+    joined = join_without_ledger(decoded, model.fields, Admission(model), learns=True)
     applied = {row: AppliedLabel(portion[row].applied.label, portion[row].applied.weight, 0, 0) for row in joined.rows}
     joined.ops.applied = dict(enumerate(applied.values()))
     ops.learn(model, joined.ops)
