@@ -23,6 +23,10 @@ if TYPE_CHECKING:
     from streamnb.runtime.evaluation import Evaluation, Figures
 
 _NAMED_COLUMNS = 6  # the columns of a larger confusion matrix are numbered
+_LATE_LABELS = (
+    "In this file a label gives the next ones away, which a live stream's late labels will not. So each came {} late. "
+    "Set --delay to how late yours come; --delay 0 gives each at once."
+)
 _MEASURES = {
     "accuracy": "accuracy",
     "macro_f1": "macro F1",
@@ -38,7 +42,12 @@ _MEASURES = {
 @config_argument
 @click.argument("file", type=INPUT)
 @click.option("--test", type=INPUT, metavar="FILE", help="Learn FILE, then score this one without learning it.")
-@click.option("--delay", type=click.IntRange(0, 10**7), default=0, metavar="N", help="Give each label N events late.")
+@click.option(
+    "--delay",
+    type=click.IntRange(0, 10**7),
+    metavar="N",
+    help="Give each label N events late. Default: 0, unless the file's order gives labels away.",
+)
 @click.option("--shuffle", is_flag=True, help="Shuffle FILE first, the same way each time.")
 @click.option(
     "--skip",
@@ -60,7 +69,7 @@ def command(
     report: Path | None,
     reading: FileOptions,
     labels: LabelOptions | None,
-    delay: int,
+    delay: int | None,
     shuffle: bool,
     skip: float,
     against: Path | None,
@@ -81,7 +90,7 @@ def command(
     config = load_config(config_path, with_kafka=False)
     other_config = load_config(against, with_kafka=False) if against else None
 
-    def evaluated(config: Config) -> tuple["Evaluation", str]:
+    def evaluated(config: Config, delay: int | None) -> tuple["Evaluation", str]:
         train = open_source(file, reading, config.spec)
         held_out = open_source(test, reading, config.spec) if test else None
         to_learn = batches(train)
@@ -99,29 +108,33 @@ def command(
         method = f"learned {train.name}, scored {held_out.name}" if held_out else f"test-then-train on {train.name}"
         return evaluation, method
 
-    evaluation, method = evaluated(config)
-    other = evaluated(other_config)[0] if other_config else None
+    evaluation, method = evaluated(config, delay)
+    late = evaluation.figures["delay"]
+    other = evaluated(other_config, late)[0] if other_config else None
     if shuffle:
         method += ", shuffled"
-    if delay:
-        method += f", labels {counted(delay, 'event')} late"
+    if late:
+        method += f", labels {counted(late, 'event')} late"
+    note = _LATE_LABELS.format(counted(late, "event")) if late and delay is None else ""
     heading = f"{counted(evaluation.figures['scored'], 'event')} scored: {method}"
     if as_json:
         more = {"against": other.figures, "comparison": compare(evaluation, other)} if other else {}
         print_json({**evaluation.figures, **more})
     else:
-        _show(evaluation.figures, heading)
+        _show(evaluation.figures, heading, note)
         if other:
             _show_comparison(compare(evaluation, other), str(config_path), str(against))
     if report:
-        report.write_text(report_page(evaluation, config.name, heading), encoding="utf-8")
+        report.write_text(report_page(evaluation, config.name, heading, note), encoding="utf-8")
         logging.getLogger("streamnb").info("wrote %s", report)
 
 
-def _show(figures: "Figures", heading: str) -> None:
+def _show(figures: "Figures", heading: str, note: str) -> None:
     from streamnb.cli.terminal import print_table, say
 
     say(f"{heading}; {figures['rejected']:,} rejected" if figures["rejected"] else heading)
+    if note:
+        say(note)
     say()
     baselines = figures["baselines"]
     measures = [

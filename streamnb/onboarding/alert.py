@@ -15,11 +15,13 @@ _LEAST_BUDGET = 0.01  # a budget starts empty, and this one allows its first ale
 
 class Alert(NamedTuple):
     label: str
-    budget: float | None  # None if the class is too common for one
+    budget: float | None  # None if the class is too common for one, or comes in runs
 
 
-def suggest_alert(counts: Counter[str]) -> Alert | None:
+def suggest_alert(counts: Counter[str], in_runs: bool = False) -> Alert | None:
     """By the classes' names, or else by their shares. Of several unwanted classes, the commonest.
+
+    A budget holds over every stretch of a stream, so it would silence most of each run of a class that comes `in_runs`.
 
     >>> suggest_alert(Counter(spam=1005, ham=951)), suggest_alert(Counter(up=500, down=400))
     (Alert(label='spam', budget=None), None)
@@ -40,4 +42,4 @@ def suggest_alert(counts: Counter[str]) -> Alert | None:
     if len(ranked) < 2 or not candidates or counts[candidates[0]] < _FEWEST_LABELS:
         return None
     share = counts[candidates[0]] / counts.total()
-    return Alert(candidates[0], max(float(f"{share:.1g}"), _LEAST_BUDGET) if share <= _RARE else None)
+    return Alert(candidates[0], max(float(f"{share:.1g}"), _LEAST_BUDGET) if share <= _RARE and not in_runs else None)

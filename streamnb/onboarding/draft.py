@@ -13,6 +13,7 @@ from streamnb.onboarding.leaks import find_leaks
 from streamnb.onboarding.names import listed, short_name
 from streamnb.onboarding.repeats import find_repeat
 from streamnb.onboarding.sample import Sample
+from streamnb.runtime.label_order import Order, label_order
 from streamnb.schema.lookalikes import lookalike_warning
 from streamnb.schema.settings import RETRACT
 from streamnb.settings import Table, quoted
@@ -20,6 +21,16 @@ from streamnb.transports.files.decimals import is_placeholder
 
 _FEWEST_FOR_A_PATTERN = 20
 _THROUGH_A_LIST = re.compile(r"\.\d+\.|=.*\]\.")
+_ORDER_NOTES: dict[Order, list[str]] = {
+    "mixed": [],
+    "runs": [
+        "# The labels come in runs, so `evaluate` gives them late, as a live stream would. Keep the file in its order,",
+        "# and choose the alert's threshold in the page that `--report` writes.",
+    ],
+    "sorted": [
+        "# The file is sorted by class. Unless the events really came in that order, shuffle it before `run` too."
+    ],
+}
 _OUTPUT = """
 # Attach the strongest reasons to each prediction.
 # [output]
@@ -74,15 +85,18 @@ def draft(
         if is_placeholder(label) and label.casefold() not in ("bad", "none", "error")
     ]
     warnings += filter(None, [lookalike_warning(list(counts))])
+    order = label_order(events.labels).kind
+    options = (" --labels LABELS" if label_file else "") + (" --shuffle" if order == "sorted" else "")
     lines = [
         f"# Drafted by `streamnb init` from {len(events.labels):,} events. Try it with "
-        f"`streamnb evaluate CONFIG FILE{' --labels LABELS' if label_file else ''}`.",
+        f"`streamnb evaluate CONFIG FILE{options}`.",
+        *_ORDER_NOTES[order],
         f"name = {quoted(re.sub(r'[^A-Za-z0-9_-]+', '-', name).strip('-') or 'streamnb')}",
         "\n[events]",
         *_event_lines(events, columns, counts, sample.whole),
         "\n[features]",
         *_feature_lines(columns, excluded, {*events.id_fields, events.label_field, "id", RETRACT}),
-        *_alert_lines(counts),
+        *_alert_lines(counts, order),
         _OUTPUT,
         "[feedback]\n" if events.needs_feedback else "# [feedback]\n",
         kafka,
@@ -182,8 +196,8 @@ def _entry(column: Column, name: str | None = None) -> str:
     return f"{_key(name or column.name)} = {value}"
 
 
-def _alert_lines(counts: Counter[str]) -> list[str]:
-    alert = suggest_alert(counts)
+def _alert_lines(counts: Counter[str], order: Order) -> list[str]:
+    alert = suggest_alert(counts, in_runs=order == "runs")
     if alert is None:
         return [
             "\n# For alerts, add an [alert] table. No class stands out here, with enough labels, as the one to watch."

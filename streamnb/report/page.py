@@ -29,7 +29,8 @@ if TYPE_CHECKING:
 _PICTURES = 500
 
 
-def report_page(evaluation: Evaluation, name: str, subtitle: str) -> str:
+def report_page(evaluation: Evaluation, name: str, subtitle: str, note: str) -> str:
+    """Render an evaluation. `note` says why its labels came late, if nobody asked for that."""
     graded = evaluation.graded
     pipeline = evaluation.pipeline
     classes = list(evaluation.figures["classes"])
@@ -42,7 +43,7 @@ def report_page(evaluation: Evaluation, name: str, subtitle: str) -> str:
         "page.html",
         name=name,
         subtitle=subtitle,
-        now=_render("report.html", quality=quality, rejected=rejected),
+        now=_render("report.html", quality=quality, rejected=rejected, note=note),
         model=model_part(view, pipeline.health.report(), classes),
     )
 

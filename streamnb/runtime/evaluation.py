@@ -1,6 +1,8 @@
 """Test-then-train on a labeled file, through the real pipeline and with no state."""
 
 import logging
+import tempfile
+from bisect import bisect_left
 from collections.abc import Iterable
 from itertools import chain, count
 from typing import NamedTuple, NotRequired, TypedDict
@@ -24,6 +26,7 @@ from streamnb.pipeline.settings import FeedbackSettings, OutputSettings, Pipelin
 from streamnb.records import Batch, DeadLetter
 from streamnb.runtime import reordering
 from streamnb.runtime.activity import Activity
+from streamnb.runtime.label_order import LabelOrder, Order, label_order
 from streamnb.runtime.recent import LARGEST_EXPLAINED
 from streamnb.runtime.warm_up import warm_up
 from streamnb.runtime.warnings import RateLimitedWarnings
@@ -45,6 +48,8 @@ class Figures(Scores):
     events: int
     scored: int
     rejected: int
+    order: Order  # of the file's labels
+    delay: int  # by which the labels were held back, in events
     baselines: Baselines
     alert: NotRequired[AlertFigures]
 
@@ -58,6 +63,7 @@ class Evaluation(NamedTuple):
     rejections: dict[str, DeadLetter]  # the first for each reason
     sample: list[bytes]  # of the events, and then of the alerts, as the ledger stores them
     alert_sample: list[bytes]
+    telling_delay: int  # that the file's order calls for; 0 if it gives no label away
 
 
 class _Sample:
@@ -86,12 +92,14 @@ class _Transcript:
         self.probabilities: list[Array] = []
         self.decisions: list[Array] = []
         self.lines: list[int] = []
+        self.late_labels = 0  # that came after another event than their own
         self._places: list[int] = []  # of each event's prediction, by the event's number in the ledger
         self._labeled_places: dict[int, int] = {}  # of the version that has the label, where it has been edited
 
     def add(self, decoded: Decoded, joined: Joined, segments: list[Predictions]) -> None:
         ops = [op for predictions in segments for op in predictions.ops]
-        places = dict(zip(ops, count(len(self.labels)))) if joined.new_events or joined.edits else {}
+        first = len(self.labels)
+        places = dict(zip(ops, count(first))) if joined.new_events or joined.edits else {}
         self._places += [places[op] for op in joined.new_events]
         self.labels += [joined.ops.labels[op] for op in ops]
         self.lines += [decoded.batch.record(joined.rows[op]).offset for op in ops]
@@ -109,6 +117,7 @@ class _Transcript:
                 label = joined.ops.labels[op]
                 place = self._labeled_places.get(number, self._places[number])
                 self.labels[place] = label
+                self.late_labels += place + 1 < first + bisect_left(ops, op)
                 if label is None:
                     self._labeled_places.pop(number, None)
 
@@ -117,11 +126,34 @@ def evaluate(
     settings: PipelineSettings,
     train: Iterable[Batch],
     test: Iterable[Batch] | None = None,
-    delay: int = 0,
+    delay: int | None = 0,
     shuffle: bool = False,
     skip: float = 0,
 ) -> Evaluation:
-    """`skip` is the share of the first predictions that is left out of the figures."""
+    """Score each event before its label is learned, or else score `test` after all of `train`.
+
+    With a `delay` of None, labels come late if the file's order would otherwise give them away. `skip` is the share of
+    the first predictions that is left out of the figures.
+    """
+    if delay is not None or shuffle or test is not None:
+        return _evaluate(settings, train, test, delay or 0, shuffle, skip)
+    with tempfile.TemporaryFile() as copy:
+        at_once = _evaluate(settings, reordering.recorded(train, copy), None, 0, False, skip)
+        if not (delay := at_once.telling_delay):
+            return at_once
+        del at_once  # so that memory never holds two models
+        return _evaluate(settings, reordering.replayed(copy), None, delay, False, skip, warns=False)
+
+
+def _evaluate(
+    settings: PipelineSettings,
+    train: Iterable[Batch],
+    test: Iterable[Batch] | None,
+    delay: int,
+    shuffle: bool,
+    skip: float,
+    warns: bool = True,
+) -> Evaluation:
     model = Model.new(settings.spec)
     codec = JsonCodec(model.fields, settings.events, settings.limits)
     batches = reordering.shuffled(train) if shuffle else iter(train)
@@ -155,7 +187,8 @@ def evaluate(
                 results.counters.outcomes["rejected"] = len(results.output.dead)
                 del results.counters.reasons["unknown_id"]
             activity.counters.add(results.counters)
-            warnings.rejections(results)
+            if warns:
+                warnings.rejections(results)
             for letter in results.output.dead:
                 rejections.setdefault(letter.reason, letter)
             sample.add(results.sample)
@@ -163,17 +196,24 @@ def evaluate(
         return transcript
 
     transcript = run(pipeline, batches)
-    warnings.review(pipeline, final=True)
-    _warn_if_sorted(transcript.labels)
+    order = label_order([transcript.labels[place] for place in np.argsort(transcript.lines, kind="stable")])
+    # A recording of a live stream has the delays that its labels really had.
+    is_history = 2 * transcript.late_labels < len(transcript.labels) - transcript.labels.count(None)
+    if warns:
+        warnings.review(pipeline, final=True)
+        _warn_of_order(order, shuffle)
     if delay >= len(transcript.labels) > 0 and test is None:
         log.warning("--delay is longer than the file, so every event was scored before anything was learned")
     if test is not None and model.labels_seen:
         transcript = run(Pipeline(settings, model, mode=Mode.SCORE), test)
     counters = activity.counters
     figures, graded, lines = _measure(
-        transcript, pipeline, test is not None, delay, skip, counters.outcomes["rejected"]
+        transcript, pipeline, test is not None, order.kind, delay, skip, counters.outcomes["rejected"]
     )
-    return Evaluation(figures, graded, pipeline, lines, counters, rejections, sample.values, alert_sample.values)
+    samples = sample.values, alert_sample.values
+    return Evaluation(
+        figures, graded, pipeline, lines, counters, rejections, *samples, order.delay if is_history else 0
+    )
 
 
 def _with_room_for(delay: int, feedback: FeedbackSettings | None) -> FeedbackSettings:
@@ -184,7 +224,7 @@ def _with_room_for(delay: int, feedback: FeedbackSettings | None) -> FeedbackSet
 
 
 def _measure(
-    transcript: _Transcript, pipeline: Pipeline, held_out: bool, delay: int, skip: float, rejected: int
+    transcript: _Transcript, pipeline: Pipeline, held_out: bool, order: Order, delay: int, skip: float, rejected: int
 ) -> tuple[Figures, Graded, list[int]]:
     model = pipeline.model
     labeled = np.array([label is not None for label in transcript.labels], bool)
@@ -205,15 +245,22 @@ def _measure(
         **scores(graded, classes.names, watched),  # type: ignore[typeddict-item]
         "baselines": baselines(truths, scored, classes.names, delay, model.mixer.labels if held_out else None),
         "rejected": rejected,
+        "order": order,
+        "delay": delay,
     }
     if alert:
         figures["alert"] = {"class": alert.title, **alert_scores(graded, watched)}
     return figures, graded, np.array(transcript.lines)[labeled][scored].tolist()
 
 
-def _warn_if_sorted(labels: list[str | None]) -> None:
-    given = np.array([label for label in labels if label is not None])
-    shares = np.unique(given, return_counts=True)[1] / max(len(given), 1)
-    expected_changes = len(given) * float(1 - shares @ shares)
-    if expected_changes >= 20 and np.count_nonzero(given[1:] != given[:-1]) < max(0.05 * expected_changes, len(shares)):
-        log.warning("the file is sorted by class, which misleads an online learner and these figures; use --shuffle")
+def _warn_of_order(order: LabelOrder, is_shuffled: bool) -> None:
+    if order.kind == "sorted" and not is_shuffled:
+        log.warning(
+            "the file is sorted by class, which misleads an online learner and these figures. Unless the events "
+            "really came in that order, use --shuffle"
+        )
+    elif order.kind == "runs" and is_shuffled:
+        log.warning(
+            "the file's labels come in runs, so shuffling lets the model learn each event's neighbours first. A live "
+            "stream in the file's order will do worse than these figures"
+        )

@@ -1,9 +1,10 @@
 """A labeled file in another order, for `evaluate`: shuffled, or with its labels coming late."""
 
+import pickle
 import random
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from streamnb.codecs.json_events import JsonCodec
 from streamnb.records import Batch, Record
@@ -16,9 +17,23 @@ class _Row(NamedTuple):
     fault: tuple[str, str] | None = None
 
 
+def recorded(batches: Iterable[Batch], file: IO[bytes]) -> Iterator[Batch]:
+    """Pass the batches on, and keep a copy for `replayed`, since a pipe can be read only once."""
+    for batch in batches:
+        pickle.dump(_rows(batch), file)
+        yield batch
+
+
+def replayed(file: IO[bytes]) -> Iterator[Batch]:
+    end = file.tell()
+    file.seek(0)
+    while file.tell() < end:
+        yield from _batches(iter(pickle.load(file)))
+
+
 def shuffled(batches: Iterable[Batch]) -> Iterator[Batch]:
     """The same way each time."""
-    rows = [_Row(batch.record(row), batch.faults.get(row)) for batch in batches for row in range(len(batch.values))]
+    rows = [row for batch in batches for row in _rows(batch)]
     random.Random(0).shuffle(rows)
     return _batches(iter(rows))
 
@@ -58,6 +73,13 @@ def _delayed_rows(
             while pending and pending[0][0] <= events:
                 yield pending.popleft()[1]
     yield from (feedback for _, feedback in pending)
+
+
+def _rows(batch: Batch) -> list[_Row]:
+    """A batch's values may have been given labels that its records lack."""
+    return [
+        _Row(batch.record(row)._replace(value=value), batch.faults.get(row)) for row, value in enumerate(batch.values)
+    ]
 
 
 def _batches(rows: Iterator[_Row]) -> Iterator[Batch]:

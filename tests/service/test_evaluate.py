@@ -72,7 +72,9 @@ def test_a_sorted_file_draws_a_warning_and_a_file_with_no_labels_an_error(cli):
 @pytest.mark.parametrize("name", STREAMS)
 def test_the_defaults_meet_their_targets(cli, name):
     events = STREAMS[name].events()
-    figures = evaluate(cli, write_events("in.jsonl", events), "--skip", 0.1, **STREAMS[name].config(events))
+    figures = evaluate(
+        cli, write_events("in.jsonl", events), "--skip", 0.1, "--delay", 0, **STREAMS[name].config(events)
+    )
     assert figures["log_loss"] <= TARGETS[name] and figures["calibration_error"] <= 0.03
 
 
