@@ -14,6 +14,7 @@ from streamnb.pipeline.settings import PipelineSettings
 from streamnb.settings import Section, Table, did_you_mean
 from streamnb.transports.kafka.settings import TOPIC_NAME, KafkaSettings
 
+TOKEN_VARIABLE = "STREAMNB_TOKEN"
 _VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)\}")  # $${ stands for a literal ${
 
 
@@ -43,13 +44,18 @@ class HttpSettings(Section):
             raise ValueError('should be a host and a port, as in "127.0.0.1:9464"')
         return listen
 
+    @property
+    def faces_network(self) -> bool:
+        return not is_loopback(self.listen.rpartition(":")[0])
+
     def overridden(self, listen: str | None, api: bool = False) -> "HttpSettings":
-        """With what the command line says. Raises ConfigError if that opens the API to the network."""
-        settings = self.read({"listen": listen or self.listen, "api": api or self.api, "token": self.token})
-        if settings.api and not settings.token and not is_loopback(settings.listen.rpartition(":")[0]):
+        """Apply the command line and the environment. Raises ConfigError if that opens the API to the network."""
+        token = self.token or os.environ.get(TOKEN_VARIABLE) or None
+        settings = self.read({"listen": listen or self.listen, "api": api or self.api, "token": token})
+        if settings.api and settings.faces_network and not settings.token:
             raise ConfigError(
                 f"the API would let anyone who can reach {settings.listen} change the model. "
-                'Set token = "${STREAMNB_TOKEN}" under [http], or listen on 127.0.0.1'
+                f"Set token under [http], or {TOKEN_VARIABLE}, or listen on 127.0.0.1"
             )
         return settings
 

@@ -98,6 +98,9 @@ class Inbox(Protocol):
     def append(self, records: Sequence[Submitted]) -> None:
         """Returns once they are durable."""
 
+    def probe(self, size: int) -> None:
+        """Raise what appending so many bytes would, as far as that can be told without leaving a record."""
+
     def close(self) -> None: ...
 
 

@@ -39,7 +39,7 @@ def command(name: str, serve: bool, listen: str, emit: bool, rate: float) -> Non
                 return
     records = paced(stream(scenario), rate if serve else 0, _RECORDS)
     session = DemoSession(PipelineSettings.read(scenario.config), records)
-    with serving(HttpSettings.read({"listen": listen}), status) if serve else nullcontext():
+    with serving(HttpSettings().overridden(listen), status) if serve else nullcontext():
         Worker(session, status, checkpoint_seconds=3600).run()
     if status.summary and len(status.summary.graded.truths):
         predicted = status.summary.activity.counters.outcomes["predicted"]

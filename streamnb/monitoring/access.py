@@ -1,11 +1,14 @@
-"""Who may use which route. The rules, and why:
+"""Who may read users' data or change the model. The rules, and why:
 
-1. **No web page may be able to post labels**, though a browser on this machine can reach a loopback port. So the API
-   takes a POST only as `application/json`, which a browser will not send across sites unless the server agrees, and
-   this one never does. With no token it also wants a loopback `Host`, which defeats DNS rebinding.
-2. **The API takes the token only as `Bearer`.** A browser would add a Basic password to another site's request.
-3. **The status page shows users' text, so a token guards it too**, there also as a Basic password.
-4. **Probes and metrics are open**, since their callers have no token.
+1. **With a token, every request needs it.** The API takes it only as `Bearer`. A page also takes it as a Basic
+   password, which is how a browser sends it.
+2. **With none, the request must come from this machine**: over loopback, and for a loopback `Host`, which defeats DNS
+   rebinding. Where the listener faces the network, a proxy's request is refused too, since a service mesh passes the
+   network's requests on over loopback.
+3. **No other site may act through a user's browser**, which can reach a loopback port and adds a password by itself.
+   So a request that another site started is refused, unless it follows a link or has the `Bearer` token. Another port
+   of the same host is another site.
+4. **Only probes and metrics are open**, since their callers have no token. They hold no event's id or value.
 """
 
 import base64
@@ -16,51 +19,81 @@ from typing import NamedTuple
 
 from tornado.httputil import HTTPServerRequest
 
-from streamnb.config import is_loopback
+from streamnb.config import TOKEN_VARIABLE, HttpSettings, is_loopback
+
+_PROXY_HEADERS = "Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Proto", "X-Real-Ip"
 
 
 class Refusal(NamedTuple):
     code: int
     reason: str
     message: str
+    headers: tuple[tuple[str, str], ...] = ()
+
+
+_NO_BEARER = Refusal(
+    401,
+    "unauthorized",
+    "send http.token in the header Authorization: Bearer TOKEN",
+    (("WWW-Authenticate", "Bearer"),),
+)
+_NO_PASSWORD = Refusal(
+    401,
+    "unauthorized",
+    "the password is http.token",
+    (("WWW-Authenticate", 'Basic realm="streamnb: any user name, and http.token as the password"'),),
+)
+_NOT_LOCAL = Refusal(
+    403,
+    "forbidden_host",
+    "with no token, this only answers on its own machine, at localhost or a loopback address. "
+    f"Forward a port to it, or set http.token or {TOKEN_VARIABLE}",
+)
+_CROSS_SITE = Refusal(403, "cross_site", "another site's page may not send this request")
 
 
 class Access:
-    def __init__(self, token: str | None) -> None:
-        self._digest = _digest(token) if token else None
+    def __init__(self, settings: HttpSettings) -> None:
+        self._digest = _digest(settings.token) if settings.token else None
+        self._faces_network = settings.faces_network
 
-    def to_api(self, request: HTTPServerRequest) -> Refusal | None:
+    def refusal(self, request: HTTPServerRequest, is_page: bool) -> Refusal | None:
+        """Return why a request for a guarded route may not be answered, or None if it may."""
         if self._digest:
-            scheme, credentials = _authorization(request)
-            if scheme != "bearer" or not self._is_token(credentials):
-                return Refusal(401, "unauthorized", "send http.token in the header Authorization: Bearer TOKEN")
-        elif request.host_name != "127.0.0.1" and not is_loopback(request.host_name):
-            return Refusal(
-                403, "forbidden_host", "with no http.token, the Host must be localhost or a loopback address"
-            )
-        if request.method == "POST":
-            media_type = request.headers.get("Content-Type", "").partition(";")[0].strip().lower()
-            if media_type != "application/json":
-                return Refusal(415, "unsupported_media_type", "send the header Content-Type: application/json")
-        return None
+            scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
+            if scheme.lower() == "bearer" and self._is_token(credentials.strip()):
+                return None
+            if not is_page:
+                return _NO_BEARER
+            if scheme.lower() != "basic" or not self._is_token(_password(credentials)):
+                return _NO_PASSWORD
+        elif not self._is_local(request):
+            return _NOT_LOCAL
+        return _CROSS_SITE if _is_from_another_site(request) else None
 
-    def opens_page(self, request: HTTPServerRequest) -> bool:
-        if self._digest is None:
-            return True
-        scheme, credentials = _authorization(request)
-        if scheme == "basic":
-            with suppress(ValueError):
-                return self._is_token(base64.b64decode(credentials).decode().partition(":")[2])
-        return scheme == "bearer" and self._is_token(credentials)
+    def _is_local(self, request: HTTPServerRequest) -> bool:
+        if self._faces_network and any(name in request.headers for name in _PROXY_HEADERS):
+            return False
+        return is_loopback(request.remote_ip or "") and is_loopback(request.host_name)
 
     def _is_token(self, given: str) -> bool:
         """Digests are compared, so that the time tells nothing of the token's length either."""
         return hmac.compare_digest(_digest(given), self._digest or b"")
 
 
-def _authorization(request: HTTPServerRequest) -> tuple[str, str]:
-    scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
-    return scheme.lower(), credentials.strip()
+def _is_from_another_site(request: HTTPServerRequest) -> bool:
+    """Browsers send `Sec-Fetch-Site` only over TLS and loopback. Elsewhere, `Origin` comes with each POST."""
+    headers = request.headers
+    if site := headers.get("Sec-Fetch-Site"):
+        follows_a_link = request.method == "GET" and headers.get("Sec-Fetch-Dest") == "document"
+        return site not in ("same-origin", "none") and not follows_a_link
+    return "Origin" in headers and headers["Origin"].partition("://")[2].lower() != request.host.lower()
+
+
+def _password(credentials: str) -> str:
+    with suppress(ValueError):
+        return base64.b64decode(credentials).decode().partition(":")[2]
+    return ""
 
 
 def _digest(text: str) -> bytes:

@@ -8,6 +8,7 @@ The server has one thread, and that must never wait long, or the probes would fa
    least half of its time, however heavy the requests are.
 3. **Records are appended to the inbox by a third**, all that have gathered at once, which shares the cost of a sync.
 4. **Each queue is bounded**, and a request that finds one full is refused at once.
+5. **A worker that could not store records is not ready.** It is then sent none, so it tries the inbox by itself.
 """
 
 import asyncio
@@ -16,7 +17,7 @@ import math
 import sqlite3
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from itertools import zip_longest
@@ -44,6 +45,7 @@ _LONGEST_WAIT_SECONDS = 5.0
 _MOST_QUEUED = 32
 _MOST_UNWRITTEN = 20_000
 _REPEAT_SECONDS = 60
+_WRITE_ERRORS = RecoverableError, StreamnbError, sqlite3.Error, OSError
 Answer = TypeVar("Answer")
 
 
@@ -66,6 +68,8 @@ class Api:
         self._unwritten_records = 0
         self._writing: asyncio.Task[None] | None = None
         self._warned = -math.inf
+        self._failed_bytes = 0
+        self._probing: Future[None] | None = None
 
     async def predict(self, body: bytes, explain: int | None, remember: bool) -> bytes:
         is_plain = explain is None and not remember and len(body) <= _SMALL_BYTES and body.startswith(b"{")
@@ -83,6 +87,11 @@ class Api:
 
     async def review(self, limit: int) -> bytes:
         return await self._ask(partial(_review, limit), _SMALL_BYTES + 1)
+
+    def recheck_inbox(self) -> None:
+        """Find out, in the background, whether an inbox that failed works again. Call this every so often."""
+        if self._status.inbox_fault and (self._probing is None or self._probing.done()):
+            self._probing = self._writer.submit(self._probe)
 
     def close(self) -> None:
         self._helper.shutdown(wait=False, cancel_futures=True)
@@ -190,12 +199,19 @@ class Api:
                 except EventError as error:
                     errors[-1] = error
             self._inbox.append([record for records, error in zip(requests, errors) if not error for record in records])
-        except (RecoverableError, StreamnbError, sqlite3.Error, OSError) as error:
+        except _WRITE_ERRORS as error:
+            self._failed_bytes = max(sum(len(record.value) for record in records) for records in requests)
+            self._status.inbox_fault = str(error) or type(error).__name__
             if time.monotonic() - self._warned >= _REPEAT_SECONDS:
                 self._warned = time.monotonic()
                 log.warning("the API cannot write to the inbox: %s", error)
             return [Unavailable("not_stored", f"the records may not have been stored: {error}") for _ in requests]
         return errors
+
+    def _probe(self) -> None:
+        with suppress(*_WRITE_ERRORS):
+            self._inbox.probe(self._failed_bytes)
+            self._status.inbox_fault = None
 
 
 def _submitted(decoded: Decoded, pipeline: Pipeline) -> list[Submitted]:

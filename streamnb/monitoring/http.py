@@ -10,15 +10,14 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 
-from tornado.httpserver import HTTPServer
-from tornado.iostream import IOStream
 from tornado.netutil import bind_sockets
 from tornado.web import Application
 
-from streamnb.config import HttpSettings
+from streamnb.config import TOKEN_VARIABLE, HttpSettings
 from streamnb.errors import StreamnbError
 from streamnb.monitoring.access import Access
 from streamnb.monitoring.api import Api
+from streamnb.monitoring.connections import MOST_CONNECTIONS, TIMEOUT_S, Server
 from streamnb.monitoring.live_page import LivePage
 from streamnb.monitoring.metrics import HttpMetrics, registry
 from streamnb.monitoring.routes import API_ROUTES, ROUTES, NotFound, Site
@@ -26,25 +25,9 @@ from streamnb.runtime.recent import Recent
 from streamnb.runtime.status import Status
 
 log = logging.getLogger("streamnb")
-TIMEOUT_S = 10.0  # for a request's headers, and again for its body
-MOST_CONNECTIONS = 512
 _FOLLOW_SECONDS = 0.5
 # A request gives the interpreter up at each system call. By default it would wait 5 ms each time to get it back.
 _SWITCH_SECONDS = 0.0001
-
-
-class _Server(HTTPServer):
-    """When it is full, the oldest connection gives way. Refusing the newest would let idle ones shut out the probes."""
-
-    streams: dict[IOStream, None]
-
-    def handle_stream(self, stream: IOStream, address: tuple[object, ...]) -> None:
-        if len(self.streams) >= MOST_CONNECTIONS:
-            self.streams = {each: None for each in self.streams if not each.closed()}
-        if len(self.streams) >= MOST_CONNECTIONS:
-            next(iter(self.streams)).close()
-        self.streams[stream] = None
-        super().handle_stream(stream, address)
 
 
 @contextmanager
@@ -57,12 +40,14 @@ def serving(settings: HttpSettings, status: Status, api: Api | None = None, any_
         sys.setswitchinterval(_SWITCH_SECONDS)
     status.recent = Recent()
     collectors = registry(status)
-    site = Site(status, Access(settings.token), LivePage(status), collectors, HttpMetrics(collectors), api)
+    site = Site(status, Access(settings), LivePage(status), collectors, HttpMetrics(collectors), api)
     stop: Future[None] = Future()
     thread = threading.Thread(target=lambda: asyncio.run(_serve(site, sockets, stop)), daemon=True)
     thread.start()
     address = f"http://{host}:{sockets[0].getsockname()[1]}"
     log.info("status page at %s/%s", address, f", and the API at {address}/v1" if api else "")
+    if settings.faces_network and not settings.token:
+        log.info("it only opens over loopback; for other machines, set http.token or %s", TOKEN_VARIABLE)
     try:
         yield
     finally:
@@ -82,13 +67,13 @@ async def _serve(site: Site, sockets: list[socket.socket], stop: Future[None]) -
         default_handler_args={"site": site},
         log_function=lambda handler: None,
     )
-    # The routes bound a body themselves, so that they can say why.
-    server = _Server(application, idle_connection_timeout=TIMEOUT_S, body_timeout=TIMEOUT_S, max_body_size=2**62)
-    server.streams = {}
+    server = Server(application)
     server.add_sockets(sockets)
     stopped = asyncio.wrap_future(stop)
     while not stopped.done():
         await asyncio.wait([stopped], timeout=_FOLLOW_SECONDS)
+        if site.api:
+            site.api.recheck_inbox()
         await asyncio.wait(
             [stopped, asyncio.wrap_future(site.rendering.submit(site.page.follow))], return_when="FIRST_COMPLETED"
         )

@@ -17,7 +17,7 @@ from streamnb.runtime.liveness import REASONS
 from streamnb.runtime.status import Status
 from streamnb.runtime.summary import Summary
 
-_FEATURES_REPORTED = 100  # for each of input health's metrics: those with the largest values
+_FEATURES_REPORTED = 100  # for each of input health's gauges: those with the largest values
 _REQUEST_BOUNDS = 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5
 
 
@@ -81,7 +81,7 @@ class _Metrics(Collector):
         build = _family("build_info", "The release and the deployment.", ["version", "name"])
         build.add_metric([__version__, status.name], 1)
         yield build
-        yield _metric("ready", "1 while restored, joined and not failing.", status.is_serving)
+        yield _metric("ready", "1 while restored, joined and not failing.", status.is_ready)
         yield _metric("recoveries_total", "Returns to the last checkpoint after an error.", status.activity.recoveries)
         stalled: dict[str, float] = dict.fromkeys(REASONS, 0.0)
         if stall := status.liveness.stall:
@@ -185,12 +185,10 @@ def _input_health(summary: Summary) -> Iterator[Metric]:
         ),
         ("feature_unknown_more", "1 while more of it is unknown than before.", health.worst(health.faults["unknown"])),
         ("feature_unknown_ratio", "The recent share of words or categories that the model lacks.", unknown_shares),
-        (
-            "feature_novel_total",
-            "Readings far outside what was seen.",
-            dict.fromkeys(health.units_of, 0) | counters.novel,
-        ),
     ]
     for name, meaning, values in by_feature:
         yield _metric_by("feature", name, meaning, dict(nlargest(_FEATURES_REPORTED, values.items(), itemgetter(1))))
+    # Every feature has one from the start, since Prometheus cannot see the rise of a counter that appears above zero.
+    novel = dict.fromkeys(health.units_of, 0) | counters.novel
+    yield _metric_by("feature", "feature_novel_total", "Readings far outside what was seen.", novel)
     yield _metric("novel_events_total", "Events with such a reading.", counters.novel_events)

@@ -6,11 +6,11 @@ from streamnb.pipeline.review import QUEUE_LENGTH
 from streamnb.settings import Table
 
 _ERRORS = {
-    "400": "The body is not JSON, is nested too deeply or is no object; or a parameter is bad.",
+    "400": "The body is not JSON, is nested too deeply or is no object; or a parameter is bad, unknown or repeated.",
     "401": "The token is wrong or missing.",
-    "403": "No token is set, and the Host is not a loopback one.",
+    "403": "No token is set, and the request is not local, or another site's page sent it.",
     "413": "The body, a record or the list is too large.",
-    "415": "The Content-Type is not application/json.",
+    "415": "The Content-Type is not application/json, or the body is compressed.",
     "422": "A record would be a dead letter. None of the list was taken.",
     "503": "The worker is not ready, is overloaded or cannot store records. Try again.",
 }
@@ -81,7 +81,7 @@ def specification() -> Table:
     itself = {
         "operationId": "specification",
         "summary": "This document.",
-        "responses": _responses("200", "OpenAPI 3.1.", {"type": "object"}, "401", "403"),
+        "responses": _responses("200", "OpenAPI 3.1.", {"type": "object"}, "400", "401", "403"),
     }
     return {
         "openapi": "3.1.0",

@@ -47,6 +47,8 @@ def is_it_working(status: Status, now: float) -> Answer:
     if pause:
         word = "Stalled" if status.is_serving or pause.seconds > STALE_AFTER_S else "Recovering"
         return Answer("bad", word, _sentence(pause.detail), now - pause.seconds)
+    if fault := status.inbox_fault:
+        return Answer("bad", "Refusing records", _sentence(f"the API cannot store what is posted: {fault}"))
     activity = summary.activity
     lag = sum(activity.lag.values())
     rate = f"{activity.events_per_second:,.0f} records a second"

@@ -97,6 +97,9 @@ class KafkaInbox:
             self.close()
             raise
 
+    def probe(self, size: int) -> None:
+        self._connected()
+
     def close(self) -> None:
         self._committer = None
         self._resources.close()

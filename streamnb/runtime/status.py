@@ -28,6 +28,7 @@ class Status:
         self.stopping = False
         self.ready = False
         self.has_api = False
+        self.inbox_fault: str | None = None  # why the API cannot store records; only it sets this
         self.liveness = Liveness()
         self.has_backlog = False  # records are known to be waiting, so an empty poll is no progress
         self.batch_limits = defaultdict[str, BatchLimit](BatchLimit)  # by input topic; kept here to outlive recoveries
@@ -39,6 +40,11 @@ class Status:
     def is_serving(self) -> bool:
         """Having recovered is not enough: with one broker down, every recovery may succeed and every commit fail."""
         return self.ready and self.liveness.is_alive and not self.liveness.is_failing
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether to be sent requests. One that cannot store records is not, though it still answers questions."""
+        return self.is_serving and self.inbox_fault is None
 
     def stop(self, *_: object) -> None:
         self.stopping = True

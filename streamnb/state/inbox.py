@@ -17,6 +17,7 @@ NAME = "inbox.sqlite"
 MOST_WAITING = 500_000
 _BATCH_RECORDS = 2000
 _BATCH_BYTES = 2**22
+_PROBE_MARGIN_BYTES = 2**16
 _SETUP = """
 PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
 CREATE TABLE IF NOT EXISTS records (number INTEGER PRIMARY KEY AUTOINCREMENT, time INTEGER, value BLOB);
@@ -37,13 +38,15 @@ class LocalInbox:
         """It takes any record."""
 
     def append(self, records: Sequence[Submitted]) -> None:
-        self._writer = self._writer or self._connect()
-        if self._read_to is not None and _end(self._writer) - self._read_to > MOST_WAITING:
-            raise StreamnbError(f"over {MOST_WAITING:,} records are waiting to be processed")
         now = time.time_ns() // 10**6
-        with self._writer:
-            self._writer.executemany("INSERT INTO records VALUES (NULL, ?, ?)", [(now, each.value) for each in records])
+        with self._appending() as writer:
+            writer.executemany("INSERT INTO records VALUES (NULL, ?, ?)", [(now, each.value) for each in records])
         self._arrival.set()
+
+    def probe(self, size: int) -> None:
+        with self._appending() as writer:  # the number 0 uses up none of the records'
+            writer.execute("INSERT INTO records VALUES (0, 0, zeroblob(?))", (size + _PROBE_MARGIN_BYTES,))
+            writer.execute("DELETE FROM records WHERE number = 0")
 
     def end(self) -> int:
         """The number of the last record that was ever appended."""
@@ -68,6 +71,12 @@ class LocalInbox:
         for connection in filter(None, (self._writer, self._reader)):
             connection.close()
         self._writer = self._reader = None
+
+    def _appending(self) -> sqlite3.Connection:
+        self._writer = self._writer or self._connect()
+        if self._read_to is not None and _end(self._writer) - self._read_to > MOST_WAITING:
+            raise StreamnbError(f"over {MOST_WAITING:,} records are waiting to be processed")
+        return self._writer
 
     def _read(self, after: int) -> list[Record]:
         reader = self._opened()

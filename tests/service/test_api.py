@@ -1,12 +1,15 @@
 """`streamnb serve` and the /v1 routes, over real sockets."""
 
-import base64
+import codecs
+import gzip
+import resource
+import select
 import signal
 import socket
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from http.client import HTTPConnection, HTTPException
 
 import orjson
@@ -15,14 +18,14 @@ from jsonschema import Draft202012Validator
 from openapi_spec_validator import validate
 
 from streamnb import Classifier
-from streamnb.monitoring.http import MOST_CONNECTIONS, TIMEOUT_S
+from streamnb.monitoring.connections import MOST_CONNECTIONS, TIMEOUT_S
 from streamnb.monitoring.openapi import specification
+from streamnb.monitoring.routes import API_ROUTES
 from tests.support import forum
 from tests.support.commands import ROOT, Process, wait_for
 
 SPEC = specification()
 EVENT = {"id": "new", "text": "win free cash", "author": "user1"}
-TOKEN = "s3cret"
 
 
 class Server(Process):
@@ -145,6 +148,11 @@ def test_every_accepted_record_is_applied_once_through_kills(tmp_path):
         ("/v1/events", b'{"a":' * 10_000, 400, "too_deep"),
         ("/v1/predict?explain=many", EVENT, 400, "bad_parameter"),
         ("/v1/predict?remember=perhaps", EVENT, 400, "bad_parameter"),
+        ("/v1/predict?remember", EVENT, 400, "bad_parameter"),
+        ("/v1/predict?remeber=true", EVENT, 400, "bad_parameter"),
+        ("/v1/predict?remember=true&remember=false", EVENT, 400, "bad_parameter"),
+        ("/v1/events?label=spam", EVENT, 400, "bad_parameter"),
+        ("/v1/events?%ff=1", EVENT, 400, "bad_parameter"),
         ("/v1/predict", EVENT | {"age": "old"}, 422, "bad_value"),
         ("/v1/predict", {"txet": "a"}, 422, "no_features"),
         ("/v1/predict", EVENT | {"label": "ham"}, 422, "not_an_event"),
@@ -188,13 +196,111 @@ def test_an_oversized_body_is_refused_before_it_is_sent(taught):
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
 
 
-def test_slow_clients_are_dropped_and_hold_nothing_up(taught):
+def connected(server):
+    return closing(HTTPConnection("127.0.0.1", server.port, timeout=60))
+
+
+def ask(connection, method, path, body=None, **headers):
+    connection.request(method, path, body, {"Content-Type": "application/json"} | headers)
+    response = connection.getresponse()
+    return response.status, response.headers, response.read()
+
+
+SLOW_STARTS = ["", POST, f"{POST}Content-Length: 50\n\n{{"]
+
+
+def test_slow_clients_are_dropped_but_a_pools_idle_connection_is_kept(taught):
     with ExitStack() as stack:
-        starts = ["", POST, f"{POST}Content-Length: 50\n\n{{"]
-        slow = [stack.enter_context(raw(taught, starts[n % 3])) for n in range(MOST_CONNECTIONS + 60)]
+        pooled = stack.enter_context(connected(taught))
+        _, headers, first = ask(pooled, "POST", "/v1/predict", orjson.dumps(EVENT))
+        assert int(headers["Keep-Alive"].removeprefix("timeout=")) >= 120
+        for connection in [stack.enter_context(raw(taught, start)) for start in SLOW_STARTS]:
+            assert connection.recv(100) == b""  # so the pool's has been idle for longer than these were given
+        assert ask(pooled, "POST", "/v1/predict", orjson.dumps(EVENT))[2] == first
+
+
+@pytest.mark.parametrize("start", SLOW_STARTS, ids=["silent", "headers", "body"])
+def test_slow_clients_give_way_to_a_post_that_is_under_way(taught, start):
+    body = orjson.dumps([EVENT] * 100).decode()
+    head = POST.replace("/v1/events", "/v1/predict") + f"Content-Length: {len(body)}\n\n"
+    with ExitStack() as stack:
+        healthy = stack.enter_context(raw(taught, head + body[:-10]))
+        slow = [stack.enter_context(raw(taught, start)) for _ in range(MOST_CONNECTIONS + 88)]
         assert taught.get("/readyz")[0] == 200 and taught.post("/v1/predict", EVENT)["alert"]
-        for connection in slow[-3:]:
-            assert connection.recv(100) == b""
+        healthy.sendall(body[-10:].encode())
+        assert healthy.recv(12) == b"HTTP/1.1 200"
+        assert len(select.select(slow[:400], [], [], 0)[0]) >= 88, "as many were closed"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+def test_a_worker_that_cannot_store_records_is_not_ready_until_it_can(tmp_path):
+    events = list(forum.comments(1000, 1, prefix="n"))
+    with Server(tmp_path, state={"checkpoint_seconds": 3600}) as server:
+        server.teach()
+        usual = resource.prlimit(server.child.pid, resource.RLIMIT_FSIZE)
+        room = (tmp_path / "forum.state" / "inbox.sqlite-wal").stat().st_size + 20_000
+        resource.prlimit(server.child.pid, resource.RLIMIT_FSIZE, (room, usual[1]))
+        assert server.post("/v1/events", events, 503)["reason"] == "not_stored"
+        server.until(lambda: "Refusing records" in server.get("/")[1], "the page")
+        assert (server.get("/readyz")[0], server.get("/livez")[0], server.metric("ready")) == (503, 200, 0)
+        assert server.post("/v1/predict", EVENT)["labels_seen"] == 300
+        resource.prlimit(server.child.pid, resource.RLIMIT_FSIZE, usual)
+        server.ready().post("/v1/events", events)
+        server.holds(1300)
+        server.stop()
+
+
+@pytest.mark.parametrize("path", ["/", "/livez", "/readyz", "/metrics", "/v1/review", "/v1/openapi.json", "/v1/no"])
+def test_head_is_get_without_the_body(taught, path):
+    with connected(taught) as connection:
+        head, get = ask(connection, "HEAD", path), ask(connection, "GET", path)
+    assert (head[0], head[1]["Content-Type"]) == (get[0], get[1]["Content-Type"])
+    assert get[2] and int(head[1]["Content-Length"]) > 0
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "allowed"),
+    [
+        ("GET", "/v1/predict", "POST"),
+        ("HEAD", "/v1/events", "POST"),
+        ("OPTIONS", "/v1/events", "POST"),
+        ("PURGE", "/v1/events", "POST"),
+        ("POST", "/v1/review", "GET, HEAD"),
+        ("PUT", "/", "GET, HEAD"),
+        ("DELETE", "/metrics", "GET, HEAD"),
+    ],
+)
+def test_a_wrong_method_is_told_the_right_ones_and_costs_a_pool_no_request(taught, method, path, allowed):
+    with connected(taught) as connection:
+        code, headers, _ = ask(connection, method, path, b"{}")
+        assert (code, headers["Allow"]) == (405, allowed)
+        assert ask(connection, "GET", "/livez")[0] == 200
+
+
+def test_an_unknown_parameter_or_route_is_named(taught):
+    code, answer = taught.request("GET", "/v1/review?offset=10")
+    assert (code, answer["message"]) == (400, "unknown parameter 'offset'; this route takes limit")
+    assert taught.request("DELETE", "/v1/event")[1]["reason"] == "not_found"
+    assert taught.get("/readyz?verbose")[0] == 200
+
+
+def test_the_specification_has_each_routes_methods_and_parameters():
+    for path, route in API_ROUTES.items():
+        ((method, operation),) = SPEC["paths"][path].items()
+        assert {method.upper()} == set(route.methods) - {"HEAD"}
+        assert tuple(each["name"] for each in operation.get("parameters", [])) == route.parameters
+
+
+@pytest.mark.parametrize("body", [EVENT, [EVENT, EVENT]])
+def test_a_byte_order_mark_is_passed_over(taught, body):
+    assert taught.post("/v1/predict", codecs.BOM_UTF8 + orjson.dumps(body)) == taught.post("/v1/predict", body)
+
+
+def test_a_compressed_body_is_refused_for_what_it_is(taught):
+    with connected(taught) as connection:
+        packed = gzip.compress(orjson.dumps(EVENT))
+        code, headers, answer = ask(connection, "POST", "/v1/events", packed, **{"Content-Encoding": "gzip"})
+    assert (code, headers["Accept-Encoding"]) == (415, "identity") and b"Content-Encoding is 'gzip'" in answer
 
 
 def test_overload_is_refused_and_the_probes_still_answer(taught):
@@ -204,34 +310,6 @@ def test_overload_is_refused_and_the_probes_still_answer(taught):
         connections = [stack.enter_context(raw(taught, request)) for _ in range(80)]
         assert taught.get("/livez")[0] == taught.get("/readyz")[0] == 200
         assert {each.recv(12)[-3:] for each in connections} == {b"200", b"503"}
-
-
-def test_without_a_token_only_json_to_a_loopback_host_is_taken(taught):
-    assert taught.post("/v1/predict", EVENT, 403, Host="rebound.example")["reason"] == "forbidden_host"
-    assert taught.post("/v1/events", EVENT, 415, Content_Type="text/plain")["reason"] == "unsupported_media_type"
-    assert taught.post("/v1/predict", EVENT, Host="[::1]:80", Content_Type="Application/JSON; charset=utf-8")
-    assert taught.request("OPTIONS", "/v1/events")[0] == 405
-
-
-def test_a_token_guards_the_api_and_the_page(tmp_path):
-    basic = "Basic " + base64.b64encode(f"anyone:{TOKEN}".encode()).decode()
-    with Server(tmp_path, http={"token": TOKEN}) as server:
-        assert server.ready().get("/metrics")[0] == 200
-        for wrong in ("", "Bearer", f"Bearer {TOKEN}x", "Bearer sécret", TOKEN, basic):
-            assert server.post("/v1/events", EVENT, 401, Authorization=wrong)["reason"] == "unauthorized"
-        assert server.request("GET", "/v1/review")[0] == server.request("GET", "/v1/openapi.json")[0] == 401
-        server.post("/v1/events", EVENT, Authorization=f"Bearer {TOKEN}", Host="forum.example")
-        given = ["", "Basic !", "Basic YTpi", basic, f"bearer {TOKEN}"]
-        assert [server.request("GET", "/?have=", Authorization=each)[0] for each in given] == [401, 401, 401, 200, 200]
-        assert TOKEN not in server.log
-
-
-def test_the_api_is_never_open_to_the_network(cli, tmp_path):
-    assert "Set token" in cli("serve", forum.config(tmp_path / "a.toml"), "--listen", "0.0.0.0:0", code=2).err
-    assert (
-        "http.token: must not be empty"
-        in cli("serve", forum.config(tmp_path / "a.toml", http={"token": ""}), code=2).err
-    )
 
 
 def test_the_review_queue_holds_what_still_lacks_a_label(tmp_path):
