@@ -1,11 +1,12 @@
 # Kafka, streamnb, a simulated production line, Prometheus and Grafana, all on loopback.
 #   docker compose up --build            status page :9464, Grafana :3000, Prometheus :9090, Kafka :9092
+#   docker compose logs streamnb | grep password   the status page's password, which is also printed at the start
 #   docker compose up --scale worker=2   two more workers, which share the partitions and the model
 name: streamnb
 
 x-streamnb: &streamnb
   build: { context: ., dockerfile: deploy/Dockerfile }
-  environment: { KAFKA_BOOTSTRAP: "kafka:19092" }
+  environment: &environment { KAFKA_BOOTSTRAP: "kafka:19092" }
   volumes: ["./deploy/streamnb.toml:/etc/streamnb/streamnb.toml:ro"]
   restart: unless-stopped
   depends_on:
@@ -55,6 +56,18 @@ services:
   streamnb:
     <<: *worker
     ports: ["127.0.0.1:9464:9464"]
+    # A published port is not the container's loopback, so the page needs a token. Set STREAMNB_TOKEN to choose it.
+    environment: { <<: *environment, STREAMNB_TOKEN: "${STREAMNB_TOKEN:-}" }
+    entrypoint:
+      - sh
+      - -ec
+      - |
+        if [ -z "$$STREAMNB_TOKEN" ]; then
+          STREAMNB_TOKEN=$$(python -c "import secrets; print(secrets.token_urlsafe(16))")
+          echo "Open http://localhost:9464 with any user name and the password $$STREAMNB_TOKEN" >&2
+        fi
+        exec streamnb "$$@"
+      - streamnb
 
   worker:
     <<: *worker

@@ -1,6 +1,7 @@
 # One worker, with its state on a volume.
 #   kubectl create configmap streamnb --from-file=streamnb.toml=YOUR.toml
 #   kubectl apply -f service.yaml -f single.yaml
+#   kubectl port-forward statefulset/streamnb 9464   # the status page; other pods only get the probes and metrics
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -12,7 +13,8 @@ spec:
     matchLabels: { app: streamnb }
   template:
     metadata:
-      labels: { app: streamnb }
+      # `job` becomes Prometheus's, by which the rules tell deployments apart. It must start with streamnb.
+      labels: { app: streamnb, job: streamnb }
       annotations: { prometheus.io/scrape: "true", prometheus.io/port: "9464" }
     spec:
       terminationGracePeriodSeconds: 60
@@ -29,7 +31,7 @@ spec:
           env:
             - { name: TMPDIR, value: /var/tmp }  # for Python and SQLite alike
           envFrom:
-            - secretRef: { name: streamnb, optional: true }  # for ${...} in the config
+            - secretRef: { name: streamnb, optional: true }  # for STREAMNB_TOKEN, and ${...} in the config
           ports:
             - { name: http, containerPort: 9464 }
           livenessProbe:

@@ -109,8 +109,13 @@ groups:
           summary: The log loss is half as large again as usual, or worse than the base rate's.
           runbook: docs/runbook.md#streamnbqualitydropped
 
+      # `increase` misses what a new worker counted before its first scrape. So here and below, all of a young one's counts.
       - alert: StreamnbDrift
-        expr: sum by (job) (increase(streamnb_drift_detected_total[15m])) > 0
+        expr: |
+          sum by (job) (
+            streamnb_drift_detected_total and on (job, instance) time() - process_start_time_seconds < 900
+            or increase(streamnb_drift_detected_total[15m])
+          ) > 0
         labels: { severity: info }
         annotations:
           summary: The relation between events and labels has changed.
@@ -168,7 +173,10 @@ groups:
 
       - alert: StreamnbNewRejection
         expr: |
-          sum by (job, reason) (increase(streamnb_rejected_total[10m])) > 0
+          sum by (job, reason) (
+            streamnb_rejected_total and on (job, instance) time() - process_start_time_seconds < 600
+            or increase(streamnb_rejected_total[10m])
+          ) > 0
           unless sum by (job, reason) (increase(streamnb_rejected_total[1d] offset 10m)) > 0
         labels: { severity: info }
         annotations:
@@ -208,7 +216,11 @@ groups:
           runbook: docs/runbook.md#streamnbunknownvalues
 
       - alert: StreamnbNovelReadings
-        expr: sum by (job, feature) (increase(streamnb_feature_novel_total[10m])) >= 5
+        expr: |
+          sum by (job, feature) (
+            streamnb_feature_novel_total and on (job, instance) time() - process_start_time_seconds < 600
+            or increase(streamnb_feature_novel_total[10m])
+          ) >= 5
         labels: { severity: warning }
         annotations:
           summary: A feature has had several readings far outside anything seen.

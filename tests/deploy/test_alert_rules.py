@@ -15,6 +15,7 @@ RULES = {rule["alert"]: rule for rule in yaml.safe_load(RULES_FILE.read_text())[
 JOB = {"job": "streamnb"}
 WORKER = JOB | {"instance": "a"}
 SECOND_WORKER = 'up{instance="b"}'
+STARTED = "process_start_time_seconds"
 OTHER_DEPLOYMENT = 'up{job="streamnb-other"}'
 PREDICTED, JOINED, REJECTED = (f'events_total{{outcome="{name}"}}' for name in ("predicted", "joined", "rejected"))
 # Ten hours, a sample a minute. "a+bxn" is promtool's notation for n steps of b from a.
@@ -45,7 +46,9 @@ HEALTHY = {
     'feature_unknown_more{feature="weight"}': "0x600",
     'feature_novel_total{feature="weight"}': "0x595 1x5",
     "up": "1x600",
+    STARTED: "0x600",
 }
+YOUNG = {STARTED: "_x597 35790x3"}  # whose counters were above zero at its first scrape
 WEIGHT = JOB | {"feature": "weight"}
 FAULTS = [
     ("StreamnbDown", {"up": "1x590 0x10"}, WORKER),
@@ -79,13 +82,20 @@ FAULTS = [
     ("StreamnbFeatureMissingMore", {'feature_missing_more{feature="weight"}': "0x595 1x5"}, WEIGHT),
     ("StreamnbUnknownValues", {'feature_unknown_more{feature="weight"}': "0x595 1x5"}, WEIGHT),
     ("StreamnbNovelReadings", {'feature_novel_total{feature="weight"}': "0x595 8x5"}, WEIGHT),
+    ("StreamnbNovelReadings", YOUNG | {'feature_novel_total{feature="weight"}': "_x597 8x3"}, WEIGHT),
+    ("StreamnbDrift", YOUNG | {"drift_detected_total": "_x597 1x3"}, JOB),
+    (
+        "StreamnbNewRejection",
+        YOUNG | {'rejected_total{reason="too_deep"}': "_x597 40x3"},
+        JOB | {"reason": "too_deep"},
+    ),
 ]
 
 
 def selector(name):
     """The series' full name. It is the one worker's, unless its own labels say otherwise."""
     metric = name.partition("{")[0]
-    if metric != "up":
+    if metric not in ("up", STARTED):
         metric = f"streamnb_{metric}"
     labels = WORKER | dict(re.findall(r'(\w+)="(.*?)"', name))
     return metric + "{" + ",".join(f'{label}="{value}"' for label, value in labels.items()) + "}"

@@ -6,18 +6,17 @@ import re
 import shutil
 import signal
 import subprocess
-import urllib.parse
-import urllib.request
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from uuid import uuid4
 
 import pytest
 import yaml
 
 from streamnb.cli import main
-from tests.deploy.test_alert_rules import RULES, RULES_FILE
-from tests.support.commands import ROOT, STREAMNB, Process, free_port, shell_environment, wait_for
+from tests.deploy.test_alert_rules import RULES
+from tests.support.commands import ROOT, STREAMNB, Process, shell_environment, wait_for
 from tests.support.needs import need
+from tests.support.prometheus import PANELS, prometheus
 
 DEPLOY = ROOT / "deploy"
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
@@ -59,21 +58,16 @@ def test_a_pod_is_capped_and_read_only_but_for_its_temporary_directory_and_state
     assert container["resources"]["limits"]["memory"] == "1Gi"
 
 
-def start_prometheus(directory, workers):
-    settings, port = yaml.safe_load((DEPLOY / "prometheus" / "prometheus.yml").read_text()), free_port()
-    del settings["scrape_configs"][0]["dns_sd_configs"]
-    settings["scrape_configs"][0]["static_configs"] = [{"targets": [f"127.0.0.1:{each.port}" for each in workers]}]
-    settings |= {"global": {"scrape_interval": "500ms", "evaluation_interval": "1s"}, "rule_files": [str(RULES_FILE)]}
-    (directory / "prometheus.yml").write_text(yaml.safe_dump(settings))
-    options = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", f"--web.listen-address=127.0.0.1:{port}"]
-    process = subprocess.Popen([shutil.which("prometheus"), *options], cwd=directory, stderr=subprocess.DEVNULL)
-
-    def ask(query):
-        address = f"http://127.0.0.1:{port}/api/v1/query?{urllib.parse.urlencode({'query': query})}"
-        with suppress(OSError), urllib.request.urlopen(address) as response:
-            return [each for each in json.load(response)["data"]["result"] if each["value"][1] != "NaN"]
-
-    return process, ask
+def test_the_published_page_has_a_password_that_is_printed_unless_the_user_chose_it(tmp_path):
+    entrypoint = [each.replace("$$", "$") for each in SERVICES["streamnb"]["entrypoint"]]
+    assert SERVICES["streamnb"]["environment"]["STREAMNB_TOKEN"] == "${STREAMNB_TOKEN:-}"
+    for chosen in "", "s3cret":
+        environment = shell_environment() | {"STREAMNB_TOKEN": chosen}
+        with Process(tmp_path, "demo", "--serve", command=entrypoint, env=environment) as worker:
+            assert worker.ready().get("/")[0] == 401 and "s3cret" not in worker.log
+            token = chosen or re.search(r"the password (\S{20,})", worker.log)[1]
+            assert worker.request("GET", "/", Authorization=f"Bearer {token}")[0] == 200
+            worker.stop()
 
 
 def test_every_dashboard_query_has_data_and_every_rules_metric_exists(broker, tmp_path):
@@ -98,13 +92,12 @@ def test_every_dashboard_query_has_data_and_every_rules_metric_exists(broker, tm
         workers = [
             stack.enter_context(Process(tmp_path, *command(name), env=environment)) for name in ("streamnb", "worker")
         ]
-        prometheus, ask = start_prometheus(tmp_path, workers)
-        stack.callback(prometheus.kill)
-        panels = json.loads((DEPLOY / "grafana" / "dashboards" / "streamnb.json").read_text())["panels"]
-        queries = [target["expr"] for panel in panels for target in panel["targets"]]
+        targets = [{"targets": [f"127.0.0.1:{each.port}" for each in workers]}]
+        ask = stack.enter_context(prometheus(tmp_path, {"job_name": "streamnb", "static_configs": targets}))
+        queries = [target["expr"] for panel in PANELS for target in panel["targets"]]
         queries += {metric for rule in RULES.values() for metric in re.findall(r"streamnb_\w+", rule["expr"])}
         for query in [*queries, "count(streamnb_lesson_lag_records) == 2"]:
-            wait_for(lambda: ask(query.replace("$job", "streamnb").replace("$__rate_interval", "1m")), query)  # noqa: B023
+            wait_for(lambda: ask(query), query)  # noqa: B023
         exposition = workers[0].get("/metrics")[1]
         lint = subprocess.run([promtool, "check", "metrics"], input=exposition, capture_output=True, text=True)
         assert lint.returncode == 0, lint.stderr
