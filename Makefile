@@ -60,7 +60,7 @@ bench-kafka: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.cluster
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "streamnb needs Python 3.11 or later: make PYTHON=...")'
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15) and "streamnb needs Python 3.11 to 3.14: make PYTHON=...")'
 	$(PYTHON) -m venv .venv
 
 .venv/has-core: pyproject.toml | $(BIN)/python

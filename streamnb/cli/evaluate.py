@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from streamnb import private
 from streamnb.cli.options import (
     EXISTING,
     INPUT,
@@ -125,7 +126,9 @@ def command(
         if other:
             _show_comparison(compare(evaluation, other), str(config_path), str(against))
     if report:
-        report.write_text(report_page(evaluation, config.name, heading, note), encoding="utf-8")
+        page = report_page(evaluation, config.name, heading, note)
+        with open(report, "w", encoding="utf-8", opener=private.opener) as out:
+            out.write(page)
         logging.getLogger("streamnb").info("wrote %s", report)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 
+from streamnb import private
 from streamnb.model.archive import write_file
 
 _NAME = "%Y%m%dT%H%M%S.%fZ.npz"
@@ -24,7 +25,8 @@ class History:
 
     def keep_replaced(self, model: bytes, now: float) -> Path:
         """One that `retrain` has replaced. It is never thinned out, and only goes with age."""
-        self._directory.mkdir(parents=True, exist_ok=True)
+        self._directory.parent.mkdir(private.DIRECTORY_MODE, parents=True, exist_ok=True)  # a cluster has none
+        self._directory.mkdir(private.DIRECTORY_MODE, exist_ok=True)
         path = self._directory / datetime.fromtimestamp(now, UTC).strftime(_REPLACED + _NAME)
         write_file(path, model)
         return path
@@ -33,7 +35,7 @@ class History:
         models = self.models()
         if not self._keep_days or (models and _holds(models[-1][1], model)):
             return
-        self._directory.mkdir(exist_ok=True)
+        self._directory.mkdir(private.DIRECTORY_MODE, exist_ok=True)
         for partial in self._directory.glob(".*.partial"):  # left by a kill
             partial.unlink()
         write_file(self._directory / datetime.fromtimestamp(now, UTC).strftime(_NAME), model)

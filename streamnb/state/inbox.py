@@ -10,6 +10,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from streamnb import private
 from streamnb.errors import StreamnbError
 from streamnb.records import Record, Submitted
 
@@ -100,7 +101,7 @@ class LocalInbox:
         return self._reader
 
     def _connect(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(self._path, timeout=10, check_same_thread=False)
+        connection = sqlite3.connect(private.database(self._path), timeout=10, check_same_thread=False)
         connection.executescript(_SETUP)
         return connection
 

@@ -7,13 +7,14 @@ from pathlib import Path
 
 import orjson
 
+from streamnb import private
 from streamnb.records import Offsets, offsets_from_json, offsets_to_json
 
 
 class Journal:
     def __init__(self, directory: Path) -> None:
         self._path = directory / "journal.jsonl"
-        self._file = self._path.open("ab", buffering=0)
+        self._file = open(self._path, "ab", buffering=0, opener=private.opener)  # noqa: SIM115 (see `close`)
 
     def append(self, ends: Offsets) -> None:
         line = orjson.dumps(offsets_to_json(ends), option=orjson.OPT_APPEND_NEWLINE)

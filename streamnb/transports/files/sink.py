@@ -7,6 +7,7 @@ from pathlib import Path
 
 import orjson
 
+from streamnb import private
 from streamnb.records import DeadLetter
 
 # Without O_BINARY, Windows would write each newline as CR LF.
@@ -46,7 +47,7 @@ class Sink:
 
     def _open(self) -> int:
         if self._descriptor is None:
-            self._descriptor = os.open(self.path or "", _APPEND, 0o666)
+            self._descriptor = private.opener(self.path or "", _APPEND)
         return self._descriptor
 
 
