@@ -12,7 +12,7 @@ from streamnb.transports.files.chunk import FileOptions
 from streamnb.transports.files.formats import FORMATS
 
 EXISTING = click.Path(exists=True, dir_okay=False, path_type=Path)
-INPUT = click.Path(exists=True, dir_okay=False, allow_dash=True)
+INPUT = click.Path(exists=True, allow_dash=True)  # a directory is a Parquet data set
 
 
 class _Output(click.Path):
@@ -54,11 +54,18 @@ def file_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark of a table's numbers.")
     @click.option("--columns", metavar="A,B,...", help="Column names, for a table with no header.")
     @click.option("--sheet", metavar="NAME", help="A workbook's sheet. Default: the one with the config's columns.")
+    @click.option("--backslash-escapes", is_flag=True, help='A table writes \\" for a quote and \\n for a line break.')
     @functools.wraps(command)
     def with_reading(
-        form: str | None, encoding: str, decimal: str | None, columns: str | None, sheet: str | None, **others: object
+        form: str | None,
+        encoding: str,
+        decimal: str | None,
+        columns: str | None,
+        sheet: str | None,
+        backslash_escapes: bool,
+        **others: object,
     ) -> None:
-        command(reading=FileOptions(form, encoding, decimal, _names(columns), sheet), **others)
+        command(reading=FileOptions(form, encoding, decimal, _names(columns), sheet, backslash_escapes), **others)
 
     return with_reading
 
@@ -71,13 +78,18 @@ class LabelOptions(NamedTuple):
 def label_options(command: Callable[..., None]) -> Callable[..., None]:
     """Goes below `file_options`. Adds the options for a second file, and passes them on as `labels`."""
 
-    @click.option("--labels", type=EXISTING, metavar="FILE", help="Take the labels from this file, by id or in order.")
+    @click.option(
+        "--labels",
+        type=click.Path(exists=True, path_type=Path),
+        metavar="FILE",
+        help="Take the labels from this file, by id or in order.",
+    )
     @click.option("--label-columns", metavar="A,B,...", help="Column names, for a table of labels with no header.")
     @functools.wraps(command)
     def with_labels(labels: Path | None, label_columns: str | None, reading: FileOptions, **others: object) -> None:
         if label_columns and not labels:
             raise click.UsageError("--label-columns needs --labels.")
-        own = FileOptions(None, reading.encoding, reading.decimal, _names(label_columns), holds_labels=True)
+        own = reading._replace(format=None, columns=_names(label_columns), sheet=None, holds_labels=True)
         command(reading=reading, labels=LabelOptions(str(labels), own) if labels else None, **others)
 
     return with_labels

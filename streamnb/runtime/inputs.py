@@ -31,5 +31,5 @@ def open_source(path: str, options: FileOptions, spec: Spec, more_names: Iterabl
 
 
 def all_rejected(source: Source) -> InputError:
-    hint = "; if stdin is a table, add --format csv or --format tsv" if source.is_stdin and not source.is_table else ""
-    return InputError(f"every event was rejected{hint}")
+    hint = "; if stdin is a table, add --format csv or --format tsv, and if it is a JSON list or gzipped, --format json"
+    return InputError(f"every event was rejected{hint if source.is_stdin and not source.is_table else ''}")

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from streamnb.errors import InputError
-from streamnb.transports.files import workbook
+from streamnb.transports.files import xlsx
 from tests.support.commands import write_config, write_events
 from tests.support.tables import open_file, read_file
 
@@ -60,7 +60,9 @@ def test_a_run_gives_what_json_gives_and_goes_on_where_it_ended(cli, name):
 def test_a_missing_extra_is_named_with_its_command(cli, monkeypatch, name, package, reader):
     write_file(name, EVENTS)
     monkeypatch.setitem(sys.modules, package, None)
-    monkeypatch.delitem(sys.modules, f"streamnb.transports.files.{reader}", raising=False)
+    for module in (reader, "xlsx"):
+        monkeypatch.delitem(sys.modules, f"streamnb.transports.files.{module}", raising=False)
+    monkeypatch.delattr("streamnb.transports.files.xlsx")
     assert f"pip install {package}" in cli("init", name, "--label", "label", code=2).err
 
 
@@ -124,8 +126,8 @@ def test_formulas_with_no_saved_result_are_named():
     [("xl/sharedStrings.xml", "texts and styles take over"), ("xl/worksheets/sheet2.xml", "a row")],
 )
 def test_a_workbook_that_unpacks_to_too_much_is_refused(monkeypatch, member, complaint):
-    monkeypatch.setattr(workbook, "MAX_HELD_BYTES", 2**20)
-    monkeypatch.setattr(workbook, "MAX_ROW_BYTES", 2**20)
+    monkeypatch.setattr(xlsx, "MAX_HELD_BYTES", 2**20)
+    monkeypatch.setattr(xlsx, "MAX_ROW_BYTES", 2**20)
     with zipfile.ZipFile(write_file("parts.xlsx", EVENTS), "a", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(member.replace("Strings", "Strings2"), "<c/>" * 2**19)
     with pytest.raises(InputError, match=complaint):

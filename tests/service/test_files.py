@@ -87,7 +87,7 @@ def test_variants_give_the_clean_result(predictions, name, content, options):
         ("headless.csv", table(ROWS), "--columns"),
         ("twice.csv", table([[*HEADER, "speed"], *ROWS]), "two columns are named 'speed'"),
         ("open-quote.csv", table() + 'a7,1,1,"never closed,ok\n', "line 8: the row's quotes"),
-        ("list.json", '[\n  {"speed": 1}\n]', "one JSON document"),
+        ("pretty.json", '{\n  "speed": 1\n}', "one JSON document"),
         ("cut.csv.gz", gzip.compress(table().encode())[:-9], "gzip data stops short"),
         ("empty.csv", "\n", "empty"),
     ],

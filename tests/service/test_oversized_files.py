@@ -3,6 +3,7 @@
 import csv
 import gzip
 import tracemalloc
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -58,6 +59,23 @@ def test_rows_end_where_the_csv_module_ends_them_whatever_the_limit(text, limit,
     rows = list(reader.rows(dialect))
     assert [row.last_line for row in rows] == [last_line for last_line, _ in expected]
     assert all(row.is_oversized or row.cells == cells for row, (_, cells) in zip(rows, expected))
+
+
+@settings(max_examples=1000)
+@given(st.text('a,"\\\\\n', max_size=24), st.integers(1, 8), st.integers(1, 5), st.booleans())
+def test_rows_with_escapes_end_in_the_same_places_whatever_the_limit(text, limit, block_size, has_quotes):
+    data = f"{text}a\n".encode()
+
+    def ends(limit):
+        reader = RowReader((data[at : at + block_size] for at in range(0, len(data), block_size)), "utf-8", limit)
+        return [row.last_line for row in reader.rows(Dialect(",", has_quotes, has_escapes=True))]
+
+    with suppress(InputError):
+        expected = ends(100)
+        try:
+            assert ends(limit) == expected
+        except InputError as error:
+            pytest.fail(str(error))
 
 
 # The start of each file, then a part of about 1 MiB that is repeated, and the complaint if it is refused.

@@ -1,6 +1,5 @@
 """Free text, under the multinomial, complement or Bernoulli event model."""
 
-import math
 import re
 from collections.abc import Sequence
 from typing import Annotated, ClassVar, Literal, Self, cast
@@ -19,7 +18,7 @@ from streamnb.model.stats.arrays import Statistics
 from streamnb.model.text.markup import visible_text
 from streamnb.model.text.tokenizer import Tokenizer, TokenizerOptions, reducers
 from streamnb.schema.events import EventBatch
-from streamnb.schema.values import whole_characters
+from streamnb.schema.values import as_text, whole_characters
 from streamnb.settings import Table
 
 _EVENT_MODELS = {"multinomial": MULTINOMIAL, "complement": COMPLEMENT, "bernoulli": BERNOULLI}
@@ -105,11 +104,8 @@ class TextOptions(BagOptions):
         return Text
 
     def parse(self, value: object) -> str | None:
-        if value is None or (isinstance(value, float) and math.isnan(value)):
-            return None
-        if not isinstance(value, str):
-            raise ValueError("a string")
-        return whole_characters(value) or None
+        """A producer that guesses types sends the comment "2000" as a number."""
+        return whole_characters(value) or None if isinstance(value, str) else as_text(value)
 
 
 class Text(TokenCounts[TextOptions]):

@@ -23,6 +23,7 @@ class FileOptions(NamedTuple):
     decimal: str | None = None
     columns: list[str] | None = None
     sheet: str | None = None
+    backslash_escapes: bool = False
     holds_labels: bool = False  # for which `columns` has an option of another name
 
 

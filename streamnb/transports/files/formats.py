@@ -5,7 +5,7 @@ from pathlib import Path
 
 from streamnb.errors import InputError
 
-FORMATS = ["jsonl", "csv", "tsv", "parquet", "xlsx"]
+FORMATS = ["jsonl", "json", "csv", "tsv", "parquet", "xlsx"]
 _BY_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".csv": "csv", ".tsv": "tsv", ".tab": "tsv"}
 _BY_SIGNATURE = {rb"PAR1[\x15\x00-\x08]": "parquet", rb"PK\x03\x04": "xlsx"}
 _UNREAD = {
@@ -38,14 +38,19 @@ def find_format(name: str, start: bytes, encoding: str, stated: str | None) -> s
         return stated
     beginning = start.decode(encoding, "replace").lstrip()
     by_name = _BY_SUFFIX.get(Path(name.lower().removesuffix(".gz")).suffix)
-    form = stated or by_name or ("jsonl" if beginning[:1] in ("{", "") else "unknown")
-    if form == "jsonl":
-        _check_json_lines(beginning)
-    return form
+    is_list = "".join(beginning.split()).startswith("[{")
+    form = stated or by_name or ("jsonl" if is_list or beginning[:1] in ("{", "") else "unknown")
+    if form not in ("jsonl", "json"):
+        return form
+    _check_json(beginning)
+    return "json" if is_list else "jsonl"
 
 
-def _check_json_lines(beginning: str) -> None:
-    if beginning.lstrip("\ufffd").lstrip("\0").startswith("{\0"):
+def _check_json(beginning: str) -> None:
+    if beginning.lstrip("\ufffd").lstrip("\0").startswith(("{\0", "[\0")):
         raise UnicodeError("every other byte is zero")
-    if "".join(beginning.split()).startswith("[{") or beginning.split("\n")[0].strip() == "{":
-        raise InputError("this is one JSON document, not one event per line. `jq -c '.[]'` converts a list")
+    if beginning.split("\n")[0].strip() == "{":
+        raise InputError(
+            "this is one JSON document, not one event per line. `jq -c .` converts an event, and "
+            "`jq -c '.FIELD[]'` a list of them that is in a field"
+        )

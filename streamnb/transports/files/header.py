@@ -4,7 +4,7 @@ import csv
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ class Header(NamedTuple):
     dialect: Dialect
     cells: list[str]
     titles: frozenset[str] = frozenset()  # how the lines above it begin
+    stacked: Sequence[list[str]] = ()  # its rows, if it has several
 
 
 class Names:
@@ -92,12 +93,12 @@ def find_header(lines: list[str], dialects: list[Dialect], names: Names) -> Head
 
     Any sentence splits at spaces, so those count only if they give more names, and the rows below bear them out.
     """
-    rows = list(_candidates(lines, [dialect for dialect in dialects if not dialect.gap]))
+    rows = list(candidates(lines, [dialect for dialect in dialects if not dialect.gap]))
     best = likeliest(rows, names)
     found = names.likeness(best.cells).names if best else 0
     misfit = None
     for dialect in [dialect for dialect in dialects if dialect.gap]:
-        spaced_rows = list(_candidates(lines, [dialect]))
+        spaced_rows = list(candidates(lines, [dialect]))
         spaced = likeliest(spaced_rows, names)
         if spaced and names.likeness(spaced.cells).names > found:
             if spaced.cells[0] == "#":  # as NumPy and gnuplot mark a header
@@ -185,7 +186,8 @@ def _first_misfit(header: Header, rows: list[Header]) -> str | None:
     )
 
 
-def _candidates(lines: list[str], dialects: list[Dialect]) -> Iterator[Header]:
+def candidates(lines: list[str], dialects: list[Dialect]) -> Iterator[Header]:
+    """Yield each line, in each dialect, as the header that it may be."""
     for number, line in enumerate(lines, 1):
         for dialect in dialects:
             with suppress(csv.Error):

@@ -1,11 +1,16 @@
 """Parquet, as JSON events. A row's number, from 1, stands for its line."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from decimal import Decimal
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote
 
 import orjson
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from streamnb.errors import InputError, shown
@@ -15,42 +20,84 @@ from streamnb.transports.files.header import Names
 
 _BATCH_BYTES = 2**22
 _WORST_BATCH_BYTES = 2**26
+_NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
+_TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
+
+
+class _Part(NamedTuple):
+    """One file of a data set."""
+
+    source: Snapshot | Path
+    name: str = ""  # within its directory
+    keys: Mapping[str, object] = {}  # the columns that its folders stand for, as in `shift=late/`
+
+    @contextmanager
+    def opened(self) -> Iterator[pq.ParquetFile]:
+        """Read a page at a time, and not a whole column of a row group, which may be gigabytes."""
+        with (
+            _explaining_errors(self.name),
+            self.source.open("rb") if isinstance(self.source, Path) else self.source.stored() as file,
+        ):
+            yield pq.ParquetFile(file, buffer_size=BLOCK_BYTES, pre_buffer=False)
 
 
 class Parquet:
-    def __init__(self, file: Snapshot, layout: Layout) -> None:
-        self._file = file
+    """A file, or a directory of them. Each is read by its own columns, since a data set may gain some over time."""
+
+    def __init__(self, source: Snapshot | Path, layout: Layout) -> None:
+        self._parts = _parts(source) if isinstance(source, Path) else [_Part(source)]
         self._max_event_bytes = layout.max_event_bytes
+        self._names = Names(layout.names)
+        self._rows = 0
         self.fraction_read = 0.0
-        with _explaining_errors():
-            self._stored_names: list[str] = self._open().schema_arrow.names
-        self._names = Names(layout.names).columns(self._stored_names)
+        for part in self._parts:  # so that a damaged one is refused before anything is learned
+            with part.opened() as file:
+                self._names.columns(file.schema_arrow.names)
+                self._rows += file.metadata.num_rows
 
     def chunks(self) -> Iterator[Chunk]:
         return in_chunks(self._records(), self._max_event_bytes)
 
-    def _open(self) -> pq.ParquetFile:
-        """Read a page at a time, and not a whole column of a row group, which may be gigabytes."""
-        return pq.ParquetFile(self._file.stored(), buffer_size=BLOCK_BYTES, pre_buffer=False)
-
     def _records(self) -> Iterator[FileRecord]:
-        for number, cells in enumerate(self._rows(), 1):
-            content = _json(dict(zip(self._stored_names, cells)))
-            if self._names == self._stored_names:
-                yield FileRecord(number, content, content)
-            else:
-                yield FileRecord(number, _json({name: cell for name, cell in zip(self._names, cells) if name}), content)
+        number = 0
+        for part in self._parts:
+            with part.opened() as file:
+                own = file.schema_arrow.names
+                keys = {name: value for name, value in part.keys.items() if name not in own}
+                stored_names = [*own, *keys]
+                names = self._names.columns(stored_names)
+                for row in _rows(file):
+                    number += 1
+                    self.fraction_read = number / max(self._rows, 1)
+                    cells = *row, *keys.values()
+                    value = content = _json(dict(zip(stored_names, cells)))
+                    if names != stored_names:
+                        value = _json({name: cell for name, cell in zip(names, cells) if name})
+                    yield FileRecord(number, value, content)
 
-    def _rows(self) -> Iterator[tuple[object, ...]]:
-        done = 0
-        with _explaining_errors():
-            file = self._open()
-            for group in range(file.num_row_groups):
-                size = _rows_at_once(file.metadata.row_group(group))
-                for batch in file.iter_batches(size, [group], use_threads=False):
-                    yield from zip(*map(_plain_values, batch.columns))
-                    done += batch.num_rows
-                    self.fraction_read = done / max(file.metadata.num_rows, 1)
+
+def _parts(directory: Path) -> list[_Part]:
+    """List a data set's files in order of name, 9 before 10. pyarrow passes over names that begin with _ or a dot."""
+    for log, kind in _TABLE_LOGS.items():
+        if (directory / log).exists():
+            raise InputError(f"this is a {kind} table, whose files also hold its deleted rows. Export it as Parquet")
+    with _explaining_errors():
+        # With a schema, no file is opened yet.
+        paths = map(Path, ds.dataset(directory.resolve(), pa.schema([]), format="parquet").files)
+    parts = []
+    for path in paths:
+        relative = path.relative_to(directory.resolve())
+        folders = [unquote(name).partition("=") for name in relative.parts[:-1] if "=" in name]
+        parts.append(_Part(path, str(relative), {key: None if text == _NULL_KEY else text for key, _, text in folders}))
+    if not parts:
+        raise InputError("the directory has no Parquet files")
+    return sorted(parts, key=lambda part: re.sub(r"\d+", lambda digits: digits[0].zfill(20), part.name))
+
+
+def _rows(file: pq.ParquetFile) -> Iterator[tuple[object, ...]]:
+    for group in range(file.num_row_groups):
+        for batch in file.iter_batches(_rows_at_once(file.metadata.row_group(group)), [group], use_threads=False):
+            yield from zip(*map(_plain_values, batch.columns))
 
 
 def _rows_at_once(group: pq.RowGroupMetaData) -> int:
@@ -115,10 +162,15 @@ def _as_json_value(value: object) -> object:
 
 
 @contextmanager
-def _explaining_errors() -> Iterator[None]:
+def _explaining_errors(part: str = "") -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError, UnicodeError) as error:
+        if part:
+            raise InputError(
+                f"a directory is read as Parquet, and its file {part!r} cannot be ({shown(str(error))}). It is of "
+                "another kind, is damaged, or is still being written"
+            ) from None
         raise InputError(
             f"the Parquet file cannot be read ({shown(str(error))}). It is damaged, or is still being written"
         ) from None

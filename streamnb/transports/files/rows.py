@@ -14,6 +14,7 @@ from enum import Enum, auto
 from typing import Literal, NamedTuple
 
 from streamnb.errors import InputError
+from streamnb.transports.files import escapes
 
 MAX_CELLS = 500_000  # a short cell takes some forty times its length in memory
 _LINE_ENDS = ("\n", "\r")
@@ -23,14 +24,23 @@ class Dialect(NamedTuple):
     delimiter: str
     has_quotes: bool
     gap: re.Pattern[str] | None = None  # the white space that counts as one delimiter, if that is what splits cells
+    has_escapes: bool = False
 
     def parse(self, lines: Iterable[str], strict: bool = False) -> Iterator[list[str]]:
         """Each row's cells, without their padding."""
         quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if self.has_quotes else csv.QUOTE_NONE
         if gap := self.gap:
             lines = (gap.sub(self.delimiter, line.strip()) + "\n" for line in lines)
-        for cells in csv.reader(lines, delimiter=self.delimiter, quoting=quoting, skipinitialspace=True, strict=strict):
-            yield [cell.strip().lstrip("\ufeff") for cell in cells]
+        for cells in csv.reader(
+            map(escapes.protected, lines) if self.has_escapes else lines,
+            delimiter=self.delimiter,
+            quoting=quoting,
+            escapechar="\\" if self.has_escapes else None,
+            skipinitialspace=True,
+            strict=strict,
+        ):
+            texts = map(escapes.decoded, cells) if self.has_escapes else cells
+            yield [text.strip().lstrip("\ufeff") for text in texts]
 
 
 # Columns that are lined up two or more spaces apart may have single spaces in their cells.
@@ -43,6 +53,7 @@ class Row(NamedTuple):
     cells: list[str]  # of an oversized row, only its beginning
     is_oversized: bool
     has_line_end: bool
+    stored: list[str] | None = None  # the cells as the file has them, if they are read otherwise
 
 
 class CutRow(Exception):
@@ -80,6 +91,8 @@ class _LongRow:
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
         self._place = _Place.CELL_START
+        self._open_escape = ""  # a backslash that the last piece ended in
+        self.has_escaped_line_end = False
         self.cells = 1
         self.beginning = io.StringIO()
 
@@ -88,6 +101,11 @@ class _LongRow:
         return self._place is _Place.QUOTED_CELL
 
     def follow(self, text: str) -> None:
+        if self._dialect.has_escapes:
+            plain = escapes.ESCAPE.sub("x", self._open_escape + text)
+            self._open_escape = "\\" if plain.endswith("\\") else ""
+            self.has_escaped_line_end = text.endswith(_LINE_ENDS) and not plain.endswith(_LINE_ENDS)
+            text = plain.removesuffix("\\")
         parts = text.split('"') if self._dialect.has_quotes else [text]
         for index, part in enumerate(parts):
             if index:
@@ -145,7 +163,7 @@ class RowReader:
                 cells = next(dialect.parse([oversized.beginning]))
                 parser = dialect.parse(self._lines(dialect), strict=True)  # the exception has ended the last one
             except csv.Error as error:
-                raise self._quote_error(first_line, error) from None
+                raise self._quote_error(first_line, error, dialect) from None
             if self._at_end and self._ends_inside_character:
                 raise CutRow(first_line, "a character")
             if cells is None:
@@ -157,7 +175,13 @@ class RowReader:
         decoder = codecs.getincrementaldecoder(encoding)()
         line_ends = io.IncrementalNewlineDecoder(None, translate=False)  # keeps a CR with its LF
         for block in blocks:
-            yield from io.StringIO(line_ends.decode(decoder.decode(block)), newline="")
+            try:
+                text = decoder.decode(block)
+            except UnicodeDecodeError as error:
+                before = line_ends.decode(error.object[: error.start].decode(encoding, "replace"), final=True)
+                line = self._line + io.StringIO(before, newline=None).read().count("\n")
+                raise UnicodeError(f"line {line} has the byte 0x{error.object[error.start]:02X}") from None
+            yield from io.StringIO(line_ends.decode(text), newline="")
         yield from io.StringIO(line_ends.decode("", final=True), newline="")
         self._at_end = True
         self._ends_inside_character = bool(decoder.getstate()[0])
@@ -198,7 +222,7 @@ class RowReader:
         row.follow(text)
         if self._row_characters <= self._max_characters and row.cells <= MAX_CELLS:
             return
-        while row.is_inside_quotes or not self._at_line_end:
+        while row.is_inside_quotes or row.has_escaped_line_end or not self._at_line_end:
             piece = next(self._pieces, None)
             if piece is None:
                 break
@@ -208,11 +232,13 @@ class RowReader:
             raise csv.Error("unexpected end of data")
         raise _Oversized(row.beginning.getvalue())
 
-    def _quote_error(self, first_line: int, error: csv.Error) -> Exception:
+    def _quote_error(self, first_line: int, error: csv.Error, dialect: Dialect) -> Exception:
         # An open quote that runs over several lines may be a stray one, which has swallowed whole rows.
         if self._at_end and self._line == first_line and "end of data" in str(error):
             return CutRow(first_line, "a quoted cell")
         remedy = "A quote inside a quoted cell must be doubled"
+        if not dialect.has_escapes:
+            remedy += '. If the export writes it as \\", add --backslash-escapes'
         if self._at_end:
             remedy += ". If the file is still being written, run again later"
         return InputError(f"line {first_line}: the row's quotes do not pair up ({error}). {remedy}")

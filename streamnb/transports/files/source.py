@@ -1,4 +1,4 @@
-"""An input file, or standard input, as chunks of JSON events."""
+"""An input file, a directory of Parquet files, or standard input, as chunks of JSON events."""
 
 import codecs
 import os
@@ -14,6 +14,7 @@ from streamnb.transports.files.blocks import Snapshot, stdin_blocks
 from streamnb.transports.files.chunk import KEPT_RECORD_BYTES, Chunk, FileOptions, Layout
 from streamnb.transports.files.formats import find_format
 from streamnb.transports.files.grid import DelimitedText
+from streamnb.transports.files.json_list import read_list
 from streamnb.transports.files.lines import read_lines
 from streamnb.transports.files.table import Table
 
@@ -36,7 +37,10 @@ class Source:
         self._table: Table | None = None
         self._workbook: Workbook | None = None
         self._parquet: Parquet | None = None
-        if not self.is_stdin or options.format not in (None, "jsonl"):
+        self._directory = Path(path) if not self.is_stdin and Path(path).is_dir() else None
+        if self._directory:
+            self._form = "parquet"
+        elif not self.is_stdin or options.format not in (None, "jsonl"):
             with self._explaining_errors():
                 self._file = Snapshot.open(None if self.is_stdin else Path(path))
                 start = next(self._file.blocks(), b"")[:4096]
@@ -47,18 +51,21 @@ class Source:
 
     def lay_out(self, layout: Layout) -> None:
         """Say what a table's columns are."""
-        if not self._file or self._form == "jsonl":
+        if self._form in ("jsonl", "json"):
             return
         # Doubled quotes can make a row twice as long as its cells.
         max_row_characters = 2 * max(layout.max_event_bytes, KEPT_RECORD_BYTES)
         with self._explaining_errors():
             if self._form == "parquet":
-                self._parquet = _open_parquet(self._file, layout)
-            elif self._form == "xlsx":
+                self._parquet = _open_parquet(self._directory or self._file, layout)
+                return
+            assert self._file
+            if self._form == "xlsx":
                 self._workbook = self._workbook or _open_workbook(self._file, self._options.sheet, max_row_characters)
                 self._table = Table(self._workbook, self._options, layout)
             else:
-                text = DelimitedText(self._file.blocks, self._encoding, self._form, max_row_characters)
+                has_escapes = self._options.backslash_escapes
+                text = DelimitedText(self._file.blocks, self._encoding, self._form, has_escapes, max_row_characters)
                 self._table = Table(text, self._options, layout)
 
     @property
@@ -84,6 +91,8 @@ class Source:
         return reader.fraction_read if reader else 0.0
 
     def is_same_file(self, other: Path) -> bool:
+        if self._directory:
+            return False
         own = self._file.stat if self._file else os.fstat(sys.stdin.fileno())
         return other.exists() and os.path.samestat(own, other.stat())
 
@@ -93,7 +102,8 @@ class Source:
                 yield from reader.chunks()
             else:
                 blocks = self._file.blocks() if self._file else stdin_blocks()
-                yield from read_lines(blocks, self._encoding, self.max_event_bytes)
+                read = read_list if self._form == "json" else read_lines
+                yield from read(blocks, self._encoding, self.max_event_bytes)
 
     @contextmanager
     def _explaining_errors(self) -> Iterator[None]:
@@ -121,12 +131,14 @@ def _codec_name(encoding: str) -> str:
     return "utf-8-sig" if name == "utf-8" else name  # which passes over a byte-order mark
 
 
-def _open_parquet(file: Snapshot, layout: Layout) -> "Parquet":
+def _open_parquet(source: Snapshot | Path | None, layout: Layout) -> "Parquet":
     try:
         from streamnb.transports.files.parquet import Parquet
     except ImportError:
-        raise missing_extra("a Parquet file", "parquet", "pyarrow") from None
-    return Parquet(file, layout)
+        what = "a directory of Parquet files" if isinstance(source, Path) else "a Parquet file"
+        raise missing_extra(what, "parquet", "pyarrow") from None
+    assert source
+    return Parquet(source, layout)
 
 
 def _open_workbook(file: Snapshot, sheet: str | None, max_row_characters: int) -> "Workbook":

@@ -13,7 +13,8 @@ from streamnb.transports.files import decimals
 from streamnb.transports.files.body import Body, Kind, Sorted
 from streamnb.transports.files.chunk import JSON, NUMBER, Chunk, FileOptions, FileRecord, Layout, in_chunks
 from streamnb.transports.files.damage import RoundedIds, StrayQuotes
-from streamnb.transports.files.grid import HEAD_LINES, Grid
+from streamnb.transports.files.escapes import UnreadEscapes
+from streamnb.transports.files.grid import HEAD_LINES, DelimitedText, Grid
 from streamnb.transports.files.header import Names, loose
 from streamnb.transports.files.rows import MAX_CELLS, CutRow, Row
 from streamnb.transports.files.usual import Columns, Usual
@@ -53,7 +54,7 @@ class Table:
     def _records(self) -> Iterator[FileRecord]:
         special = self._special(self._columns)
         for row, kind, columns in self._body.sort(self._rows()):
-            content = self._content(row.cells)
+            content = self._content(row.stored or row.cells)
             if kind is Kind.DATA:
                 fault = self._fault(row, columns)
                 value = content if fault else orjson.dumps(self._event(row.cells, columns, special))
@@ -98,7 +99,12 @@ class Table:
         survey = decimals.Survey()
         quotes = StrayQuotes(self._delimiter, self._usual)
         ids = {name: RoundedIds(name) for name in self._layout.ids}
+        escapes = UnreadEscapes(self._delimiter)
+        may_have_escapes = isinstance(self._grid, DelimitedText) and not self._header.dialect.has_escapes
         others = _OtherRows(self._body)
+        # The first column is left out, since pandas and R put their row numbers there.
+        unnamed = {index for index, cell in enumerate(self._header.cells) if index and not cell}
+        unread: set[int] = set()
         special = self._special(self._columns)
         numeric = dict.fromkeys(special.numbers.values())
         has_data = False
@@ -113,9 +119,13 @@ class Table:
             has_data = True
             if row.last_line > row.first_line:
                 quotes.see(row, columns)
+            if may_have_escapes:
+                escapes.see(row.first_line, row.cells)
             if self._fault(row, columns):
                 continue
             cells = row.cells + [""] * (len(columns) - len(row.cells))
+            if unnamed and columns == self._columns:
+                unread.update(index for index in unnamed if cells[index])
             for index, name in special.numbers.items():
                 survey.see(name, cells[index], row.first_line)
             for index, name in special.ids.items():
@@ -123,7 +133,12 @@ class Table:
         for name in numeric:
             mark = decimal_mark or survey.mark(name, self._delimiter)
             self._spellings[name] = decimals.Spelling(mark, survey.unit(name))
-        damage = [quotes.warning(), *(each.warning() for each in ids.values())]
+        damage = [
+            quotes.warning(),
+            escapes.warning(),
+            _unnamed_warning(unread),
+            *(each.warning() for each in ids.values()),
+        ]
         self.warnings = [*others.warnings(), *filter(None, damage)]
         if units := [f"{shown(name)} in {shown(each.unit)}" for name, each in self._spellings.items() if each.unit]:
             self.warnings.append(
@@ -164,6 +179,16 @@ class Table:
             with suppress(orjson.JSONDecodeError, orjson.JSONEncodeError):
                 event[name] = orjson.Fragment(orjson.dumps(orjson.loads(str(texts.get(name) or "null"))))
         return event
+
+
+def _unnamed_warning(columns: set[int]) -> str | None:
+    if not columns:
+        return None
+    places = ", ".join(str(index + 1) for index in sorted(columns)[:_PLACES_NAMED])
+    return (
+        f"the header has no name for {counted(len(columns), 'column')} with values (number {places}), which cannot be "
+        "read. Give each column a name in that row"
+    )
 
 
 class _OtherRows:
