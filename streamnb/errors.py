@@ -5,7 +5,7 @@ REJECTIONS = (
     *("bad_json", "not_an_object", "bad_row", "schema_mismatch", "unknown_schema"),
     *("too_large", "too_deep", "too_many_classes", "too_many_fields", "model_too_large"),
     *("no_features", "bad_value", "bad_label", "bad_weight", "bad_id"),
-    *("unknown_class", "missing_label", "missing_id", "unknown_id"),
+    *("unknown_class", "missing_label", "missing_id", "unknown_id", "ambiguous_id", "needs_feedback"),
 )
 
 

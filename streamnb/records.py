@@ -111,6 +111,7 @@ class Batch(NamedTuple):
     record: Callable[[int], Record]
     faults: dict[int, tuple[str, str]]  # rows that the transport found wrong: reason and message
     unframe_key: Callable[[bytes], bytes] | None = None  # with a schema registry; see `codecs.framed.unframer`
+    is_from_a_file: bool = False  # which may overlap an earlier one, whereas a stream's records are all news
 
     @classmethod
     def of(cls, records: Sequence[Record]) -> "Batch":
@@ -133,7 +134,7 @@ class Batch(NamedTuple):
         if start == 0 and stop >= len(self.values):
             return self
         faults = {row - start: fault for row, fault in self.faults.items() if start <= row < stop}
-        return Batch(self.values[start:stop], lambda row: self.record(start + row), faults, self.unframe_key)
+        return self._replace(values=self.values[start:stop], record=lambda row: self.record(start + row), faults=faults)
 
     def next_slice(self, start: int, most: int) -> "Batch":
         """Up to `most` records from `start`, and few enough to decode at once. There is always one."""

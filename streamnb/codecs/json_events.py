@@ -6,12 +6,15 @@ the JSON list `[document, changes]`, which no record can be mistaken for; see `s
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import compress
 from typing import TypeVar, cast
 
 import orjson
 
+from streamnb.codecs.digests import digests
 from streamnb.codecs.json_columns import ColumnDecoder
 from streamnb.codecs.json_text import check_limits, parse_documents, warm_up
+from streamnb.compiled import Array
 from streamnb.errors import EventError
 from streamnb.records import Batch
 from streamnb.schema.decoded import Decoded
@@ -21,6 +24,7 @@ from streamnb.schema.fields import Fields
 from streamnb.schema.lenient_json import loads, may_hold_infinity
 from streamnb.schema.paths import Unpacker
 from streamnb.schema.settings import ERASE, RETRACT, EventSettings, Limits
+from streamnb.schema.sources import SOURCE, id_of, source_of, with_source
 from streamnb.schema.values import LONGEST_KEY, is_digest, label_text, label_weight, ledger_key, truth
 
 _LABELS_KEPT = 4096
@@ -59,12 +63,37 @@ class JsonCodec:
             decoded.weights = self._weights(decoded, self._names.label_weight)
         if feedback:
             self._read_keys(decoded)
-            self._read_retractions(decoded)
             self._read_erasures(decoded)
+        self._read_retractions(decoded)
         return decoded
 
     def warm_up(self) -> None:
         warm_up()
+        digests([], [])
+
+    def digests(self, decoded: Decoded, rows: Sequence[int]) -> tuple[Sequence[int], Array]:
+        keys = [decoded.keys[row] for row in rows] if decoded.keys else self._field_keys(decoded, rows)
+        if not all(keys):
+            rows = list(compress(rows, keys))
+            keys = list(filter(None, keys))
+        values = cast(list[bytes], decoded.batch.values)
+        documents = [values[row] or b"" for row in rows]
+        if self._names.unwrap:
+            # A database's row may be updated back to what it was, and only the envelope tells that from a repeat.
+            for place, row in enumerate(rows):
+                if row in decoded.rewritten and row not in decoded.updates:
+                    documents[place] = orjson.dumps(decoded.rewritten[row][0])
+        return rows, digests(keys, documents)
+
+    def stored_digest(self, key: str, value: bytes) -> int:
+        return int(digests([key], [orjson.dumps(self.document(value))])[0])
+
+    def marks(self, key: str, value: bytes) -> list[int]:
+        (event,), _ = self.read_again([value])
+        features = {name: each for name, each in event.items() if self._fields.config_key(name)}
+        reserved = self._names.reserved_fields
+        fields = {name: each for name, each in self.document(value).items() if name not in reserved}
+        return list(digests([id_of(key)] * 2, [orjson.dumps(features), orjson.dumps(fields)]).tolist())
 
     def decode_stored(self, values: Sequence[bytes]) -> list[Event]:
         parsed = list(map(loads, values))
@@ -97,7 +126,7 @@ class JsonCodec:
         return _as_stored(loads(value))[0]
 
     def trimmed_key(self, key: str, value: bytes) -> str:
-        if "\0" not in key:
+        if "\0" not in key or source_of(key):
             return key
         with suppress(EventError):
             if is_digest(key):
@@ -124,14 +153,19 @@ class JsonCodec:
     def _edited(self, decoded: Decoded, row: int, changes: Document) -> bytes:
         event = decoded.events.rows[row]
         document = decoded.rewritten[row][0] if row in decoded.rewritten else event
-        edited = document | {self._id_field: event.get(self._id_field)} | changes
+        edited = document | self.identity(event) | changes
         return orjson.dumps({"op": "u", "after": edited} if row in decoded.updates else edited)
 
     def label_alone(self, event: Event, new_id: int | None) -> bytes:
         """The second half."""
-        identifier = event.get(self._id_field) if new_id is None else new_id
+        identity = self.identity(event) if new_id is None else {self._id_field: new_id}
         feedback = {name: event.get(name) for name in (self._names.label_field, self._names.label_weight) if name}
-        return orjson.dumps(feedback | {self._id_field: identifier})
+        return orjson.dumps(feedback | identity)
+
+    def identity(self, event: Event) -> Document:
+        """The fields by which another record can name this event."""
+        source = {SOURCE: event[SOURCE]} if self._names.source_field in event else {}
+        return {self._id_field: event.get(self._id_field)} | source
 
     def _read_events(self, decoded: Decoded) -> None:
         """Put each document's event in its place."""
@@ -154,7 +188,7 @@ class JsonCodec:
             if changes:
                 decoded.rewritten[row] = sent, changes
             return event
-        document, is_update, envelope_id = fields.unwrap(sent, unpacker)
+        document, is_update, identifier, source = fields.unwrap(sent, unpacker)
         if document is None:
             decoded.deletes.add(row)
             return Event({})
@@ -163,18 +197,17 @@ class JsonCodec:
         event, changes = fields.reader.read(document, unpacker)
         decoded.rewritten[row] = document, changes
         if event.get(self._id_field) in (None, ""):
-            identifier = self._id_beside(decoded.batch, row, unpacker) if envelope_id is None else envelope_id
+            if identifier is None and self._names.source_field:  # CloudEvents' binary mode has both in headers
+                identifier, source = (_header(decoded.batch, row, name) for name in ("ce_id", SOURCE))
+            if identifier is None:
+                identifier, source = _id_in_key(decoded.batch, row, unpacker), None
+                decoded.named_by_key.add(row)
             if identifier is not None:
                 event[self._id_field] = changes[self._id_field] = identifier
+            if source and event.get(SOURCE) is None:
+                event[SOURCE] = changes[SOURCE] = source
+                decoded.implied_sources.add(row)
         return event
-
-    def _id_beside(self, batch: Batch, row: int, unpacker: Unpacker) -> object:
-        """From a structured key, or from the header in which CloudEvents' binary mode has it."""
-        if self._names.unwrap == "cloudevents" and (header := dict(batch.record(row).headers).get("ce_id")):
-            return header.decode(errors="backslashreplace")
-        with suppress(EventError):  # a key that cannot be read is only a fault where an id is needed
-            return key_id(key, unpacker) if (key := batch.key(row)) else None
-        return None
 
     def _labels(self, events: EventBatch, errors: RowErrors) -> list[str | None]:
         given = events.values(self._names.label_field)
@@ -203,23 +236,41 @@ class JsonCodec:
 
     def _read_keys(self, decoded: Decoded) -> None:
         ids = decoded.events.values(self._id_field)
-        decoded.keys = keys = [  # short strings and integers, which nearly all ids are, need no `ledger_key`
-            each.strip() if type(each) is str and len(each) <= LONGEST_KEY else str(each) if type(each) is int else ""
-            for each in ids
-        ]
-        if all(keys) and "\0" not in "".join(keys):
-            return
-        for row in [row for row, key in enumerate(keys) if not key or "\0" in key]:
+        keys, others = _usual_keys(ids)
+        for row in others:
             try:
                 keys[row] = ledger_key(ids[row], None if ids[row] else decoded.batch.key(row))
             except EventError as error:
                 decoded.feedback_errors[row] = error
+        decoded.keys = self._with_sources(decoded, range(len(keys)), keys)
+
+    def _field_keys(self, decoded: Decoded, rows: Sequence[int]) -> list[str]:
+        """The keys that id fields give, or "". Without feedback a record's own key may name a line, not an event."""
+        ids = decoded.events.values_at(rows, self._id_field)
+        if decoded.named_by_key:
+            ids = [None if row in decoded.named_by_key else each for row, each in zip(rows, ids)]
+        if ids.count(None) == len(ids):
+            return [""] * len(ids)
+        keys, others = _usual_keys(ids)
+        for place in others:
+            keys[place] = ""
+            with suppress(EventError):
+                keys[place] = "" if ids[place] is None else ledger_key(ids[place], None)
+        return self._with_sources(decoded, rows, keys)
+
+    def _with_sources(self, decoded: Decoded, rows: Sequence[int], keys: list[str]) -> list[str]:
+        if not self._names.source_field:
+            return keys
+        sources = decoded.events.values_at(rows, SOURCE)
+        return [with_source(key, str(source)) if key and source else key for key, source in zip(keys, sources)]
 
     def _read_retractions(self, decoded: Decoded) -> None:
-        events = decoded.events
-        for row in [row for row, event in enumerate(events.rows) if RETRACT in event]:
+        given = decoded.events.values(RETRACT)
+        if given.count(None) == len(given):
+            return
+        for row, value in enumerate(given):
             try:
-                if truth(events.value(row, RETRACT)):
+                if truth(value):
                     decoded.retractions.add(row)
             except ValueError as expected:
                 decoded.feedback_errors.setdefault(row, EventError("bad_value", f"{RETRACT!r} must be {expected}"))
@@ -243,6 +294,28 @@ def split_records(body: bytes, limits: Limits, most: int) -> tuple[list[bytes], 
     if len(items) > most:
         raise EventError("too_large", f"a list may hold at most {most:,} records")
     return list(map(orjson.dumps, items)), True
+
+
+def _header(batch: Batch, row: int, name: str) -> str | None:
+    value = dict(batch.record(row).headers).get(name)
+    return value.decode(errors="backslashreplace") if value else None
+
+
+def _id_in_key(batch: Batch, row: int, unpacker: Unpacker) -> object:
+    with suppress(EventError):  # a key that cannot be read is only a fault where an id is needed
+        return key_id(key, unpacker) if (key := batch.key(row)) else None
+    return None
+
+
+def _usual_keys(ids: list[object]) -> tuple[list[str], list[int]]:
+    """The keys of short strings and integers, which nearly all ids are, and the places that need `ledger_key`."""
+    keys = [
+        each.strip() if type(each) is str and len(each) <= LONGEST_KEY else str(each) if type(each) is int else ""
+        for each in ids
+    ]
+    if all(keys) and "\0" not in "".join(keys):
+        return keys, []
+    return keys, [place for place, key in enumerate(keys) if not key or "\0" in key]
 
 
 def _as_stored(parsed: object) -> tuple[Document, Changes]:

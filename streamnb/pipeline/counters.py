@@ -14,13 +14,23 @@ from streamnb.errors import counted, shown
 from streamnb.model.model import Model
 from streamnb.model.ops import Segment
 from streamnb.pipeline.health import NovelFields
-from streamnb.pipeline.joined import Joined
+from streamnb.pipeline.joined import Joined, Repeat
 from streamnb.schema.events import EventBatch
 from streamnb.schema.fields import misspelling
 from streamnb.settings import did_you_mean
 
 OUTCOMES = "predicted", "learned", "joined", "corrected", "retracted", "erased", "ignored", "rejected"
 _FIELD_NAMES_KEPT = 5000
+_WHAT_BECAME_OF = {
+    Repeat.SAME: "equal to an earlier one in every field, and not learned again",
+    Repeat.OUTDATED: "taken before, and not applied again, since that would undo a later label or edit. To change a "
+    "label back, send it with its id alone",
+    Repeat.ERASED: "of an erased event, and ignored",
+    Repeat.DIFFERENT: "with a remembered id but other features. The first version stands, and any label went to that. "
+    'To take the latest version, set on_repeat = "replace" under [feedback]',
+    Repeat.EDITED: "with a remembered id but other features, and taken as its latest version. A label that it had "
+    "stays with the version that it was given for",
+}
 
 
 class _Tally(Counter[str]):
@@ -33,6 +43,7 @@ class Counters:
     def __init__(self) -> None:
         self.outcomes = _Tally(dict.fromkeys(OUTCOMES, 0))
         self.reasons = _Tally()
+        self.repeats = _Tally()  # by `Repeat`
         self.predictions = _Tally()  # these three by class
         self.labels = _Tally()
         self.label_weights = _Tally()
@@ -45,7 +56,7 @@ class Counters:
         self._field_names: set[str] = set()  # a sample, for hints about a misspelled feature
 
     def add(self, other: "Counters") -> None:
-        for name in ("outcomes", "reasons", "predictions", "labels", "label_weights", "missing", "novel"):
+        for name in ("outcomes", "reasons", "repeats", "predictions", "labels", "label_weights", "missing", "novel"):
             own = getattr(self, name)
             for key, count in getattr(other, name).items():
                 own[key] += count
@@ -68,6 +79,8 @@ class Counters:
         self.scored += own
         self.outcomes["predicted"] += predicted
         self.outcomes["learned"] += own - predicted
+        if joined.repeats:
+            self.repeats.update(joined.repeats)
         if feedback or joined.outcomes or joined.dead:
             self.outcomes.update(feedback)
             self.outcomes.update(joined.outcomes)
@@ -113,6 +126,11 @@ class Counters:
     def sample_field_names(self, events: EventBatch) -> None:
         room = max(_FIELD_NAMES_KEPT - len(self._field_names), 0)
         self._field_names.update(name[:200] for name in islice(events.field_names(), room))
+
+    def about_repeats(self) -> list[str]:
+        """A sentence for each way in which records have repeated earlier ones."""
+        counts = {repeat: self.repeats[repeat] for repeat in Repeat if self.repeats[repeat]}
+        return [f"{counted(count, 'record')} {_WHAT_BECAME_OF[repeat]}" for repeat, count in counts.items()]
 
     def absent_features(self, model: Model) -> list[str]:
         """A sentence for each configured feature that has never had a value."""

@@ -1,21 +1,33 @@
 """The join with `[feedback]`: one pass of a batch through the ledger. See `join` for the rules."""
 
+from functools import partial
 from operator import is_
 from typing import NamedTuple, cast
 
 from streamnb.errors import EventError
 from streamnb.model.ops import AppliedLabel, EarlierOp, Ops
-from streamnb.pipeline.joined import Edit, Erased, Gate, Joined, Relabeled, Stamp, WaitChange, dead_letter
+from streamnb.pipeline.joined import Edit, Erased, Gate, Joined, Relabeled, Repeat, Stamp, WaitChange, dead_letter
 from streamnb.pipeline.kinds import Kind, Kinds, Origin
-from streamnb.pipeline.ledger import Entry, Ledger
+from streamnb.pipeline.ledger import Entry, Ledger, id_hash
+from streamnb.pipeline.repeats import Sieve
 from streamnb.pipeline.review import Draw
 from streamnb.records import DeadLetter, Record
 from streamnb.schema.decoded import Codec, Decoded
 from streamnb.schema.events import Event, EventBatch
 from streamnb.schema.fields import Fields
+from streamnb.schema.sources import id_of
 from streamnb.schema.values import class_key
 
 _EVENT_BYTES = 2**22  # of remembered events, in one pass
+_MAY_HAVE_FEATURES = Kind.LABEL, Kind.EARLY_LABEL, Kind.EDIT
+
+
+def erase(ledger: Ledger, codec: Codec, key: str, entry: Entry) -> Erased:
+    """Take an event out of the ledger's index, and leave a mark for each of its versions."""
+    versions = {entry.first_value, entry.labeled_value, entry.value}
+    marks = sorted({mark for value in versions for mark in codec.marks(key, value)})
+    ledger.mark(id_hash(key), marks)
+    return Erased(key, ledger.erase(key), marks)
 
 
 def _is_of_class(applied: AppliedLabel | None, label: str) -> bool:
@@ -39,6 +51,7 @@ class FeedbackJoin:
     def __init__(
         self,
         ledger: Ledger,
+        sieve: Sieve,
         codec: Codec,
         fields: Fields,
         decoded: Decoded,
@@ -48,6 +61,7 @@ class FeedbackJoin:
     ) -> None:
         self._draw = draw
         self._ledger = ledger
+        self._sieve = sieve
         self._codec = codec
         self._fields = fields
         self._decoded = decoded
@@ -63,7 +77,7 @@ class FeedbackJoin:
         expected, stop = self._expected_events()
         # Where labels may be edits, their own features count, and not those that are expected in their place.
         unusable = self._gate.unusable_rows(self._decoded.events if self._ledger.replaces else expected)
-        kinds = Kinds(self._ledger, self._fields, self._decoded, unusable, self._remembered, origin)
+        kinds = Kinds(self._ledger, self._codec, self._fields, self._decoded, unusable, self._remembered, origin)
         self._joined.records = self._take_records(kinds, stop)
         ops = self._ops
         if len(ops.events) == len(expected) and all(map(is_, ops.events.rows, expected.rows)):
@@ -85,7 +99,10 @@ class FeedbackJoin:
         stop = len(events)
         oldest_safe = max(ledger.next_number + len(events) - ledger.window, 0)  # this batch cannot expire it
         labeled = [row for row, label in enumerate(decoded.labels) if label is not None]
-        found = {row: number for row in labeled if (number := ledger.numbers.get(decoded.keys[row], -1)) >= oldest_safe}
+        keys = decoded.keys
+        if ledger.namesakes:
+            keys = [key if key in ledger.numbers else ledger.namesakes.get(key, [key])[0] for key in keys]
+        found = {row: number for row in labeled if (number := ledger.numbers.get(keys[row], -1)) >= oldest_safe}
         if found:
             self._entries = entries = ledger.store.recall(list(found.values()), _EVENT_BYTES)
             stored, values = self._codec.read_again([entry.value for entry in entries.values()])
@@ -112,7 +129,7 @@ class FeedbackJoin:
             else:
                 ledger.records += 1
                 try:
-                    self._take_record(row, kinds.kind(row))
+                    self._take_unless_repeated(row, kinds)
                 except EventError as error:
                     self._joined.dead.append(dead_letter(self._decoded, row, error, self._fields))
                 except _Undecided:
@@ -131,6 +148,61 @@ class FeedbackJoin:
         self._rows += range(start, stop)
         self._ops.events.rows += self._decoded.events.rows[start:stop]
         self._ops.labels += self._decoded.labels[start:stop]
+
+    def _take_unless_repeated(self, row: int, kinds: Kinds) -> None:
+        decoded = self._decoded
+        kind = kinds.kind(row)
+        number = self._ledger.numbers.get(decoded.keys[row])
+        is_labeled = decoded.labels[row] is not None
+        repeat = None
+        if kind is Kind.ERASED or (number is None and self._is_an_erased_edit(row)):
+            repeat = Repeat.ERASED
+            self._take_record(row, Kind.ERASED)
+        elif not (kind is Kind.EVENT or (kind in _MAY_HAVE_FEATURES and kinds.has_features(row))):
+            self._take_record(row, kind)
+        elif decoded.batch.is_from_a_file and self._was_taken(row, kind, number):
+            is_outdated = number is not None and self._would_change(row, kind, self._entry(number))
+            repeat = Repeat.OUTDATED if is_outdated else Repeat.SAME
+            self._take_record(row, Kind.IDLE if is_labeled or row in decoded.updates else Kind.EVENT)
+        else:
+            if kind is Kind.EDIT:
+                repeat = Repeat.EDITED
+            elif number is not None and not self._ledger.replaces and kinds.is_different(row, number):
+                repeat = Repeat.DIFFERENT
+            self._take_record(row, kind)
+            if is_labeled or kind is Kind.EDIT:
+                self._sieve.take(row)
+        if repeat:
+            self._joined.repeats[repeat] += 1
+
+    def _is_an_erased_edit(self, row: int) -> bool:
+        """An edit that another had replaced by the time of the erasure has left no mark, but it has a digest."""
+        ledger = self._ledger
+        return bool(ledger.marks and self._sieve.is_repeat(row) and ledger.marks_of(self._decoded.keys[row]))
+
+    def _was_taken(self, row: int, kind: Kind, number: int | None) -> bool:
+        """Whether a record that would teach or edit something has done so before."""
+        if kind is Kind.EARLY_LABEL or (kind is Kind.EVENT and self._decoded.labels[row] is None):
+            return False
+        if number is None:
+            return self._sieve.is_repeat(row)
+        entry = self._entry(number)
+        if self._decoded.labels[row] is not None and not entry.is_graded:  # it gave up waiting, or a restore undid it
+            return False
+        if self._sieve.is_repeat(row):
+            return True
+        # The first version has no digest if it had no label, or is older than they are.
+        key = self._decoded.keys[row]
+        (value,) = self._decoded.stored([row])
+        digest = partial(self._codec.stored_digest, key)
+        return self._would_change(row, kind, entry) and digest(value) == digest(entry.first_value)
+
+    def _would_change(self, row: int, kind: Kind, entry: Entry) -> bool:
+        label = self._decoded.labels[row]
+        if kind is Kind.EDIT or label is None or entry.applied is None:
+            return True
+        weight = self._decoded.weights[row] if self._decoded.weights else None
+        return not _is_of_class(entry.applied, label) or weight not in (None, entry.applied.weight)
 
     def _take_record(self, row: int, kind: Kind) -> None:
         decoded = self._decoded
@@ -155,7 +227,8 @@ class FeedbackJoin:
     def _take_event(self, row: int, key: str, label: str | None, weight: float | None) -> None:
         ledger = self._ledger
         event = self._decoded.events.rows[row]
-        waiting = ledger.waiting.get(key)
+        awaited = self._awaited(key)
+        waiting = ledger.waiting.get(awaited)
         if not self._gate.can_decide(list(filter(None, [label, waiting and waiting.label])), event):
             raise _Undecided
         if label is not None:
@@ -168,7 +241,7 @@ class FeedbackJoin:
         if label is not None:
             self._label_own_event(op, key, self._entry(number), AppliedLabel(label, weight or 1.0, *self._stamp))
         if waiting:
-            record = self._end_wait(key)
+            record = self._end_wait(awaited)
             try:
                 self._take_label(row, key, waiting.label, waiting.weight, may_stop=False)
             except EventError as error:
@@ -263,7 +336,7 @@ class FeedbackJoin:
             self._take_back(row, key, entry)
             self._ops.erase.add(len(self._rows) - 1)
         self._joined.outcomes["erased"] += 1
-        self._joined.erased = Erased(key, self._ledger.erase(key))
+        self._joined.erased = erase(self._ledger, self._codec, key, entry)
 
     def _retract(self, row: int, key: str, entry: Entry) -> None:
         self._joined.feedback[self._relabel(row, key, entry, self._labeled_version(entry), None)] = "retracted"
@@ -323,7 +396,13 @@ class FeedbackJoin:
         self._joined.waits.append(WaitChange(key, waiting.partition, waiting.label, waiting.weight, None))
         return self._ledger.release(key)
 
+    def _awaited(self, key: str) -> str:
+        """The key under which an event's label may be waiting, since it need not have named the source."""
+        waiting = self._ledger.waiting
+        return id_of(key) if waiting and key not in waiting else key
+
     def _cancel_wait(self, key: str) -> None:
+        key = self._awaited(key)
         if key in self._ledger.waiting:
             self._end_wait(key)
             self._joined.outcomes["ignored"] += 1

@@ -1,8 +1,9 @@
 """The join: records in, ops out. It is a windowed stream-to-stream join of labels to events, by id.
 
-Without `[feedback]` there is no ledger, and each good record is one op. With it, a record is of one of the `kinds`:
+Without `[feedback]` there is no ledger, and each good record is one op, unless it has a label and an id and is one of
+the `repeats`. With it, a record is of one of the `kinds`:
 
-- A *tombstone*, or an *idle* record, is ignored.
+- A *tombstone*, an *idle* record or an *erased* one is ignored.
 - A *retraction* takes its event's label back, or cancels a waiting one.
 - An *erasure* does the same, and then has the model and the ledger drop what is left of the event.
 - A *label* is learned with the remembered features, in place of the label before it. If it only repeats that label,
@@ -25,19 +26,24 @@ The rules, and why:
    serves one worker, a cluster, a rebuild and `evaluate` alike.
 6. **It may stop after any record**, and says how many it took. It stops when the model must catch up before the
    gate can go on, when the remembered events that it has fetched take much memory, and after an erasure.
+7. **A file's row is taken once.** Exports overlap, and an old row must not undo the correction that came after it. A
+   live record may mean to change something back, and so may a bare label or retraction, so those always apply.
 """
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import compress
 
 from streamnb.compiled import Array
 from streamnb.errors import EventError
 from streamnb.model.ops import EvidenceSnapshot, Segment
-from streamnb.pipeline.feedback_join import FeedbackJoin
+from streamnb.pipeline.feedback_join import FeedbackJoin, erase
 from streamnb.pipeline.joined import Gate, Joined, Stamp
 from streamnb.pipeline.kinds import Kind, Kinds, Origin
 from streamnb.pipeline.ledger import Ledger, Scored
 from streamnb.pipeline.plain_join import join_without_ledger
+from streamnb.pipeline.repeats import Seen, Sieve
 from streamnb.pipeline.review import Draw
 from streamnb.schema.decoded import Codec, Decoded
 from streamnb.schema.events import Event
@@ -45,8 +51,11 @@ from streamnb.schema.fields import Fields
 
 
 class Joiner:
-    def __init__(self, ledger: Ledger | None, codec: Codec, fields: Fields, origin: Origin, draw: Draw | None) -> None:
+    def __init__(
+        self, ledger: Ledger | None, seen: Seen, codec: Codec, fields: Fields, origin: Origin, draw: Draw | None
+    ) -> None:
         self.ledger = ledger
+        self._seen = seen
         self._draw = draw
         self._origin = origin
         self._codec = codec
@@ -57,9 +66,18 @@ class Joiner:
 
         Unless it `learns`, labels are neither checked nor admitted.
         """
-        if self.ledger is None:
-            return join_without_ledger(decoded, self._fields, gate, learns)
-        return FeedbackJoin(self.ledger, self._codec, self._fields, decoded, gate, stamp, self._draw).run(self._origin)
+        ledger = self.ledger
+        rows: Sequence[int] = range(len(decoded.labels) if learns else 0)
+        if not (ledger and ledger.replaces):  # or a record with no label can change something too
+            rows = list(compress(rows, decoded.labels))
+        sieve = Sieve(self._seen, *self._codec.digests(decoded, rows)) if rows else Sieve()
+        if ledger is None:
+            joined = join_without_ledger(decoded, self._fields, gate, learns, sieve)
+        else:
+            one_pass = FeedbackJoin(ledger, sieve, self._codec, self._fields, decoded, gate, stamp, self._draw)
+            joined = one_pass.run(self._origin)
+        joined.digests = sieve.taken
+        return joined
 
     def remember_events(self, decoded: Decoded, joined: Joined, segment: Segment, decisions: Array) -> None:
         """Store the segment's new and edited events, with what the model made of them. `decisions` is by op."""
@@ -90,7 +108,7 @@ class Joiner:
             self.ledger.store.relabel(labels, update_seq, values)
         if joined.erased:
             self.ledger.store.erase(joined.erased.number)
-        self.ledger.store.forget_before(self.ledger.oldest_number)
+        self.ledger.forget_expired()
 
     def reenter_events(self, decoded: Decoded, gate: Gate) -> list[int]:
         """For records that were joined before: remember the same events again, unlabeled. Returns their rows."""
@@ -108,12 +126,14 @@ class Joiner:
             store()
             return self._codec.decode_stored([ledger.store.recall([number], 1)[number].value])[0]
 
-        kinds = Kinds(ledger, self._fields, decoded, gate.unusable_rows(decoded.events), remembered, self._origin)
-        for row, (key, label) in enumerate(zip(decoded.keys, decoded.labels)):
-            if key in ledger.numbers and not ledger.replaces and row not in decoded.erasures:
+        unusable = gate.unusable_rows(decoded.events)
+        kinds = Kinds(ledger, self._codec, self._fields, decoded, unusable, remembered, self._origin)
+        for row, label in enumerate(decoded.labels):
+            if decoded.keys[row] in ledger.numbers and not ledger.replaces and row not in decoded.erasures:
                 continue
             with suppress(EventError):  # it was rejected then, too
                 kind = kinds.kind(row)
+                key = decoded.keys[row]
                 is_new = kind is Kind.EVENT and key not in ledger.numbers
                 if label is not None and (is_new or kind is Kind.EDIT):
                     gate.admit(label, decoded.events.rows[row])
@@ -123,7 +143,8 @@ class Joiner:
                     unstored.append(row)
                 elif kind is Kind.ERASURE and key in ledger.numbers:
                     store()
-                    ledger.store.erase(ledger.erase(key))
+                    number = ledger.numbers[key]
+                    ledger.store.erase(erase(ledger, self._codec, key, ledger.store.recall([number], 1)[number]).number)
                 elif kind is Kind.EDIT:
                     ledger.store.replace(ledger.numbers[key], decoded.stored([row])[0], None)
         store()

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import NamedTuple, Protocol
 
 from streamnb.errors import EventError
@@ -62,6 +63,17 @@ class Edit(NamedTuple):
 class Erased(NamedTuple):
     key: str
     number: int
+    marks: list[int]  # by which it will be known if it comes again
+
+
+class Repeat(StrEnum):
+    """How a record repeats an earlier one, which says what became of it."""
+
+    SAME = "same"  # equal to one that was taken, and ignored
+    OUTDATED = "outdated"  # likewise, though its event has had another label or an edit since
+    ERASED = "erased"  # of an erased event, and ignored
+    DIFFERENT = "different"  # with other features than the remembered event, which stands
+    EDITED = "edited"  # with other features, which replace those of the remembered event
 
 
 @dataclass(slots=True)
@@ -73,6 +85,8 @@ class Joined:
     records: int  # how many were taken
     outcomes: Counter[str] = field(default_factory=Counter)  # of the records that are neither ops nor dead letters
     dead: list[DeadLetter] = field(default_factory=list)
+    repeats: Counter[Repeat] = field(default_factory=Counter)
+    digests: dict[int, int] = field(default_factory=dict)  # by row, of the records that are to be known again
     # The rest is only for feedback.
     feedback: dict[int, str] = field(default_factory=dict)  # ops on a remembered event, with their outcomes
     ungraded: list[int] = field(default_factory=list)  # ops whose label says nothing new about a prediction

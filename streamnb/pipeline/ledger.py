@@ -1,19 +1,23 @@
 """What feedback needs remembered: the last `window` events by id, their labels, and labels still waiting.
 
-Events are numbered as they arrive. The index of ids is in memory, and everything bulky is in the store.
+Events are numbered as they arrive. The index of ids is in memory, and everything bulky is in the store. Of an erased
+event it keeps only *marks*, which are digests, for one more window, so that a repeat cannot bring the event back.
 """
 
-from collections import OrderedDict, deque
-from collections.abc import Callable, Iterator
+from collections import Counter, OrderedDict, deque
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple, Protocol
+from zlib import crc32
 
 from streamnb.compiled import Array
 from streamnb.model.ops import AppliedLabel, EarlierOp, EvidenceSnapshot, Snapshots
+from streamnb.pipeline.repeats import SeenStore
 from streamnb.pipeline.settings import FeedbackSettings
 from streamnb.records import Record
 from streamnb.schema.events import Event
+from streamnb.schema.sources import SEPARATOR, id_of, source_of
 
 
 @dataclass(slots=True)
@@ -52,7 +56,15 @@ class LedgerIndex(NamedTuple):
     keys: list[str]
 
 
-class LedgerStore(Protocol):
+class Mark(NamedTuple):
+    """Of an erased event."""
+
+    number: int  # the next event's, at the erasure. It expires with that event
+    id_hash: int
+    digest: int  # see `Codec.marks`
+
+
+class LedgerStore(SeenStore, Protocol):
     def index(self) -> LedgerIndex: ...
 
     def add(self, first: int, keys: list[str], values: list[bytes], scored: Scored | None) -> None:
@@ -73,6 +85,11 @@ class LedgerStore(Protocol):
     def erase(self, number: int) -> None:
         """Leave nothing of an event but its place in the window, under its `erased_key`."""
 
+    def marks(self) -> Iterator[Mark]:
+        """Oldest first."""
+
+    def add_marks(self, marks: list[Mark]) -> None: ...
+
     def padded_events(self) -> Iterator[tuple[int, str, bytes]]:
         """The number, key and value of each event whose id may have been stored with NULs for padding."""
 
@@ -91,6 +108,11 @@ def erased_key(number: int) -> str:
     return f"\0\0{number}"
 
 
+def id_hash(key: str) -> int:
+    """Enough to pass over nearly all events that were not erased."""
+    return crc32(id_of(key).encode())
+
+
 class Ledger:
     def __init__(self, store: LedgerStore, settings: FeedbackSettings, records: int = 0) -> None:
         self.store = store
@@ -104,6 +126,14 @@ class Ledger:
         self.next_number = oldest + len(keys)
         self.numbers = dict(zip(self._keys, count(self.oldest_number)))
         self.waiting = OrderedDict(store.waiting())
+        # These two are of the remembered events whose keys have a source.
+        self.namesakes: dict[str, list[str]] = {}  # their keys, by id
+        self.sources: Counter[str] = Counter()
+        for key in [key for key in self._keys if SEPARATOR in key]:
+            self._index_source(key)
+        self._marks: deque[Mark] = deque()
+        self.marks: dict[int, list[Mark]] = {}  # by `id_hash`
+        self._index_marks(store.marks())
 
     @property
     def oldest_number(self) -> int:
@@ -114,6 +144,10 @@ class Ledger:
         number = self.numbers[key] = self.next_number
         if len(self._keys) == self.window:
             del self.numbers[self._keys[0]]
+            if self.sources:
+                self._forget_source(self._keys[0])
+        if SEPARATOR in key:
+            self._index_source(key)
         self._keys.append(key)
         self.next_number += 1
         return number
@@ -121,7 +155,8 @@ class Ledger:
     def enter_run(self, keys: list[str], start: int) -> int:
         """`enter` keys from `start`, up to one that is empty, known or awaited. Returns that key's place.
 
-        This loop is most of what feedback costs an unlabeled event, which is why it calls nothing.
+        This loop is most of what feedback costs an unlabeled event, which is why it calls nothing. It is not for
+        keys with a source, nor for a ledger that holds any.
         """
         numbers = self.numbers
         remembered = self._keys
@@ -141,9 +176,29 @@ class Ledger:
     def erase(self, key: str) -> int:
         """From the index alone. Returns the event's number, for the store."""
         number = self.numbers.pop(key)
+        self._forget_source(key)
         self._keys[number - self.oldest_number] = erased_key(number)
         self.numbers[erased_key(number)] = number
         return number
+
+    def mark(self, hashed_id: int, digests: Iterable[int]) -> None:
+        """Know an erased event by these digests from now on."""
+        marks = [Mark(self.next_number, hashed_id, digest) for digest in digests]
+        self.store.add_marks(marks)
+        self._index_marks(marks)
+
+    def marks_of(self, key: str) -> set[int]:
+        """The digests of the erased events that may have had this id."""
+        oldest = self.next_number - self.window
+        return {mark.digest for mark in self.marks.get(id_hash(key), ()) if mark.number >= oldest}
+
+    def forget_expired(self) -> None:
+        self.store.forget_before(self.oldest_number)
+        while self._marks and self._marks[0].number < self.next_number - self.window:
+            hashed_id = self._marks.popleft().id_hash
+            del self.marks[hashed_id][0]
+            if not self.marks[hashed_id]:
+                del self.marks[hashed_id]
 
     def trim_keys(self, key_of: Callable[[str, bytes], str]) -> None:
         """Give today's keys to what format 1 stored under padded ids. `key_of` takes the old key and the event.
@@ -173,3 +228,22 @@ class Ledger:
     def release(self, key: str) -> Record:
         del self.waiting[key]
         return self.store.release(key)
+
+    def _index_marks(self, marks: Iterable[Mark]) -> None:
+        for mark in marks:
+            self._marks.append(mark)
+            self.marks.setdefault(mark.id_hash, []).append(mark)
+
+    def _index_source(self, key: str) -> None:
+        if source := source_of(key):
+            self.sources[source] += 1
+            self.namesakes.setdefault(id_of(key), []).append(key)
+
+    def _forget_source(self, key: str) -> None:
+        if source := source_of(key):
+            self.sources[source] -= 1
+            if not self.sources[source]:
+                del self.sources[source]
+            self.namesakes[id_of(key)].remove(key)
+            if not self.namesakes[id_of(key)]:
+                del self.namesakes[id_of(key)]

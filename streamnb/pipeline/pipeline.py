@@ -30,6 +30,7 @@ from streamnb.pipeline.joined import Joined, Stamp
 from streamnb.pipeline.kinds import Origin
 from streamnb.pipeline.ledger import Ledger, LedgerStore
 from streamnb.pipeline.prequential import PrequentialMetrics
+from streamnb.pipeline.repeats import Seen, packed
 from streamnb.pipeline.results import Lesson, RaisedAlert, Results
 from streamnb.pipeline.review import Queued, Review
 from streamnb.pipeline.settings import PipelineSettings
@@ -71,7 +72,9 @@ class Pipeline:
         store: LedgerStore | None = None,
         stored: PipelineState | None = None,
         mode: Mode = Mode.LEARN,
+        seen: Seen | None = None,
     ) -> None:
+        """`seen` is a cluster's, which grows as the cluster learns. Any other pipeline has its own, in the `store`."""
         self.settings = settings
         self.model = model
         self.mode = mode
@@ -81,6 +84,8 @@ class Pipeline:
         self.observe: Callable[[Decoded, Joined, list[Predictions]], None] | None = None
         self._records = int(stored.arrays["records"][0]) if stored else 0  # the ledger's count; kept while it is off
         ledger = Ledger(store, settings.feedback, self._records) if store and settings.feedback else None
+        self._store = store
+        self.seen = seen or Seen(store.seen() if store else b"")
         self.metrics = PrequentialMetrics()
         self.health = InputHealth(model)
         self.alerts = Alerts(settings.alert) if settings.alert else None
@@ -102,7 +107,8 @@ class Pipeline:
 
     def use_ledger(self, ledger: Ledger | None, origin: Origin = lambda record: record) -> None:
         self.ledger = ledger
-        self.joiner = Joiner(ledger, self.codec, self.model.fields, origin, self.review.draw if self.review else None)
+        draw = self.review.draw if self.review else None
+        self.joiner = Joiner(ledger, self.seen, self.codec, self.model.fields, origin, draw)
         if ledger:
             ledger.trim_keys(self.codec.trimmed_key)
 
@@ -131,7 +137,8 @@ class Pipeline:
         """The slowest to compile are at the two ends; see `runtime.warm_up`."""
         features, others = warm_up_steps(self.model)
         grade = partial(self.metrics.update, NO_LABELS, np.zeros((0, 0)), np.zeros(0, np.uint8), 0)
-        return [*features, self.codec.warm_up, grade, self.emitter.warm_up, self.health.warm_up, *others]
+        own = [self.codec.warm_up, self.seen.warm_up, grade, self.emitter.warm_up, self.health.warm_up]
+        return [*features, *own, *others]
 
     def process_all(self, batch: Batch) -> Iterator[Results]:
         """For a caller that cannot put records back. Each result's rows count from its own first record."""
@@ -186,6 +193,8 @@ class Pipeline:
         self.joiner.remember_labels(joined, model.update_seq)
         if self.mode is Mode.FORWARD:
             _add_lessons(decoded, joined, results)
+        elif joined.digests:
+            self._remember_digests(list(joined.digests.values()))
         sampled = range(0, len(joined.rows), max(_SAMPLE_EVERY, len(joined.rows) // 64))
         results.sample += decoded.stored([joined.rows[op] for op in sampled if op not in joined.feedback])
         if joined.erased:
@@ -201,6 +210,11 @@ class Pipeline:
         if self.observe:
             self.observe(decoded, joined, predictions)
         return joined.records
+
+    def _remember_digests(self, digests: list[int]) -> None:
+        self.seen.add(digests)
+        if self._store:
+            self._store.add_seen(packed(digests), self.model.update_seq, self.seen.capacity)
 
     def _grade(self, joined: Joined, segment: Segment, decisions: Array) -> None:
         truths = segment.truths

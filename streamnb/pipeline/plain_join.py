@@ -1,26 +1,36 @@
-"""The join without `[feedback]`: each good record is one op. See `join` for the rules."""
+"""The join without `[feedback]`: each good record is one op, unless it repeats a labeled one. See `join`."""
 
 from streamnb.errors import EventError
 from streamnb.model.ops import Ops
-from streamnb.pipeline.joined import Gate, Joined, dead_letter
+from streamnb.pipeline.joined import Gate, Joined, Repeat, dead_letter
+from streamnb.pipeline.repeats import Sieve
 from streamnb.schema.decoded import Decoded
 from streamnb.schema.events import RowErrors
 from streamnb.schema.fields import Fields
+from streamnb.schema.settings import RETRACT
 
 
-def join_without_ledger(decoded: Decoded, fields: Fields, gate: Gate, learns: bool) -> Joined:
+def join_without_ledger(decoded: Decoded, fields: Fields, gate: Gate, learns: bool, sieve: Sieve) -> Joined:
     events = decoded.events
     labels = decoded.labels
-    errors = gate.unusable_rows(events) | (decoded.label_errors if learns else {}) | decoded.record_errors
+    errors = gate.unusable_rows(events)
+    if learns:
+        errors = retractions_refused(decoded, fields) | errors | decoded.label_errors
+    errors = errors | decoded.record_errors
     taken = len(labels)
-    if learns and not gate.admits_at_once(labels):
-        taken = _admit_in_turn(decoded, gate, errors)
+    repeats: set[int] = set()
+    if learns and not (gate.admits_at_once(labels) and sieve.are_all_new):
+        taken = _admit_in_turn(decoded, gate, sieve, errors, repeats)
+    else:
+        sieve.take_all_but(errors)
     weights = [weight or 1.0 for weight in decoded.weights] if decoded.weights else None
-    if not errors and taken == len(labels):
+    if not errors and not repeats and taken == len(labels):
         return Joined(Ops(events, labels, weights), range(taken), taken)
-    rows = [row for row in range(taken) if row not in errors]
+    rows = [row for row in range(taken) if row not in errors and row not in repeats]
     ops = Ops(events.take(rows), [labels[row] for row in rows], weights and [weights[row] for row in rows])
     joined = Joined(ops, rows, taken)
+    if repeats:
+        joined.outcomes["ignored"] = joined.repeats[Repeat.SAME] = len(repeats)
     for row in sorted(row for row in errors if row < taken):
         if decoded.is_tombstone(row):
             joined.outcomes["ignored"] += 1
@@ -29,10 +39,21 @@ def join_without_ledger(decoded: Decoded, fields: Fields, gate: Gate, learns: bo
     return joined
 
 
-def _admit_in_turn(decoded: Decoded, gate: Gate, errors: RowErrors) -> int:
-    """Add the refusals to `errors`, and return how many records were judged."""
+def retractions_refused(decoded: Decoded, fields: Fields) -> RowErrors:
+    """With no ledger nothing can be taken back, and learning the record would be the opposite of what it asks."""
+    if not decoded.retractions or RETRACT in fields.known:
+        return {}
+    message = "it says to retract a label, which needs a [feedback] table in the config"
+    return {row: EventError("needs_feedback", message) for row in decoded.retractions}
+
+
+def _admit_in_turn(decoded: Decoded, gate: Gate, sieve: Sieve, errors: RowErrors, repeats: set[int]) -> int:
+    """Add the refusals to `errors` and the repeats to `repeats`, and return how many records were judged."""
     for row, (label, event) in enumerate(zip(decoded.labels, decoded.events.rows)):
         if label is None or row in errors:
+            continue
+        if sieve.is_repeat(row):
+            repeats.add(row)
             continue
         if not gate.can_decide([label], event):
             return row
@@ -40,6 +61,8 @@ def _admit_in_turn(decoded: Decoded, gate: Gate, errors: RowErrors) -> int:
             gate.admit(label, event)
         except EventError as error:
             errors[row] = error
+            continue
+        sieve.take(row)
         if gate.changes_shape:
             return row + 1
     return len(decoded.labels)

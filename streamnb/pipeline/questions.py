@@ -11,6 +11,7 @@ from streamnb.model.features.base import Contribution
 from streamnb.model.ops import Ops
 from streamnb.pipeline.joined import Joined
 from streamnb.pipeline.pipeline import Pipeline
+from streamnb.pipeline.plain_join import retractions_refused
 from streamnb.records import Batch
 from streamnb.schema.decoded import Decoded
 from streamnb.schema.events import Event, EventBatch, RowErrors
@@ -59,8 +60,16 @@ def check(pipeline: Pipeline, batch: Batch) -> Decoded:
             errors[row] = error
     if has_ledger:
         errors |= decoded.feedback_errors
+    else:
+        errors = retractions_refused(decoded, model.fields) | errors
     _raise_the_first(pipeline, decoded, errors | decoded.label_errors | decoded.record_errors)
     return decoded
+
+
+def is_only_feedback(pipeline: Pipeline, batch: Batch) -> bool:
+    """Whether none of these records has a feature."""
+    events = (event for piece in pipeline.slices(batch) for event in pipeline.codec.decode(piece).events.rows)
+    return not any(map(pipeline.model.fields.has_feature_value, events))
 
 
 class Explained(NamedTuple):

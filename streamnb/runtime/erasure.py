@@ -30,6 +30,7 @@ from streamnb.runtime.worker import Worker
 from streamnb.schema.events import Document, Event
 from streamnb.schema.paths import ABSENT, Unpacker, find
 from streamnb.schema.settings import ERASE
+from streamnb.schema.sources import id_of
 from streamnb.schema.values import as_text, is_digest
 from streamnb.settings import did_you_mean
 from streamnb.state import requests
@@ -204,14 +205,14 @@ def _search(model: Model, store: SqliteLedger, conditions: Conditions, partition
     keys = set()
 
     def examine(key: str, event: Event) -> None:
-        identifier = event.get(id_field) if is_digest(key) else key
+        identifier = event.get(id_field) if is_digest(id_of(key)) else id_of(key)
         values = [_value(event, name, identifier if name == id_field else ABSENT) for name, _ in conditions]
         unmet.difference_update(name for (name, _), value in zip(conditions, values) if value is not ABSENT)
         if unmet and len(names) < 5000:
             names.update(event)
         if all(_is(value, wanted) for value, (_, wanted) in zip(values, conditions)):
             text = as_text(identifier)
-            erasure = orjson.dumps({id_field: text, ERASE: True})
+            erasure = orjson.dumps(codec.identity(event) | {id_field: text, ERASE: True})
             erasures[key] = Submitted(text.encode(), erasure, partitions.get(key)) if text else None
 
     for key, value in store.versions():

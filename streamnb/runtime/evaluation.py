@@ -181,6 +181,7 @@ def _evaluate(
     def run(through: Pipeline, stream: Iterable[Batch]) -> _Transcript:
         transcript = _Transcript()
         through.observe = transcript.add
+        stream = (batch._replace(is_from_a_file=True) for batch in stream)
         for results in chain.from_iterable(map(through.process_all, stream)):
             if adds_ids:  # such a label's event was rejected, and has been counted
                 results.output.dead[:] = [letter for letter in results.output.dead if letter.reason != "unknown_id"]

@@ -15,6 +15,7 @@ from streamnb.errors import EventError, InputError, counted, shown
 from streamnb.model.spec import Spec
 from streamnb.records import Batch
 from streamnb.schema.events import Event
+from streamnb.schema.sources import id_of
 from streamnb.schema.values import ledger_key
 from streamnb.settings import did_you_mean
 
@@ -97,6 +98,7 @@ class LabelFile:
     def _label_for(self, key: str, position: int) -> _Label | None:
         if not self.has_ids:
             return self._in_order[position] if position < len(self._in_order) else None
+        key = key if key in self._by_id else id_of(key)  # a label need not name its event's source
         if key in self._by_id:
             self._matched.add(key)
         return self._by_id.get(key)

@@ -71,9 +71,11 @@ class LocalState:
 
     def replace_model(self, data: bytes, model: Model) -> bool:
         """Returns whether the model is one of this state's own earlier ones."""
-        is_own = self.store.rewind(data)
+        update_seq = self.store.rewind(data)
+        if update_seq is not None and self.meta.files:
+            self.meta.files.rewind(update_seq)
         self._restart(model, self.pipeline.state(for_another_model=True))
-        return is_own
+        return update_seq is not None
 
     def adopt_retrained(self, model: Model) -> None:
         """The ledger holds its labels already."""

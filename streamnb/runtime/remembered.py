@@ -17,6 +17,7 @@ from streamnb.model.model import Model
 from streamnb.model.ops import AppliedLabel
 from streamnb.runtime.cluster.survey import Survey
 from streamnb.runtime.models import broker_errors
+from streamnb.schema.sources import id_of
 from streamnb.schema.values import is_digest
 from streamnb.state import requests
 from streamnb.state.ledger import SqliteLedger
@@ -74,9 +75,9 @@ def export_labels(config: Config, file: IO[bytes]) -> tuple[int, int]:
         codec = JsonCodec(model.fields, names, model.spec.limits)
         for portion in labeled_events(store):
             for each, event in zip(portion, codec.decode_stored([each.value for each in portion])):
-                document = codec.document(each.value)
-                identifier = event.get(names.id_field)
-                document[names.id_field] = each.key if identifier is None and not is_digest(each.key) else identifier
+                document = codec.document(each.value) | codec.identity(event)
+                if document[names.id_field] is None and not is_digest(id_of(each.key)):
+                    document[names.id_field] = id_of(each.key)
                 document[names.label_field] = each.applied.label
                 if names.label_weight or each.applied.weight != 1:
                     document[names.label_weight or "label_weight"] = each.applied.weight

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import IO, NamedTuple
 
 from streamnb.codecs.json_events import JsonCodec
+from streamnb.pipeline.repeats import Seen, Sieve
 from streamnb.records import Batch, Record
 from streamnb.schema.fields import Fields
 from streamnb.transports.files.chunk import CHUNK_ROWS
@@ -41,7 +42,8 @@ def shuffled(batches: Iterable[Batch]) -> Iterator[Batch]:
 def delayed(batches: Iterable[Batch], delay: int, codec: JsonCodec, fields: Fields, own_ids: bool) -> Iterator[Batch]:
     """Each event without its label, and all feedback `delay` events later than the file has it.
 
-    Unless the file's `own_ids` are to join labels to events, each event is given its number as its id.
+    Unless the file's `own_ids` are to join labels to events, each event is given its number as its id. A repeated
+    row is left out here, since its label alone would no longer be known for one.
     """
     return _batches(_delayed_rows(batches, delay, codec, fields, own_ids))
 
@@ -51,8 +53,10 @@ def _delayed_rows(
 ) -> Iterator[_Row]:
     pending: deque[tuple[int, _Row]] = deque()  # each with the count of events at which it is due
     events = 0
+    seen = Seen()
     for batch in batches:
         decoded = codec.decode(batch, feedback=own_ids)
+        sieve = Sieve(seen, *codec.digests(decoded, [row for row, label in enumerate(decoded.labels) if label]))
         for row, event in enumerate(decoded.events.rows):
             record = batch.record(row)
             if decoded.is_tombstone(row):
@@ -61,6 +65,9 @@ def _delayed_rows(
             if own_ids and (row in decoded.retractions or (has_label and not fields.has_feature_value(event))):
                 pending.append((events + delay, _Row(record)))
                 continue
+            if sieve.is_repeat(row):
+                continue
+            sieve.take(row)
             if not (own_ids and row in decoded.updates):  # a database's row is one event, however often it is sent
                 events += 1
             identifier = None if own_ids else events - 1
@@ -72,6 +79,7 @@ def _delayed_rows(
                     pending.append((events + delay, _Row(record._replace(value=codec.label_alone(event, identifier)))))
             while pending and pending[0][0] <= events:
                 yield pending.popleft()[1]
+        seen.add(list(sieve.taken.values()))
     yield from (feedback for _, feedback in pending)
 
 

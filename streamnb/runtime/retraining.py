@@ -25,6 +25,7 @@ from streamnb.model.model import Model
 from streamnb.model.ops import AppliedLabel
 from streamnb.model.undo_log import UndoLog, event_digest
 from streamnb.pipeline.plain_join import join_without_ledger
+from streamnb.pipeline.repeats import Sieve
 from streamnb.records import Batch, Record
 from streamnb.runtime.cluster.lessons import HANDED_OVER, LoggedLesson, lessons_head
 from streamnb.runtime.cluster.replica import model_file
@@ -147,7 +148,7 @@ def _learn_some(model: Model, portion: list[LabeledEvent], complaints: list[str]
     batch = Batch.of([Record("ledger", -1, row, 0, None, value, ()) for row, value in enumerate(values)])
     labels: list[str | None] = [each.applied.label for each in portion]
     decoded = Decoded(batch, EventBatch(events), labels, [each.applied.weight for each in portion], {}, {})
-    joined = join_without_ledger(decoded, model.fields, Admission(model), learns=True)
+    joined = join_without_ledger(decoded, model.fields, Admission(model), learns=True, sieve=Sieve())
     applied = {row: AppliedLabel(portion[row].applied.label, portion[row].applied.weight, 0, 0) for row in joined.rows}
     joined.ops.applied = dict(enumerate(applied.values()))
     ops.learn(model, joined.ops)

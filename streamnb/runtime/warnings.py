@@ -47,6 +47,8 @@ class RateLimitedWarnings:
                     )
         self._compare_shares(pipeline)
         self._compare_classes(pipeline)
+        for sentence in counters.about_repeats() if final else ():
+            log.info("%s", sentence)
 
     def _compare_classes(self, pipeline: Pipeline) -> None:
         names = pipeline.model.classes.names

@@ -6,6 +6,7 @@ from typing import Protocol, cast
 
 import orjson
 
+from streamnb.compiled import Array
 from streamnb.records import Batch
 from streamnb.schema.events import Changes, Document, Event, EventBatch, RowErrors
 
@@ -23,9 +24,11 @@ class Decoded:
     rewritten: dict[int, tuple[Document, Changes]] = field(default_factory=dict)  # to be stored instead of the bytes
     deletes: set[int] = field(default_factory=set)  # envelopes with no event in them
     updates: set[int] = field(default_factory=set)  # of a database's row, which may or may not touch a feature
+    named_by_key: set[int] = field(default_factory=set)  # their ids are from the record's key, and no field
+    implied_sources: set[int] = field(default_factory=set)  # their sources are the envelope's, and no field
+    retractions: set[int] = field(default_factory=set)
     # The rest is only read for feedback.
     keys: list[str] = field(default_factory=list)  # the ids as the ledger knows them; "" with an error
-    retractions: set[int] = field(default_factory=set)
     erasures: set[int] = field(default_factory=set)
     feedback_errors: RowErrors = field(default_factory=dict)  # its id or its `retract` is bad
 
@@ -50,6 +53,18 @@ class Codec(Protocol):
 
     def decode_stored(self, values: Sequence[bytes]) -> list[Event]:
         """Events from the ledger or a cluster's log, as they were read when they were stored. No limit applies."""
+
+    def digests(self, decoded: Decoded, rows: Sequence[int]) -> tuple[Sequence[int], Array]:
+        """Those of the rows that have an id, and for each a digest of that and all its fields."""
+
+    def stored_digest(self, key: str, value: bytes) -> int:
+        """The same digest, of a stored event."""
+
+    def marks(self, key: str, value: bytes) -> list[int]:
+        """Digests by which a stored event is known again under any label: of its features, and of all its fields.
+
+        The first holds when an export adds a column, and the second when the config's features are edited.
+        """
 
     def is_order(self, event: Event) -> bool:
         """Whether it says to retract or to erase."""

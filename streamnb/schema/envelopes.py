@@ -28,6 +28,7 @@ class Contents(NamedTuple):
     document: Document | None  # None if there is no event, as in a delete
     is_update: bool = False
     id: object = None  # the envelope's own
+    source: object = None  # within which that id is unique
 
 
 def recognise(document: Document) -> Envelope | None:
@@ -46,7 +47,7 @@ def unwrap(document: Document, envelope: Envelope, unpacker: Unpacker, numeric: 
     """Raises EventError. For `numeric`, see `connect_types.typed`.
 
     >>> unwrap({"before": None, "after": {"part": 1}, "op": "u"}, "debezium", Unpacker())
-    Contents(document={'part': 1}, is_update=True, id=None)
+    Contents(document={'part': 1}, is_update=True, id=None, source=None)
     """
     if envelope == "cloudevents":
         return _cloud_event(document, unpacker) if _is_cloud_event(document) else Contents(document)
@@ -137,7 +138,7 @@ def _cloud_event(document: Document, unpacker: Unpacker) -> Contents:
             raise EventError("not_an_object", "the envelope's 'data_base64' must be JSON text in base64") from None
     if data is None:
         return Contents(None)
-    return Contents(_object(data, "data", unpacker), id=document.get("id"))
+    return Contents(_object(data, "data", unpacker), id=document.get("id"), source=document.get("source"))
 
 
 def _object(value: object, name: str, unpacker: Unpacker) -> Document:

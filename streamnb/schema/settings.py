@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
 
+from streamnb.schema.sources import SOURCE
 from streamnb.schema.values import class_key, label_text
 from streamnb.settings import Section, SparseSection
 
@@ -133,7 +134,13 @@ class EventSettings(SparseSection):
     @property
     def reserved_fields(self) -> list[str]:
         """The fields that are about an event, and that no wildcard may take as a feature."""
-        return [name for name in (*self.id_fields, *self.label_fields, self.label_weight, RETRACT) if name]
+        names = *self.id_fields, *self.label_fields, self.label_weight, RETRACT, self.source_field
+        return [name for name in names if name]
+
+    @property
+    def source_field(self) -> str | None:
+        """The field that says within what an id is unique, if ids have such a scope."""
+        return SOURCE if self.unwrap == "cloudevents" else None
 
 
 class Limits(Section):

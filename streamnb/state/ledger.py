@@ -10,6 +10,7 @@ config.
 
 A label that was corrected or retracted keeps its row, with the `update_seq` at which it `ended`, for `rewind`.
 Events before `oldest` have expired, and snapshots before `first_valid` belong to a model that has been replaced.
+A row of `seen` holds the digests of a batch's records, eight bytes each, and `last` counts all digests up to its own.
 The columns `clock` and `receipt` hold a label's `update_seq` and its undo record.
 """
 
@@ -23,7 +24,7 @@ import orjson
 from crc32c import crc32c
 
 from streamnb.model.ops import AppliedLabel, EvidenceSnapshot
-from streamnb.pipeline.ledger import Entry, LedgerIndex, Scored, WaitingLabel, erased_key
+from streamnb.pipeline.ledger import Entry, LedgerIndex, Mark, Scored, WaitingLabel, erased_key
 from streamnb.records import Record
 
 EDITS = """
@@ -31,8 +32,14 @@ CREATE TABLE edits (
     number INTEGER PRIMARY KEY, value BLOB, snapshot BLOB, classes INTEGER, labels_seen INTEGER, decision INTEGER
 )
 """
+REPEATS = [
+    "CREATE TABLE IF NOT EXISTS seen (last INTEGER PRIMARY KEY, clock INTEGER, checksum INTEGER, digests BLOB)",
+    "CREATE TABLE IF NOT EXISTS marks (number INTEGER, id INTEGER, digest INTEGER, PRIMARY KEY (number, id, digest))"
+    " WITHOUT ROWID",
+]
 SCHEMA = f"""
 {EDITS};
+{";".join(REPEATS)};
 CREATE TABLE pages (
     last INTEGER PRIMARY KEY, size INTEGER, channels INTEGER, classes INTEGER, checksum INTEGER, data BLOB, layout BLOB
 );
@@ -215,6 +222,28 @@ class SqliteLedger:
         execute("DELETE FROM edits WHERE number = ?", (number,))
         self.erasures += 1
 
+    def marks(self) -> Iterator[Mark]:
+        return map(Mark._make, self._database.execute("SELECT * FROM marks ORDER BY number"))
+
+    def add_marks(self, marks: list[Mark]) -> None:
+        self._database.executemany("INSERT OR IGNORE INTO marks VALUES (?, ?, ?)", marks)
+
+    def seen(self) -> bytes:
+        data = bytearray()
+        for checksum, digests in self._database.execute("SELECT checksum, digests FROM seen"):
+            if type(digests) is not bytes or checksum != crc32c(digests):
+                raise sqlite3.DatabaseError("a page of digests does not match its checksum")
+            data += digests
+        return bytes(data)
+
+    def add_seen(self, digests: bytes, update_seq: int, kept: int) -> None:
+        last = self._database.execute(
+            "INSERT INTO seen VALUES ((SELECT ifnull(max(last), 0) FROM seen) + ?, ?, ?, ?)",
+            (len(digests) // 8, update_seq, crc32c(digests), digests),
+        ).lastrowid
+        self._database.execute("DELETE FROM seen WHERE last <= ? - ?", (last, kept))
+        self.changes += len(digests) + 32
+
     def versions(self) -> Iterator[tuple[str, bytes]]:
         """Every version of every remembered event, with its key."""
         oldest, keys = self.index()
@@ -243,6 +272,7 @@ class SqliteLedger:
             self._database.execute("DELETE FROM pages WHERE last < ?", (number,))
             self._database.execute("DELETE FROM labels WHERE number < ?", (number,))
             self._database.execute("DELETE FROM edits WHERE number < ?", (number,))
+            self._database.execute("DELETE FROM marks WHERE number < ?", (number,))
 
     def waiting(self) -> Iterator[tuple[str, WaitingLabel]]:
         rows = self._database.execute("SELECT key, due, label, weight, partition FROM waiting ORDER BY rowid")
@@ -272,7 +302,8 @@ class SqliteLedger:
             yield StandingLabel(number, keys[number - oldest], AppliedLabel(*applied))
 
     def rewind(self, update_seq: int) -> None:
-        """Hold just the labels that stood when the model was at `update_seq`."""
+        """Hold just the labels that stood, and the digests that were seen, when the model was at `update_seq`."""
+        self._database.execute("DELETE FROM seen WHERE clock > ?", (update_seq,))
         self._database.execute("DELETE FROM labels WHERE clock >= ?", (update_seq,))
         self._database.execute("UPDATE labels SET ended = NULL WHERE ended > ?", (update_seq,))
         self._database.execute("UPDATE bounds SET first_valid = (SELECT ifnull(max(last) + 1, 0) FROM pages)")

@@ -27,7 +27,7 @@ from streamnb.errors import StateError, StreamnbError
 from streamnb.model.state import VERSION
 from streamnb.model.stats.arrays import Statistics
 from streamnb.state.history import History
-from streamnb.state.ledger import EDITS, SqliteLedger
+from streamnb.state.ledger import EDITS, REPEATS, SqliteLedger
 from streamnb.state.ledger import SCHEMA as LEDGER_SCHEMA
 from streamnb.state.meta import CheckpointMeta
 
@@ -91,6 +91,8 @@ class Store:
         if _version(self._database, self.directory) == 1:
             for statement in _FROM_FORMAT_1:
                 self._database.execute(statement)
+        for statement in REPEATS:  # formats 1 and 2 lack these tables
+            self._database.execute(statement)
         return checkpoint
 
     def save(self, model: bytes | None, update_seq: int, pipeline: Statistics, meta: CheckpointMeta) -> None:
@@ -120,14 +122,14 @@ class Store:
             execute("INSERT INTO ancestors VALUES (?, ?, ?)", (number + 1, self._model_digest, update_seq))
             execute("DELETE FROM ancestors WHERE number <= ?", (number - _ANCESTORS_KEPT,))
 
-    def rewind(self, model: bytes) -> bool:
-        """Make the ledger agree with a model that is being restored. Returns whether it is one of this state's own."""
+    def rewind(self, model: bytes) -> int | None:
+        """Make the ledger agree with a model that is being restored. Returns its `update_seq` if it was once here."""
         execute = self._database.execute
         found = execute("SELECT number, clock FROM ancestors WHERE digest = ?", (digest(model),)).fetchone()
         number, update_seq = found or (0, 0)
         execute("DELETE FROM ancestors WHERE number > ?", (number,))
         self.ledger.rewind(update_seq)
-        return found is not None
+        return update_seq if found else None
 
     def scrub(self) -> bool:
         """Right after a save: rewrite the file without its free space, and empty its log. Returns whether it did."""

@@ -18,6 +18,8 @@ from tests.support.commands import as_bytes
 
 
 class Driven:
+    is_a_file = False
+
     def __init__(self, features, method="weighted", **tables):
         model = {"method": method} | tables.pop("model", {})
         self.settings = PipelineSettings.read({"features": features, "model": model, **tables})
@@ -41,7 +43,7 @@ class Driven:
     def _process(self, events):
         records = [_as_record(each, line) for line, each in enumerate(events, self._count + 1)]
         self._count += len(records)
-        for results in self.pipeline.process_all(Batch.of(records)):
+        for results in self.pipeline.process_all(Batch.of(records)._replace(is_from_a_file=self.is_a_file)):
             self.counters.add(results.counters)
             self.dead += results.output.dead
             yield results

@@ -2,6 +2,10 @@
 
 The checkpoint holds a bookmark for each input and the synced length of each output. After a crash the outputs are
 cut back to those lengths and the input is read on from its bookmark, so nothing appears twice.
+
+A file that has grown is a stream, and is read on from its bookmark. A file with nothing new is skipped, unless giving
+it again can only mean that it should count again: a `restore` has undone it, or it holds nothing but labels and
+retractions, which later ones may have overruled.
 """
 
 import logging
@@ -12,6 +16,7 @@ import numpy as np
 
 from streamnb.errors import InputError
 from streamnb.pipeline.pipeline import Pipeline
+from streamnb.pipeline.questions import is_only_feedback
 from streamnb.pipeline.results import Results
 from streamnb.records import Batch, Record
 from streamnb.runtime.local_state import LocalState
@@ -52,6 +57,7 @@ class FileSession:
             )
         self._began_at = Bookmark()
         self._bookmark = Bookmark()
+        self._noted = Bookmark()  # in the history
         self._other_bookmarks: list[Bookmark] = []
         self._chunk = Chunk([], [], [], {})  # the one that is being processed
         self._rest: Chunk | None = None  # what was put back of the last one
@@ -85,8 +91,7 @@ class FileSession:
                 self._output.cut_back(length)
             self._output.write(b"")
         if self._source:
-            unfinished = Bookmark(*files.unfinished) if files.unfinished else None
-            self._resume(self._source, [Bookmark(*fields) for fields in files.inputs], unfinished)
+            self._resume(self._source, files)
         self.checkpoint()
 
     def poll(self) -> Batch | None:
@@ -105,7 +110,7 @@ class FileSession:
             self._submitted = self._inbox.read(self._applied)
             return Batch.of(self._submitted) if self._submitted else None
         self._chunk = chunk
-        return chunk.batch(self._source.name)
+        return chunk.batch(self._source.name)._replace(is_from_a_file=not self._source.is_stdin)
 
     def put_back(self, kept: int) -> None:
         if self._submitted:
@@ -139,6 +144,7 @@ class FileSession:
                 if not self._finished:
                     files.unfinished = self._bookmark[:]
             files.inputs = [bookmark[:] for bookmark in dict.fromkeys(bookmarks)][-_FILES_REMEMBERED:]
+            self._note_progress(files)
         files.dead_letters = _length_to_keep(self._dead_letters, final)
         files.inbox = self._applied
         files.inbox_output = None
@@ -158,13 +164,48 @@ class FileSession:
             self._output.close()
         self._dead_letters.close()
 
-    def _resume(self, source: Source, bookmarks: list[Bookmark], unfinished: Bookmark | None) -> None:
-        """`unfinished` is the bookmark of the last run, if that stopped before its input's end."""
-        place = Place()
-        if bookmarks and not source.is_stdin:
-            place = find_place(source, bookmarks)
+    def _note_progress(self, files: FilePositions) -> None:
+        if self._bookmark in (self._began_at, self._noted):
+            return
+        self._noted = self._bookmark
+        files.history = [*files.history, (self.pipeline.model.update_seq, self._bookmark[:])][-_FILES_REMEMBERED:]
+        files.undone = [bookmark for bookmark in files.undone if bookmark != self._bookmark]
+
+    def _find_place(self, source: Source, files: FilePositions) -> Place:
+        bookmarks = [Bookmark(*fields) for fields in files.inputs]
+        if not bookmarks or source.is_stdin:
+            return Place()
+        place = find_place(source, bookmarks)
+        if place.match is None:
+            return place
+        if place.match in files.undone:
+            undone = set(files.undone)
+            standing = [bookmark for bookmark in bookmarks if bookmark not in undone]
+            why = "a restore has undone what it taught"
+        elif self._may_be_overruled(source, place.match, files):
+            standing = [bookmark for bookmark in bookmarks if bookmark == files.unfinished != place.match]
+            why = "it holds only labels and retractions, and others have come since"
+        else:
+            return place
+        if sum(len(chunk.values) for chunk in source.chunks()) > place.read.records:
+            return place
+        log.info("reading %s again: %s", source.name, why)
+        return find_place(source, standing)._replace(begins_alike=False)
+
+    def _may_be_overruled(self, source: Source, bookmark: Bookmark, files: FilePositions) -> bool:
+        pipeline = self.pipeline
+        if not pipeline.ledger or (pipeline.model.update_seq, bookmark) in files.history:
+            return False
+        return all(is_only_feedback(pipeline, chunk.batch(source.name)) for chunk in source.chunks())
+
+    def _resume(self, source: Source, files: FilePositions) -> None:
+        place = self._find_place(source, files)
         if place.begins_alike:
-            log.warning("%s begins like a file that was read before, then differs; reading all of it", source.name)
+            log.warning(
+                "%s begins like a file that was read before, then differs. Reading all of it: a labeled row that was "
+                "learned before is learned again only if it has no id",
+                source.name,
+            )
         if place.cut_line:
             log.warning(
                 "%s: line %d was only half written when it was last read, and is now read again. If its first part "
@@ -175,8 +216,8 @@ class FileSession:
         self._began_at = place.read
         self._bookmark = place.read
         # A finished file keeps its own bookmark even if this one extends it, in case it is given again.
-        superseded = unfinished if place.match == unfinished else None
-        self._other_bookmarks = [bookmark for bookmark in bookmarks if bookmark != superseded]
+        superseded = files.unfinished if place.match == files.unfinished else None
+        self._other_bookmarks = [Bookmark(*fields) for fields in files.inputs if fields != superseded]
         self.skipped = place.read.records
         self._chunks = skipping(source.chunks(), self.skipped)
 
