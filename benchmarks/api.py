@@ -143,7 +143,8 @@ def main(directory, stack):
         print_table(f"Connections: {connections}", ["", "Requests a second", "streamnb's, as a multiple"], rows)
 
     idle = latencies(ours.port, requests)
-    backlog = write_events(directory / "backlog.jsonl", as_lines(events, 0.1) * _BACKLOG_COPIES)
+    copies = [event | {"id": number} for number, event in enumerate(events * _BACKLOG_COPIES)]
+    backlog = write_events(directory / "backlog.jsonl", as_lines(copies, 0.1))
     arguments = "run", config, "--input", backlog, "--state", "busy.state", "--output", "out.jsonl"
     busy = stack.enter_context(Process(directory, *arguments)).ready()
     busy.until(lambda: busy.metric("model_labels"), "the backlog to begin")

@@ -61,7 +61,7 @@ def run_file(
             Worker(session, status, config.state.checkpoint_seconds, advance).run()
     outcomes = status.activity.counters.outcomes
     if session.skipped:
-        remedy = "" if outcomes.total() else ". To take them as new, pipe them to --input - (a table needs --format)"
+        remedy = "" if outcomes.total() else ". To read them again, pipe them to --input - (a table needs --format)"
         log.info("skipped %s of %s, already processed%s", counted(session.skipped, "record"), source.name, remedy)
     _log_outcomes(status, config.state_directory / DEAD_LETTERS)
     if outcomes["rejected"] and outcomes["rejected"] == outcomes.total():

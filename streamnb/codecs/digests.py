@@ -77,7 +77,7 @@ def _unescape(data: Array, at: int, stop: int, text: Array) -> tuple[int, int]:
     """Copy the string that begins at `at` to `text`, in UTF-8. Returns where it ends, and its length."""
     length = 0
     while at < stop and data[np.uint64(at)] != _QUOTE:
-        code = np.int64(data[np.uint64(at)])
+        code = int(np.int64(data[np.uint64(at)]))
         at += 1
         if code == _BACKSLASH and at + 5 <= stop and data[at] == ord("u"):
             code = _code_unit(data, at + 1)
@@ -93,7 +93,7 @@ def _unescape(data: Array, at: int, stop: int, text: Array) -> tuple[int, int]:
                 length += following
                 code = 0x80 | code & 63
         elif code == _BACKSLASH and at < stop:
-            code = np.int64(data[at])
+            code = int(np.int64(data[at]))
             at += 1
             code = 10 if code == ord("n") else 13 if code == ord("r") else 9 if code == ord("t") else code
             code = 8 if code == ord("b") else 12 if code == ord("f") else code

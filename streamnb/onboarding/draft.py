@@ -36,7 +36,7 @@ _OUTPUT = """
 # [output]
 # explain = 3
 
-# Remember events by id, so that a label can come later or be corrected, and a repeated row is not learned twice."""
+# Remember events by id, so that a label can come later or be corrected. Every event then needs an id of its own."""
 _KAFKA = """\
 # Without this table, run on a file: streamnb run CONFIG --input FILE
 # [kafka]
@@ -98,7 +98,7 @@ def draft(
         *_feature_lines(columns, excluded, {*events.id_fields, events.label_field, "id", RETRACT}),
         *_alert_lines(counts, order),
         _OUTPUT,
-        "[feedback]\n" if events.needs_feedback else "# [feedback]\n",
+        "[feedback]\n" if events.needs_feedback or events.has_ids else "# [feedback]\n",
         kafka,
     ]
     return Draft("\n".join(lines), warnings)

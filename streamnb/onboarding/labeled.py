@@ -1,5 +1,6 @@
 """A sample's events, each with its label, wherever that came: on the event, in a later record, or in a second file."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from streamnb.schema.values import as_text, label_text
 from streamnb.transports.files.damage import RoundedIds
 
 _MOST_JOIN_FIELDS = 20
+_MOST_EDITED = 0.01  # of a sample's rows. If more share an id and differ, it names something else
 
 
 class Labeled(NamedTuple):
@@ -24,6 +26,7 @@ class Labeled(NamedTuple):
     id_fields: list[str]  # the events' own, and then the labels' if that is another
     envelope: Envelope | None
     needs_feedback: bool
+    has_ids: bool  # that are good enough for feedback
     warnings: list[str]
 
 
@@ -38,7 +41,7 @@ def labeled_events(sample: Sample, label: str, identifier: str | None, label_fil
     records = read_records(sample, None if label_file else label)
     apart = read_records(label_file, label) if label_file else None
     label = (apart or records).needed(label)
-    identifier = records.needed(identifier) if identifier else None
+    identifier = given_id = records.needed(identifier) if identifier else None
     warnings = [*sample.warnings, *records.warnings, *(label_file.warnings if label_file else ())]
     is_debezium = records.envelope == "debezium"
 
@@ -72,9 +75,23 @@ def labeled_events(sample: Sample, label: str, identifier: str | None, label_fil
     classes = _classes(label, labels)
     warnings += _one_class_warnings(classes, is_left_out=any(each is ABSENT for each in labels) and not verdicts)
     id_fields = list(dict.fromkeys(join or filter(None, [identifier])))
-    return Labeled(
-        columns, classes, label, id_fields, records.envelope, is_debezium or bool(join and not apart), warnings
-    )
+    needs_feedback = is_debezium or bool(join and not apart)
+    has_ids = records.envelope == "cloudevents"
+    if identifier:
+        is_sure = bool(given_id or join) or names.may_be_an_id(identifier)  # or it may be a reading
+        has_ids = is_sure and _names_each_event(events[identifier], columns)
+    return Labeled(columns, classes, label, id_fields, records.envelope, needs_feedback, has_ids, warnings)
+
+
+def _names_each_event(ids: list[object], columns: list[Column]) -> bool:
+    """Feedback rejects an event with no id, and takes two that share one as the same. A repeated row does no harm."""
+    keys = _keys(ids)
+    if not all(keys):
+        return False
+    sizes = Counter(keys)
+    shared = [row for row, key in enumerate(keys) if sizes[key] > 1]
+    versions = {(keys[row], repr([each.values[row] for each in columns if each.type])) for row in shared}
+    return len(versions) - len({key for key, _ in versions}) <= _MOST_EDITED * len(keys)
 
 
 def _split(records: Records, label: str) -> tuple[Fields, Fields]:

@@ -90,3 +90,22 @@ def test_a_spreadsheets_error_cells_units_and_placeholders(cli):
     assert config["features"] == {"Width": {"type": "number", "missing": ["#DIV/0!"]}, "Yield": "number"}
     assert "'Yield' in '%' as bare numbers" in outcome.err and "'n/a' is taken as a class" in outcome.err
     assert "would overwrite" in cli("evaluate", "draft.toml", "export.csv", "--report", "export.csv", code=2).err
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "copies", "is_on"),
+    [
+        ("id", lambda number: f"p{number}", 1, True),
+        ("serial_no", lambda number: 7000 + number, 1, True),
+        ("id", lambda number: f"p{number}", 2, True),
+        ("id", lambda number: f"p{number % 100}", 1, False),
+        ("id", lambda number: f"p{number}" if number else None, 1, False),
+        ("shift", lambda number: "ab"[number % 2], 1, False),
+    ],
+)
+def test_feedback_is_on_where_each_event_has_its_own_id(cli, field, value, copies, is_on):
+    rng = random.Random(0)
+    events = [{field: value(n), "weight": rng.gauss(5, 1), "label": rng.choice("xy")} for n in range(120)]
+    config, _ = drafted(cli, write_events("parts.jsonl", events * copies), "--label", "label")
+    assert ("feedback" in config) == is_on
+    assert "120 learned" in cli("run", "draft.toml", "--input", "parts.jsonl").err
