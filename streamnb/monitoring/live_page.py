@@ -14,7 +14,8 @@ from typing import NamedTuple
 from streamnb.pipeline.health_report import Fault
 from streamnb.pipeline.model_view import by_feature, model_view
 from streamnb.pipeline.questions import explanations
-from streamnb.pipeline.trend import trend
+from streamnb.pipeline.sampling import sampled_kinds
+from streamnb.pipeline.trend import trend, trend_within
 from streamnb.report import answers, page, words
 from streamnb.report.answers import Lately, Problem
 from streamnb.runtime.recent import RecentAlert
@@ -100,7 +101,10 @@ class LivePage:
             )
             for finding in health.findings[:_PROBLEMS_SHOWN]
         ]
-        found = trend(summary.graded.losses, summary.curve)
+        if summary.sample.basis == "counted":
+            found = trend(summary.graded.losses, summary.curve)
+        else:
+            found = trend_within(summary.graded.losses, sampled_kinds(summary.graded))
         inputs = answers.is_the_input_sound(summary, problems, lately)
         model = answers.is_the_model_improving(
             summary, found, found and self._time_of(summary.graded_count - found.labels)

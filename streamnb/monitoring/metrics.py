@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from heapq import nlargest
 from operator import itemgetter
+from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
@@ -11,6 +12,7 @@ from prometheus_client.registry import Collector
 from streamnb import __version__
 from streamnb.errors import REJECTIONS
 from streamnb.pipeline.health_kernel import UNKNOWN
+from streamnb.pipeline.sampling import Basis
 from streamnb.pipeline.scores import alert_scores, base_rate_loss, scores
 from streamnb.runtime.activity import LATENCY_BOUNDS, Activity
 from streamnb.runtime.liveness import REASONS
@@ -151,22 +153,26 @@ def _quality(summary: Summary) -> Iterator[Metric]:
     yield _metric("drift_detected_total", "Clear rises in the log loss.", summary.activity.drifts)
     if not len(summary.graded.truths):
         return
-    figures = scores(summary.graded, summary.classes, summary.alert_classes)
+    basis, graded, _ = summary.sample
+    is_known = basis != "unknown"
+    meaning = "1 for how the figures of quality are had: counted, estimated from uneven labels, or unknown."
+    yield _metric_by("basis", "quality_basis", meaning, {each: each == basis for each in get_args(Basis)})
+    figures = scores(graded, summary.classes, summary.alert_classes)
     recent = "Test-then-train, over recent labels."
     yield _metric("log_loss", recent, figures["log_loss"])
     meaning = "The log loss of always predicting those labels' shares."
-    yield _metric("base_rate_log_loss", meaning, base_rate_loss(summary.graded))
-    yield _metric("accuracy_ratio", recent, figures["accuracy"])
+    yield _metric("base_rate_log_loss", meaning, base_rate_loss(graded) if is_known else None)
+    yield _metric("accuracy_ratio", recent, figures["accuracy"] if is_known else None)
     by_class = figures["classes"].items()
     yield _metric_by("class", "precision_ratio", recent, {name: each["precision"] for name, each in by_class})
-    yield _metric_by("class", "recall_ratio", recent, {name: each["recall"] for name, each in by_class})
+    yield _metric_by("class", "recall_ratio", recent, {name: each["recall"] for name, each in by_class if is_known})
     if summary.alert:
-        alerts = alert_scores(summary.graded, summary.alert_classes)
+        alerts = alert_scores(graded, summary.alert_classes)
         meaning = "Of the alerts that were raised, over recent labels."
         yield _metric("alert_precision_ratio", meaning, alerts["precision"])
-        yield _metric("alert_recall_ratio", meaning, alerts["recall"])
+        yield _metric("alert_recall_ratio", meaning, alerts["recall"] if is_known else None)
         meaning = "The calibration error of the alert classes' probability, over recent labels."
-        yield _metric("alert_calibration_error", meaning, alerts["calibration_error"])
+        yield _metric("alert_calibration_error", meaning, alerts["calibration_error"] if is_known else None)
 
 
 def _input_health(summary: Summary) -> Iterator[Metric]:

@@ -28,6 +28,11 @@ class Alerts:
         self._visible: dict[int, str] = {}
         self._classes: list[int] = []
 
+    @property
+    def has_cutoff(self) -> bool:
+        """Whether each decision stands alone, as it does not under a budget."""
+        return self._cutoff is not None
+
     def classes(self, visible: dict[int, str]) -> list[int]:
         """The alert's, among those that the model shows."""
         if visible is not self._visible:

@@ -33,12 +33,18 @@ class Predictions(NamedTuple):
     alerts: Array
     labels: Array
     reviews: list[int]  # the places of those that are chosen for review
+    drawn: list[int]  # and of those among them that were chosen at random
 
     @property
     def decisions(self) -> Array:
         """Of `Decision`."""
         decisions = warming_up(self.steps) | np.uint8(Decision.MADE)
-        return np.array(decisions | self.alerts * np.uint8(Decision.ALERT) if len(self.alerts) else decisions)
+        if len(self.alerts):
+            decisions |= self.alerts * np.uint8(Decision.ALERT)
+        if self.reviews:
+            decisions[self.reviews] |= np.uint8(Decision.UNCERTAIN)
+            decisions[self.drawn] ^= np.uint8(Decision.UNCERTAIN | Decision.DRAWN)
+        return decisions
 
 
 def warming_up(steps: Array) -> Array:
@@ -101,11 +107,14 @@ class Emitter:
             labels = labels.take(rows) if len(labels) else labels
         alerts = self._alerts.decide(steps, probabilities, segment.visible, spends) if self._alerts else NO_ALERTS
         reviews = []
+        drawn = []
         if self._review:
             places = [place for place, op in enumerate(ops) if joined.ops.labels[op] is None]
             keys = [decoded.keys[joined.rows[ops[place]]] for place in places]
-            reviews = [places[i] for i in np.flatnonzero(self._review.choose(keys, probabilities[places], spends))]
-        return Predictions(ops, steps, probabilities, alerts, labels, reviews)
+            chosen = np.flatnonzero(self._review.choose(keys, probabilities[places], spends)).tolist()
+            reviews = [places[i] for i in chosen]
+            drawn = [places[i] for i in chosen if self._review.draw.is_drawn(keys[i])]
+        return Predictions(ops, steps, probabilities, alerts, labels, reviews, drawn)
 
     def encode(
         self,
@@ -117,7 +126,7 @@ class Emitter:
         explain: int,
     ) -> bytes:
         """`explain` is how many reasons to give."""
-        ops, steps, probabilities, alerts, labels, reviews = predictions
+        ops, steps, probabilities, alerts, labels, reviews, _ = predictions
         ids = joined.ops.events.values_at(ops, self._id_field)
         if None in ids:
             for place, op in enumerate(ops):

@@ -9,12 +9,10 @@ Neither changes a result. Other threads get their turn at the model between two 
 
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
-from functools import partial
 
 import numpy as np
 
 from streamnb.codecs.json_events import JsonCodec
-from streamnb.codecs.predictions import NO_LABELS
 from streamnb.compiled import Array
 from streamnb.model import ops
 from streamnb.model.admission import Admission
@@ -29,7 +27,7 @@ from streamnb.pipeline.join import Joiner
 from streamnb.pipeline.joined import Joined, Stamp
 from streamnb.pipeline.kinds import Origin
 from streamnb.pipeline.ledger import Ledger, LedgerStore
-from streamnb.pipeline.prequential import PrequentialMetrics
+from streamnb.pipeline.prequential import Decision, PrequentialMetrics, Roles
 from streamnb.pipeline.repeats import Seen, packed
 from streamnb.pipeline.results import Lesson, RaisedAlert, Results
 from streamnb.pipeline.review import Queued, Review
@@ -136,8 +134,7 @@ class Pipeline:
     def warm_up_steps(self) -> list[Step]:
         """The slowest to compile are at the two ends; see `runtime.warm_up`."""
         features, others = warm_up_steps(self.model)
-        grade = partial(self.metrics.update, NO_LABELS, np.zeros((0, 0)), np.zeros(0, np.uint8), 0)
-        own = [self.codec.warm_up, self.seen.warm_up, grade, self.emitter.warm_up, self.health.warm_up]
+        own = [self.codec.warm_up, self.seen.warm_up, self.metrics.warm_up, self.emitter.warm_up, self.health.warm_up]
         return [*features, *own, *others]
 
     def process_all(self, batch: Batch) -> Iterator[Results]:
@@ -183,9 +180,9 @@ class Pipeline:
         for segment in ops.apply(model, joined.ops, self.mode is Mode.LEARN, self.settings.output.explain > 0):
             novel = self.health.watch(segment, _rows_of_events(joined, segment), self.mode is not Mode.SCORE)
             predictions.append(self._emit(decoded, joined, segment, novel, results))
-            if self.alerts:
+            if self.alerts or self.review:
                 _note_decisions(joined, segment, predictions[-1], decisions)
-            self._grade(joined, segment, decisions)
+            self._grade(joined, segment, predictions[-1], decisions)
             self.joiner.remember_events(decoded, joined, segment, decisions)
             results.counters.count_novel(novel)
             results.counters.count_labels(joined, segment)
@@ -216,16 +213,27 @@ class Pipeline:
         if self._store:
             self._store.add_seen(packed(digests), self.model.update_seq, self.seen.capacity)
 
-    def _grade(self, joined: Joined, segment: Segment, decisions: Array) -> None:
-        truths = segment.truths
-        if truths is None:
+    def _grade(self, joined: Joined, segment: Segment, predictions: Predictions, decisions: Array) -> None:
+        if segment.truths is None:
+            if self.alerts or self.review:
+                self.metrics.count_predictions(predictions.decisions)
             return
-        truths = truths.copy()
-        stop = segment.start + len(truths)
-        if joined.ungraded:
-            truths[[op - segment.start for op in joined.ungraded if segment.start <= op < stop]] = NO_CLASS
+        start, stop = segment.start, segment.start + len(segment.truths)
+        probabilities = segment.workspace.probabilities
+        own = decisions[start:stop].copy()
+        is_late = np.zeros(len(own), np.bool_)
+        is_late[[op - start for op in joined.feedback if start <= op < stop]] = True
+        is_unlabeled = (own & np.uint8(Decision.MADE) > 0) & (segment.truths == NO_CLASS) & ~is_late
+        may_be_resent = self.ledger is None and self.settings.output.labeled
+        if self.ledger is None and self.alerts and self.alerts.has_cutoff:  # so it is known what would have been raised
+            may_be_resent = True
+            own |= self.alerts.decide(segment.workspace.steps, probabilities, segment.visible) * np.uint8(
+                Decision.ALERT
+            )
+        truths = segment.truths.copy()
+        truths[[op - start for op in joined.ungraded if start <= op < stop]] = NO_CLASS
         self.metrics.update(
-            truths, segment.workspace.probabilities, decisions[segment.start : stop], len(segment.classes)
+            truths, probabilities, own, Roles(is_unlabeled, is_late, may_be_resent), len(segment.classes)
         )
 
     def _emit(

@@ -3,6 +3,8 @@
 from typing import Literal, NamedTuple
 
 from streamnb.errors import counted
+from streamnb.pipeline.sampling import Basis
+from streamnb.pipeline.scores import base_rate_loss, beats_base_rate, log_loss
 from streamnb.pipeline.trend import LEAST_LABELS, Trend
 from streamnb.runtime.status import Status
 from streamnb.runtime.summary import Summary
@@ -19,6 +21,7 @@ class Answer(NamedTuple):
     word: str
     text: str
     since: float | None = None
+    task: str = ""  # what someone should do about it
 
 
 class Problem(NamedTuple):
@@ -87,15 +90,33 @@ def rejections(summary: Summary, lately: Lately) -> list[Problem]:
 def is_the_model_improving(summary: Summary, trend: Trend | None, since: float | None) -> Answer:
     if summary.warming_up:
         text = f"It has {counted(summary.labels_seen, 'label')}, and needs min_labels of two classes."
-        return Answer("idle", "Warming up", text)
-    if trend is None:
+        return Answer("idle", "Warming up", text, task="Send it labels.")
+    basis, graded, _ = summary.sample
+    if trend and trend.direction == "worse":
+        task = "Check the latest labels, and roll the model back if they are wrong."
+        return Answer("bad", "Getting worse", _in_figures(trend, basis), since, task)
+    if basis == "unknown":
+        text = "The events that get labels are not typical of the stream, so what it misses is not known."
+        return Answer("idle", "Cannot tell", text, task="Label more events at random, as [review] draws them.")
+    if len(graded.truths) < LEAST_LABELS:
         return Answer("idle", "Too early to say", f"It takes {LEAST_LABELS} labels to tell.")
-    figures = (
-        f"Its log loss is {trend.now:.3f} over the last {counted(trend.labels, 'label')}, and was {trend.before:.3f}."
+    is_useful = beats_base_rate(graded)
+    if is_useful is None:
+        return Answer("idle", "Cannot tell", f"Nearly all of the last {len(graded.truths):,} labels are of one class.")
+    if not is_useful:
+        text = f"Its log loss is {log_loss(graded):.3f}, and the class shares alone give {base_rate_loss(graded):.3f}."
+        return Answer("warning", "No better than the base rate", text, task="Give it more labels, or better features.")
+    if trend is None:
+        return Answer("idle", "Too early to say", f"It takes {LEAST_LABELS} labels of one kind of event to tell.")
+    return Answer("good", "Getting better" if trend.direction == "better" else "Steady", _in_figures(trend, basis))
+
+
+def _in_figures(trend: Trend, basis: Basis) -> str:
+    kind = "" if basis == "counted" else " of one kind of event"
+    return (
+        f"Its log loss is {trend.now:.3f} over the last {counted(trend.labels, 'label')}{kind}, "
+        f"and was {trend.before:.3f} over the {trend.earlier_labels:,} before."
     )
-    if trend.direction == "worse":
-        return Answer("bad", "Getting worse", figures, since)
-    return Answer("good", "Getting better" if trend.direction == "better" else "Steady", figures)
 
 
 def what_needs_me(working: Answer, inputs: Answer, model: Answer, problems: list[Problem], lately: Lately) -> Answer:
@@ -105,12 +126,10 @@ def what_needs_me(working: Answer, inputs: Answer, model: Answer, problems: list
     if problems:
         names = ", ".join(dict.fromkeys(each.subject if each.since else "the dead letters" for each in problems[:3]))
         tasks.append(f"Check {names}.")
-    if model.level == "bad":
-        tasks.append("Check the latest labels, and roll the model back if they are wrong.")
+    if model.task:
+        tasks.append(model.task)
     if lately.alerts:
         tasks.append(f"See the {counted(lately.alerts, 'alert')} of the last {RECENT_S // 60} minutes.")
-    if model.word == "Warming up":
-        tasks.append("Send it labels.")
     levels = {working.level, inputs.level, model.level}
     if "bad" in levels:
         return Answer("bad", "Act now", " ".join(tasks))

@@ -80,9 +80,10 @@ def loss_curve(graded: Graded) -> list[CurvePoint]:
 
 
 def learning_chart(curve: list[CurvePoint], graded: Graded) -> Chart:
+    """The curve counts each label once, and so does its base rate."""
     labels, losses = np.array(curve).T
     sizes = np.diff(labels, prepend=0)
-    base = base_rate_loss(graded)
+    base = base_rate_loss(graded._replace(weights=None))
     overall = (losses * sizes).cumsum() / labels
     recent = _moving_average(losses, sizes)
     settled = len(curve) // 16  # the first few may be wild, and would flatten the rest
@@ -101,11 +102,11 @@ def _moving_average(values: Array, weights: Array) -> list[float]:
 
 def reliability_chart(graded: Graded, watched: list[int] | None) -> Chart:
     """Of the `watched` classes' probability, or else of the likeliest class's."""
-    truths, probabilities, _ = graded
+    truths, probabilities, sizes = graded.truths, graded.probabilities, graded.sizes
     if watched:
-        bins = reliability(probabilities[:, watched].sum(axis=1), np.isin(truths, watched))
+        bins = reliability(probabilities[:, watched].sum(axis=1), np.isin(truths, watched), sizes)
     else:
-        bins = reliability(probabilities.max(axis=1), probabilities.argmax(axis=1) == truths)
+        bins = reliability(probabilities.max(axis=1), probabilities.argmax(axis=1) == truths, sizes)
     chart = Chart(axis("stated probability", 0, 1), axis("share that came true", 0, 1))
     chart.line("perfect", "guide", [0, 1], [0, 1])
     chart.line(
@@ -113,7 +114,7 @@ def reliability_chart(graded: Graded, watched: list[int] | None) -> Chart:
         "c0 thin",
         [each.stated for each in bins],
         [each.observed for each in bins],
-        dots=[DotStyle(round(1.5 + 1.6 * np.log10(each.size), 1), counted(each.size, "event")) for each in bins],
+        dots=[DotStyle(round(1.5 + 1.6 * np.log10(each.size), 1), counted(round(each.size), "event")) for each in bins],
     )
     return chart
 
@@ -125,15 +126,24 @@ def threshold_table(graded: Graded, watched: list[int], alert: AlertSettings | N
     scores[graded.decisions & Decision.WARMING_UP > 0] = -1
     chosen = 0.5
     if alert and alert.budget:
-        chosen = min(max(round(float(np.quantile(scores, 1 - alert.budget)), 3), 0.001), 1.0)
+        chosen = min(
+            max(
+                round(float(np.quantile(scores, 1 - alert.budget, weights=graded.sizes, method="inverted_cdf")), 3),
+                0.001,
+            ),
+            1.0,
+        )
     elif alert and alert.cutoff is not None:
         chosen = alert.cutoff
     values = np.union1d(np.arange(1, _THRESHOLDS + 1) / _THRESHOLDS, [chosen])
-    caught, stopped = (len(own) - np.searchsorted(np.sort(own), values) for own in (scores[wanted], scores[~wanted]))
-    place = int(np.searchsorted(values, chosen))
-    return Thresholds(
-        values.tolist(), caught.tolist(), stopped.tolist(), int(wanted.sum()), int((~wanted).sum()), place
+    # By how many of the values each score reaches. The first of the sums is then of all events.
+    reached = np.searchsorted(values, scores, side="right")
+    caught, stopped = (
+        np.bincount(reached, graded.sizes * own, len(values) + 1)[::-1].cumsum()[::-1].round().astype(int).tolist()
+        for own in (wanted, ~wanted)
     )
+    place = int(np.searchsorted(values, chosen))
+    return Thresholds(values.tolist(), caught[1:], stopped[1:], caught[0], stopped[0], place)
 
 
 def threshold_chart(table: Thresholds) -> Chart:

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING
 from streamnb import __version__
 from streamnb.pipeline.health_report import HealthReport
 from streamnb.pipeline.model_view import ModelView, model_view, terms_of
-from streamnb.pipeline.prequential import CurvePoint, Graded
+from streamnb.pipeline.prequential import CurvePoint
+from streamnb.pipeline.sampling import Sample
 from streamnb.pipeline.scores import alert_scores, base_rate_loss, scores, watched_or_rarest
 from streamnb.pipeline.settings import AlertSettings
 from streamnb.report import figures
@@ -34,7 +35,8 @@ def report_page(evaluation: Evaluation, name: str, subtitle: str, note: str) -> 
     graded = evaluation.graded
     pipeline = evaluation.pipeline
     classes = list(evaluation.figures["classes"])
-    quality = _quality(graded, figures.loss_curve(graded), classes, pipeline.alert_classes, pipeline.settings.alert)
+    sample = Sample("counted", graded)
+    quality = _quality(sample, figures.loss_curve(graded), classes, pipeline.alert_classes, pipeline.settings.alert)
     quality["base_rate"] = evaluation.figures["baselines"]["base_rate"]["log_loss"]
     visit = nullcontext(pipeline)
     view = model_view(lambda: visit, evaluation.sample, terms_of(lambda: visit, evaluation.alert_sample), _PICTURES)
@@ -65,7 +67,7 @@ def now_part(
         view["alerts"] = [(each, sum(each.probabilities.get(name, 0) for name in watched)) for each in alerts]
         if len(summary.graded.truths):
             view["quality"] = _quality(
-                summary.graded, summary.curve, summary.classes, summary.alert_classes, summary.alert
+                summary.sample, summary.curve, summary.classes, summary.alert_classes, summary.alert
             )
     return _render("status.html", **view)
 
@@ -84,8 +86,9 @@ def model_part(view: ModelView, health: HealthReport, classes: list[str]) -> str
 
 
 def _quality(
-    graded: Graded, curve: list[CurvePoint], classes: list[str], alert_classes: list[int], alert: AlertSettings | None
+    sample: Sample, curve: list[CurvePoint], classes: list[str], alert_classes: list[int], alert: AlertSettings | None
 ) -> Table:
+    graded = sample.graded
     watched = watched_or_rarest(graded, alert_classes)
     alert = alert if alert_classes else None
     names = alert.named if alert else [classes[watched[0]]]
@@ -94,6 +97,8 @@ def _quality(
     return {
         **scores(graded, classes, alert_classes),
         "labels": len(graded.truths),
+        "basis": sample.basis,
+        "recall_range": sample.recall_range,
         "watched": alert.title if alert else names[0],
         "watched_line": f"{'unless' if alert and alert.unless else 'class'} = {value}",
         "alert": alert,

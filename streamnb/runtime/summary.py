@@ -1,13 +1,15 @@
 """A read-only picture of a running pipeline, for the metrics and the status page."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from streamnb.model.describe import prior
 from streamnb.model.features.base import TableSize
 from streamnb.pipeline.health_report import HealthReport
 from streamnb.pipeline.pipeline import Pipeline
-from streamnb.pipeline.prequential import CurvePoint, Graded
+from streamnb.pipeline.prequential import CurvePoint, Graded, Labeling
+from streamnb.pipeline.sampling import Sample, representative
 from streamnb.pipeline.settings import AlertSettings
 from streamnb.runtime.activity import Activity
 
@@ -27,6 +29,7 @@ class Summary:
     warming_up: bool
     model_bytes: int
     graded: Graded
+    labeling: Labeling
     curve: list[CurvePoint]
     graded_count: int  # since the model began
     label_delay: float
@@ -35,6 +38,11 @@ class Summary:
     alert: AlertSettings | None
     vocabularies: dict[str, TableSize]
     ledger: LedgerSize | None
+
+    @cached_property
+    def sample(self) -> Sample:
+        """The graded labels, as a picture of the whole stream. Whoever asks works it out, and not the loop."""
+        return representative(self.graded, self.labeling, self.alert_classes, self.ledger is not None)
 
 
 def summarise(pipeline: Pipeline, activity: Activity) -> Summary:
@@ -49,6 +57,7 @@ def summarise(pipeline: Pipeline, activity: Activity) -> Summary:
         prior(model).warming_up,
         model.bytes(model.size(), len(model.classes)),
         pipeline.metrics.recent(len(model.classes)),
+        pipeline.metrics.labeling,
         pipeline.metrics.curve(),
         pipeline.metrics.graded,
         model.mixer.label_delay,

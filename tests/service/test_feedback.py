@@ -60,7 +60,7 @@ def test_a_label_after_a_restart_is_graded_on_the_prediction_made_at_the_time(me
     run.feed([{"id": number, "text": "win a prize", "label": "ham"} for number in range(30)])
     run.restart()
     run.feed([label("spam")])
-    truths, probabilities, _ = run.pipeline.metrics.recent(2)
+    truths, probabilities, *_ = run.pipeline.metrics.recent(2)
     assert truths[-1] == 1 and probabilities[-1].tolist() == pytest.approx(list(then["probabilities"].values()))
     assert run.summary["classes"] == {"ham": 31, "spam": 2}
 
