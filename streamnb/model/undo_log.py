@@ -10,6 +10,7 @@ import struct
 from collections import OrderedDict
 
 from streamnb.model.ops import AppliedLabel
+from streamnb.schema.sources import id_of
 
 MAX_BYTES = 2**23
 _ENTRY = struct.Struct("<8sqdI")  # the event's digest; the label's update_seq and age; the length of its undo record
@@ -17,8 +18,8 @@ _ENTRY_BYTES = 64  # at least what an entry takes in a file, and so a bound on t
 
 
 def event_digest(key: str, value: bytes) -> bytes:
-    """An id alone could name two events: in two partitions, or a window apart."""
-    return hashlib.blake2b(key.encode(errors="surrogatepass") + b"\0" + value, digest_size=8).digest()
+    """An id alone could name two events: in two partitions, or a window apart. Any source is in the value."""
+    return hashlib.blake2b(id_of(key).encode(errors="surrogatepass") + b"\0" + value, digest_size=8).digest()
 
 
 class UndoLog:

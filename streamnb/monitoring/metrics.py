@@ -12,6 +12,7 @@ from prometheus_client.registry import Collector
 from streamnb import __version__
 from streamnb.errors import REJECTIONS
 from streamnb.pipeline.health_kernel import UNKNOWN
+from streamnb.pipeline.joined import Repeat
 from streamnb.pipeline.sampling import Basis
 from streamnb.pipeline.scores import alert_scores, base_rate_loss, scores
 from streamnb.runtime.activity import LATENCY_BOUNDS, Activity
@@ -104,6 +105,8 @@ def _throughput(summary: Summary) -> Iterator[Metric]:
     yield _metric_by(
         "reason", "rejected_total", "Dead letters by reason.", dict.fromkeys(REJECTIONS, 0) | counters.reasons
     )
+    repeats = {str(kind): counters.repeats[kind] for kind in Repeat}
+    yield _metric_by("kind", "repeats_total", "Records that repeat an earlier one, by how they do.", repeats)
     yield _metric_by(
         "class", "predictions_total", "Predictions sent, by likeliest class.", zeros | counters.predictions
     )

@@ -19,6 +19,9 @@ from streamnb.records import Record
 from streamnb.schema.events import Event
 from streamnb.schema.sources import SEPARATOR, id_of, source_of
 
+# Two for each of three versions, from two windows. Only a cluster's worker, which hears of others', can get more.
+_MARKS_PER_EVENT = 12
+
 
 @dataclass(slots=True)
 class Entry:
@@ -186,6 +189,8 @@ class Ledger:
         marks = [Mark(self.next_number, hashed_id, digest) for digest in digests]
         self.store.add_marks(marks)
         self._index_marks(marks)
+        while len(self._marks) > _MARKS_PER_EVENT * self.window:
+            self._forget_mark()
 
     def marks_of(self, key: str) -> set[int]:
         """The digests of the erased events that may have had this id."""
@@ -195,10 +200,17 @@ class Ledger:
     def forget_expired(self) -> None:
         self.store.forget_before(self.oldest_number)
         while self._marks and self._marks[0].number < self.next_number - self.window:
-            hashed_id = self._marks.popleft().id_hash
-            del self.marks[hashed_id][0]
-            if not self.marks[hashed_id]:
-                del self.marks[hashed_id]
+            self._forget_mark()
+
+    def may_hold(self, key: str) -> bool:
+        """Whether feedback with this key is about a remembered event, though only one of them may name a source."""
+        return key in self.numbers or key in self.namesakes or id_of(key) in self.numbers
+
+    def drop_source(self, key: str) -> None:
+        """From the index alone: know an event by its id, as formats 1 and 2 did."""
+        number = self.numbers[id_of(key)] = self.numbers.pop(key)
+        self._keys[number - self.oldest_number] = id_of(key)
+        self._forget_source(key)
 
     def trim_keys(self, key_of: Callable[[str, bytes], str]) -> None:
         """Give today's keys to what format 1 stored under padded ids. `key_of` takes the old key and the event.
@@ -233,6 +245,12 @@ class Ledger:
         for mark in marks:
             self._marks.append(mark)
             self.marks.setdefault(mark.id_hash, []).append(mark)
+
+    def _forget_mark(self) -> None:
+        hashed_id = self._marks.popleft().id_hash
+        del self.marks[hashed_id][0]
+        if not self.marks[hashed_id]:
+            del self.marks[hashed_id]
 
     def _index_source(self, key: str) -> None:
         if source := source_of(key):

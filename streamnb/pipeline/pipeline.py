@@ -134,7 +134,7 @@ class Pipeline:
     def warm_up_steps(self) -> list[Step]:
         """The slowest to compile are at the two ends; see `runtime.warm_up`."""
         features, others = warm_up_steps(self.model)
-        own = [self.codec.warm_up, self.seen.warm_up, self.metrics.warm_up, self.emitter.warm_up, self.health.warm_up]
+        own = self.codec.warm_up, self.seen.warm_up, self.metrics.warm_up, self.emitter.warm_up, self.health.warm_up
         return [*features, *own, *others]
 
     def process_all(self, batch: Batch) -> Iterator[Results]:
@@ -322,6 +322,8 @@ def _add_lessons(decoded: Decoded, joined: Joined, results: Results) -> None:
         weight = batch_ops.weights[op] if batch_ops.weights else 1.0
         unlearn = batch_ops.unlearn.get(op)
         is_late = op in batch_ops.late
+        if key is None and row in joined.digests:
+            results.digests[results.records + row] = joined.digests[row]
         results.lessons.append(
             Lesson(results.records + row, key, value, label, weight, unlearn, is_late, snapshot, erases)
         )

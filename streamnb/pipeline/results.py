@@ -35,6 +35,7 @@ class Results:
     output: Output = field(default_factory=lambda: Output([], [], [], [], []))
     counters: Counters = field(default_factory=Counters)
     lessons: list[Lesson] = field(default_factory=list)  # only in a cluster
+    digests: dict[int, int] = field(default_factory=dict)  # by row: of their records, without feedback; see `repeats`
     waits: list[WaitChange] = field(default_factory=list)
     # These three are for the status page.
     raised: list[RaisedAlert] = field(default_factory=list)  # the last few of each segment

@@ -184,7 +184,7 @@ class _Cluster:
     def missed(self, labeled: set[str]) -> set[str]:
         """The survey reaches further back than a worker with many partitions remembers."""
         self._survey.log.catch_up()
-        return labeled - self._erased
+        return {key for key in labeled if self._erased.isdisjoint([key, id_of(key)])}
 
     def _note_erasures(self, message: ChunkedMessage) -> None:
         if message.head["kind"] == "lessons":
