@@ -296,6 +296,12 @@ def test_a_byte_order_mark_is_passed_over(taught, body):
     assert taught.post("/v1/predict", codecs.BOM_UTF8 + orjson.dumps(body)) == taught.post("/v1/predict", body)
 
 
+def test_a_body_is_read_as_a_line_of_a_file_is(taught):
+    assert taught.post("/v1/predict", EVENT | {"text": 2000}) == taught.post("/v1/predict", EVENT | {"text": "2000"})
+    assert "byte 13 is 0xFC" in taught.post("/v1/events", '[{"text":"Grüße"}]'.encode("latin-1"), 400)["message"]
+    assert "gzip" in taught.post("/v1/events", gzip.compress(orjson.dumps(EVENT)), 400)["message"]
+
+
 def test_a_compressed_body_is_refused_for_what_it_is(taught):
     with connected(taught) as connection:
         packed = gzip.compress(orjson.dumps(EVENT))
