@@ -150,7 +150,8 @@ class Kinds:
             number = ledger.numbers.get(identifier)  # an event with no source, as formats 1 and 2 kept them all
             if number is not None and (is_feedback or not self.differs(row, number)):
                 return identifier
-            if not is_feedback or row not in decoded.implied_sources or source_of(key) in ledger.sources:
+            sends_events = source_of(key) in ledger.sources or source_of(key) in ledger.sources_elsewhere
+            if sends_events or not is_feedback or row not in decoded.implied_sources:
                 return key
         namesakes = ledger.namesakes.get(identifier, [key])
         if len(namesakes) == 1:

@@ -5,7 +5,7 @@ event it keeps only *marks*, which are digests, for one more window, so that a r
 """
 
 from collections import Counter, OrderedDict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple, Protocol
@@ -132,6 +132,7 @@ class Ledger:
         # These two are of the remembered events whose keys have a source.
         self.namesakes: dict[str, list[str]] = {}  # their keys, by id
         self.sources: Counter[str] = Counter()
+        self.sources_elsewhere: Container[str] = ()  # those of a cluster's other workers
         for key in [key for key in self._keys if SEPARATOR in key]:
             self._index_source(key)
         self._marks: deque[Mark] = deque()

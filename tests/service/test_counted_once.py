@@ -14,7 +14,7 @@ from streamnb.pipeline import questions
 from streamnb.pipeline.repeats import Seen
 from streamnb.records import Batch
 from tests.service.test_feedback import tangle
-from tests.support.commands import write_config, write_events
+from tests.support.commands import Process, write_config, write_events
 from tests.support.envelopes import change, cloud_event
 from tests.support.pipelines import Driven, sent
 from tests.support.traffic import FEATURES
@@ -129,6 +129,16 @@ def test_without_feedback_a_retraction_is_rejected():
     assert run.summary["labels_seen"] == 1 and run.reasons == ["needs_feedback"] * 40
     with pytest.raises(EventError, match=r"needs a \[feedback\] table"):
         questions.check(run.pipeline, Batch.of([sent(part(1, retract=True))]))
+
+
+def test_a_post_that_is_sent_again_counts_once_through_a_kill(tmp_path):
+    config = write_config(tmp_path / "parts.toml", features=PART)
+    for number in (1, 2):
+        with Process(tmp_path, "serve", config) as server:
+            server.ready().post("/v1/events", [part(1), part(1), part(1, id=None), part(number)])
+            server.holds(2 * number)
+            server.until(lambda: server.metric("repeats_total", kind="same") >= 2, "the repeats")  # noqa: B023
+            assert server.post("/v1/events", part(3, retract=True), 422)
 
 
 @pytest.fixture
