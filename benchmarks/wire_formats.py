@@ -11,7 +11,6 @@ import time
 from statistics import median
 
 import fastavro
-import jsonschema_rs
 import numpy as np
 import orjson
 from google.protobuf.json_format import MessageToDict
@@ -61,7 +60,6 @@ def libraries():
     """By title: a format, and a function that decodes a batch of it."""
     schema = fastavro.parse_schema(orjson.loads(schema_text("avro")))
     parse = Proto(schema_text("protobuf")).type("Part").FromString
-    is_valid = jsonschema_rs.validator_for(orjson.loads(schema_text("json-schema"))).is_valid
     return {
         "Avro (fastavro's `schemaless_reader`)": (
             "avro",
@@ -75,9 +73,9 @@ def libraries():
             "protobuf",
             lambda batch: [parse(each.value[6:]) for each in batch],
         ),
-        "JSON Schema (orjson and jsonschema-rs)": (
+        "JSON Schema (orjson)": (
             "json-schema",
-            lambda batch: [is_valid(orjson.loads(each.value[5:])) for each in batch],
+            lambda batch: [orjson.loads(each.value[5:]) for each in batch],
         ),
     }
 

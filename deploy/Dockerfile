@@ -8,7 +8,7 @@ ENV NUMBA_CPU_NAME=$CPU NUMBA_CPU_FEATURES="" NUMBA_CACHE_DIR=/var/cache/streamn
 COPY pyproject.toml README.md /source/
 COPY streamnb /source/streamnb
 # Image layers keep whole seconds only, and some Numba releases distrust a cache whose sources' times have changed.
-RUN pip install --no-cache-dir "/source[avro,confluent,json-schema,lemmatize,protobuf]" \
+RUN pip install --no-cache-dir "/source[avro,confluent,lemmatize,protobuf]" \
     && find /usr/local/lib -path '*/streamnb/*' -name '*.py' -exec touch -d @0 {} + \
     && python -m compileall -q /usr/local/lib/python3.12/site-packages/streamnb \
     && useradd --uid 10001 --no-create-home streamnb \

@@ -160,6 +160,7 @@ class RegisteredSchema:
     text: str
     references: dict[str, str]  # the texts of those that it refers to, by name, each after those that it needs
     registry: str  # the URL that it came from
+    subject: str = ""  # that it was asked for under, which chooses among the registry's contexts
 
 
 class DeadLetter(NamedTuple):

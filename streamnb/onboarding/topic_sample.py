@@ -8,6 +8,7 @@ from streamnb.errors import InputError, StreamnbError
 from streamnb.onboarding.sample import Sample, sample_of
 from streamnb.records import Record, RegisteredSchema
 from streamnb.runtime.models import broker_errors
+from streamnb.runtime.schemas import fetch_usable
 from streamnb.schema.settings import Limits
 from streamnb.transports.kafka import topics
 from streamnb.transports.kafka.factory import make_client
@@ -29,7 +30,8 @@ def read_topic_sample(settings: KafkaSettings, label: str) -> Sample:
     if settings.schema_registry and schemas is not None:
         registry = Registry(settings.schema_registry)
         try:
-            found = [registry.schema(wanted.schema_id) for wanted in unframer.wanted(records, ())]
+            uses = [wanted.use for wanted in unframer.wanted(records, ())]
+            found = [fetch_usable(registry, unframer, use.schema_id, use.subject) for use in uses]
         except RegistryError as error:
             raise StreamnbError(str(error)) from None
         schemas.update({schema.id: schema for schema in found if schema})

@@ -25,6 +25,7 @@ _TIMES: dict[str, Callable[[int], str | int]] = {
     "io.debezium.time.MicroTime": partial(logical_types.time_of_day, per_second=10**6),
     "io.debezium.time.NanoTime": partial(logical_types.time_of_day, per_second=10**9),
 }
+_IsNumeric = Callable[[str], bool]  # whether a feature reads the field at a path as a number
 _Converter = Callable[[object], object]  # it passes a value of another shape on as it is
 
 
@@ -38,8 +39,13 @@ def typed(value: object, schema: object, unpacker: Unpacker, numeric: Container[
     >>> typed(1772352000000, {"type": "int64", "name": "org.apache.kafka.connect.data.Timestamp"}, Unpacker())
     '2026-03-01T08:00:00Z'
     """
-    convert = _converter(schema, "", unpacker, numeric)
+    convert = converter(schema, "", unpacker, numeric.__contains__)
     return convert(value) if convert else value
+
+
+def is_named_in(text: str) -> bool:
+    """Whether a schema's text names any of these types."""
+    return any(name in text for name in (_DECIMAL, _SCALED_DECIMAL, *_TIMES))
 
 
 def members(schema: object) -> dict[str, dict[str, object]]:
@@ -50,33 +56,32 @@ def members(schema: object) -> dict[str, dict[str, object]]:
     return {each["field"]: each for each in fields if isinstance(each, dict) and isinstance(each.get("field"), str)}
 
 
-def scaled_decimal(name: str, value: object) -> object:
-    """Debezium's VariableScaleDecimal carries its own scale, so it is known with no schema."""
+def scaled_decimal(value: object) -> object:
+    """Read Debezium's VariableScaleDecimal, which carries its own scale and so is known with no schema."""
     if isinstance(value, dict) and len(value) == 2 and type(value.get("scale")) is int and "value" in value:
-        return _decimal(name, value["scale"], value["value"])
+        return _decimal(None, value["scale"], value["value"])
     return value
 
 
-def _converter(schema: object, path: str, unpacker: Unpacker, numeric: Container[str]) -> _Converter | None:
-    """None if nothing under `schema` needs converting. The schema is walked once, however many values share it."""
+def converter(schema: object, path: str, unpacker: Unpacker, numeric: _IsNumeric) -> _Converter | None:
+    """Make the function that does what `typed` does, for many values. None if nothing needs converting."""
     if not isinstance(schema, dict):
         return None
     name = schema.get("name")
     if name == _DECIMAL:
         parameters = schema.get("parameters")
-        return partial(_decimal, path, parameters.get("scale") if isinstance(parameters, dict) else None)
+        scale = parameters.get("scale") if isinstance(parameters, dict) else None
+        return partial(_decimal, path if numeric(path) else None, scale)
     if name == _SCALED_DECIMAL:
-        return partial(scaled_decimal, path)
+        return scaled_decimal
     if isinstance(name, str) and name in _TIMES:
-        return None if path in numeric else partial(_time, _TIMES[name], unpacker)
+        return None if numeric(path) else partial(_time, _TIMES[name], unpacker)
     if "fields" in schema:
         prefix = f"{path[:LONGEST_NAME]}." if path else ""
         fields = members(schema).items()
-        converters = {
-            key: found for key, each in fields if (found := _converter(each, prefix + key, unpacker, numeric))
-        }
+        converters = {key: found for key, each in fields if (found := converter(each, prefix + key, unpacker, numeric))}
         return partial(_struct, converters) if converters else None
-    convert = _converter(schema.get("items") or schema.get("values"), path, unpacker, numeric)
+    convert = converter(schema.get("items") or schema.get("values"), path, unpacker, numeric)
     return convert and partial(_items if "items" in schema else _map, convert)
 
 
@@ -102,8 +107,11 @@ def _time(as_text: Callable[[int], str | int], unpacker: Unpacker, value: object
     return text
 
 
-def _decimal(name: str, scale: object, value: object) -> object:
-    """With `decimal.format=NUMERIC`, Connect sends a number, which needs nothing."""
+def _decimal(feature: str | None, scale: object, value: object) -> object:
+    """Read a decimal in base64. A damaged one is an error only if a numeric `feature` reads it.
+
+    With `decimal.format=NUMERIC`, Connect sends a number, which needs nothing.
+    """
     if not isinstance(value, str):
         return value
     try:
@@ -111,7 +119,9 @@ def _decimal(name: str, scale: object, value: object) -> object:
         places = int(scale) if isinstance(scale, str | int) else None
     except ValueError:
         places = None
-    if places is None:
-        message = f"{shown(name)} must be a decimal in base64 with a scale, as its schema says, not {shown(value)}"
-        raise EventError("bad_value", message)
-    return logical_types.decimal(unscaled, places) if unscaled else None
+    if places is not None:
+        return logical_types.decimal(unscaled, places) if unscaled else None
+    if feature is None:
+        return value
+    message = f"{shown(feature)} must be a decimal in base64 with a scale, as its schema says, not {shown(value)}"
+    raise EventError("bad_value", message)

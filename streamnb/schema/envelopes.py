@@ -15,6 +15,7 @@ import orjson
 from streamnb.errors import EventError, shown
 from streamnb.schema.connect_types import members, scaled_decimal, typed
 from streamnb.schema.events import Document
+from streamnb.schema.logical_types import from_mongodb
 from streamnb.schema.paths import Unpacker
 from streamnb.schema.settings import Envelope
 
@@ -80,7 +81,11 @@ def key_id(data: bytes, unpacker: Unpacker) -> object:
     if _has_schema(key):
         key = typed(key["payload"], key.get("schema"), unpacker)
     if isinstance(key, dict) and len(key) == 1:
-        key = scaled_decimal(*next(iter(key.items())))
+        (field,) = key.values()
+        if isinstance(field, str) and field.startswith("{"):  # Debezium's for MongoDB is JSON in a string
+            held = unpacker.unpack(field, 1)
+            field = field if from_mongodb(held) is held else held
+        key = from_mongodb(scaled_decimal(field))
     return orjson.dumps(key).decode() if isinstance(key, dict | list) else key
 
 
@@ -123,7 +128,7 @@ def _change(document: Document, schema: object, unpacker: Unpacker, numeric: Con
     decoded: Document = {}
     for name, value in row.items():
         if type(value) is dict:
-            decoded[name] = scaled_decimal(name, value)
+            decoded[name] = scaled_decimal(value)
         elif not (type(value) is str and value == _NOT_SENT):
             decoded[name] = value
     return Contents(decoded, operation == "u")

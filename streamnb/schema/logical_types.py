@@ -1,10 +1,14 @@
-"""Decimals and times, as Avro, Protobuf and Kafka Connect pack them, turned into the values that JSON would hold.
+"""Decimals and times, as Avro, Protobuf, Kafka Connect and MongoDB pack them, turned into plain JSON values.
 
 None of these raises. A time that no calendar holds is a sentinel, and stays the number that it was.
 """
 
-from datetime import datetime, timedelta
+import math
+from base64 import b64decode
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from uuid import UUID
 
 _EPOCH = datetime(1970, 1, 1)
 _LONGEST_DECIMAL = 1024  # bytes; turning an integer into digits takes quadratic time
@@ -47,6 +51,42 @@ def date(days: int) -> str | int:
         return (_EPOCH + timedelta(days)).date().isoformat()
     except OverflowError:
         return days
+
+
+def from_mongodb(value: object, is_numeric: bool = False) -> object:
+    """Take a value out of its wrapper of MongoDB's Extended JSON. Anything else is returned as it is.
+
+    A date is ISO 8601 text, or milliseconds if it `is_numeric`.
+
+    >>> [from_mongodb(each) for each in ({"$oid": "65f1"}, {"$numberLong": "7"}, {"$date": 0}, {"a": 1})]
+    ['65f1', 7, '1970-01-01T00:00:00Z', {'a': 1}]
+    """
+    if type(value) is not dict or not 1 <= len(value) <= 2:
+        return value
+    with suppress(ValueError, ArithmeticError):
+        match value:
+            case {"$binary": str(data), "$type": "04"} | {"$binary": {"base64": str(data), "subType": "04"}}:
+                return str(UUID(bytes=b64decode(data)))
+            case {"$binary": str(data)} | {"$binary": {"base64": str(data)}}:
+                return data
+            case _ if len(value) > 1:
+                return value
+            case {"$oid": str(text)} | {"$uuid": str(text)} | {"$symbol": str(text)}:
+                return text
+            case {"$numberLong": str(text)} | {"$numberInt": str(text)} if abs(int(text)) <= 2**63 - 1:
+                return int(text)
+            case {"$numberDouble": str(text)}:
+                return float(text)
+            case {"$numberDecimal": str(text)} | {"$numberLong": str(text)}:
+                is_exact = not math.isfinite(number := float(text)) or Decimal(repr(number)) == Decimal(text)
+                return number if is_exact else text
+            case {"$date": int(count) | str(count) | {"$numberLong": str(count)}}:
+                if isinstance(count, str) and not count.lstrip("-").isdigit():
+                    moment = datetime.fromisoformat(count)
+                    since = moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH.replace(tzinfo=UTC)
+                    count = since // timedelta(milliseconds=1)
+                return int(count) if is_numeric else timestamp(int(count), 1000)
+    return value
 
 
 def time_of_day(count: int, per_second: int) -> str | int:

@@ -14,6 +14,7 @@ from decimal import Decimal
 import numpy as np
 
 from streamnb.errors import EventError, shown
+from streamnb.schema.logical_types import from_mongodb
 
 HUGE = 1e30  # sensors report faults as numbers like 9.9e37, so from here on a reading is missing, as NaN is
 LONGEST_LABEL = 256
@@ -58,6 +59,8 @@ def as_text(value: object) -> str | None:
         if not math.isfinite(number):
             return None
         return str(int(number)) if number.is_integer() else repr(number)
+    if (plain := from_mongodb(value)) is not value:
+        return as_text(plain)
     raise ValueError("a string, number or boolean")
 
 
@@ -82,6 +85,8 @@ def reading(value: object) -> float | None:
             number = float(value)
         except OverflowError:
             return None
+    elif (plain := from_mongodb(value, is_numeric=True)) is not value:
+        return reading(plain)
     else:
         raise ValueError("a number")
     return number if abs(number) < HUGE else None

@@ -2,10 +2,11 @@
 
 The rules:
 
-1. Only the error code 40403 means that a schema does not exist. A bare 404 is what a wrong URL gives, and taking
-   that for an answer would turn a whole topic into dead letters.
+1. Only the error code 40403 means that the registry shows no such schema. A bare 404 is what a wrong URL gives.
 2. Every request has a deadline.
 3. The password goes to the configured host alone, so no redirect is followed. It is in no message.
+4. A schema is asked for as it is stored. Apicurio refuses `format=serialized` for Avro, and Karapace's descriptors
+   are unusable for `optional` and `map`, so that format is only for Protobuf text that cannot be compiled.
 """
 
 import ssl
@@ -14,7 +15,7 @@ from base64 import b64encode
 from http.client import HTTPException, HTTPResponse
 from pathlib import Path
 from typing import Annotated, Self, TypeVar
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 from urllib.request import HTTPHandler, HTTPSHandler, OpenerDirector, ProxyHandler, Request
 
 import orjson
@@ -33,7 +34,7 @@ _MEDIA_TYPE = "application/vnd.schemaregistry.v1+json"
 _REMEDIES = {
     401: "Check kafka.schema_registry's username and password",
     403: "Check kafka.schema_registry's username and password, and that user's rights",
-    404: "Check kafka.schema_registry.url",
+    404: "Check kafka.schema_registry.url; for Apicurio, it ends in /apis/ccompat/v7",
     409: "The subject holds another schema. Delete the subject, or choose another output topic",
 }
 
@@ -43,6 +44,8 @@ class RegistrySettings(Section):
     username: str | None = None
     password: Annotated[str | None, Field(repr=False)] = None
     ca_file: str | None = None
+    skip_schemas: list[int] = Field(default_factory=list)
+    accept_default_labels: bool = False
 
     @field_validator("url")
     @classmethod
@@ -121,18 +124,21 @@ class Registry:
         for handler in (ProxyHandler(), HTTPHandler(), HTTPSHandler(context=context)):
             self._opener.add_handler(handler)
 
-    def schema(self, schema_id: int) -> RegisteredSchema | None:
-        """With all that it refers to. None if the registry says that there is no such schema."""
+    def schema(self, schema_id: int, subject: str, as_descriptor: bool = False) -> RegisteredSchema | None:
+        """Fetch a schema with all that it refers to. None if the registry shows no such schema.
+
+        Confluent's registry looks in the context that has `subject`, and else in its default one.
+        """
+        form = {"format": "serialized"} if as_descriptor else {}
         try:
-            # Without the format, Confluent's registry gives Protobuf as text, which would have to be compiled.
-            found = self._ask(f"/schemas/ids/{schema_id}?format=serialized", _Schema)
+            found = self._ask(f"/schemas/ids/{schema_id}?{urlencode({'subject': subject} | form)}", _Schema)
         except RegistryError as error:
             if error.code == _SCHEMA_NOT_FOUND:
                 return None
             raise
         references: dict[str, str] = {}
-        self._add_references(found, references, set())
-        return RegisteredSchema(schema_id, found.format or "AVRO", found.text, references, self.url)
+        self._add_references(found, urlencode({"deleted": "true"} | form), references, set())
+        return RegisteredSchema(schema_id, found.format or "AVRO", found.text, references, self.url, subject)
 
     def register(self, subject: str, avro: str) -> int:
         """The id of an Avro schema. It is looked up first, for a user who may read but not write."""
@@ -145,7 +151,7 @@ class Registry:
                 raise
         return self._ask(f"{path}/versions", _Registration, body).id
 
-    def _add_references(self, schema: _Schema, texts: dict[str, str], seen: set[str]) -> None:
+    def _add_references(self, schema: _Schema, query: str, texts: dict[str, str], seen: set[str]) -> None:
         """Each after those that it refers to."""
         for reference in schema.references or ():
             if reference.name in seen:
@@ -154,8 +160,8 @@ class Registry:
             if len(seen) > _MOST_REFERENCES:
                 raise RegistryError(f"the schema has over {_MOST_REFERENCES} references")
             path = f"/subjects/{quote(reference.subject, safe='')}/versions/{reference.version}"
-            found = self._ask(f"{path}?format=serialized&deleted=true", _Schema)
-            self._add_references(found, texts, seen)
+            found = self._ask(f"{path}?{query}", _Schema)
+            self._add_references(found, query, texts, seen)
             texts[reference.name] = found.text
 
     def _ask(self, path: str, kind: type[_Answer], body: bytes | None = None) -> _Answer:

@@ -36,7 +36,7 @@ def registered(kind, schema, references=None, schema_id=1):
         return each if isinstance(each, str) else orjson.dumps(each).decode()
 
     texts = {name: text(each) for name, each in (references or {}).items()}
-    return RegisteredSchema(schema_id, kind, text(schema), texts, "http://127.0.0.1")
+    return RegisteredSchema(schema_id, kind, text(schema), texts, "http://127.0.0.1", "parts-value")
 
 
 @cache

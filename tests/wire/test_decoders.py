@@ -15,6 +15,7 @@ from streamnb.errors import ConfigError, EventError
 from streamnb.records import Batch, Record
 from streamnb.schema.settings import Limits
 from tests.support.commands import ROOT
+from tests.support.envelopes import DECIMAL, TIMESTAMP
 from tests.support.framing import Proto, avro_bytes, avro_record, prefix, registered
 from tests.support.pipelines import Driven
 
@@ -69,6 +70,9 @@ def logical(kind, name, /, **more):
         ("bytes", b"\xff\0", "/wA="),
         ({"type": "map", "values": {"type": "array", "items": "float"}}, {"a": [0.1]}, {"a": [0.1]}),
         (logical("bytes", "decimal", precision=6, scale=2), decimal.Decimal("-42.80"), -42.8),
+        (logical("bytes", "big-decimal"), b"\4\x10\xb8\4", 42.8),
+        (logical("bytes", "big-decimal"), b"\2\xff\3", -100),
+        (logical("bytes", "big-decimal"), b"\4\x10", "BBA="),
         (logical({"type": "int"}, "unheard-of"), 5, 5),
         (logical("fixed", "decimal", name="F", size=4, precision=6, scale=1), decimal.Decimal("1.5"), 1.5),
         (["null", logical("long", "timestamp-millis")], MOMENT, "2026-03-01T08:00:00.100000Z"),
@@ -134,18 +138,119 @@ def test_protobuf_as_text_with_references_and_confluents_decimal():
     assert read(registered("PROTOBUF", text, {"plant/probe.proto": probe}), body) == {"probe": {"v": 0}, "cost": 42.8}
 
 
-def test_json_schema_checks_through_its_references():
-    schema = registered("JSON", {"properties": {"part": {"$ref": "part.json"}}}, {"part.json": JSON_SCHEMA})
-    assert read(schema, b'{"part": {"id": 1, "torque": 2}}') == {"part": {"id": 1, "torque": 2}}
-    reason, message = read(schema, b'{"part": {"id": 1, "torque": "high"}}')
-    assert reason == "schema_mismatch" and "at 'part.torque'" in message
+MAP_FIRST = """syntax = "proto3"; package plant;
+    message Outer { map<string, string> tags = 1; message Part { string id = 1; } message Check { int32 n = 1; } }"""
+MAP_WRITTEN_OUT = """syntax = "proto3"; package plant;
+    message Outer {
+      repeated .plant.Outer.TagsEntry tags = 1;
+      message TagsEntry { option map_entry = true; string key = 1; string value = 2; }
+      message Part { string id = 1; }
+    }"""
 
 
-def test_json_schema_takes_nan_for_a_number():
-    batch = unframer(registered("JSON", {"additionalProperties": {"type": "number"}})).batch(
-        records([prefix(1) + b'{"a": NaN, "b": -Infinity}', prefix(1) + b'{"a": "NaN"}'])
+@pytest.mark.parametrize(
+    ("text", "name", "indexes", "fields"),
+    [
+        (MAP_FIRST, "Outer.Part", b"\4\0\0", {"id": "p"}),
+        (MAP_FIRST, "Outer.Check", b"\4\0\2", {"n": 3}),
+        (MAP_FIRST, "Outer.Check", b"\4\0\4", {"n": 3}),  # by protoc's count, since there is no third otherwise
+        (MAP_WRITTEN_OUT, "Outer.Part", b"\4\0\2", {"id": "p"}),
+        (MAP_WRITTEN_OUT, "Outer", b"\0", {"tags": {"a": "b"}}),
+        (None, "Outer.Part", b"\4\0\2", {"id": "p"}),
+    ],
+    ids=["first", "second", "python", "written out", "still a map", "descriptor"],
+)
+def test_message_indexes_count_the_messages_that_are_declared(text, name, indexes, fields):
+    proto = Proto(MAP_FIRST)
+    assert (
+        read(registered("PROTOBUF", text or proto.serialized), proto.bytes(f"plant.{name}", fields, indexes)) == fields
     )
-    assert list(batch.faults) == [1]
+
+
+def test_a_maps_entry_is_never_a_record():
+    assert "no message at" in read(registered("PROTOBUF", Proto(MAP_FIRST).serialized), b"\4\0\0\x0a\1p")[1]
+
+
+def test_a_schema_that_only_imports_another_publicly_stands_for_it():
+    wrapper = 'syntax = "proto3"; /* import "old.proto"; */ import public "{}";'.format
+    references = {"part.proto": MAP_FIRST, "inner.proto": wrapper("part.proto")}
+    schema = registered("PROTOBUF", wrapper("inner.proto"), references)
+    assert read(schema, Proto(MAP_FIRST).bytes("plant.Outer", {"tags": {"a": "b"}})) == {"tags": {"a": "b"}}
+    assert read(schema, Proto(MAP_FIRST).bytes("plant.Outer.Part", {"id": "p"}, b"\4\0\0")) == {"id": "p"}
+
+
+def test_apicurio_names_the_message_in_place_of_indexes():
+    body = Proto(PROTO).bytes("Check", {"id": "p", "label": "ok"}, b"\7\x0a\5Check")
+    assert read(registered("PROTOBUF", Proto(PROTO).serialized), body) == {"id": "p", "label": "ok"}
+
+
+def test_confluents_own_files_need_no_reference():
+    text = """syntax = "proto3"; import "confluent/meta.proto"; import "confluent/type/variant.proto";
+        import "confluent/types/decimal.proto"; import "confluent/type/decimal.proto";
+        message Part {
+          option (confluent.message_meta) = { rules: [{name: "sound", expr: "this.n > 0", sql: "n > 0"}] };
+          int32 n = 1 [(confluent.field_meta) = { params: [{key: "unit", value: "g"}], rules: [{doc: ""}] }];
+          confluent.type.Variant extra = 2; confluent.type.Decimal cost = 3;
+        }"""
+    body = b"\0\x08\3" + b"\x12\3\x12\1\0" + b"\x1a\5\x0a\1\x0f\x18\1"
+    assert read(registered("PROTOBUF", text), body) == {"n": 3, "extra": {"metadata": "", "value": "AA=="}, "cost": 1.5}
+
+
+def test_a_declared_default_is_no_label_and_a_zero_is_no_weight():
+    old = Proto('syntax = "proto2"; message P { optional bool label = 1 [default = false]; }')
+    assert read(registered("PROTOBUF", old.serialized), old.bytes("P", {})) == {}
+    new = Proto('syntax = "proto3"; message P { double n = 1; }')
+    for sent, expected in (0, None), (2, 2):
+        body = new.bytes("P", {"n": sent})
+        assert read(registered("PROTOBUF", new.serialized), body, FieldUses(weight="n")) == {"n": expected}
+
+
+def test_a_json_schema_is_not_enforced():
+    properties = {"mail": {"type": "string", "pattern": r"^[\w-.]+@\w+$"}, "other": {"$ref": "absent.json"}}
+    schema = registered("JSON", {"properties": properties, "required": ["id"], "additionalProperties": False})
+    values = [b'{"n": 1, "mail": 7, "new": NaN}', b'{"n": "high"}']
+    batch = unframer(schema).batch(records([prefix(1) + each for each in values]))
+    output = Driven({"n": "number"}).pipeline.process(batch).output
+    assert output.rows == [0] and [letter.reason for letter in output.dead] == ["bad_value"]
+
+
+def test_json_schema_converters_logical_types():
+    cost = {"type": "number", "title": DECIMAL, "connect.type": "bytes", "connect.parameters": {"scale": "2"}}
+    moment = {"type": "integer", "title": TIMESTAMP}
+    optional = {"oneOf": [{"type": "null"}, cost]}
+    fields = {
+        "plain": (cost, "ELg=", 42.8),
+        "numeric": (cost, 42.8, 42.8),
+        "optional": (optional, "/w==", -0.01),
+        "null": (optional, None, None),
+        "unread": (cost, "not base64", "not base64"),
+        "list": ({"type": "array", "items": cost}, ["ELg="], [42.8]),
+        "map": ({"type": "object", "additionalProperties": cost}, {"a": "ELg="}, {"a": 42.8}),
+        "local": ({"$ref": "#/definitions/Row"}, {"v": "ELg=", "next": None}, {"v": 42.8, "next": None}),
+        "far": ({"$ref": "cost.json"}, "ELg=", 42.8),
+        "at": (moment, 1772352000000, "2026-03-01T08:00:00Z"),
+        "age": (moment, 1772352000000, 1772352000000),
+    }
+    properties, sent, expected = ({name: each[place] for name, each in fields.items()} for place in range(3))
+    row = {"properties": {"v": cost, "next": {"$ref": "#/definitions/Row"}}}
+    schema = registered("JSON", {"properties": properties, "definitions": {"Row": row}}, {"cost.json": cost})
+    assert read(schema, orjson.dumps(sent), FieldUses(numbers=["age"])) == expected
+
+
+@pytest.mark.parametrize(
+    ("value", "headers", "words"),
+    [
+        (b"\4p1", [("apicurio.value.globalId", (13).to_bytes(8))], "header apicurio.value.globalId"),
+        (prefix(1) + b"\0", [("apicurio.value.contentId", (13).to_bytes(8))], "header apicurio.value.contentId"),
+        (b"\0" + (13).to_bytes(8) + b"\4p2", [], "Apicurio's id of 8 bytes (13)"),
+    ],
+)
+def test_apicurios_own_framing_is_named_with_its_remedy(value, headers, words):
+    sent = [each._replace(headers=headers) for each in records([value])]
+    reader = unframer(registered("AVRO", PART))
+    reason, message = reader.batch(sent).faults[0]
+    assert reason == "unknown_schema" and words in message and "apicurio.registry.as-confluent=true" in message
+    assert reader.wanted(sent, ()) == []
 
 
 def test_a_schema_that_is_named_in_a_header_is_not_taken_for_bad_json():
@@ -162,7 +267,7 @@ def test_a_schema_that_is_named_in_a_header_is_not_taken_for_bad_json():
         registered("AVRO", avro_record("R", x="Missing")),
         registered("AVRO", "{"),
         registered("PROTOBUF", 'syntax = "proto3"; import "absent.proto";'),
-        registered("JSON", {"$ref": "absent.json"}),
+        registered("JSON", f"{{{DECIMAL}"),
         registered("THRIFT", ""),
     ],
     ids=lambda schema: schema.format,
@@ -201,7 +306,6 @@ def test_a_record_cut_at_any_byte_is_a_dead_letter_that_says_so():
         (1, b"\0\x1a\1x", "'wear' holds another type"),
         (1, b"\0\x0a\1\xff", "not UTF-8"),
         (1, b"\0\x0f", "no wire type 7"),
-        (2, b'{"torque": 1}', '"id" is a required property'),
         (2, b"{'id': 1}", "not valid JSON"),
     ],
 )
@@ -295,7 +399,6 @@ def test_a_framed_record_with_no_registry_names_that_cause():
     [
         ("AVRO", "avro", "fastavro", "avro"),
         ("PROTOBUF", "protobuf", "google.protobuf.message", "protobuf"),
-        ("JSON", "json_schema", "jsonschema_rs", "json-schema"),
     ],
 )
 def test_a_missing_extra_is_named(kind, module, library, extra, monkeypatch):

@@ -15,18 +15,24 @@ def test_tls_and_basic_auth(tmp_path):
     ca_file = str(tmp_path / "ca.pem")
     with FakeRegistry(("streamnb", "pässword"), ca_file) as server:
         server.add("parts-value", '"string"')
-        assert client(server.url, username="streamnb", password="pässword", ca_file=ca_file).schema(1).format == "AVRO"
+        assert (
+            client(server.url, username="streamnb", password="pässword", ca_file=ca_file)
+            .schema(1, "parts-value")
+            .format
+            == "AVRO"
+        )
         with pytest.raises(RegistryError, match=r"certificate verify failed.*ca_file"):
-            client(server.url, username="streamnb", password="pässword").schema(1)
+            client(server.url, username="streamnb", password="pässword").schema(1, "parts-value")
         with pytest.raises(RegistryError, match=r"Basic \*\*\*.*username and password"):
-            client(server.url, username="streamnb", password="wrong", ca_file=ca_file).schema(1)
+            client(server.url, username="streamnb", password="wrong", ca_file=ca_file).schema(1, "parts-value")
 
 
 def test_references_come_before_those_that_need_them():
     with FakeRegistry() as server:
         server.add("unit", "U", "JSON")
         server.add("probe", "P", "JSON", {"unit.json": "unit"})
-        schema = client(server.url + "/").schema(server.add("part", "R", "JSON", {"p": "probe", "unit.json": "unit"}))
+        number = server.add("part", "R", "JSON", {"p": "probe", "unit.json": "unit"})
+        schema = client(server.url + "/").schema(number, "part")
     assert list(schema.references.items()) == [("unit.json", "U"), ("p", "P")]
 
 
@@ -43,11 +49,11 @@ def test_references_come_before_those_that_need_them():
 )
 def test_only_the_registrys_own_word_means_that_there_is_no_schema(failure, words):
     with FakeRegistry() as server:
-        assert client(server.url).schema(9) is None
+        assert client(server.url).schema(9, "parts-value") is None
         server.failure = failure
         with pytest.raises(RegistryError, match=words):
-            client(server.url).schema(9)
-    assert server.requests == ["/schemas/ids/9"] * 2
+            client(server.url).schema(9, "parts-value")
+    assert server.requests == ["/schemas/ids/9?subject=parts-value"] * 2
 
 
 def test_a_schema_is_registered_only_if_the_subject_lacks_it():

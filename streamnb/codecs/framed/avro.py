@@ -6,6 +6,7 @@ function of ours. Its own would reject a whole event for one sentinel date in a 
 
 from base64 import b64encode
 from collections.abc import Callable
+from contextlib import suppress
 from io import BytesIO
 from typing import Any
 from uuid import UUID
@@ -17,7 +18,8 @@ from fastavro.read import LOGICAL_READERS
 from fastavro.schema import SchemaParseException
 
 from streamnb.codecs.framed.avro_bounds import AvroBounds, AvroSchema
-from streamnb.codecs.framed.decoder import PREFIX_BYTES, FieldUses, UnusableSchema, mismatch
+from streamnb.codecs.framed.decoder import PREFIX_BYTES, FieldUses, UnusableSchema, mismatch, read_zigzag
+from streamnb.errors import EventError
 from streamnb.records import RegisteredSchema
 from streamnb.schema import logical_types
 from streamnb.schema.settings import Limits
@@ -41,6 +43,17 @@ def _instant(per_second: int, has_zone: bool) -> Callable[..., object]:
     return lambda count, _, __: logical_types.timestamp(count, per_second, has_zone)
 
 
+def _big_decimal(data: bytes, *_: object) -> object:
+    """Read a decimal that carries its own scale: its bytes hold an Avro `bytes`, and then an `int`."""
+    with suppress(EventError):
+        length, start = read_zigzag(data, 0)
+        if length > 0:
+            scale, end = read_zigzag(data, start + length)
+            if end == len(data):
+                return logical_types.decimal(data[start : start + length], scale)
+    return b64encode(data).decode()
+
+
 # By a type and its logical type. Each is given the value, its schema, and a reader's schema, which is None.
 _READERS: dict[tuple[str, str], Callable[..., object]] = {
     ("float", ""): lambda value, _, __: np.float32(value),  # so that 298.1 is not written as 298.1000061035156
@@ -48,6 +61,7 @@ _READERS: dict[tuple[str, str], Callable[..., object]] = {
     ("fixed", ""): lambda data, _, __: b64encode(data).decode(),
     ("bytes", "decimal"): lambda data, schema, _: logical_types.decimal(data, schema["places"]),
     ("fixed", "decimal"): lambda data, schema, _: logical_types.decimal(data, schema["places"]),
+    ("bytes", "big-decimal"): _big_decimal,
     ("fixed", "uuid"): lambda data, _, __: UUID(bytes=data) if len(data) == 16 else b64encode(data).decode(),
     ("int", "date"): lambda days, _, __: logical_types.date(days),
     ("int", "time-millis"): lambda count, _, __: logical_types.time_of_day(count, 10**3),

@@ -1,40 +1,50 @@
 """What each format's decoder is, and the errors that they share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple, Protocol
 
-from streamnb.errors import EventError
+from streamnb.errors import EventError, StreamnbError
 from streamnb.schema.settings import Limits
 
 PREFIX_BYTES = 5  # a zero, and the schema's id as a big-endian 32-bit integer
 
 
-class UnusableSchema(Exception):
+class UnusableSchema(StreamnbError):
     """The registry gave a schema that no decoder can be made from."""
 
 
 class FieldUses(NamedTuple):
-    """The paths that the config reads in a way that a decoder must know of.
+    """How the config reads an event's fields, as far as a decoder must know.
 
-    Only a path's last step is compared, since one type in a schema may stand at several paths.
+    The methods compare only a path's last step, since one type in a schema may stand at several paths.
     """
 
     labels: Sequence[str] = ()
     numbers: Sequence[str] = ()  # a time stays a count here, and does not become text
+    weight: str | None = None
+    # The rest is for Protobuf, which sends nothing for a field at its default.
+    explicit_labels: Sequence[str] = ()  # whole paths, at which a default must not pass for a label
+    is_feature: Callable[[str], bool] | None = None  # of a top-level field; None if there are no late labels
 
     def is_label(self, name: str) -> bool:
         return any(path.rpartition(".")[2] == name for path in self.labels)
 
+    def is_weight(self, name: str) -> bool:
+        return (self.weight or "").rpartition(".")[2] == name
+
     def is_number(self, name: str) -> bool:
-        return any(fnmatchcase(name, path.rpartition(".")[2]) for path in self.numbers)
+        return any(fnmatchcase(name.rpartition(".")[2], path.rpartition(".")[2]) for path in self.numbers)
 
 
 class Decoder(Protocol):
     """For the records of one schema."""
 
     def to_json(self, framed: bytes) -> bytes:
-        """`framed` still has its prefix. Raises only EventError, and its memory is bounded by the limits."""
+        """`framed` still has its prefix. Its memory is bounded by the limits.
+
+        Raises EventError, or ConfigError if no record of its type can be read under this config.
+        """
 
 
 def mismatch(framed: bytes, cause: str) -> EventError:

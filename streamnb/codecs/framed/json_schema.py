@@ -1,82 +1,92 @@
-"""JSON Schema: the text is JSON already, so it only has to be checked."""
+"""JSON Schema: the text is JSON already, and the schema only says which values are Kafka Connect's logical types.
 
-import re
+A record is not validated against its schema. Confluent's Java serializer does not do so by default, so a sound topic
+holds records that would fail, over fields that nothing here reads. Each feature checks its own value.
+"""
+
 from contextlib import suppress
+from urllib.parse import unquote
 
-import jsonschema_rs
 import orjson
 
-from streamnb.codecs.framed.decoder import PREFIX_BYTES, UnusableSchema, cut_short, mismatch
+from streamnb.codecs.framed.decoder import PREFIX_BYTES, FieldUses, UnusableSchema, cut_short, mismatch
 from streamnb.codecs.json_text import check_limits, loads
-from streamnb.errors import EventError, shown
+from streamnb.errors import EventError
 from streamnb.records import RegisteredSchema
+from streamnb.schema import connect_types
+from streamnb.schema.paths import Unpacker
 from streamnb.schema.settings import Limits
 
-# Producers spell the drafts' addresses in several ways. With none, Confluent's serializers mean draft 7.
-_DRAFTS = {
-    "draft-04": "http://json-schema.org/draft-04/schema#",
-    "draft-06": "http://json-schema.org/draft-06/schema#",
-    "2019-09": "https://json-schema.org/draft/2019-09/schema",
-    "2020-12": "https://json-schema.org/draft/2020-12/schema",
-    "": "http://json-schema.org/draft-07/schema#",
-}
-_LONGEST_CAUSE = 200
-_STRING_OR_NAN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(NaN)', re.DOTALL)
+_MOST_PARTS = 200_000  # of a schema with its `$ref`s written out, which can be exponential in its length
+_ConnectSchema = dict[str, object]
 
 
 class JsonSchemaDecoder:
-    def __init__(self, schema: RegisteredSchema, limits: Limits) -> None:
-        self._references = schema.references
+    def __init__(self, schema: RegisteredSchema, limits: Limits, uses: FieldUses) -> None:
         self._limits = limits
-        try:
-            # With a retriever of our own, a `$ref` never makes the library open a URL or a file.
-            # A `format` is only a note in today's drafts, and Confluent's Python serializer does not check it either.
-            self._validator = jsonschema_rs.JsonTextValidator(
-                _parsed(schema.text), retriever=self._referenced, validate_formats=False, mask="the value"
-            )
-        except (ValueError, jsonschema_rs.ReferencingError) as error:
-            raise UnusableSchema(str(error).partition("\n")[0]) from None
+        self._convert = None
+        texts = schema.references | {"": schema.text}
+        if any(map(connect_types.is_named_in, texts.values())):
+            try:
+                as_connect = _Translation({name: orjson.loads(text) for name, text in texts.items()}).of_reference("#")
+                self._convert = connect_types.converter(as_connect, "", Unpacker(), uses.is_number)
+            except (orjson.JSONDecodeError, RecursionError) as error:
+                raise UnusableSchema(f"{type(error).__name__}: {error}") from None
 
     def to_json(self, framed: bytes) -> bytes:
         text = framed[PREFIX_BYTES:]
+        if self._convert:
+            check_limits(text, self._limits)
         try:
-            if self._validator.is_valid(text):
-                return text
-        except ValueError:
-            pass
-        self._examine(framed, text)
-        return text
-
-    def _examine(self, framed: bytes, text: bytes) -> None:
-        """Raise what is wrong. There may be nothing, since `loads` takes more than strict JSON."""
-        check_limits(text, self._limits)
-        try:
-            # Python's serializer takes NaN and Infinity for numbers, so they are checked as such.
-            numbers = _STRING_OR_NAN.sub(lambda match: b"0" if match[1] else match[0], text)
-            self._validator.validate(orjson.dumps(loads(numbers, infinity=b"0")))
+            document = loads(text)
         except EventError as error:
+            check_limits(text, self._limits)
             raise (cut_short(framed) if _is_unfinished(text) else mismatch(framed, error.message)) from None
-        except jsonschema_rs.ValidationError as error:
-            place = f"at {shown('.'.join(map(str, error.instance_path)))}, " if error.instance_path else ""
-            cause = "".join(filter(str.isprintable, error.message[:_LONGEST_CAUSE]))
-            raise mismatch(framed, place + cause) from None
-        except ValueError as error:
-            raise mismatch(framed, str(error)) from None
-
-    def _referenced(self, address: str) -> dict[str, object]:
-        """A reference's name is the `$ref` as it was written, and `address` is that made absolute."""
-        for name in sorted(self._references, key=len, reverse=True):
-            if f"/{address}".endswith("/" + re.sub(r"^(\.{0,2}/)+|#.*", "", name)):
-                return _parsed(self._references[name])
-        raise ValueError("it is not among the schema's references")
+        return orjson.dumps(self._convert(document)) if self._convert else text
 
 
-def _parsed(text: str) -> dict[str, object]:
-    schema = orjson.loads(text)
-    if not isinstance(schema, dict):
-        schema = {"allOf": [schema]}  # true or false
-    stated = str(schema.get("$schema"))
-    return dict(schema) | {"$schema": next(address for draft, address in _DRAFTS.items() if draft in stated)}
+class _Translation:
+    """Turns a JSON Schema back into the Connect schema that JsonSchemaConverter made it from."""
+
+    def __init__(self, documents: dict[str, object]) -> None:
+        """`documents` are the schema's references by name, and its own under the empty name."""
+        self._documents = documents
+        self._open: list[tuple[str, str]] = []  # the references being followed: a document's name, and a pointer
+        self._parts = 0
+
+    def of_reference(self, reference: str) -> _ConnectSchema:
+        """Translate what a `$ref` points to. One that leads nowhere, or back to itself, has no logical types."""
+        name, _, pointer = reference.partition("#")
+        name = name or (self._open[-1][0] if self._open else "")
+        if (name, pointer) in self._open:
+            return {}
+        found = self._documents.get(name)
+        for step in unquote(pointer).split("/")[1:]:
+            found = found.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(found, dict) else None
+        self._open.append((name, pointer))
+        translated = self._of(found)
+        self._open.pop()
+        return translated
+
+    def _of(self, schema: object) -> _ConnectSchema:
+        self._parts += 1
+        if self._parts > _MOST_PARTS:
+            raise UnusableSchema(f"with its references written out, it has over {_MOST_PARTS:,} parts")
+        match schema:
+            case {"$ref": str(reference)}:
+                return self.of_reference(reference)
+            case {"oneOf": [{"type": "null"}, value] | [value, {"type": "null"}]}:  # an optional field
+                return self._of(value)
+            case {"items": items}:
+                return {"items": self._of(items)}
+            case {"properties": dict(properties), **rest}:
+                fields = [self._of(each) | {"field": name} for name, each in properties.items()]
+                return {"name": rest.get("title"), "fields": fields}
+            case {"additionalProperties": values}:
+                return {"values": self._of(values)}
+            case {"title": name, **rest}:
+                return {"name": name, "parameters": rest.get("connect.parameters")}
+        return {}
 
 
 def _is_unfinished(text: bytes) -> bool:

@@ -1,14 +1,18 @@
 """Protobuf, parsed by Google's library.
 
-After the prefix come the *message indexes*, which say which of the schema's messages this is. The library's own
-conversion to JSON is not used: it is slow, and it writes 64-bit integers as strings. The rules of ours:
+After the prefix come the *message indexes*, which say which of the schema's messages this is; Apicurio's serializer
+writes the message's name there instead. The library's own conversion to JSON is not used: it is slow, and it writes
+64-bit integers as strings. The rules of ours:
 
 1. A field has its name as the schema spells it, and an enum's value is its name.
 2. A field that cannot tell "unset" from its default has that default, since the producer left it out to save bytes.
    So has one with a declared `[default = ...]`. Any other that is unset is absent.
-3. The one exception is a label whose enum is at an `..._UNSPECIFIED` zero, which by Google's convention means that
-   there is none. It would otherwise be learned as a class, and no event would be predicted.
-4. Timestamps, durations, wrappers, `Struct` and Confluent's `Decimal` are the values that they stand for.
+3. A default never passes for a label, or no event would be predicted and all would be learned as one class. An empty
+   string is no label, and nor is an enum's `..._UNSPECIFIED` zero, by Google's convention. Any other label must be
+   able to be unset, unless the config says that its default is meant.
+4. Feedback that sets no feature gets no feature's default. A late label would be an event of zeros, and an erasure
+   would be no erasure.
+5. Timestamps, durations, wrappers, `Struct` and Confluent's `Decimal` are the values that they stand for.
 """
 
 from base64 import b64encode
@@ -23,15 +27,18 @@ from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from streamnb.codecs.framed.decoder import PREFIX_BYTES, FieldUses, UnusableSchema, mismatch, read_zigzag, too_deep
-from streamnb.codecs.framed.proto_files import file_descriptor
+from streamnb.codecs.framed.decoder import PREFIX_BYTES, FieldUses, mismatch, read_zigzag, schema_id, too_deep
+from streamnb.codecs.framed.proto_files import ProtoFile
 from streamnb.codecs.framed.protobuf_bounds import ProtobufBounds
+from streamnb.errors import ConfigError, shown
 from streamnb.records import RegisteredSchema
 from streamnb.schema import logical_types
-from streamnb.schema.settings import Limits
+from streamnb.schema.paths import root
+from streamnb.schema.settings import ERASE, RETRACT, Limits
 
 _Convert = Callable[[Any], object]  # from a field's value as the library gives it
 _TIMESTAMP = "google.protobuf.Timestamp"
+_WELL_KNOWN = "google/protobuf/", "confluent/"
 _WRAPPERS = "google/protobuf/wrappers.proto"
 
 
@@ -47,20 +54,23 @@ class _MessageType(NamedTuple):
 
 class ProtobufDecoder:
     def __init__(self, schema: RegisteredSchema, limits: Limits, uses: FieldUses) -> None:
-        self._file = file_descriptor(schema)
+        self._file = ProtoFile(schema)
         self._limits = limits
+        self._uses = uses
         self._converters = _Converters(uses)
-        self._types: dict[tuple[int, ...], _MessageType] = {}  # by their indexes
-        try:
-            self._first = self._find_type((0,), b"") if self._file.message_types_by_name else None
-        except RecursionError:
-            raise UnusableSchema("its messages are nested too deeply") from None
+        self._types: dict[Descriptor, _MessageType] = {}
+        self._by_indexes: dict[tuple[int, ...], Descriptor] = {}
+        # Apicurio's head is a message of its own, after its length, whose one field holds the name.
+        names = {each.name.encode(): each for each in self._file.messages if len(each.name) < 126}
+        self._by_head = {bytes([len(name) + 2, 0x0A, len(name)]) + name: each for name, each in names.items()}
+        self._first: _MessageType | None = None
 
     def to_json(self, framed: bytes) -> bytes:
         start = PREFIX_BYTES + 1
         message_type = self._first
         if message_type is None or len(framed) < start or framed[PREFIX_BYTES]:  # a lone zero stands for the first
-            message_type, start = self._read_indexes(framed)
+            descriptor, start = self._read_head(framed)
+            message_type = self._types.get(descriptor) or self._make_type(descriptor, framed)
         parse, convert, bounds = message_type
         if len(framed) > bounds.surely_within:
             bounds.check(framed, start)
@@ -76,7 +86,11 @@ class ProtobufDecoder:
         except RecursionError:
             raise too_deep(self._limits) from None
 
-    def _read_indexes(self, framed: bytes) -> tuple[_MessageType, int]:
+    def _read_head(self, framed: bytes) -> tuple[Descriptor, int]:
+        """Find which message a record is, and where its fields begin."""
+        head = framed[PREFIX_BYTES : PREFIX_BYTES + 1 + framed[PREFIX_BYTES]] if len(framed) > PREFIX_BYTES else b""
+        if head in self._by_head:
+            return self._by_head[head], PREFIX_BYTES + len(head)
         count, at = read_zigzag(framed, PREFIX_BYTES)
         if not 0 <= count <= self._limits.max_depth:
             raise mismatch(framed, "it does not begin with Protobuf's message indexes")
@@ -85,19 +99,53 @@ class ProtobufDecoder:
             index, at = read_zigzag(framed, at)
             indexes.append(index)
         path = tuple(indexes) or (0,)
-        return self._types.get(path) or self._find_type(path, framed), at
-
-    def _find_type(self, path: tuple[int, ...], framed: bytes) -> _MessageType:
-        choices: list[Descriptor] = list(self._file.message_types_by_name.values())
-        for index in path:
-            if not 0 <= index < len(choices):
+        if path not in self._by_indexes:
+            if not (found := self._file.message_at(path)):
                 raise mismatch(framed, f"the schema has no message at the indexes {list(path)}")
-            descriptor = choices[index]
-            choices = list(descriptor.nested_types)
-        convert = self._converters.of_message(descriptor)
-        found = _MessageType(GetMessageClass(descriptor).FromString, convert, ProtobufBounds(descriptor, self._limits))
-        self._types[path] = found
-        return found
+            self._by_indexes[path] = found
+        return self._by_indexes[path], at
+
+    def _make_type(self, descriptor: Descriptor, framed: bytes) -> _MessageType:
+        for path in self._uses.explicit_labels:
+            if (field := _field_at(descriptor, path)) and (default := _default_class(field)):
+                raise _implicit_label(path, default, descriptor, schema_id(framed))
+        try:
+            convert = self._converters.of_record(descriptor)
+        except RecursionError:
+            raise too_deep(self._limits) from None
+        made = _MessageType(GetMessageClass(descriptor).FromString, convert, ProtobufBounds(descriptor, self._limits))
+        self._types[descriptor] = made
+        if descriptor is self._file.messages[0]:
+            self._first = made
+        return made
+
+
+def _field_at(descriptor: Descriptor, path: str) -> FieldDescriptor | None:
+    name, _, rest = path.partition(".")
+    field = descriptor.fields_by_name.get(name)
+    if field is None or not rest:
+        return field
+    return field.message_type and _field_at(field.message_type, rest)
+
+
+def _default_class(field: FieldDescriptor) -> str | None:
+    """The class that a label in this field would have when its producer set none, if any."""
+    if field.has_presence or field.is_repeated or field.type in (field.TYPE_STRING, field.TYPE_BYTES):
+        return None
+    if field.enum_type:
+        first: str = field.enum_type.values[0].name
+        return None if first.endswith("UNSPECIFIED") else first
+    return "false" if field.type == field.TYPE_BOOL else "0"
+
+
+def _implicit_label(path: str, default: str, message: Descriptor, number: int) -> ConfigError:
+    return ConfigError(
+        f"in the Protobuf message {shown(message.name)} of schema {number}, the label {shown(path)} cannot be unset, "
+        f"so every event with no label would be learned as {shown(default)}. Declare the field `optional`; with "
+        "Kafka Connect's ProtobufConverter, set optional.for.nullables=true. To make this schema's records dead "
+        f"letters, add {number} to kafka.schema_registry.skip_schemas. If every such record is truly labeled, set "
+        "kafka.schema_registry.accept_default_labels = true"
+    )
 
 
 class _Converters:
@@ -106,6 +154,27 @@ class _Converters:
     def __init__(self, uses: FieldUses) -> None:
         self._uses = uses
         self._made: dict[str, _Convert] = {}
+
+    def of_record(self, descriptor: Descriptor) -> _Convert:
+        """For a message that is a whole record, and so may be feedback."""
+        convert = self.of_message(descriptor)
+        is_feature = self._uses.is_feature
+        if is_feature is None or descriptor.file.name.startswith(_WELL_KNOWN):
+            return convert
+        features = {field.name for field in descriptor.fields if is_feature(field.name)}
+        labels = [name for name in map(root, self._uses.labels) if name in descriptor.fields_by_name]
+        orders = [name for name in (RETRACT, ERASE) if name in descriptor.fields_by_name and name not in features]
+        if not (features and (labels or orders)):
+            return convert
+
+        def convert_record(message: Message) -> object:
+            document: Any = convert(message)
+            is_feedback = any(document.get(name) not in (None, "") for name in labels) or any(map(document.get, orders))
+            if is_feedback and features.isdisjoint(field.name for field, _ in message.ListFields()):
+                return {name: value for name, value in document.items() if name not in features or name in labels}
+            return document
+
+        return convert_record
 
     def of_message(self, descriptor: Descriptor) -> _Convert:
         name = descriptor.full_name
@@ -116,7 +185,8 @@ class _Converters:
 
     def _of_fields(self, descriptor: Descriptor) -> _Convert:
         fields = list(descriptor.fields)
-        always = [field.name for field in fields if not field.has_presence or field.has_default_value]
+        declared = [field for field in fields if field.has_default_value and not self._uses.is_label(field.name)]
+        always = [field.name for field in fields if not field.has_presence or field in declared]
         if_set = [field.name for field in fields if field.name not in always]
         required = [field.name for field in fields if field.is_required]
         converters = [(field.name, convert) for field in fields if (convert := self._of_field(field))]
@@ -165,13 +235,15 @@ class _Converters:
             return lambda number: names.get(number, number)
         if field.type == FieldDescriptor.TYPE_BYTES:
             return lambda data: b64encode(data).decode()
+        if self._uses.is_weight(field.name) and not field.has_presence:
+            return lambda weight: weight or None  # no label weighs nothing, so it was left unset
         if field.type == FieldDescriptor.TYPE_FLOAT:
             return np.float32  # so that 298.1 is not written as 298.1000061035156
         return None
 
     def _of_well_known(self, descriptor: Descriptor) -> _Convert | None:
         name = descriptor.full_name
-        if not descriptor.file.name.startswith(("google/protobuf/", "confluent/")):
+        if not descriptor.file.name.startswith(_WELL_KNOWN):
             return None
         if name == _TIMESTAMP:
             return lambda message: logical_types.timestamp(message.seconds * 10**9 + message.nanos, 10**9)

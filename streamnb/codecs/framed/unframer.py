@@ -13,12 +13,14 @@ byte, so framed and plain records can share a topic. The rules:
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import compress
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 import orjson
 
 from streamnb.codecs.framed.decoder import PREFIX_BYTES, Decoder, FieldUses, UnusableSchema, schema_id, too_large
+from streamnb.codecs.framed.json_schema import JsonSchemaDecoder
 from streamnb.codecs.json_text import loads
 from streamnb.errors import EventError, missing_extra, shown
 from streamnb.records import Batch, Record, RegisteredSchema
@@ -26,19 +28,38 @@ from streamnb.schema.settings import Limits
 
 _BATCH_BYTES = 2**24
 _LARGEST_ID = 2**31 - 1  # a registry takes a larger one for a bad URL, and not for an unknown schema
+_APICURIO_PREFIX_BYTES = 9
 _BINARY_KEY_LENGTHS = 8, 16  # a Java Long and a UUID, which may begin with a zero byte and yet have no frame
-_KEY, _VALUE, _HEADERS = map(attrgetter, ("key", "value", "headers"))
+_TOPIC, _KEY, _VALUE, _HEADERS = map(attrgetter, ("topic", "key", "value", "headers"))
 _FIRST_BYTE = itemgetter(0)
 _PREFIX = itemgetter(slice(PREFIX_BYTES))
-_ID_IN_HEADER = (
-    "its schema is named in the header __value_schema_id, which streamnb does not read. "
-    "Have the producer put the schema's id before the value, as it does by default"
+SKIPPED = "SKIPPED"  # as a schema's format: the config says that its records are dead letters
+# Apicurio 2 frames by a "global id". Its Confluent-compatible API goes by other ids, and would give the wrong schema.
+_APICURIO_REMEDY = (
+    "Set apicurio.registry.headers.enabled=false and apicurio.registry.use-id=contentId in the producer, "
+    "and with Apicurio 2 also apicurio.registry.as-confluent=true"
 )
+_ID_HEADERS = {  # each with its remedy
+    "__value_schema_id": "Have the producer put the schema's id before the value, as it does by default",
+    **{f"apicurio.value.{name}": _APICURIO_REMEDY for name in ("globalId", "contentId", "contentHash", "artifactId")},
+}
+
+
+class Use(NamedTuple):
+    """A schema's id, and where it was met. A registry with several contexts needs both to find the schema."""
+
+    schema_id: int
+    topic: str
+    part: str  # "value" or "key"
+
+    @property
+    def subject(self) -> str:
+        return f"{self.topic}-{self.part}"
 
 
 class Wanted(NamedTuple):
-    schema_id: int
-    row: int  # the first record that needs it
+    use: Use
+    rows: list[int]  # the records that need it
     is_guess: bool  # only keys that may well have no frame point to it
 
 
@@ -58,18 +79,21 @@ class Unframer:
         self._uses = uses
         self._decoders: dict[bytes, Decoder] = {}  # by prefix
 
-    def wanted(self, records: Sequence[Record], settled: Collection[int]) -> list[Wanted]:
+    def wanted(self, records: Sequence[Record], settled: Collection[Use]) -> list[Wanted]:
         """The schemas that the records name, other than those `settled`, in the order in which they are needed."""
-        prefixes = _prefixes(map(_VALUE, records)) | _prefixes(map(_KEY, records))
-        if all(not _has_frame(prefix) or schema_id(prefix) in settled for prefix in prefixes):
+        if all(use in settled for use in [*_uses(records, _VALUE, "value"), *_uses(records, _KEY, "key")]):
             return []
-        found: dict[int, Wanted] = {}
+        found: dict[Use, Wanted] = {}
+        unread = _ids_in_headers(records)
         for row, record in enumerate(records):
-            for data in (record.value, record.key):
-                if data and _has_frame(data) and (number := schema_id(data)) not in settled:
-                    is_guess = data is not record.value and _may_be_binary(data)
-                    first = found.get(number, Wanted(number, row, is_guess))
-                    found[number] = first._replace(is_guess=first.is_guess and is_guess)
+            for part, data in (("value", record.value), ("key", record.key)):
+                if not data or not _has_frame(data) or row in unread:
+                    continue
+                if (use := Use(schema_id(data), record.topic, part)) not in settled:
+                    is_guess = part == "key" and _may_be_binary(data)
+                    first = found.get(use) or Wanted(use, [], is_guess)
+                    first.rows.append(row)
+                    found[use] = first._replace(is_guess=first.is_guess and is_guess)
         return list(found.values())
 
     def prepare(self, schema: RegisteredSchema) -> None:
@@ -124,11 +148,21 @@ class Unframer:
     def _find_decoder(self, framed: bytes) -> Decoder:
         if len(framed) < PREFIX_BYTES:
             raise EventError("schema_mismatch", "the record is cut short, inside the id of its schema")
-        schema = (self._schemas or {}).get(schema_id(framed))
+        number = schema_id(framed)
+        schema = (self._schemas or {}).get(number)
+        if schema is None and not number and len(framed) >= _APICURIO_PREFIX_BYTES:
+            long_id = int.from_bytes(framed[1:_APICURIO_PREFIX_BYTES])
+            cause = f"it seems to begin with Apicurio's id of 8 bytes ({long_id}), which streamnb does not read"
+            raise EventError("unknown_schema", f"{cause}. {_APICURIO_REMEDY}")
         if schema is None:
-            raise EventError("unknown_schema", f"the schema registry has no schema with the id {schema_id(framed)}")
+            raise EventError("unknown_schema", f"the schema registry has no schema with the id {number}")
         self.prepare(schema)
         return self._decoders[framed[:PREFIX_BYTES]]
+
+
+class _Skipped:
+    def to_json(self, framed: bytes) -> bytes:
+        raise EventError("unknown_schema", f"its schema, {schema_id(framed)}, is in kafka.schema_registry.skip_schemas")
 
 
 def in_batches(lists: Iterable[Sequence[Record]], unframe: Callable[[Sequence[Record]], Batch]) -> Iterator[Batch]:
@@ -141,26 +175,31 @@ def in_batches(lists: Iterable[Sequence[Record]], unframe: Callable[[Sequence[Re
 
 
 def _has_frame(data: bytes) -> bool:
-    return len(data) >= PREFIX_BYTES and not data[0] and schema_id(data) <= _LARGEST_ID
+    return len(data) >= PREFIX_BYTES and not data[0] and 0 < schema_id(data) <= _LARGEST_ID
 
 
-def _prefixes(parts: Iterable[bytes | None]) -> set[bytes]:
-    """Of values or keys; it may hold those of unframed ones too. There is no Python loop, since every batch pays it."""
+def _uses(records: Sequence[Record], data_of: Callable[[Record], bytes | None], part: str) -> list[Use]:
+    """Those of the records' values, or of their keys. There is no Python loop for each, since every batch pays it."""
+    parts = list(map(data_of, records))
     present = list(filter(None, parts))
-    return set(map(_PREFIX, present)) if 0 in map(_FIRST_BYTE, present) else set()
+    if 0 not in map(_FIRST_BYTE, present):
+        return []
+    distinct = set(zip(map(_PREFIX, present), compress(map(_TOPIC, records), parts)))
+    return [Use(schema_id(prefix), topic, part) for prefix, topic in distinct if _has_frame(prefix)]
 
 
 def _ids_in_headers(records: Sequence[Record]) -> dict[int, tuple[str, str]]:
     """As faults. JSON needs no schema to be read, wherever its id is."""
     return {
-        row: ("unknown_schema", _ID_IN_HEADER)
+        row: ("unknown_schema", f"its schema is named in the header {name}, which streamnb does not read. {remedy}")
         for row, record in enumerate(records)
-        if record.value and "__value_schema_id" in dict(record.headers) and not record.value.startswith(b"{")
+        for name, _ in record.headers
+        if (remedy := _ID_HEADERS.get(name)) and record.value and not record.value.startswith(b"{")
     }
 
 
 def _may_be_binary(key: bytes) -> bool:
-    return len(key) in _BINARY_KEY_LENGTHS or not schema_id(key)
+    return len(key) in _BINARY_KEY_LENGTHS
 
 
 def _decoder(schema: RegisteredSchema, limits: Limits, uses: FieldUses) -> Decoder:
@@ -180,9 +219,7 @@ def _decoder(schema: RegisteredSchema, limits: Limits, uses: FieldUses) -> Decod
             packages = "protobuf googleapis-common-protos grpcio-tools"
             raise missing_extra("reading Protobuf", "protobuf", packages) from None
     if schema.format == "JSON":
-        try:
-            from streamnb.codecs.framed.json_schema import JsonSchemaDecoder
-        except ImportError:
-            raise missing_extra("reading JSON Schema", "json-schema", "jsonschema-rs") from None
-        return JsonSchemaDecoder(schema, limits)
+        return JsonSchemaDecoder(schema, limits, uses)
+    if schema.format == SKIPPED:
+        return _Skipped()
     raise UnusableSchema(f"its type is {shown(schema.format)}, and not AVRO, PROTOBUF or JSON")
