@@ -2,13 +2,19 @@
 
 It is a database of its own, since the checkpoint's has a transaction open between saves. The checkpoint holds the
 number of the last record that it has applied, and only then are records removed. So each is applied exactly once.
+
+Whatever writes to it, its opening and closing included, holds a file lock. SQLite's own locks are not enough: before
+3.51.3 a checkpoint beside another connection's write can lose that write, and two that turn on WAL together can fail.
 """
 
 import sqlite3
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+
+import filelock
 
 from streamnb import private
 from streamnb.errors import StreamnbError
@@ -19,6 +25,7 @@ MOST_WAITING = 500_000
 _BATCH_RECORDS = 2000
 _BATCH_BYTES = 2**22
 _PROBE_MARGIN_BYTES = 2**16
+_WAIT_SECONDS = 10
 _SETUP = """
 PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
 CREATE TABLE IF NOT EXISTS records (number INTEGER PRIMARY KEY AUTOINCREMENT, time INTEGER, value BLOB);
@@ -30,6 +37,7 @@ class LocalInbox:
 
     def __init__(self, directory: Path) -> None:
         self._path = directory / NAME
+        self._lock = filelock.FileLock(directory / f"{NAME}-lock", mode=private.FILE_MODE)
         self._writer: sqlite3.Connection | None = None
         self._reader: sqlite3.Connection | None = None
         self._arrival = threading.Event()
@@ -64,20 +72,27 @@ class LocalInbox:
     def trim(self, through: int) -> None:
         reader = self._opened()
         if reader and reader.execute("SELECT 1 FROM records WHERE number <= ? LIMIT 1", (through,)).fetchone():
-            with reader:
-                reader.execute("DELETE FROM records WHERE number <= ?", (through,))
-            reader.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # or the log would keep an erased event's bytes
+            with self._alone():
+                with reader:
+                    reader.execute("DELETE FROM records WHERE number <= ?", (through,))
+                reader.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # or the log would keep an erased event's bytes
 
     def close(self) -> None:
         for connection in filter(None, (self._writer, self._reader)):
-            connection.close()
+            with self._alone():
+                connection.close()
         self._writer = self._reader = None
 
-    def _appending(self) -> sqlite3.Connection:
+    def _alone(self) -> AbstractContextManager[object]:
+        return self._lock.acquire(_WAIT_SECONDS, poll_interval=0.002)
+
+    @contextmanager
+    def _appending(self) -> Iterator[sqlite3.Connection]:
         self._writer = self._writer or self._connect()
         if self._read_to is not None and _end(self._writer) - self._read_to > MOST_WAITING:
             raise StreamnbError(f"over {MOST_WAITING:,} records are waiting to be processed")
-        return self._writer
+        with self._alone(), self._writer:
+            yield self._writer
 
     def _read(self, after: int) -> list[Record]:
         reader = self._opened()
@@ -101,8 +116,9 @@ class LocalInbox:
         return self._reader
 
     def _connect(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(private.database(self._path), timeout=10, check_same_thread=False)
-        connection.executescript(_SETUP)
+        with self._alone():
+            connection = sqlite3.connect(private.database(self._path), timeout=_WAIT_SECONDS, check_same_thread=False)
+            connection.executescript(_SETUP)
         return connection
 
 
