@@ -212,3 +212,16 @@ def test_a_header_name_that_is_not_utf8(deploy, broker, cli, client):
         deployment.configure(kafka={"client": "confluent"})
     cli("run", deployment.config, *RUN)
     assert len(deployment.predictions()) == 101
+
+
+def test_a_prediction_gets_no_header_that_describes_its_events_value(deploy, cli):
+    deployment = deploy(**SIZE)
+    kept = [("traceparent", b"00-ab"), ("__key_schema_id", b"\x01"), ("apicurio.key.globalId", b"1"), ("cell", b"7")]
+    names = ["__value_schema_id", "Content-Type", "content-encoding", "contentType", "ce_id", "__TypeId__"]
+    about_the_value = [(name, b"x") for name in (*names, "ce_specversion", "apicurio.value.encoding")]
+    deployment.send([{"id": 1, "size": 1}], headers=kept + about_the_value)
+    deployment.send([b"{broken"], headers=about_the_value[1:])
+    cli("run", deployment.config, *RUN)
+    assert [message.headers() for message in deployment.messages(deployment.output)] == [kept]
+    (letter,) = deployment.messages(deployment.dead)
+    assert set(about_the_value[1:]) < set(letter.headers()), "a dead letter has the value that they describe"

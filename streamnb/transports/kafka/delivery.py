@@ -10,6 +10,7 @@ The rules:
 5. No record may stop the stream, so a message that is too large for its topic is cut, and marked as such.
 """
 
+import re
 from collections.abc import Callable, Iterable
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
@@ -24,6 +25,13 @@ from streamnb.transports.kafka.sizes import MIB, on_the_wire, total_on_the_wire
 
 _PRODUCER_BATCH_BYTES = MIB // 4
 _UNFLUSHED_BYTES = 16 * MIB
+# Headers that say how to read a value: HTTP's and CloudEvents', and those of Confluent's, Apicurio's and Spring's
+# serializers. On a prediction they would be false. Those about the key stay true, since the key is copied.
+_ABOUT_THE_VALUE = re.compile(
+    r"content[-_]?(type|encoding|length|md5|digest)|ce[-_].+|__value_schema_id|value\.schema\..+|apicurio\.value\..+"
+    r"|__(Content|Key)?TypeId__",
+    re.IGNORECASE,
+)
 
 
 class Sending(NamedTuple):
@@ -104,12 +112,15 @@ class OutputTopics:
         return sendings + self._routed(self._dead_letters, letters, [letter.record for letter in output.dead])
 
     def _predictions(self, lines: list[bytes], origins: list[Record]) -> list[Message]:
-        """Each has its event's key and headers."""
+        """Each has its event's key, and those of its headers that are not about its value."""
         values = lines
         if self.encoder:
             values = list(map(self.encoder, lines, map(attrgetter("timestamp"), origins)))
         keys = [record.key for record in origins]
         headers: list[Headers] = [record.headers for record in origins] if self._copies_headers else [()] * len(keys)
+        names = {name for own in filter(None, headers) for name, _ in own}
+        if dropped := set(filter(_ABOUT_THE_VALUE.fullmatch, names)):
+            headers = [[header for header in own if header[0] not in dropped] for own in headers]
         messages: list[Message] = list(zip(keys, values, headers))
         longest_key = max(map(len, filter(None, keys)), default=0)
         if not any(headers) and longest_key + max(map(len, values), default=0) <= self.room:
