@@ -15,7 +15,8 @@ from streamnb.model.model import Model
 from streamnb.pipeline.pipeline import Mode, Pipeline
 from streamnb.pipeline.settings import PipelineSettings
 from streamnb.records import Batch, Record
-from streamnb.runtime.cluster.lessons import write_lessons
+from streamnb.runtime.cluster.lessons import lessons_of, packed
+from streamnb.runtime.cluster.messages import head_of
 from streamnb.runtime.cluster.replica import Replica, ReplicaMeta
 from streamnb.state.ledger import SqliteLedger
 from streamnb.transports.kafka.chunked import ChunkedMessage
@@ -48,10 +49,11 @@ def labels_a_second(settings, events):
         records = [Record("in", 0, offset, 0, None, orjson.dumps(each), ()) for offset, each in enumerate(batch)]
         while records:
             results = pipeline.process(Batch.of(records))
-            if message := write_lessons(results, records, model.age()):
-                head = orjson.dumps(message.head)
+            if results.lessons:
+                message, body = packed(lessons_of(results, records, model.age()))
+                head = orjson.dumps(head_of(message))
                 began = time.process_time()
-                replica.apply(ChunkedMessage(offset=0, head=orjson.loads(head), body=message.body))
+                replica.apply(ChunkedMessage(offset=0, head=orjson.loads(head), body=body))
                 seconds += time.process_time() - began
             records = records[results.records :]
     assert model.labels_seen == len(events)

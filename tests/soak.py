@@ -67,9 +67,7 @@ class DeploymentTarget(Target):
         deployment = Deployment(kafka, directory / title, client, _FIRST_PARTITIONS, kafka=settings)
         self.stream = LiveStream(deployment, seed, options.method == "textbook", _TICK_SECONDS * len(kafka.networks))
         self._recoveries = []
-        # Without `repartition`, a cluster's label whose key has moved would not find its event.
-        kinds = [kind for kind in options.kinds if (kind, mode) != ("add_partition", "cluster")]
-        super().__init__(title, partial(DeploymentFaults, self.stream, network), kinds, seed, longest_pause=3)
+        super().__init__(title, partial(DeploymentFaults, self.stream, network), options.kinds, seed, longest_pause=3)
 
     def strike(self, kind):
         super().strike(kind)

@@ -81,13 +81,6 @@ groups:
           summary: Over 1% of records are going to the dead-letter topic.
           runbook: docs/runbook.md#streamnbrejectsrising
 
-      - alert: StreamnbLabelsMisrouted
-        expr: sum by (job) (increase(streamnb_misrouted_labels_total[10m])) > 0
-        labels: { severity: warning }
-        annotations:
-          summary: Labels are reaching other workers than their events did, because producers partition them differently.
-          runbook: docs/runbook.md#streamnblabelsmisrouted
-
       - alert: StreamnbCheckpointStale
         expr: time() - max by (job) (streamnb_checkpoint_last_success_timestamp_seconds) > 600
         for: 2m

@@ -128,8 +128,6 @@ def _service(activity: Activity) -> Iterator[Metric]:
     yield _metric("last_label_timestamp_seconds", "When this process last took in a label.", activity.last_label_time)
     yield _metric("checkpoint_last_success_timestamp_seconds", "When state was last saved.", activity.checkpoint_time)
     yield _metric("gaps_total", 'Gaps in the input passed over under on_gap = "continue".', activity.gaps)
-    meaning = "In a cluster, labels that reached another worker than their event did."
-    yield _metric("misrouted_labels_total", meaning, activity.misrouted_labels)
     buckets = list(zip([*map(str, LATENCY_BOUNDS), "+Inf"], activity.latencies.cumsum().tolist()))
     meaning = "From a record's timestamp to the commit of its batch."
     yield HistogramMetricFamily("streamnb_event_latency_seconds", meaning, buckets, activity.latency_sum)

@@ -31,7 +31,7 @@ The rules, and why:
 """
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import compress
 
@@ -55,6 +55,7 @@ class Joiner:
         self, ledger: Ledger | None, seen: Seen, codec: Codec, fields: Fields, origin: Origin, draw: Draw | None
     ) -> None:
         self.ledger = ledger
+        self.prepare: Callable[[Decoded], None] | None = None  # may bring the ledger up to date before each join
         self._seen = seen
         self._draw = draw
         self._origin = origin
@@ -66,6 +67,8 @@ class Joiner:
 
         Unless it `learns`, labels are neither checked nor admitted.
         """
+        if self.prepare:
+            self.prepare(decoded)
         ledger = self.ledger
         rows: Sequence[int] = range(len(decoded.labels) if learns else 0)
         if not (ledger and ledger.replaces):  # or a record with no label can change something too

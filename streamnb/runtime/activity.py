@@ -25,7 +25,7 @@ class Activity:
     recoveries: int = 0
     gaps: int = 0
     drifts: int = 0
-    misrouted_labels: int = 0
+    waiting_labels: int = 0  # in a cluster's log, of those that came to this worker
     lag: dict[Partition, int] = field(default_factory=dict)
     lesson_lag: int | None = None
     events_per_second: float = 0.0

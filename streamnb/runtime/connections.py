@@ -46,9 +46,7 @@ class KafkaConnections:
     committer: Committer
     reader: Reader
 
-    def __init__(
-        self, client: Client, config: Config, status: Status, resources: ExitStack, reads_inbox: bool = True
-    ) -> None:
+    def __init__(self, client: Client, config: Config, status: Status, resources: ExitStack) -> None:
         """Whatever is opened is closed with `resources`."""
         self._client = client
         self._name = config.name
@@ -64,7 +62,7 @@ class KafkaConnections:
             self._look_for_an_outage()
         self.topics = topics.require(self.admin, settings.input_topics)
         partitions = max(topic.partitions for topic in self.topics.values())
-        if reads_inbox and (config.feedback or (config.http and config.http.api)):
+        if config.feedback or (config.http and config.http.api):
             self._inbox = InboxWatch(self.admin, settings, config)
             self.topics |= self._inbox.find()
         headers = config.output.headers
@@ -84,7 +82,16 @@ class KafkaConnections:
         return self.reader.offsets != self.committed
 
     def have_topics_changed(self) -> bool:
-        return self.admin.topics(list(self.topics)) != self.topics or bool(self._inbox and self._inbox.has_appeared())
+        return self.admin.topics(list(self.topics)) != self.topics
+
+    def take_up_inbox(self) -> bool:
+        """Subscribe to the inbox too if it has just appeared, which makes the group rebalance. Returns whether so."""
+        found = self._inbox.find() if self._inbox else {}
+        if found:
+            self.topics |= found
+            self._check_permissions()
+            self.consumer.subscribe(list(self.topics))
+        return bool(found)
 
     def group_offsets(self) -> Offsets:
         """Without joining the group."""
@@ -182,7 +189,7 @@ class KafkaConnections:
         if self._inbox and self._inbox.topic in self.topics:
             needed[self._inbox.topic] = ["Read", "Write", "DescribeConfigs"] if self._inbox.is_needed else ["Read"]
         if self.settings.cluster:
-            for topic in cluster_topics(self._name, self.settings.repartition):
+            for topic in cluster_topics(self._name):
                 needed[topic] = "Read", "Write", "DescribeConfigs"
         return needed
 
@@ -204,7 +211,7 @@ class KafkaConnections:
         """A client would read on in a recreated topic, from the old one's offsets."""
         with self._status.waiting("broker", "asking Kafka about the topics"):
             self._check_permissions()
-            if self.have_topics_changed():
+            if self.have_topics_changed() or self.take_up_inbox():
                 raise AssignmentLost("an input topic has changed")
         self._topics_checked = time.monotonic()
 

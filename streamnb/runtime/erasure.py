@@ -17,7 +17,7 @@ from streamnb.errors import ConfigError, shown
 from streamnb.model import archive
 from streamnb.model.model import Model
 from streamnb.records import Batch, Record, Submitted
-from streamnb.runtime.cluster.lessons import logged_lessons
+from streamnb.runtime.cluster.lessons import Posted
 from streamnb.runtime.cluster.survey import Survey
 from streamnb.runtime.connections import kafka_settings
 from streamnb.runtime.kafka_inbox import KafkaInbox
@@ -38,7 +38,6 @@ from streamnb.state.inbox import LocalInbox
 from streamnb.state.ledger import SqliteLedger
 from streamnb.state.meta import FilePositions
 from streamnb.state.store import read_checkpoint, read_ledger, storage_errors
-from streamnb.transports.kafka.chunked import ChunkedMessage
 from streamnb.transports.kafka.factory import make_client
 from streamnb.transports.kafka.topics import partitions_of
 
@@ -121,7 +120,7 @@ class _Single:
             self._bring_up_to_date(deadline)
             with read_ledger(self._directory) as (checkpoint, store):
                 if (checkpoint.meta.files or FilePositions()).inbox >= accepted or time.monotonic() > deadline:
-                    return _search(archive.loads(checkpoint.model), store, conditions, {})
+                    return _search(archive.loads(checkpoint.model), store, conditions)
             time.sleep(_PAUSE_SECONDS)
 
     def send(self, erasures: list[Submitted], deadline: float) -> None:
@@ -162,13 +161,14 @@ class _Cluster:
         )
         self._inbox.check([])  # creates it, so that the survey reads it
         self._survey = Survey(config, resources)
-        self._survey.log.on_message = self._note_erasures
+        self._survey.log.on_lessons = self._note_erasures
         self._erased: set[str | None] = set()
+        self._passed_on_at = -1  # the offset of the last erasure that a worker has passed to the others
 
     def search(self, conditions: Conditions, deadline: float) -> Found:
         surveyed = self._survey.ledger()
         with closing(surveyed.store):
-            return _search(surveyed.model, surveyed.store, conditions, surveyed.partitions)
+            return _search(surveyed.model, surveyed.store, conditions)
 
     def send(self, erasures: list[Submitted], deadline: float) -> None:
         """And wait, since each search reads the whole window again."""
@@ -178,7 +178,9 @@ class _Cluster:
         while time.monotonic() < deadline:
             committed = kafka.group_offsets()
             if all(committed.get(partition, 0) >= end for partition, end in ends.items()):
-                return
+                self._survey.log.catch_up()
+                if self._survey.log.replica.meta.settled > self._passed_on_at:
+                    return
             time.sleep(_PAUSE_SECONDS)
 
     def missed(self, labeled: set[str]) -> set[str]:
@@ -186,12 +188,13 @@ class _Cluster:
         self._survey.log.catch_up()
         return {key for key in labeled if self._erased.isdisjoint([key, id_of(key)])}
 
-    def _note_erasures(self, message: ChunkedMessage) -> None:
-        if message.head["kind"] == "lessons":
-            self._erased.update(lesson.key for lesson in logged_lessons(message.head) if lesson.erases)
+    def _note_erasures(self, posted: Posted) -> None:
+        self._erased.update(lesson.key for lesson in posted.message.lessons if lesson.erases)
+        if posted.message.erasures:
+            self._passed_on_at = posted.offset
 
 
-def _search(model: Model, store: SqliteLedger, conditions: Conditions, partitions: dict[str, int]) -> Found:
+def _search(model: Model, store: SqliteLedger, conditions: Conditions) -> Found:
     """An event matches if any version of it does, and so does a label that still waits for its event."""
     if ERASE in model.fields.known:
         raise ConfigError(f"a feature is named {ERASE!r}, so no record can be an erasure. Rename that field")
@@ -213,7 +216,7 @@ def _search(model: Model, store: SqliteLedger, conditions: Conditions, partition
         if all(_is(value, wanted) for value, (_, wanted) in zip(values, conditions)):
             text = as_text(identifier)
             erasure = orjson.dumps(codec.identity(event) | {id_field: text, ERASE: True})
-            erasures[key] = Submitted(text.encode(), erasure, partitions.get(key)) if text else None
+            erasures[key] = Submitted(text.encode(), erasure) if text else None
 
     for key, value in store.versions():
         if value != b"{}":  # or it has been erased

@@ -33,15 +33,12 @@ COMPACTED = TopicSettings(
 )
 
 
-def ensure_topic(
-    admin: Admin, name: str, partitions: int, wanted: TopicSettings, replicas: int | None, any_count: bool = False
-) -> TopicInfo:
-    """With `any_count`, an existing topic may have another number of partitions."""
+def ensure_topic(admin: Admin, name: str, partitions: int, wanted: TopicSettings, replicas: int | None) -> TopicInfo:
     found = topics.ensure(admin, name, partitions, wanted.essential, wanted.optional, replicas)
     settings = admin.settings(name)
     policy = wanted.essential["cleanup.policy"]
     lacks = []
-    if found.partitions != partitions and not any_count:
+    if found.partitions != partitions:
         lacks.append(f"{partitions} partition(s), not {found.partitions}")
     if settings.get("cleanup.policy", policy) != policy:
         lacks.append(f"cleanup.policy = {policy}")

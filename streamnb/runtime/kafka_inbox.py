@@ -15,28 +15,19 @@ from streamnb.errors import EventError
 from streamnb.records import Submitted
 from streamnb.runtime.internal_topics import RETAINED
 from streamnb.transports.kafka import topics
-from streamnb.transports.kafka.client import Admin, Client, Denied, RecoverableError, TopicInfo
+from streamnb.transports.kafka.client import Admin, Client, Denied, TopicInfo
 from streamnb.transports.kafka.delivery import Committer, Sending
 from streamnb.transports.kafka.settings import KafkaSettings
 
 _LOOK_EVERY_SECONDS = 2.0
 _AFTER_DENIAL_SECONDS = 60.0  # each denial is a line in the broker's log
-_GROW_SECONDS = 10.0
 
 
 def ensure_inbox(admin: Admin, settings: KafkaSettings, name: str) -> TopicInfo:
-    """In a cluster it needs as many partitions as the input, so that each worker gets the same numbers of both."""
-    topic = settings.inbox_topic(name)
+    """It is created with as many partitions as the input, so that a cluster's workers share it alike."""
     wanted = max(each.partitions for each in topics.require(admin, settings.input_topics).values())
-    found = topics.ensure(admin, topic, wanted, RETAINED.essential, RETAINED.optional, settings.replication_factor)
-    if found.partitions < wanted and settings.cluster and not settings.repartition:
-        admin.grow(topic, wanted)
-        deadline = time.monotonic() + _GROW_SECONDS
-        while (found := topics.require(admin, [topic])[topic]).partitions < wanted:
-            if time.monotonic() > deadline:
-                raise RecoverableError(f"the new partitions of {topic!r} have not appeared")
-            time.sleep(0.1)
-    return found
+    topic = settings.inbox_topic(name)
+    return topics.ensure(admin, topic, wanted, RETAINED.essential, RETAINED.optional, settings.replication_factor)
 
 
 class InboxWatch:
@@ -49,13 +40,13 @@ class InboxWatch:
         self._next_look = 0.0
 
     def find(self) -> topics.Topics:
-        """The inbox, if there is one or there has to be."""
-        if self.is_needed or self.has_appeared():
+        """The inbox, if there is one or there has to be. Each watch returns it once."""
+        if self._next_look < math.inf and (self.is_needed or self._has_appeared()):
             self._next_look = math.inf
             return {self.topic: ensure_inbox(self._admin, self._settings, self._name)}
         return {}
 
-    def has_appeared(self) -> bool:
+    def _has_appeared(self) -> bool:
         if time.monotonic() < self._next_look:
             return False
         self._next_look = time.monotonic() + _LOOK_EVERY_SECONDS

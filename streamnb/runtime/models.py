@@ -95,9 +95,9 @@ def _restore_cluster(config: Config, data: bytes, model: Model) -> bool:
         cluster.ensure_topics(kafka.settings.replication_factor)
         if cluster.load().model is None:
             publish_first_model(kafka, cluster, archive.dumps(model), kafka.group_offsets())
-        head, body = cluster.replica.restoring(data, model)
-        kafka.committer.commit([cluster.message(head, body)])
-        return bool(head["valid_before"])
+        message, body = cluster.replica.restoring(data, model)
+        kafka.committer.commit([cluster.message(message, body)])
+        return bool(message.valid_before)
 
 
 def _restore_local(config: Config, data: bytes, model: Model) -> bool:

@@ -27,7 +27,8 @@ from streamnb.model.undo_log import UndoLog, event_digest
 from streamnb.pipeline.plain_join import join_without_ledger
 from streamnb.pipeline.repeats import Sieve
 from streamnb.records import Batch, Record
-from streamnb.runtime.cluster.lessons import HANDED_OVER, LoggedLesson, lessons_head
+from streamnb.runtime.cluster.messages import HANDED_OVER, Lessons, LoggedLesson
+from streamnb.runtime.cluster.messages import Retrained as RetrainedMessage
 from streamnb.runtime.cluster.replica import model_file
 from streamnb.runtime.cluster.survey import Survey
 from streamnb.runtime.models import broker_errors, read_model, stopped_worker
@@ -100,13 +101,13 @@ def _retrain_cluster(config: Config, force: bool) -> Retrained:
                     )
                     body.append(value)
             if lessons:
-                messages.append(survey.log.message(lessons_head(lessons) | {"as_of": surveyed.offset}, b"".join(body)))
+                messages.append(survey.log.message(Lessons(lessons=lessons, as_of=surveyed.offset), b"".join(body)))
 
         model, rejected = _relearn(config, surveyed.model, surveyed.store, 0, force, keep)
         history = History(config.state_directory, config.state.keep_days)
         replaced = history.keep_replaced(survey.log.replica.export(), time.time())
-        head = {"kind": "restore", "retrained_at": surveyed.offset}
-        survey.kafka.committer.commit([*messages, survey.log.message(head, model_file(model, undo_log))])
+        message = RetrainedMessage(retrained_at=surveyed.offset)
+        survey.kafka.committer.commit([*messages, survey.log.message(message, model_file(model, undo_log))])
         return Retrained(model.labels_seen, rejected, replaced)
 
 

@@ -27,6 +27,7 @@ class Status:
         self.activity = Activity()  # only the loop touches this
         self.stopping = False
         self.ready = False
+        self.is_out_of_group = False  # a cluster's worker, until it reads its partitions again
         self.has_api = False
         self.inbox_fault: str | None = None  # why the API cannot store records; only it sets this
         self.liveness = Liveness()
@@ -43,8 +44,8 @@ class Status:
 
     @property
     def is_ready(self) -> bool:
-        """Whether to be sent requests. One that cannot store records is not, though it still answers questions."""
-        return self.is_serving and self.inbox_fault is None
+        """Whether to be sent requests. One that cannot store or read records is not, though it still answers."""
+        return self.is_serving and self.inbox_fault is None and not self.is_out_of_group
 
     def stop(self, *_: object) -> None:
         self.stopping = True

@@ -65,5 +65,5 @@ def summarise(pipeline: Pipeline, activity: Activity) -> Summary:
         pipeline.alert_classes,
         pipeline.settings.alert,
         {each.features[0].name: size for each in model.feature_models if (size := each.table_size())},
-        LedgerSize(len(ledger.numbers), len(ledger.waiting)) if ledger else None,
+        LedgerSize(len(ledger.numbers), len(ledger.waiting) + activity.waiting_labels) if ledger else None,
     )

@@ -48,12 +48,12 @@ def test_the_documented_commands_grant_the_documented_table(kafka, tmp_path):
     subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=environment, check=True, timeout=600)
 
     topics = {"input_topics": ["messages"], "output_topic": "verdicts", "alert_topic": "alerts"}
-    table = set(documented_acls("spam", topics | MODES["repartition"]))
+    table = set(documented_acls("spam", topics | MODES["cluster"]))
     wait_for(lambda: len(kafka.acls("streamnb")) >= len(table), "the ACLs")
     assert kafka.acls("streamnb") == table
 
 
-@pytest.mark.parametrize("mode", ["single", "repartition"])
+@pytest.mark.parametrize("mode", MODES)
 def test_each_missing_acl_ends_the_worker_and_is_named(kafka, deploy_with, client, mode):
     def deploy():
         deployment = deploy_with(client, kafka=MODES[mode], **TABLES)

@@ -44,7 +44,7 @@ def send_change(deployment, number, features, op, verdict=None):
 
 @pytest.mark.parametrize(
     ("client", "mode"),
-    [("kafka-python", {}), ("confluent", {"cluster": True, "repartition": True})],
+    [("kafka-python", {}), ("confluent", {"cluster": True})],
     ids=["one worker", "cluster"],
 )
 def test_only_the_config_changes(broker, cli, tmp_path, client, mode):

@@ -6,11 +6,11 @@ import orjson
 import pytest
 
 from tests.support import forum
-from tests.support.deployment import Deployment
+from tests.support.deployment import CLIENTS, Deployment
+from tests.support.live_stream import MODES
 
-MODES = {"single": {}, "cluster": {"cluster": True}, "repartitioned": {"cluster": True, "repartition": True}}
 EVENT = {"id": "new", "text": "win free cash", "author": "user1"}
-CASES = [("single", "kafka-python"), ("cluster", "confluent"), ("repartitioned", "kafka-python")]
+CASES = [("single", "kafka-python"), ("cluster", "confluent"), ("cluster", "kafka-python")]
 
 
 @pytest.mark.parametrize(("mode", "client"), CASES)
@@ -71,12 +71,21 @@ def test_a_killed_workers_events_can_be_erased(broker, tmp_path):
     assert "the model holds 100 labels" in deployment.drain().err
 
 
-def test_a_clusters_inbox_grows_with_its_input(deploy):
-    deployment = deploy(kafka={"cluster": True}, http={"api": True}, **forum.TABLES)
-    deployment.drain()
-    deployment.add_partition(deployment.input)
-    deployment.drain()
-    assert deployment.partitions(f"{deployment.name}-inbox") == [0, 1]
+@pytest.mark.parametrize("client", CLIENTS)
+def test_the_first_erasure_stalls_no_worker_of_a_cluster(broker, tmp_path, client):
+    """It creates the inbox, which the workers must take up without starting afresh."""
+    deployment = Deployment(broker, tmp_path, client, 2, kafka=MODES["cluster"], **forum.TABLES)
+    deployment.send([*forum.comments(100), *forum.quentins()])
+    with ExitStack() as stack:
+        workers = [stack.enter_context(deployment.start()) for _ in range(2)]
+        for worker in workers:
+            worker.holds(102)
+            worker.until(lambda: len(worker.samples("consumer_lag_records")) == 1, "its share")  # noqa: B023
+        assert "erased 4 events" in deployment.command("erase", "--where", "author=Quentin").err
+        deployment.send(forum.comments(20, prefix="later"))
+        for worker in workers:
+            worker.holds(120)
+            assert "recovering" not in worker.ready().log
 
 
 def test_init_drafts_from_a_topic_and_commits_nothing(deploy, cli):

@@ -16,7 +16,6 @@ import pytest
 
 from streamnb import Classifier
 from streamnb.config import Config
-from streamnb.errors import StateError
 from streamnb.runtime.cluster.session import ClusterSession
 from streamnb.runtime.models import read_model
 from streamnb.runtime.status import Status
@@ -32,26 +31,26 @@ pytestmark = pytest.mark.slow
 
 FAILURES = [Killed, RecoverableError, Frozen]
 PARTITIONS = 3
-CHUNK_BYTES = 2000  # so that checkpoints, and the lessons and envelopes of padded events, have several chunks
+CHUNK_BYTES = 2000  # so that checkpoints, and the lessons of padded events, have several chunks
 
 
 @pytest.fixture(autouse=True)
 def _small_and_timeless(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("streamnb.transports.kafka.chunked.CHUNK_BYTES", CHUNK_BYTES)
-    monkeypatch.setattr("streamnb.runtime.cluster.envelope.CHUNK_BYTES", CHUNK_BYTES)
     monkeypatch.setattr("streamnb.transports.kafka.backwards.PASS_BYTES", 2 * CHUNK_BYTES)
     monkeypatch.setattr("streamnb.transports.kafka.reader._SILENCE_SECONDS", float("inf"))
+    monkeypatch.setattr("streamnb.runtime.cluster.exchange._SETTLE_SECONDS", 0)
     monkeypatch.setattr(Status, "sleep", lambda self, seconds: None)
 
 
-def config_for(repartition):
+def config_for():
     connection = {"bootstrap_servers": "none", "input_topics": ["in"], "output_topic": "out"}
-    return Config.read(TEXTBOOK | {"name": "test", "kafka": connection | {"cluster": True, "repartition": repartition}})
+    return Config.read(TEXTBOOK | {"name": "test", "kafka": connection | {"cluster": True}})
 
 
 def stream(traffic, rng, events):
-    """Each event has one of six stories, and the stories are interleaved."""
+    """Each event has one of these stories, and the stories are interleaved."""
     stories = [[b"{broken"]]
     traffic.bad = 1
     for number in range(events):
@@ -64,7 +63,11 @@ def stream(traffic, rng, events):
             ([event, good, bad], "bad"),
             ([event, bad, bad], "bad"),
             ([event, good, {"id": event["id"], "retract": True}], None),
-        ][number % 6]
+            ([event | good, event | good], "good"),
+            ([event, event | good, event | bad], "bad"),
+            ([event, good, bad, good], "good"),
+            ([event, bad, {"id": event["id"], "erase": True}], None),
+        ][number % 10]
         stories.append(story)
         if event in story:
             traffic.unlabeled[event["id"]] = 1
@@ -75,25 +78,22 @@ def stream(traffic, rng, events):
 
 
 class Scenario:
-    """`routing` is "keyed", "repartition", or "switching", in which only one worker starts with that setting."""
+    """`routing` is "keyed", or "scattered" for a partition at random."""
 
-    def __init__(self, routing, seed, fuse, events=6):
-        self._routing = routing
+    def __init__(self, routing, seed, fuse, events=10):
         self._rng = random.Random(seed)
         self.kafka = FakeKafka(self._rng, fuse, most_polled=8)
         self.kafka.create("in", PARTITIONS, {})
         self.traffic = Traffic(seed)
         for timestamp, record in enumerate(list(stream(self.traffic, self._rng, events)), 1):
             partition = self._rng.randrange(PARTITIONS)
-            if routing != "repartition" and isinstance(record, dict):
+            if routing == "keyed" and isinstance(record, dict):
                 partition = crc32(record["id"].encode() * 2) % PARTITIONS
             self.kafka.append("in", partition, None, as_bytes(record), timestamp=timestamp)
 
     def run(self):
-        first = self._routing == "repartition"
-        second = self._routing != "keyed"
         with mock.patch.object(ClusterSession, "wants_checkpoint", property(lambda _: self._rng.random() < 0.2)):
-            self.kafka.turns.run([lambda: self._work(first, 0), lambda: self._work(second, self._rng.randrange(300))])
+            self.kafka.turns.run([lambda: self._work(0), lambda: self._work(self._rng.randrange(300))])
         return self
 
     def check(self):
@@ -104,60 +104,54 @@ class Scenario:
 
     def check_model(self):
         with mock.patch("streamnb.runtime.models.make_client", lambda *_: self.kafka.client()):
-            model_file = read_model(config_for(False)).data
+            model_file = read_model(config_for()).data
         with open("model.npz", "wb") as file:
             file.write(model_file)
         self.traffic.check_model(Classifier.load("model.npz"))
 
-    def _work(self, repartition, delay):
+    def _work(self, delay):
         for _ in range(delay):
             self.kafka.pass_time()
         while True:
             status = Status("test")
-            session = ClusterSession(config_for(repartition), self.kafka.client(), status, until_end=True)
-            try:
-                with suppress(Killed):
-                    return Worker(session, status, checkpoint_seconds=3600).run()
-            except StateError as error:
-                if repartition or "needs repartition = true" not in str(error):
-                    raise
-                repartition = True
+            session = ClusterSession(config_for(), self.kafka.client(), status, until_end=True)
+            with suppress(Killed):
+                return Worker(session, status, checkpoint_seconds=3600).run()
 
 
-@pytest.mark.parametrize("routing", ["keyed", "repartition"])
-def test_a_failure_at_each_step_in_turn(routing):
+def test_a_failure_at_each_step_in_turn():
     """Each kind of step recurs many times, so the kinds of failure take turns at it."""
     undisturbed = Fuse()
-    scenario = Scenario(routing, 1, undisturbed).run()
+    scenario = Scenario("scattered", 1, undisturbed).run()
     scenario.check()
     assert scenario.kafka.records("test-checkpoints")
     failures = {name: cycle(FAILURES) for name in undisturbed.steps}
     for step, name in enumerate(undisturbed.steps, 1):
         failure = next(failures[name])
         print(f"{failure.__name__} at step {step}, {name}")
-        Scenario(routing, 1, Fuse([step], failure)).run().check()
+        Scenario("scattered", 1, Fuse([step], failure)).run().check()
 
 
-@pytest.mark.parametrize("routing", ["keyed", "repartition", "switching"])
+@pytest.mark.parametrize("routing", ["keyed", "scattered"])
 def test_many_failures_also_during_recovery(routing):
     for seed, failure in enumerate(3 * FAILURES):
         steps = random.Random(seed).sample(range(1, 150), 6)
-        Scenario(routing, seed, Fuse(steps, failure), events=18).run().check()
+        Scenario(routing, seed, Fuse(steps, failure), events=20).run().check()
 
 
-@pytest.mark.parametrize("routing", ["keyed", "repartition", "switching"])
+@pytest.mark.parametrize("routing", ["keyed", "scattered"])
 def test_batches_that_are_cut_short(routing, monkeypatch):
     put_back = cut_batches_short(monkeypatch, ClusterSession)
     for seed, failure in enumerate(FAILURES):
         steps = random.Random(seed).sample(range(1, 150), 3)
-        Scenario(routing, seed, Fuse(steps, failure), events=18).run().check()
+        Scenario(routing, seed, Fuse(steps, failure), events=20).run().check()
     assert put_back.call_count > 5
 
 
-@pytest.mark.parametrize("routing", ["keyed", "repartition"])
+@pytest.mark.parametrize("routing", ["keyed", "scattered"])
 def test_lost_group_offsets_teach_nothing_twice(routing):
     """Only the batches since the last label may be scored again."""
-    scenario = Scenario(routing, 0, Fuse(), events=18).run()
+    scenario = Scenario(routing, 0, Fuse(), events=20).run()
     scenario.kafka.offsets.clear()
     scenario.run().check_model()
     assert len(scenario.kafka.values("out")) < 1.5 * len(scenario.traffic.unlabeled)

@@ -10,7 +10,7 @@ from unittest import mock
 import pytest
 
 from streamnb.config import Config
-from streamnb.errors import ConfigError, StateError
+from streamnb.errors import StateError
 from streamnb.records import Record
 from streamnb.runtime.cluster import envelope
 from streamnb.runtime.cluster.log import ClusterLog
@@ -36,9 +36,9 @@ def kafka(monkeypatch, tmp_path):
     return kafka
 
 
-def config_for(repartition=False, feedback=True):
+def config_for(feedback=True):
     connection = {"bootstrap_servers": "none", "input_topics": ["in"], "output_topic": "out", "cluster": True}
-    tables = {"name": "test", "features": {"size": "number"}, "kafka": connection | {"repartition": repartition}}
+    tables = {"name": "test", "features": {"size": "number"}, "kafka": connection}
     return Config.read(tables | ({"feedback": {}} if feedback else {}))
 
 
@@ -112,35 +112,17 @@ def test_a_worker_that_gets_its_partition_back_knows_what_happened_meanwhile(kaf
     assert serve(kafka, first, {"id": 1, "label": "a"}) == 1
 
 
-def test_a_worker_catches_up_after_it_joins(kafka):
-    """Otherwise it would score the input although the cluster had begun to forward it."""
-    plain = start(kafka)
-    serve(kafka, plain)
+def test_a_worker_that_is_out_of_its_group_is_not_ready(kafka):
+    status = Status("test")
+    session = ClusterSession(config_for(), kafka.client(), status, until_end=True)
+    session.recover()
+    status.ready = True
     drop_from_group(kafka)
-
     join = kafka.group.join
-
-    def join_after_another_worker(member):
-        kafka.group.join = join
-        start(kafka, repartition=True).close()
-        return join(member)
-
-    kafka.group.join = join_after_another_worker
-    with pytest.raises(StateError, match="needs repartition = true"):
-        plain.poll()
-
-
-def test_a_checkpoint_remembers_that_the_cluster_repartitions(kafka):
-    with closing(start(kafka, repartition=True)) as session:
-        serve(kafka, session, labeled(1))
-        session.checkpoint()
-    with pytest.raises(StateError, match="needs repartition = true"):
-        start(kafka)
-
-
-def test_repartition_needs_feedback(kafka):
-    with pytest.raises(ConfigError, match=r"needs \[feedback\]"):
-        start(kafka, repartition=True, feedback=False)
+    while_joining = []
+    kafka.group.join = lambda member: while_joining.append(status.is_ready) or join(member)
+    serve(kafka, session)
+    assert (while_joining, status.is_ready) == ([False], True)
 
 
 def test_a_gap_in_the_log_is_refused(kafka):
@@ -177,12 +159,13 @@ def test_checkpoints_that_keep_failing_are_put_off(kafka, caplog, monkeypatch):
 def test_reading_on_from_any_offset_gives_a_chunked_envelope_once(kafka):
     large = Record("in", 0, 7, 123, b"key", b"x" * 2 * CHUNK_BYTES, [("empty", b""), ("null", None)])
     kafka.create("copy", 1, {})
-    for record in envelope.pack(large):
+    head = b'[["in",0,7],123,["empty","null"],[3,%d,0,null]]\n' % len(large.value)
+    for record in Chunks({}, head + large.key + large.value):  # as format 2 wrote it
         kafka.append("copy", 0, *record)
     offsets = {("copy", 0): 0}
     found = []
     for polls in range(1, 5):  # each reader gets one chunk further than the last
-        reader = Reader(envelope.UnpackingConsumer(kafka.client().consumer(None), lambda: None), offsets, offsets)
+        reader = Reader(envelope.UnpackingConsumer(kafka.client().consumer(None), "copy"), offsets, offsets)
         for _ in range(polls):
             found += reader.next_batch(0)
         offsets = reader.offsets

@@ -38,13 +38,13 @@ def kafka(monkeypatch, tmp_path):
     return kafka
 
 
-def run(kafka, events, /, repartition=False, **tables):
+def run(kafka, events, /, **tables):
     """A new worker, which starts from the last one's checkpoint, takes the events. Returns its model."""
     for event in events:
         partition = event.pop("partition", 0)
         kafka.append("in", partition, None, as_bytes(event))
     connection = {"bootstrap_servers": "none", "input_topics": ["in"], "output_topic": "out", "cluster": True}
-    config = Config.read({"name": "test", "feedback": {}, "kafka": connection | {"repartition": repartition}} | tables)
+    config = Config.read({"name": "test", "feedback": {}, "kafka": connection} | tables)
     status = Status("test")
     session = ClusterSession(config, kafka.client(), status, until_end=True, reconfigure=True)
     Worker(session, status, checkpoint_seconds=3600).run()
@@ -94,8 +94,7 @@ def statistics(model):
     return [{name: array.tobytes() for name, array in each.statistics.items()} for each in model.state().features]
 
 
-@pytest.mark.parametrize("repartition", [False, True])
-def test_a_cluster_stops_at_max_model_bytes_where_one_worker_does(kafka, repartition):
+def test_a_cluster_stops_at_max_model_bytes_where_one_worker_does(kafka):
     """Near the limit a worker puts labels back, until its model has learned those before them."""
     features = {"note": {"type": "text", "max_features": 300}, "s*": "categorical"}
     limits = {"max_model_bytes": Driven(features, "textbook").summary["bytes"] + 200_000}
@@ -103,7 +102,7 @@ def test_a_cluster_stops_at_max_model_bytes_where_one_worker_does(kafka, reparti
     alone = Driven(features, "textbook", limits=limits, feedback={})
     alone.feed(events)
     tables = {"features": features, "model": {"method": "textbook"}, "limits": limits}
-    model = run(kafka, events, repartition, **tables)
+    model = run(kafka, events, **tables)
     assert set(alone.reasons) == {"model_too_large"}
     assert kafka.values("test-dead-letters") == [letter.record.value for letter in alone.dead]
     assert archive.dumps(model) == alone.saved

@@ -187,19 +187,19 @@ def stories(traffic):
         yield story
 
 
-@pytest.mark.parametrize("repartition", [False, True])
+@pytest.mark.parametrize("is_keyed", [False, True])
 @pytest.mark.parametrize("undo_log_bytes", [0, 2**20])
-def test_a_cluster_that_rebuilds_its_ledger_after_every_step(repartition, undo_log_bytes, monkeypatch, tmp_path):
+def test_a_cluster_that_rebuilds_its_ledger_after_every_step(is_keyed, undo_log_bytes, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("streamnb.model.undo_log.MAX_BYTES", undo_log_bytes)
     kafka = FakeKafka(random.Random(0), Fuse())
     for topic in ("in", "qc"):
         kafka.create(topic, 2, {})
     traffic = Traffic()
-    config = Config.read(cluster_config(repartition=repartition))
+    config = Config.read(cluster_config())
     for timestamp, step in enumerate(zip(*stories(traffic)), 1):
         for number, (topic, record) in enumerate(step):
-            partition = (number + (repartition and topic == "qc")) % 2
+            partition = (number + (not is_keyed and topic == "qc")) % 2
             kafka.append(topic, partition, None, as_bytes(record), timestamp=timestamp)
         with closing(ClusterSession(config, kafka.client(), Status("test"), until_end=True)) as session:
             session.recover()

@@ -7,6 +7,7 @@ from collections import Counter
 from contextlib import suppress
 from typing import NamedTuple
 from uuid import uuid4
+from zlib import crc32
 
 import orjson
 from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, Producer, TopicPartition
@@ -14,6 +15,7 @@ from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic, OffsetSp
 
 from tests.support.broker import QUICK
 from tests.support.commands import STREAMNB, Outcome, Process, as_bytes, wait_for, write_config
+from tests.support.traffic import Feedback
 
 __all__ = ["CLIENTS", "QUICK", "Deployment"]
 
@@ -54,6 +56,7 @@ class Deployment:
         self.connection = {"bootstrap.servers": broker.bootstrap} | _OBSERVER
         self.reconnect()
         self.create(self.input, partitions)
+        self._first_partitions = partitions
         kafka = {"input_topics": [self.input], "output_topic": self.output, "client": client}
         self.tables = {"name": self.name, "kafka": broker.client_settings(self.name) | kafka}
         self.configure(**tables)
@@ -133,8 +136,26 @@ class Deployment:
         """Like `send`, but does not wait for the broker."""
         for event in events:
             key = str(event["id"]) if isinstance(event, dict) and "id" in event else None
-            self.producer.produce(topic or self.input, as_bytes(event), **({"key": key} | options))
+            route = {"key": key}
+            if isinstance(event, Feedback) and self.tables["kafka"].get("cluster") and not topic:
+                event, route = self._from_another_producer(event)
+            self.producer.produce(topic or self.input, as_bytes(event), **(route | options))
         self.producer.poll(0)
+
+    def _from_another_producer(self, feedback):
+        """By murmur2, by CRC32 or with no key, and for some events with all their fields again.
+
+        An event's feedback keeps to one partition, since no order holds between two while a broker is down.
+        """
+        key = feedback["id"]
+        choice = crc32(key.encode() * 2)
+        route = [
+            {"key": key},
+            {"key": key, "partition": crc32(key.encode()) % self._first_partitions},
+            {"partition": choice // 6 % self._first_partitions},
+        ][choice % 3]
+        record = feedback.event | feedback if "label" in feedback and choice // 3 % 2 else feedback
+        return record, route | {"timestamp": time.time_ns() // 10**6 + 1}  # later than its event
 
     def messages(self, topic):
         """Everything that a read_committed reader sees."""

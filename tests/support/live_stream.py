@@ -18,11 +18,7 @@ from tests.support.commands import wait_for
 from tests.support.traffic import FEATURES, Traffic
 
 # What each way of running puts under `[kafka]`.
-MODES = {
-    "single": {},
-    "cluster": {"cluster": True},
-    "repartition": {"cluster": True, "repartition": True},
-}
+MODES = {"single": {}, "cluster": {"cluster": True}}
 _CLUSTER_WORKERS = 2
 _RECORDS_PER_TICK = 4
 _RECOVERY_SECONDS = 300

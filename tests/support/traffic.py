@@ -13,6 +13,14 @@ TEXTBOOK = {"features": FEATURES, "model": {"method": "textbook"}, "feedback": {
 _WORDS = [f"word{i}" for i in range(60)]
 
 
+class Feedback(dict):
+    """A label or a retraction. A `Deployment` of a cluster sends it as many kinds of producer would."""
+
+    def __init__(self, event, **fields):
+        super().__init__(id=event["id"], **fields)
+        self.event = event
+
+
 class Traffic:
     def __init__(self, seed=0):
         self._random = random.Random(seed)
@@ -44,11 +52,11 @@ class Traffic:
             event = rng.choice(self._events)
             if kind < 0.005:
                 self.final.pop(event["id"], None)
-                return {"id": event["id"], "retract": True}
+                return Feedback(event, retract=True)
             known = self.final.get(event["id"])
             label = known[1] if known and kind > 0.03 else self._label(event)
             self.final[event["id"]] = event, label
-            return {"id": event["id"], "label": label}
+            return Feedback(event, label=label)
         event = self.event()
         self._events.append(event)
         if len(self._events) > 20_000:

@@ -8,11 +8,10 @@ from streamnb.config import Config
 from streamnb.errors import StateError, counted
 from streamnb.model.model import Model
 from streamnb.model.undo_log import UndoLog, event_digest
-from streamnb.pipeline.joined import WaitChange
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.records import Offsets, offsets_from_json, offsets_to_json
-from streamnb.runtime.cluster.lessons import HANDED_OVER, LessonsMessage, LoggedLesson, lessons_head
 from streamnb.runtime.cluster.log import ClusterLog
+from streamnb.runtime.cluster.messages import HANDED_OVER, Genesis, Lessons, LoggedLesson, Wait
 from streamnb.runtime.cluster.replica import model_file
 from streamnb.runtime.connections import KafkaConnections
 from streamnb.runtime.local_state import LocalState
@@ -20,7 +19,6 @@ from streamnb.runtime.status import Status
 from streamnb.state.ledger import SqliteLedger
 from streamnb.state.meta import KafkaPositions
 from streamnb.state.store import read_checkpoint
-from streamnb.transports.kafka.chunked import Head
 from streamnb.transports.kafka.topics import partitions_of
 
 log = logging.getLogger("streamnb")
@@ -57,10 +55,9 @@ def publish_first_model(
     single = single or KafkaPositions()
     if not offsets and kafka.settings.start == "latest":
         offsets = kafka.admin.ends(partitions_of(kafka.topics))
-    head: Head = {"kind": "genesis", "offsets": offsets_to_json(offsets), "topics": single.topics or kafka.topic_ids}
-    if single.schemas:
-        head["schemas"] = single.schemas
-    kafka.committer.commit([cluster.message(head, data)])
+    topics = single.topics or kafka.topic_ids
+    genesis = Genesis(offsets=offsets_to_json(offsets), topics=topics, schemas=single.schemas or [])
+    kafka.committer.commit([cluster.message(genesis, data)])
 
 
 def _hand_over(local: LocalState, kafka: KafkaConnections, cluster: ClusterLog, committed: Offsets) -> None:
@@ -79,13 +76,13 @@ def _hand_over(local: LocalState, kafka: KafkaConnections, cluster: ClusterLog, 
     for message in _standing_labels(local.pipeline, store, undo_log):
         kafka.committer.commit([cluster.message(*message)])
     for waits in _waiting_labels(store):
-        kafka.committer.commit([cluster.message(lessons_head(waits=waits))])
+        kafka.committer.commit([cluster.message(Lessons(waits=waits))])
     model = local.pipeline.model
     publish_first_model(kafka, cluster, model_file(model, undo_log), offsets, positions)
     log.info("handed %s from %s over to the cluster", counted(model.labels_seen, "label"), local.store.directory)
 
 
-def _standing_labels(pipeline: Pipeline, store: SqliteLedger, undo_log: UndoLog) -> Iterator[LessonsMessage]:
+def _standing_labels(pipeline: Pipeline, store: SqliteLedger, undo_log: UndoLog) -> Iterator[tuple[Lessons, bytes]]:
     """Each with the event that it was learned from. They are added to `undo_log` too."""
     lessons = []
     body = bytearray()
@@ -98,20 +95,20 @@ def _standing_labels(pipeline: Pipeline, store: SqliteLedger, undo_log: UndoLog)
         body += value
         undo_log.add(event_digest(key, value), applied)
         if len(lessons) == _LABELS_PER_MESSAGE or len(body) > _BYTES_PER_MESSAGE:
-            yield LessonsMessage(lessons_head(lessons), bytes(body))
+            yield Lessons(lessons=lessons), bytes(body)
             lessons = []
             body.clear()
     if lessons:
-        yield LessonsMessage(lessons_head(lessons), bytes(body))
+        yield Lessons(lessons=lessons), bytes(body)
 
 
-def _waiting_labels(store: SqliteLedger) -> Iterator[list[WaitChange]]:
+def _waiting_labels(store: SqliteLedger) -> Iterator[list[Wait]]:
     """The store is never saved after this, so releasing them takes nothing from the state directory."""
     waits = []
     size = 0
     for key, waiting in list(store.waiting()):
         record = store.release(key)
-        waits.append(WaitChange(key, waiting.partition, waiting.label, waiting.weight, record))
+        waits.append(Wait(key, waiting.partition, waiting.label, waiting.weight, record.as_json()))
         size += len(record.value or b"")
         if size > _BYTES_PER_MESSAGE:
             yield waits

@@ -1,34 +1,21 @@
-"""An input record's form in the repartition topic.
+"""Reading the repartition topic that a cluster of format 2 may have left. Nothing writes to it any more.
 
-An *envelope* is one value that holds the whole input record: a line of JSON with its origin and the lengths of its
-parts, and then the key, the value and the headers' values. One that is too large for a record is cut into chunks.
+It holds copies of the input, of which the last may never have been scored, so it is one more input until it is
+deleted. An *envelope* is one value that holds a whole input record: a line of JSON with its origin and the lengths of
+its parts, and then the key, the value and the headers' values. One that was too large for a record is in chunks.
 """
 
 from collections import defaultdict
-from collections.abc import Callable
 from typing import Any
 
 import orjson
 
 from streamnb.errors import StateError
 from streamnb.records import Offsets, Partition, Record
-from streamnb.transports.kafka.chunked import CHUNK_BYTES, Chunks, Reassembler
+from streamnb.transports.kafka.chunked import Reassembler
 from streamnb.transports.kafka.client import Consumer
-from streamnb.transports.kafka.client import Message as OutgoingRecord
 
 _ORIGIN_HEADER = "streamnb.origin"
-_BURST_RECORDS = 10
-
-
-def pack(record: Record) -> list[OutgoingRecord]:
-    parts = [record.key, record.value, *(data for _, data in record.headers)]
-    origin = [record.topic, record.partition, record.offset]
-    names = [name for name, _ in record.headers]
-    lengths = [None if part is None else len(part) for part in parts]
-    envelope = b"".join([orjson.dumps([origin, record.timestamp, names, lengths]), b"\n", *filter(None, parts)])
-    if len(envelope) <= CHUNK_BYTES:
-        return [(None, envelope, ())]
-    return list(Chunks({}, envelope))
 
 
 def original(record: Record) -> Record:
@@ -39,7 +26,7 @@ def original(record: Record) -> Record:
 
 
 class UnpackingConsumer:
-    """A consumer of the repartition topic that gives each input record's timestamp, key, value and headers.
+    """A consumer that gives, for each envelope in one topic, its input record's timestamp, key, value and headers.
 
     The topic, partition and offset remain the envelope's, since commits and the ledger go by them. The origin rides
     in a last header, so that it stays with a label that waits for its event.
@@ -48,10 +35,9 @@ class UnpackingConsumer:
     So reading on from any offset that this gives out neither loses a record nor repeats one.
     """
 
-    def __init__(self, consumer: Consumer, on_burst: Callable[[], None]) -> None:
-        """`on_burst` is called when many records have come at once, before they are given out."""
+    def __init__(self, consumer: Consumer, topic: str) -> None:
         self._consumer = consumer
-        self._on_burst = on_burst
+        self._topic = topic
         self._reassemblers: defaultdict[Partition, Reassembler] = defaultdict(Reassembler)
 
     def __getattr__(self, name: str) -> Any:
@@ -68,13 +54,13 @@ class UnpackingConsumer:
     def poll(self, timeout: float, most: int) -> list[Record]:
         unpacked = []
         for record in self._consumer.poll(timeout, most):
-            if not record.headers:
+            if record.topic != self._topic:
+                unpacked.append(record)
+            elif not record.headers:
                 unpacked.append(_unpack(record, record.value or b""))
-                continue
-            for message in self._reassemblers[record.topic, record.partition].feed([record]):
-                unpacked.append(_unpack(record._replace(offset=message.first_offset), message.body))
-        if len(unpacked) >= _BURST_RECORDS:
-            self._on_burst()
+            else:
+                for message in self._reassemblers[record.topic, record.partition].feed([record]):
+                    unpacked.append(_unpack(record._replace(offset=message.first_offset), message.body))
         return unpacked
 
     def position(self, partition: Partition) -> int:

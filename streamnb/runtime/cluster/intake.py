@@ -1,27 +1,18 @@
 """Where a cluster's worker gets the records that it scores: its share of the input topics' partitions."""
 
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import cast
 
-from streamnb.errors import StateError
 from streamnb.pipeline.results import Results
-from streamnb.records import Batch, Offsets, Partition, Record, offsets_to_json
-from streamnb.runtime.cluster.lessons import lessons_head
+from streamnb.records import Offsets, Partition, Record, offsets_to_json
+from streamnb.runtime.cluster import envelope
 from streamnb.runtime.cluster.log import ClusterLog
+from streamnb.runtime.cluster.messages import Lessons
 from streamnb.runtime.connections import KafkaConnections
 from streamnb.runtime.status import Status
-from streamnb.transports.kafka.chunked import ChunkedMessage, Head
 from streamnb.transports.kafka.client import Consumer, RecoverableError
 from streamnb.transports.kafka.delivery import Sending
 from streamnb.transports.kafka.topics import partitions_of
-
-
-class Past(NamedTuple):
-    """What a partition's new owner reads to rebuild its ledger."""
-
-    ends: Offsets
-    records: Iterable[list[Record]]  # those before `ends`, oldest first
-    lessons: Iterable[ChunkedMessage]  # newest first
 
 
 class Intake:
@@ -29,10 +20,14 @@ class Intake:
         self.kafka = kafka
         self._log = log
         self._status = status
+        self._copies = ""  # the repartition topic, if format 2 left one
+        if log.replica.meta.was_repartitioned and (found := kafka.admin.topics([f"{status.name}-repartition"])):
+            (self._copies,) = found
+            kafka.topics |= found
 
     def subscribe(self) -> None:
-        self._check_routing()  # before joining, which would interrupt the other workers
         self.kafka.subscribe()
+        self.kafka.consumer = self._unpacking(self.kafka.consumer)
 
     def join(self) -> Offsets:
         """Wait for an assignment, and return where to read each of its partitions from."""
@@ -41,14 +36,14 @@ class Intake:
         require_same_topics(kafka)
         partitions = kafka.join()
         require_same_topics(kafka)
-        self._catch_up()
-        self._check_routing()
+        with self._status.waiting("lessons", "catching up on the lessons topic"):
+            self._log.catch_up()
         return starting_offsets(kafka, self._log, partitions)
 
     def look_on(self, consumer: Consumer) -> Offsets:
-        """Instead of joining: get ready to read the `past` of all partitions, and return how far each has been read."""
+        """Instead of joining: get ready to read back in all partitions, and return how far each has been read."""
         kafka = self.kafka
-        kafka.consumer = consumer
+        kafka.consumer = self._unpacking(consumer)
         kafka.committed = kafka.group_offsets()
         return starting_offsets(kafka, self._log, partitions_of(kafka.topics))
 
@@ -58,49 +53,30 @@ class Intake:
         progress = self._log.replica.progress
         if any(offset < progress.get(partition, 0) for partition, offset in starts.items()):
             # After a gap, the log's record of progress is of records that no longer exist.
-            kafka.commit(None, [stamped(kafka, self._log, lessons_head())])
+            kafka.commit(None, [stamped(kafka, self._log, Lessons())])
         elif kafka.has_moved:
             kafka.commit(None)
 
-    def poll(self, most: int) -> Batch:
-        return self.kafka.poll(most)
-
-    def commit(self, results: Results | None, messages: list[Sending]) -> None:
-        self.kafka.commit(results, messages)
-
-    def is_drained(self) -> bool:
-        return self.kafka.is_drained()
-
-    def lag(self) -> Offsets:
-        return self.kafka.reader.lag()
-
-    def home(self, event_id: str, partition: int) -> int:
-        """The number of the partition whose owner must remember an id that was met in `partition`."""
-        return partition
-
-    def original(self, record: Record) -> Record:
-        """A record as it was in the input."""
-        return record
-
-    def past(self, ends: Offsets, reach: int) -> Past:
-        return Past(ends, self._read_back(ends, reach), self._log.lessons_backwards())
-
-    def _read_back(self, ends: Offsets, reach: int) -> Iterator[list[Record]]:
+    def read_back(self, ends: Offsets, reach: int) -> Iterator[list[Record]]:
+        """Yield the records in the last `reach` offsets before `ends`, oldest first."""
         earliest = self.kafka.admin.starts(list(ends))
         starts = {partition: max(earliest[partition], end - reach) for partition, end in ends.items()}
         yield from self.kafka.read_from(starts).read_to(ends, self._status.tick)
 
-    def _catch_up(self) -> None:
-        with self._status.waiting("lessons", "catching up on the lessons topic"):
-            self._log.catch_up()
+    def commit(self, results: Results | None, messages: list[Sending]) -> None:
+        """Predictions and dead letters are made from the input's own records."""
+        if self._copies:
+            self.kafka.records = list(map(self.original, self.kafka.records))
+            dead = results.output.dead if results else []
+            dead[:] = [letter._replace(record=self.original(letter.record)) for letter in dead]
+        self.kafka.commit(results, messages)
 
-    def _check_routing(self) -> None:
-        if self._log.repartitioning:
-            raise StateError(
-                "this cluster routes records by id, so every worker needs repartition = true under [kafka]. To do "
-                "without it: stop the producers, run with the setting and --until-end, export the model, and restore "
-                'it under a new name with start = "latest"'
-            )
+    def original(self, record: Record) -> Record:
+        """Return a record as it was in the input."""
+        return envelope.original(record) if record.topic == self._copies else record
+
+    def _unpacking(self, consumer: Consumer) -> Consumer:
+        return cast(Consumer, envelope.UnpackingConsumer(consumer, self._copies)) if self._copies else consumer
 
 
 def require_same_topics(kafka: KafkaConnections) -> None:
@@ -122,11 +98,10 @@ def starting_offsets(kafka: KafkaConnections, log: ClusterLog, partitions: list[
     return kafka.check_starts(wanted, topic_ids)
 
 
-def stamped(kafka: KafkaConnections, log: ClusterLog, head: Head, body: bytes = b"") -> Sending:
-    """A message for the log, which also says how far `kafka` has read, and under which config and model."""
-    stamp = {
-        "offsets": offsets_to_json(kafka.reader.offsets),
-        "topics": kafka.topic_ids,
-        "era": log.replica.epoch,
-    }
-    return log.message(head | stamp, body)
+def stamped(kafka: KafkaConnections, log: ClusterLog, message: Lessons, body: bytes = b"") -> Sending:
+    """Add to a message how far `kafka` has read, how much of the log it has heard, and under which config and model."""
+    message.offsets = offsets_to_json(kafka.reader.offsets)
+    message.topics = kafka.topic_ids
+    message.epoch = log.replica.epoch
+    message.heard = log.heard
+    return log.message(message, body)

@@ -1,44 +1,16 @@
-"""A batch's lessons as a message for the cluster's log, and back into ops.
-
-The head lists the lessons, and the labels that began or ceased to wait. The body holds each lesson's event, whole,
-followed by its snapshot if it has one.
-"""
+"""A batch's lessons as a message for the cluster's log, and back."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from streamnb.model.ops import EvidenceSnapshot
-from streamnb.pipeline.joined import WaitChange
+from streamnb.model.ops import AppliedLabel, EvidenceSnapshot
 from streamnb.pipeline.results import Results
 from streamnb.records import Record
-from streamnb.transports.kafka.chunked import ChunkedMessage, Head
-
-HANDED_OVER = -1
-
-
-class ReplacedLabel(NamedTuple):
-    label: str
-    weight: float
-    epoch: int
-    age: float
-
-
-class LoggedLesson(NamedTuple):
-    """As the head holds it, in a list."""
-
-    key: str | None  # the id, with feedback
-    partition: int  # HANDED_OVER for a label that a single worker had learned
-    offset: int
-    label: str | None  # None in a retraction
-    weight: float
-    age: float
-    replaces: ReplacedLabel | None
-    size: int  # of its event in the body; 0 for a label that was handed over in format 1
-    snapshot_shape: tuple[int, ...] | None  # None unless the label is late; empty if its snapshot is lost
-    labels_seen: int | None = None  # the snapshot's
-    erases: bool = False
+from streamnb.runtime.cluster.messages import HANDED_OVER, Lessons, LoggedLesson, ReplacedLabel, Word
 
 
 class Delivered(NamedTuple):
@@ -48,71 +20,75 @@ class Delivered(NamedTuple):
     value: bytes
     snapshot: EvidenceSnapshot | None
 
+    def standing(self, epoch: int) -> ReplacedLabel | None:
+        """Return the label that the model holds after this lesson, which is from a message of that epoch."""
+        lesson = self.lesson
+        if lesson.label is None:
+            return None
+        if lesson.partition == HANDED_OVER and lesson.replaces:
+            return lesson.replaces
+        return ReplacedLabel(lesson.label, lesson.weight, epoch, lesson.age)
 
-class LessonsMessage(NamedTuple):
-    head: Head
+
+@dataclass
+class Posted:
+    """A message of lessons, as it was read from the log."""
+
+    message: Lessons
     body: bytes
+    offset: int = 0  # of its last chunk
+    first_offset: int = 0
+
+    def __iter__(self) -> Iterator[Delivered]:
+        at = 0
+        for lesson in self.message.lessons:
+            value = self.body[at : at + lesson.size]
+            at += lesson.size
+            snapshot = None
+            if lesson.snapshot_shape:
+                values = np.ndarray(lesson.snapshot_shape, np.float32, self.body, at)
+                at += values.nbytes
+                snapshot = EvidenceSnapshot(values, lesson.labels_seen)
+            yield Delivered(lesson, value, snapshot)
+
+    @cached_property
+    def words(self) -> dict[str, Word]:
+        """By key. Lessons that no worker ranked, such as those of format 2, have the lowest time."""
+        ranked = {word.key: word for word in self.message.words}
+        return ranked or {lesson.key: Word(lesson.key) for lesson in self.message.lessons if lesson.key}
+
+    def last_lessons(self) -> dict[str, Delivered]:
+        return {each.lesson.key: each for each in self if each.lesson.key}
 
 
-def lessons_head(lessons: Iterable[LoggedLesson] = (), waits: Iterable[WaitChange] = ()) -> Head:
-    """A worker adds the input's offsets and the epoch, whose stored name is "era"."""
-    return {
-        "kind": "lessons",
-        "lessons": [[*each[:6], each.replaces and list(each.replaces), *each[7:]] for each in lessons],
-        "waits": [[*wait[:-1], wait.record and wait.record.as_json()] for wait in waits],
-        "offsets": [],
-        "era": 0,
-    }
-
-
-def write_lessons(results: Results, records: list[Record], age: float) -> LessonsMessage | None:
-    if not results.lessons and not results.waits:
-        return None
-    logged = []
-    body = []
+def lessons_of(results: Results, records: list[Record], age: float) -> Iterator[Delivered]:
     for row, key, value, label, weight, unlearn, is_late, snapshot, erases in results.lessons:
         record = records[row]
-        # In a cluster's ledger a label's `update_seq` is its epoch; see `Stamp`.
-        replaces = ReplacedLabel(unlearn.label, unlearn.weight, unlearn.update_seq, unlearn.age) if unlearn else None
+        shape = snapshot.values.shape if snapshot else () if is_late else None
+        labels_seen = snapshot.labels_seen if snapshot else None
+        place = max(record.partition, 0), record.offset  # a label from a file may have waited since a hand-over
         lesson = LoggedLesson(
-            key, record.partition, record.offset, label, weight, age, replaces, len(value), None, None, erases
+            key, *place, label, weight, age, replaced(unlearn), len(value), shape, labels_seen, erases
         )
-        body.append(value)
-        if snapshot:
-            lesson = lesson._replace(snapshot_shape=snapshot.values.shape, labels_seen=snapshot.labels_seen)
-            body.append(snapshot.values.tobytes())
-        elif is_late:
-            lesson = lesson._replace(snapshot_shape=())
-        logged.append(lesson)
-    return LessonsMessage(lessons_head(logged, results.waits), b"".join(body))
-
-
-def logged_lessons(head: Head) -> list[LoggedLesson]:
-    lessons = [LoggedLesson(*fields) for fields in head["lessons"]]
-    return [each._replace(replaces=ReplacedLabel(*each.replaces)) if each.replaces else each for each in lessons]
-
-
-def logged_waits(head: Head) -> list[WaitChange]:
-    waits = head.get("waits", ())
-    return [
-        WaitChange(key, partition, label, weight, record and Record.from_json(record))
-        for key, partition, label, weight, record in waits
-    ]
-
-
-def read_lessons(message: ChunkedMessage) -> Iterator[Delivered]:
-    """Those that the model has yet to learn."""
-    return (each for each in all_lessons(message) if each.lesson.partition != HANDED_OVER)
-
-
-def all_lessons(message: ChunkedMessage) -> Iterator[Delivered]:
-    at = 0
-    for lesson in logged_lessons(message.head):
-        value = message.body[at : at + lesson.size]
-        at += lesson.size
-        snapshot = None
-        if lesson.snapshot_shape:
-            values = np.ndarray(lesson.snapshot_shape, np.float32, message.body, at)
-            at += values.nbytes
-            snapshot = EvidenceSnapshot(values, lesson.labels_seen)
         yield Delivered(lesson, value, snapshot)
+
+
+def restated(key: str, label: ReplacedLabel | None, value: bytes) -> Delivered:
+    """Make a lesson that says how an event stands, and teaches nothing."""
+    name, weight, _, age = label or (None, 1.0, 0, 0.0)
+    return Delivered(LoggedLesson(key, HANDED_OVER, -1, name, weight, age, label, len(value), None), value, None)
+
+
+def replaced(applied: AppliedLabel | None) -> ReplacedLabel | None:
+    """In a cluster's ledger a label's `update_seq` is its epoch; see `Stamp`."""
+    return ReplacedLabel(applied.label, applied.weight, applied.update_seq, applied.age) if applied else None
+
+
+def packed(lessons: Iterable[Delivered]) -> tuple[Lessons, bytes]:
+    """Return the message that holds these lessons, and its body."""
+    message = Lessons()
+    body = []
+    for lesson, value, snapshot in lessons:
+        message.lessons.append(lesson)
+        body += [value, snapshot.values.tobytes()] if snapshot else [value]
+    return message, b"".join(body)

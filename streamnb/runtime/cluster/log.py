@@ -19,14 +19,15 @@ Partition 0 of the checkpoints topic holds the latest checkpoint, and partition 
 """
 
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from functools import partial
-from itertools import chain
-from typing import NamedTuple
+from itertools import chain, takewhile
 
 from streamnb.errors import StateError
-from streamnb.records import Offsets, Partition, Record, offsets_from_json, offsets_to_json
+from streamnb.records import Partition, Record
+from streamnb.runtime.cluster.lessons import Posted
+from streamnb.runtime.cluster.messages import Lessons, Message, head_of, message_in
 from streamnb.runtime.cluster.replica import Replica, ReplicaMeta
 from streamnb.runtime.internal_topics import COMPACTED, RETAINED, ensure_topic
 from streamnb.state.history import worth_keeping
@@ -44,23 +45,7 @@ _FOLLOW_SECONDS = 0.5
 _FOLLOW_RECORDS = 256
 _FAR_BEHIND = 100  # offsets; beyond this, more records are surely on their way
 _FETCH_SECONDS = 0.05
-
-
-class Repartitioning(NamedTuple):
-    """That the cluster routes records by id. The first message to state a fact settles it."""
-
-    partitions: int
-    began_at: Offsets | None = None  # the input before these offsets was scored without being forwarded
-    input_ids: dict[str, str] | None = None  # of the topics to which those offsets belong
-
-    def as_json(self) -> Head:
-        began_at = None if self.began_at is None else offsets_to_json(self.began_at)
-        return {"partitions": self.partitions, "began_at": began_at, "input_ids": self.input_ids}
-
-    @classmethod
-    def from_json(cls, stored: Head) -> "Repartitioning":
-        began_at = None if stored["began_at"] is None else offsets_from_json(stored["began_at"])
-        return cls(stored["partitions"], began_at, stored["input_ids"])
+_RECENT_BYTES = 2**23
 
 
 class ClusterLog:
@@ -79,8 +64,10 @@ class ClusterLog:
         self._reassembler = Reassembler()
         self._latest_chunks = 0
         self.earlier: dict[str, int] = {}  # how many chunks each earlier model has, by its time
-        self.repartitioning: Repartitioning | None = None
-        self.on_message: Callable[[ChunkedMessage], None] = lambda message: None
+        self.on_lessons: Callable[[Posted], None] = lambda posted: None
+        self._recent: deque[tuple[Posted, int]] = deque()  # each with its size
+        self._recent_bytes = 0
+        self._recent_from = 0  # `_recent` has every message with lessons that began at this offset or later
 
     def exists(self) -> bool:
         return len(self._admin.topics([self._lessons_topic, self._checkpoints_topic])) == 2
@@ -93,7 +80,7 @@ class ClusterLog:
         """The latest checkpoint, brought up to date. Its model is None if the cluster has never had one."""
         topic_id = self._admin.topics([self._lessons_topic])[self._lessons_topic].id
         self.replica = self._load_checkpoint() or Replica(ReplicaMeta(log=topic_id))
-        offset = self.replica.meta.offset
+        offset = self._recent_from = self.replica.meta.offset
         if self.replica.meta.log != topic_id or offset < self._admin.starts([self.lessons])[self.lessons]:
             raise StateError(
                 f"the topic {self._lessons_topic!r} no longer holds the lessons since the last checkpoint. Export the "
@@ -130,13 +117,21 @@ class ClusterLog:
     def is_between_messages(self) -> bool:
         return self._reassembler.unfinished_from is None
 
-    def message(self, head: Head, body: bytes = b"") -> Sending:
-        """A message for the log, to be committed by the caller."""
-        return Sending(self._lessons_topic, list(Chunks(head, body)), 0)
+    @property
+    def heard(self) -> int:
+        """Every message that began before this offset has been applied."""
+        unfinished_from = self._reassembler.unfinished_from
+        return self.replica.meta.offset if unfinished_from is None else unfinished_from
 
-    def lessons_backwards(self, offsets: range | None = None) -> Iterator[ChunkedMessage]:
+    def message(self, message: Message, body: bytes = b"") -> Sending:
+        """A message for the log, to be committed by the caller."""
+        return Sending(self._lessons_topic, list(Chunks(head_of(message), body)), 0)
+
+    def lessons_backwards(self, offsets: range | None = None) -> Iterator[Posted]:
         with self._backwards(self.lessons, lambda head: head["kind"] == "lessons", offsets) as messages:
-            yield from (message for message in messages if message.head["kind"] == "lessons")
+            for each in messages:
+                if isinstance(message := message_in(each.head), Lessons):
+                    yield Posted(message, each.body, each.offset, each.first_offset)
 
     def checkpoint(self, keep_days: float, spacing: float) -> Iterator[Sending]:
         """The records of one checkpoint, for one transaction. Earlier models are kept `spacing` seconds apart."""
@@ -153,8 +148,6 @@ class ClusterLog:
             yield Sending(self._checkpoints_topic, tombstones(slot, 0, self.earlier.pop(slot)), _EARLIER)
 
         head: Head = {"time": now, "facts": self.replica.meta.model_dump(by_alias=True), "earlier": self.earlier}
-        if self.repartitioning:
-            head["repartition"] = self.repartitioning.as_json()
         latest = Chunks(head, model_file, _LATEST_SLOT)
         for record in chain(latest, tombstones(_LATEST_SLOT, len(latest), self._latest_chunks)):
             yield Sending(self._checkpoints_topic, [record], _LATEST)
@@ -180,8 +173,8 @@ class ClusterLog:
         latest = self._latest_checkpoint(wants_body=lambda head: True)
         if latest is None:
             return None
-        self._note_repartitioning(latest.head)
         replica = Replica(ReplicaMeta.model_validate(latest.head["facts"]))
+        replica.meta.was_repartitioned |= "repartition" in latest.head
         replica.load(latest.body, f"the checkpoint in {self._checkpoints_topic!r}")
         return replica
 
@@ -200,8 +193,10 @@ class ClusterLog:
     def _backwards(
         self, partition: Partition, wants_body: Callable[[Head], bool], offsets: range | None = None
     ) -> Iterator[BackwardReader]:
+        first = self._admin.starts([partition])[partition]
         if offsets is None:
-            offsets = range(self._admin.starts([partition])[partition], self._admin.ends([partition])[partition])
+            offsets = range(self._admin.ends([partition])[partition])
+        offsets = range(max(first, offsets.start), offsets.stop)
         with closing(self._client.consumer(None)) as consumer:
             yield BackwardReader(consumer, partition, offsets, self._tick, wants_body)
 
@@ -214,19 +209,26 @@ class ClusterLog:
         self.replica.meta.offset = self._reader.offsets[self.lessons]  # past transaction markers too
 
     def _apply(self, records: Iterable[Record]) -> None:
-        for message in self._reassembler.feed(records):
-            self.replica.apply(message, partial(self._lessons_since_retraining, message))
-            self._note_repartitioning(message.head)
-            self.on_message(message)
+        for chunked in self._reassembler.feed(records):
+            posted = self.replica.apply(chunked, self._between)
+            if posted:
+                self._remember(posted, chunked.size)
+                self.on_lessons(posted)
 
-    def _lessons_since_retraining(self, message: ChunkedMessage) -> list[ChunkedMessage]:
-        return list(self.lessons_backwards(range(message.head["retrained_at"], message.first_offset)))[::-1]
+    def _between(self, start: int, stop: int) -> Iterator[Posted]:
+        if start < self._recent_from:
+            return self.lessons_backwards(range(start, stop))
+        recent = takewhile(lambda each: each.offset >= start, (each for each, _ in reversed(self._recent)))
+        return (each for each in recent if each.first_offset >= start and each.offset < stop)
 
-    def _note_repartitioning(self, head: Head) -> None:
-        if "repartition" not in head:
-            return
-        stated = Repartitioning.from_json(head["repartition"])
-        if self.repartitioning is None:
-            self.repartitioning = stated
-        elif self.repartitioning.began_at is None:
-            self.repartitioning = stated._replace(partitions=self.repartitioning.partitions)
+    def _remember(self, posted: Posted, size: int) -> None:
+        """Keep the messages that a later one may have as rivals, to spare reading them again."""
+        recent = self._recent
+        recent.append((posted, size))
+        self._recent_bytes += size
+        settled = self.replica.meta.settled if posted.message.writer else posted.offset + 1
+        while recent and (self._recent_bytes > _RECENT_BYTES or recent[0][0].offset < settled):
+            oldest, size = recent.popleft()
+            self._recent_bytes -= size
+            if oldest.message.lessons:
+                self._recent_from = oldest.offset + 1

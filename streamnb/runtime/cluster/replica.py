@@ -1,21 +1,13 @@
 """The cluster's model, as of an offset in its log: the state machine of `log.py`.
 
-| Message | Does |
-| --- | --- |
-| `genesis` | Gives the cluster its first model. Any later one is ignored |
-| `lessons` | Becomes ops, which are applied. It may also bring schemas from the registry |
-| `reconfigure` | Applies a config edit, or upgrades the model's format |
-| `restore` | Replaces the model, and marks the stretch of the log that this undoes |
-| `restore`, from `retrain` | Replaces the model, and teaches it the lessons that came while it was being made |
-
 Applying a message never fails and asks nothing of the worker's own config, so the same log gives the same model
 everywhere. Senders check the limits. Labels in flight together may take the model a little past them.
 
-Each message but `lessons` begins an *epoch*. A worker cannot know the `update_seq` at which its lesson will be
+Each message but one of lessons begins an *epoch*. A worker cannot know the `update_seq` at which its lesson will be
 learned, so its ledger keeps the epoch instead. That is enough to tell which features existed then.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Annotated, NamedTuple
 
@@ -32,12 +24,23 @@ from streamnb.model.spec import Spec
 from streamnb.model.state import VERSION
 from streamnb.model.undo_log import UndoLog, event_digest
 from streamnb.records import Offsets, RegisteredSchema, offsets_from_json, offsets_to_json
-from streamnb.runtime.cluster.lessons import Delivered, ReplacedLabel, read_lessons
+from streamnb.runtime.cluster.lessons import Delivered, Posted
+from streamnb.runtime.cluster.messages import (
+    Genesis,
+    Lessons,
+    Reconfigure,
+    ReplacedLabel,
+    Restore,
+    Retrained,
+    message_in,
+)
+from streamnb.runtime.cluster.rivals import Between, to_learn
 from streamnb.runtime.config_edit import ConfigEdit
 from streamnb.schema.events import EventBatch
-from streamnb.transports.kafka.chunked import ChunkedMessage, Head
+from streamnb.transports.kafka.chunked import ChunkedMessage
 
 _UNDO_LOG = "undo"  # the attachment's name in a model file
+_IN_THE_LOG = "the model in the lessons topic"
 _EVENT_BYTES = 2**22  # decoded at a time
 _WORKING_BYTES = 2**25
 _NEVER = 2**62  # an update_seq past any other
@@ -56,6 +59,9 @@ class ReplicaMeta(BaseModel, defer_build=True):
     epochs: Annotated[list[int], Field(alias="eras")] = []  # the model's update_seq as each one began
     rolled_back_ranges: Annotated[list[tuple[int, int]], Field(alias="voids")] = []  # of the log, by restores
     schemas: list[RegisteredSchema] = []  # that any worker has fetched
+    settled: int = 0  # the offset of the log that every partition has settled; see `exchange.py`
+    settled_by: list[tuple[str, int, int]] = []  # the same for each partition
+    was_repartitioned: bool = False  # in format 2; see `envelope.py`
 
 
 class Replica:
@@ -79,35 +85,39 @@ class Replica:
         self._undo_log = UndoLog(archive.attachment(model_file, _UNDO_LOG) or b"")
         return self.model
 
-    def apply(self, message: ChunkedMessage, since_retraining: Callable[[], Iterable[ChunkedMessage]] = tuple) -> None:
-        head = message.head
+    def apply(self, chunked: ChunkedMessage, between: Between = lambda start, stop: iter(())) -> Posted | None:
+        """Apply the log's next message. Returns it if it was one of lessons."""
         meta = self.meta
-        if "retrained_at" in head:
-            retrained = self.load(message.body, "the model in the lessons topic")
-            for earlier in since_retraining():
-                # Their snapshots are of the old model's channels.
-                lessons = (each._replace(snapshot=None) for each in read_lessons(earlier))
-                self._learn_all(retrained, lessons, were_read_earlier=True)
-            meta.epochs = [retrained.update_seq] * (len(meta.epochs) + 1)
-        elif head["kind"] == "restore":
-            restored = self.load(message.body, "the model in the lessons topic")
-            meta.rolled_back_ranges = [*map(tuple, head["voids"]), (head["valid_before"], message.offset)]
-            meta.epochs = [min(seq, restored.update_seq) for seq in [*meta.epochs, restored.update_seq]]
-        elif head["kind"] == "genesis":
-            if self.model:
-                return
-            # Epoch 0 is that of the labels which a single worker handed over.
-            meta.epochs = [self.load(message.body, "the model in the lessons topic").update_seq]
-        elif self.model is None:
-            return
-        elif head["kind"] == "reconfigure":
-            self._reconfigure(self.model, head)
-        else:
-            self._learn_all(self.model, read_lessons(message))
-        if "schemas" in head:
-            self.schemas.update({each["id"]: RegisteredSchema(**each) for each in head["schemas"]})
+        posted = None
+        match message := message_in(chunked.head):
+            case Genesis() if self.model is None:
+                # Epoch 0 is that of the labels which a single worker handed over.
+                meta.epochs = [self.load(chunked.body, _IN_THE_LOG).update_seq]
+            case Restore():
+                restored = self.load(chunked.body, _IN_THE_LOG)
+                meta.rolled_back_ranges = [*message.rolled_back_ranges, (message.valid_before, chunked.offset)]
+                meta.epochs = [min(seq, restored.update_seq) for seq in [*meta.epochs, restored.update_seq]]
+            case Retrained():
+                retrained = self.load(chunked.body, _IN_THE_LOG)
+                for earlier in reversed(list(between(message.retrained_at, chunked.first_offset))):
+                    # Their snapshots are of the old model's channels.
+                    lessons = (each._replace(snapshot=None) for each in to_learn(earlier, between))
+                    self._learn_all(retrained, lessons, were_read_earlier=True)
+                meta.epochs = [retrained.update_seq] * (len(meta.epochs) + 1)
+            case Reconfigure() if self.model:
+                self._reconfigure(self.model, message)
+            case Lessons() if self.model:
+                posted = Posted(message, chunked.body, chunked.offset, chunked.first_offset)
+                self._learn_all(self.model, to_learn(posted, between))
+                self._note_settling(message)
+                meta.was_repartitioned |= message.repartition is not None
+            case _:
+                return None
+        if message.schemas:
+            self.schemas.update({each.id: each for each in message.schemas})
             meta.schemas = list(self.schemas.values())
-        self._note_progress(head.get("topics", {}), offsets_from_json(head.get("offsets", [])))
+        self._note_progress(message.topics, offsets_from_json(message.offsets))
+        return posted
 
     def export(self) -> bytes:
         """The model's file. Its ZIP comment gives its place in the log, by which a restore knows what it undoes."""
@@ -115,23 +125,22 @@ class Replica:
         place = self.meta.model_dump(include={"log", "offset", "rolled_back_ranges"}, by_alias=True)
         return model_file(self.model, self._undo_log, orjson.dumps(place))
 
-    def restoring(self, exported: bytes, model: Model) -> tuple[Head, bytes]:
-        """The head and body of the message that restores `model`, which is the file `exported` under today's config."""
+    def restoring(self, exported: bytes, model: Model) -> tuple[Restore, bytes]:
+        """The message, and its body, that restores `model`, which is the file `exported` under today's config."""
         comment = archive.comment(exported)
-        place = {"offset": 0, "voids": []}
+        message = Restore(valid_before=0, rolled_back_ranges=[])
         undo_log = UndoLog()
         if comment.startswith(orjson.dumps({"log": self.meta.log})[:-1] + b","):  # one of this cluster's own
             place = orjson.loads(comment)
+            message = Restore(valid_before=place["offset"], rolled_back_ranges=place["voids"])
             undo_log = UndoLog(archive.attachment(exported, _UNDO_LOG) or b"")
-        head = {"kind": "restore", "valid_before": place["offset"], "voids": place["voids"]}
-        return head, model_file(model, undo_log)
+        return message, model_file(model, undo_log)
 
-    def _reconfigure(self, model: Model, head: Head) -> None:
-        version = head.get("version", 1)
-        if head.get("only_upgrades") and model.version >= version:  # another worker was first
+    def _reconfigure(self, model: Model, message: Reconfigure) -> None:
+        if message.only_upgrades and model.version >= message.version:  # another worker was first
             return
         with suppress(StreamnbError):  # the model has changed since the sender checked; the sender will say so
-            self.model = migrate(model, Spec.read(head["spec"]), head["reset"], max(version, model.version))
+            self.model = migrate(model, Spec.read(message.spec), message.reset, max(message.version, model.version))
             self.meta.epochs.append(self.model.update_seq)
 
     def _learn_all(self, model: Model, lessons: Iterator[Delivered], were_read_earlier: bool = False) -> None:
@@ -176,6 +185,17 @@ class Replica:
         update_seq = epochs[replaced.epoch] - 1 if replaced.epoch < len(epochs) else _NEVER
         return AppliedLabel(replaced.label, replaced.weight, update_seq, replaced.age)
 
+    def _note_settling(self, message: Lessons) -> None:
+        if message.settles is None:
+            return
+        meta = self.meta
+        before = offsets_from_json(meta.settled_by)
+        partitions = [(topic, number) for topic, count in message.partitions.items() for number in range(count)]
+        settled_by = {partition: before.get(partition, meta.settled) for partition in partitions}
+        settled_by |= dict.fromkeys(offsets_from_json(message.offsets), message.settles)
+        meta.settled_by = offsets_to_json(settled_by)
+        meta.settled = max(meta.settled, min(settled_by.values()))
+
     def _note_progress(self, topics: dict[str, str], offsets: Offsets) -> None:
         meta = self.meta
         recreated = {name for name, identity in topics.items() if meta.topics.get(name, identity) != identity}
@@ -188,10 +208,8 @@ def model_file(model: Model, undo_log: UndoLog, comment: bytes = b"") -> bytes:
     return archive.dumps(model, {_UNDO_LOG: undo_log.dump()}, comment)
 
 
-def reconfiguring(edit: ConfigEdit, only_upgrades: bool) -> Head:
-    """The head of the message that applies an edit."""
-    head: Head = {"kind": "reconfigure", "spec": edit.spec.table(), "reset": list(edit.reset)}
-    return head | {"version": VERSION, "only_upgrades": only_upgrades}
+def reconfiguring(edit: ConfigEdit, only_upgrades: bool) -> Reconfigure:
+    return Reconfigure(spec=edit.spec.table(), reset=list(edit.reset), version=VERSION, only_upgrades=only_upgrades)
 
 
 def _portions(lessons: Iterator[Delivered], model: Model) -> Iterator[list[Delivered]]:

@@ -1,32 +1,33 @@
 """One of a cluster's workers.
 
-It scores its partitions and joins their feedback, but learns nothing directly. Each batch's lessons go to the
-cluster's log in the batch's transaction, and every worker learns from there: see `log.py`. Nothing that matters is
-kept on local disk, so to recover is to start afresh.
+It scores its partitions and joins feedback to their events, but learns nothing directly. Each batch's lessons go to
+the cluster's log in the batch's transaction, and every worker learns from there: see `log.py`. So does feedback for
+other workers' events: see `exchange.py`. Nothing that matters is on local disk, so to recover is to start afresh.
 """
 
 import logging
 from collections.abc import Collection
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from uuid import uuid4
 
 from streamnb.codecs.framed.unframer import in_batches
 from streamnb.config import Config
-from streamnb.errors import ConfigError, StateError, counted
+from streamnb.errors import StateError, counted
 from streamnb.model.model import Model
-from streamnb.pipeline.joined import WaitChange
 from streamnb.pipeline.ledger import Ledger
 from streamnb.pipeline.pipeline import Mode, Pipeline
 from streamnb.pipeline.results import Results
-from streamnb.records import Batch, Offsets, RegisteredSchema
+from streamnb.pipeline.settings import FeedbackSettings
+from streamnb.records import Batch, Offsets, Partition, RegisteredSchema
+from streamnb.runtime.cluster.board import Board
 from streamnb.runtime.cluster.bootstrap import bootstrap
 from streamnb.runtime.cluster.checkpointer import Checkpointer
+from streamnb.runtime.cluster.exchange import Exchange
 from streamnb.runtime.cluster.intake import Intake, stamped
-from streamnb.runtime.cluster.lessons import lessons_head, write_lessons
+from streamnb.runtime.cluster.lessons import lessons_of, packed
 from streamnb.runtime.cluster.log import ClusterLog
-from streamnb.runtime.cluster.misrouting import MisroutingWatch
+from streamnb.runtime.cluster.messages import Lessons
 from streamnb.runtime.cluster.rebuild import Rebuild
-from streamnb.runtime.cluster.repartition import RepartitionedIntake
 from streamnb.runtime.cluster.replica import reconfiguring
 from streamnb.runtime.config_edit import ConfigEdit
 from streamnb.runtime.connections import KafkaConnections, kafka_settings
@@ -42,14 +43,13 @@ log = logging.getLogger("streamnb")
 _FIRST_BATCH = 50  # batches start small, since a batch is scored before any of its labels is learned
 _OWN_LESSONS_SECONDS = 0.2  # how long a small batch's lessons are waited for
 _JOIN_ATTEMPTS = 10
-_STRANDED_BATCH = 1000
+_FOR_EVER = 2**60  # records; in a cluster the exchange ends a wait, and not the join
 
 
 class ClusterSession:
     pipeline: Pipeline
     _intake: Intake
     _log: ClusterLog
-    _store: SqliteLedger
     wants_checkpoint = False
     must_finish = False
 
@@ -62,9 +62,8 @@ class ClusterSession:
         reconfigure: bool = False,
         reset: Collection[str] = (),
     ) -> None:
-        self._repartitions = kafka_settings(config).repartition
-        if self._repartitions and not config.feedback:
-            raise ConfigError("kafka.repartition brings labels to their events, so it needs [feedback]")
+        if kafka_settings(config).repartition:
+            log.warning("kafka.repartition does nothing now, since feedback always finds its event. Remove it")
         self._config = config
         self._client = client
         self._status = status
@@ -73,14 +72,12 @@ class ClusterSession:
         self._edit = ConfigEdit(config.spec, reset)
         self._resources = ExitStack()
         self._checkpointer = Checkpointer(config.state, status.activity)
-        self._misrouting = MisroutingWatch(status.activity)
         self._schemas = Schemas(config, status)
         self._batch_limit = _FIRST_BATCH
-        self._has_served = False
-        self._owned: set[int] = set()  # partition numbers
-        self._held: set[int] = set()  # the partition numbers that have been in this ledger
-        self._stranded: list[str] = []  # the ids of labels that wait although their events are remembered
-        self._released: list[WaitChange] = []  # those of them that make up the present batch
+        self._exchange: Exchange | None = None  # with [feedback]
+        self._ledger_resources = ExitStack()
+        self._held: set[Partition] = set()  # the partitions that have been in this ledger
+        self._others_ends: Offsets | None = None  # see `_is_finished`
         self._must_catch_up = False
 
     def recover(self) -> None:
@@ -90,7 +87,6 @@ class ClusterSession:
         config = self._config
         status = self._status
         kafka = KafkaConnections(self._client, config, status, self._resources)
-        self._check_partition_counts(kafka)
         kafka.open_producer(uuid4().hex)
         # Read before the log, so that offsets committed by a worker that has just founded the cluster do not mislead.
         committed = kafka.group_offsets()
@@ -105,15 +101,10 @@ class ClusterSession:
         warm_up(self.pipeline, self._status.has_api)
         schemas = self._schemas
         schemas.start(self._log.replica.schemas, self._keep_schemas)
-        if self._repartitions:
-            self._intake = RepartitionedIntake(kafka, self._log, status, self._client, config, self._resources, schemas)
-        else:
-            self._intake = Intake(kafka, self._log, status)
-            self._log.on_message = self._misrouting.observe
+        self._intake = Intake(kafka, self._log, status)
         self._intake.kafka.outputs.encoder = schemas.encoder()
         self._intake.subscribe()
         self._take_partitions({})
-        self._has_served = True
 
     def poll(self) -> Batch | None:
         kafka = self._intake.kafka
@@ -125,47 +116,43 @@ class ClusterSession:
                 return kafka.nothing()  # learning comes before scoring
         if self._model is not self.pipeline.model:
             raise RecoverableError("the cluster's model was restored or reconfigured")
-        if self._stranded:
-            self._take_stranded_labels()
+        if self._exchange and self._exchange.has_answers:
+            kafka.records = self._exchange.answers()
             return self._unframed()
         try:
-            self._intake.poll(self._batch_limit)
-            if not (self._until_end and self._intake.is_drained()):
-                return self._unframed()
+            kafka.poll(self._batch_limit)
+            return None if self._until_end and self._is_finished() else self._unframed()
         except AssignmentLost:
             self._take_partitions(kafka.committed)
             return kafka.nothing()
-        with self._status.waiting("lessons", "catching up on the lessons topic"):
-            self._log.catch_up()
-        return None
 
     def put_back(self, kept: int) -> None:
         kafka = self._intake.kafka
         self._must_catch_up = True  # the next label may be waiting for the model to learn this batch's
-        if not self._released:
+        if self._exchange and self._exchange.is_answering:
+            self._exchange.put_back(kept)
+            del kafka.records[kept:]
+        else:
             kafka.put_back(kept)
-            return
-        assert self.pipeline.ledger
-        for wait, record in zip(self._released[kept:], kafka.records[kept:]):
-            self.pipeline.ledger.hold(wait.key, wait.label, wait.weight, record)
-            self._stranded.append(wait.key)
-        del self._released[kept:], kafka.records[kept:]
 
     def deliver(self, results: Results | None) -> None:
         kafka = self._intake.kafka
-        if results is None and not kafka.has_moved:
-            return
-        messages = []
-        if self._released:
-            messages.append(stamped(kafka, self._log, lessons_head(waits=self._released)))
-            self._released = []
-        lessons = write_lessons(results, kafka.records, self._model.age()) if results else None
-        if lessons:
-            messages.append(stamped(kafka, self._log, *lessons))
-        self._intake.commit(results, messages)
-        if lessons and self._batch_limit <= len(kafka.records) < BATCH_RECORDS:
+        lessons = list(lessons_of(results, kafka.records, self._model.age())) if results else []
+        message, body = self._exchange.conclude(results, lessons) if self._exchange and results else packed(lessons)
+        has_feedback = bool(message.lessons or message.waits or message.erasures)
+        if self._exchange:
+            hurry = self._until_end and results is None
+            message.writer = self._exchange.writer
+            message.settles = self._exchange.settles(kafka.reader.offsets, kafka.admin.ends, hurry)
+        if message.settles is not None:
+            message.partitions = {name: topic.partitions for name, topic in kafka.topics.items()}
+        messages = [stamped(kafka, self._log, message, body)] if has_feedback or message.partitions else []
+        if results or messages or kafka.has_moved:
+            self._intake.commit(results, messages)
+        # All the labels may be in other workers' partitions.
+        if (has_feedback or self._model.labels_seen) and self._batch_limit <= len(kafka.records) < BATCH_RECORDS:
             self._batch_limit = min(2 * self._batch_limit, BATCH_RECORDS)
-            self._log.follow(_OWN_LESSONS_SECONDS)
+            self._log.follow(_OWN_LESSONS_SECONDS if has_feedback else 0)
 
     def checkpoint(self, final: bool = False) -> None:
         self._checkpointer.write(self._intake.kafka, self._log)
@@ -173,20 +160,36 @@ class ClusterSession:
     def measure(self) -> None:
         activity = self._status.activity
         activity.lesson_lag = self._log.lag
-        if self.pipeline.ledger:
-            self._misrouting.check(self.pipeline.ledger.numbers, self._owned)
+        activity.waiting_labels = self._exchange.waiting_labels if self._exchange else 0
         try:
-            activity.lag = self._intake.lag()
+            activity.lag = self._intake.kafka.reader.lag()
         except AssignmentLost:  # the next poll will see to it
             activity.lag = {}
 
     def close(self) -> None:
+        self._ledger_resources.close()
         self._resources.close()
 
     @property
     def _model(self) -> Model:
         assert self._log.replica.model
         return self._log.replica.model
+
+    def _is_finished(self) -> bool:
+        """Whether its input is drained. With feedback the others' must be too, since it may be about these events."""
+        kafka = self._intake.kafka
+        if not kafka.is_drained():
+            return False
+        if self._exchange:
+            if self._others_ends is None:
+                others = [each for each in partitions_of(kafka.topics) if each not in kafka.committed]
+                self._others_ends = kafka.admin.ends(others)
+            committed = kafka.group_offsets() if self._others_ends else {}
+            if any(committed.get(partition, 0) < end for partition, end in self._others_ends.items()):
+                return False
+        with self._status.waiting("lessons", "catching up on the lessons topic"):
+            self._log.catch_up()
+        return not (self._exchange and (self._exchange.has_answers or self._exchange.has_to_settle))
 
     def _unframed(self) -> Batch:
         records = self._intake.kafka.records
@@ -197,25 +200,14 @@ class ClusterSession:
 
     def _keep_schemas(self, new: list[RegisteredSchema]) -> None:
         """In the log, so that no other worker, and no rebuild, needs the registry for them."""
-        self._intake.kafka.committer.commit([self._log.message(lessons_head() | {"schemas": new})])
+        self._intake.kafka.committer.commit([self._log.message(Lessons(schemas=new))])
 
     def _forget_model(self) -> None:
         """Before the next one is loaded, so that a worker never needs the memory for two."""
         for holder in ("pipeline", "_intake", "_log"):
             vars(self).pop(holder, None)
-        self._released = []
-
-    def _check_partition_counts(self, kafka: KafkaConnections) -> None:
-        counts = {topic.partitions for topic in kafka.topics.values()}
-        if len(counts) == 1 or self._repartitions or not self._config.feedback:
-            return
-        complaint = (
-            "with [feedback] in a cluster, all input topics must have the same number of partitions, "
-            "or labels miss their events. Add partitions, or set repartition = true under [kafka]"
-        )
-        if not self._has_served:
-            raise ConfigError(complaint)
-        log.warning("%s", complaint)  # topics are grown one at a time, so this may pass
+        self._ledger_resources.close()
+        self._exchange = None
 
     def _adopt_config(self, kafka: KafkaConnections) -> None:
         """An edit needs the user's word, once. An upgrade of the format does not."""
@@ -238,8 +230,10 @@ class ClusterSession:
     def _take_partitions(self, delivered: Offsets) -> None:
         """`delivered` is how far this worker had got in the partitions that it had."""
         kafka = self._intake.kafka
+        self._others_ends = None
+        self._status.is_out_of_group = True
         starts = self._join(delivered)
-        self._owned = {number for _, number in starts}
+        self._status.is_out_of_group = False
         with self._status.waiting("lessons", "reading the last checkpoint"):
             self._checkpointer.assign(self._log, is_writer=partitions_of(kafka.topics)[0] in starts)
         owned = ", ".join(f"{topic}[{number}]" for topic, number in starts) or "no partition"
@@ -254,7 +248,8 @@ class ClusterSession:
                         self._rebuild_ledger(starts, delivered)
                 self._intake.read_from(starts)
             except AssignmentLost:
-                delivered = {}  # the ledger may be half rebuilt
+                self._exchange = None  # the ledger may be half rebuilt
+                self._log.on_lessons = lambda posted: None
             else:
                 return starts
         raise RecoverableError(f"the group rebalanced {_JOIN_ATTEMPTS} times before this worker could start reading")
@@ -262,40 +257,33 @@ class ClusterSession:
     def _rebuild_ledger(self, starts: Offsets, delivered: Offsets) -> None:
         """Partitions that nobody else has read since this worker did keep their entries."""
         settings = self._config.feedback
-        ledger = self.pipeline.ledger
-        intake = self._intake
         assert settings
-        owned = {number for _, number in starts}
-        stale = {partition[1] for partition, offset in starts.items() if delivered.get(partition) != offset}
-        if ledger is None or stale & self._held:
-            if ledger:
-                self._store.close()
-            self._store = SqliteLedger.temporary()
-            ledger = Ledger(self._store, settings)
-            self.pipeline.use_ledger(ledger, intake.original)
-            stale = owned
+        stale = {partition: offset for partition, offset in starts.items() if delivered.get(partition) != offset}
+        if self._exchange is None or stale.keys() & self._held or not starts:
+            self._exchange = self._new_exchange(settings)
             self._held = set()
+            stale = starts
+        exchange = self._exchange
         self.pipeline.epoch = self._log.replica.epoch
-        self._held |= owned
-        ends = {partition: offset for partition, offset in starts.items() if partition[1] in stale}
-        if ends:
-            past = intake.past(ends, reach=settings.window // len(owned))
-            rebuild = Rebuild(self.pipeline, past.ends)
-            for batch in in_batches(past.records, self._schemas.batch):
+        self._held |= starts.keys()
+        if stale:
+            rebuild = Rebuild(self.pipeline, exchange.board, stale, settings.records_to_wait)
+            reach = settings.window // len({number for _, number in starts})
+            for batch in in_batches(self._intake.read_back(stale, reach), self._schemas.batch):
                 rebuild.add_events(batch)
-            rebuild.add_labels(past.lessons, self._log.replica.meta.rolled_back_ranges)
-        for key in [key for key, waiting in ledger.waiting.items() if intake.home(key, waiting.partition) not in owned]:
-            ledger.release(key)
-        self._stranded = [key for key in ledger.waiting if key in ledger.numbers]
+            rebuild.add_feedback(self._log.lessons_backwards(range(self._log.replica.meta.offset)), self._log.replica)
+            exchange.erase_later(rebuild.erasures_to_apply())
+        exchange.assign(list(starts), partitions_of(self._intake.kafka.topics))
 
-    def _take_stranded_labels(self) -> None:
-        """Make the batch of labels that waited at the wrong worker, until this one came to hold their events too."""
-        kafka = self._intake.kafka
-        ledger = self.pipeline.ledger
-        assert ledger
-        kafka.records = []
-        for key in self._stranded[:_STRANDED_BATCH]:
-            if waiting := ledger.waiting.get(key):  # unless it has expired meanwhile
-                kafka.records.append(ledger.release(key))
-                self._released.append(WaitChange(key, waiting.partition, waiting.label, waiting.weight, None))
-        del self._stranded[:_STRANDED_BATCH]
+    def _new_exchange(self, settings: FeedbackSettings) -> Exchange:
+        resources = self._ledger_resources
+        resources.close()
+        store = resources.enter_context(closing(SqliteLedger.temporary()))
+        ledger = Ledger(store, settings.model_copy(update={"wait": _FOR_EVER}))
+        self.pipeline.use_ledger(ledger, self._intake.original)
+        board = resources.enter_context(closing(Board(ledger, settings.window)))
+        exchange = Exchange(self.pipeline, board, self._log, settings.records_to_wait)
+        self.pipeline.joiner.prepare = exchange.before_join
+        self.pipeline.observe = exchange.after_join
+        self._log.on_lessons = exchange.hear
+        return exchange

@@ -14,10 +14,10 @@ from streamnb.model.model import Model
 from streamnb.pipeline.ledger import Ledger
 from streamnb.pipeline.pipeline import Mode, Pipeline
 from streamnb.pipeline.settings import FeedbackSettings
+from streamnb.runtime.cluster.board import Board
 from streamnb.runtime.cluster.intake import Intake
 from streamnb.runtime.cluster.log import ClusterLog
 from streamnb.runtime.cluster.rebuild import Rebuild
-from streamnb.runtime.cluster.repartition import RepartitionedIntake
 from streamnb.runtime.connections import KafkaConnections, kafka_settings
 from streamnb.runtime.schemas import Schemas
 from streamnb.runtime.status import Status
@@ -28,7 +28,6 @@ from streamnb.transports.kafka.factory import make_client
 class Surveyed(NamedTuple):
     model: Model
     store: SqliteLedger
-    partitions: dict[str, int]  # of each event, by key
     offset: int  # of the log, up to which the model and the labels go
 
 
@@ -46,8 +45,6 @@ class Survey:
         self._schemas = Schemas(config, status)
         self._schemas.start(self.log.replica.schemas, lambda schemas: None)
         self._intake = Intake(self.kafka, self.log, status)
-        if self.log.repartitioning:
-            self._intake = RepartitionedIntake(self.kafka, self.log, status, client, config, resources, self._schemas)
 
     def ledger(self) -> Surveyed:
         self.log.catch_up()
@@ -57,18 +54,21 @@ class Survey:
         store = self._resources.enter_context(closing(SqliteLedger.temporary()))
         feedback = self._config.feedback or FeedbackSettings()
         pipeline = Pipeline(self._config, replica.model, mode=Mode.FORWARD)
-        with closing(self._client.consumer(None)) as consumer:
+        with ExitStack() as resources:
+            consumer = resources.enter_context(closing(self._client.consumer(None)))
             ends = self._intake.look_on(consumer)
             # Each worker may hold a whole window, and there may be one for each partition.
             whole = feedback.model_copy(
                 update={"window": feedback.window * len(ends), "wait": feedback.records_to_wait}
             )
-            pipeline.use_ledger(Ledger(store, whole), self._intake.original)
-            past = self._intake.past(ends, feedback.window)
-            rebuild = Rebuild(pipeline, past.ends)
-            for batch in in_batches(past.records, self._schemas.batch):
+            ledger = Ledger(store, whole)
+            pipeline.use_ledger(ledger, self._intake.original)
+            board = resources.enter_context(closing(Board(ledger, feedback.window)))
+            rebuild = Rebuild(pipeline, board, ends, feedback.records_to_wait)
+            for batch in in_batches(self._intake.read_back(ends, feedback.window), self._schemas.batch):
                 rebuild.add_events(batch)
-        partitions = rebuild.partition_numbers
-        rebuild.add_labels((each for each in past.lessons if each.offset < offset), replica.meta.rolled_back_ranges)
-        partitions |= {key: waiting.partition for key, waiting in store.waiting()}
-        return Surveyed(replica.model, store, partitions, offset)
+            rebuild.add_feedback(self.log.lessons_backwards(range(offset)), replica)
+            for key, (wait, _, _) in board.waits.items():
+                if wait.label:
+                    ledger.hold(key, wait.label, wait.weight, board.waiting_record(key))
+        return Surveyed(replica.model, store, offset)

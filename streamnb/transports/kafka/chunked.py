@@ -18,7 +18,7 @@ from streamnb.errors import StateError
 from streamnb.records import Record
 from streamnb.transports.kafka.client import Message as OutgoingRecord
 
-VERSION = 2
+VERSION = 3
 CHUNK_BYTES = 512 * 1024
 _HEADER = "streamnb.chunk"
 

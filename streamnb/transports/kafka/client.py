@@ -14,7 +14,7 @@ REQUEST_TIMEOUT_S = 20.0  # for a call that waits for no transaction; for the ot
 CONNECT_TIMEOUT_S = 8.0
 HANGING = "If this goes on, the broker has left a transaction hanging: see `kafka-transactions.sh find-hanging`"
 Message = tuple[bytes | None, bytes | None, Headers]  # key, value, headers
-Operation = Literal["Alter", "Create", "Describe", "DescribeConfigs", "Read", "Write"]
+Operation = Literal["Create", "Describe", "DescribeConfigs", "Read", "Write"]
 
 
 class RecoverableError(Exception):
@@ -64,9 +64,6 @@ class Admin(Protocol):
 
     def create(self, name: str, partitions: int, settings: dict[str, str], replicas: int) -> None:
         """It is no error if the topic exists."""
-
-    def grow(self, name: str, partitions: int) -> None:
-        """It is no error if the topic has that many already."""
 
     def settings(self, topic: str) -> dict[str, str]:
         """Empty if they may not be read."""

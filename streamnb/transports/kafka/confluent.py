@@ -20,7 +20,7 @@ from confluent_kafka import (
     TopicPartition,
 )
 from confluent_kafka import Message as Fetched
-from confluent_kafka.admin import AdminClient, ConfigResource, NewPartitions, NewTopic, OffsetSpec
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec
 
 from streamnb.errors import ConfigError, StreamnbError
 from streamnb.records import Headers, Offsets, Partition, Record, ends_of
@@ -37,7 +37,14 @@ from streamnb.transports.kafka.client import (
     TopicDetails,
     TopicInfo,
 )
-from streamnb.transports.kafka.confluent_options import Options, common_options, consumer_options, producer_options
+from streamnb.transports.kafka.confluent_options import (
+    Options,
+    common_options,
+    consumer_options,
+    producer_options,
+    wide_fetch_options,
+)
+from streamnb.transports.kafka.fetch_width import FetchWidth
 from streamnb.transports.kafka.settings import KafkaSettings
 
 _NO_ACCESS = Access()
@@ -141,7 +148,7 @@ class Confluent:
     def consumer(self, group: str | None) -> "_Consumer":
         # librdkafka looks up a group's coordinator even where it joins none, and the ACLs only cover our own group.
         options = consumer_options(self._options, group or self._name)
-        return _Consumer(options, self._transaction_wait)
+        return _Consumer(options, self._transaction_wait, wide_fetch_options(self._options, group or self._name))
 
     def producer(self, transactional_id: str | None, batch_bytes: int) -> "_Producer":
         return _Producer(producer_options(self._options, transactional_id, batch_bytes), self._transaction_wait)
@@ -179,17 +186,6 @@ class _Admin:
                 if error.code() != KafkaError.TOPIC_ALREADY_EXISTS:
                     raise StreamnbError(error.str()) from raised
         self._new_topics.add(name)
-
-    def grow(self, name: str, partitions: int) -> None:
-        request = [NewPartitions(name, partitions)]
-        with _translated():
-            try:
-                _result(self._admin.create_partitions(request, request_timeout=REQUEST_TIMEOUT_S)[name])
-            except KafkaException as raised:
-                if raised.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-                    raise Denied("Alter", "topic", [name]) from raised
-                if raised.args[0].code() != KafkaError.INVALID_PARTITIONS:
-                    raise
 
     def settings(self, topic: str) -> dict[str, str]:
         return self._settings(ConfigResource("topic", topic))
@@ -271,11 +267,16 @@ class _Consumer:
     """librdkafka's threads can deadlock when a broker dies, and then even a call that needs no broker never returns.
 
     So each call that has no timeout of its own goes through `_call`, which gives it one.
+
+    A client's fetch size is fixed, so wide fetches are made by a second one, which is in no group; see `FetchWidth`.
     """
 
-    def __init__(self, options: Options, transaction_wait: float) -> None:
+    def __init__(self, options: Options, transaction_wait: float, wide_options: Options | None = None) -> None:
         with _translated():
             self._consumer: Any = Consumer(options)
+        self._fetcher = self._consumer
+        self._wide_options = wide_options
+        self._width = FetchWidth()
         self._transaction_wait = transaction_wait
         self._in_use = threading.Lock()  # a call that has timed out is still running
         self._assignment_lost = False
@@ -311,6 +312,7 @@ class _Consumer:
             return _as_offsets(_bounded(self._consumer.committed, asked, timeout=self._transaction_wait))
 
     def start(self, offsets: Offsets) -> None:
+        self._call(self._close_wide_fetcher)
         self._call(self._consumer.assign, _as_list(offsets))
         self._call(self._consumer.resume, _as_list(offsets))
         self._positions = dict(offsets)
@@ -326,16 +328,16 @@ class _Consumer:
 
     def pause(self, partition: Partition) -> None:
         self._paused.add(partition)
-        self._call(self._consumer.pause, [TopicPartition(*partition)])
+        self._call(self._fetcher.pause, [TopicPartition(*partition)])
 
     def resume(self, partition: Partition) -> None:
         self._paused.discard(partition)
-        self._call(self._consumer.resume, [TopicPartition(*partition)])
+        self._call(self._fetcher.resume, [TopicPartition(*partition)])
 
     def seek(self, partition: Partition, offset: int) -> None:
         def seek_if_assigned() -> None:
             try:
-                self._consumer.seek(TopicPartition(*partition, offset))
+                self._fetcher.seek(TopicPartition(*partition, offset))
             except KafkaException as error:
                 raise AssignmentLost(str(error)) from error
 
@@ -354,6 +356,7 @@ class _Consumer:
     def close(self) -> None:
         with suppress(StreamnbError, RuntimeError, RecoverableError):
             self._call(self._consumer.close, seconds=_CLOSE_TIMEOUT_S)
+            self._call(self._close_wide_fetcher, seconds=_CLOSE_TIMEOUT_S)
 
     def _call(self, function: Callable[..., _Answer], *arguments: object, seconds: float | None = None) -> _Answer:
         def alone() -> _Answer:
@@ -364,23 +367,60 @@ class _Consumer:
             return within(seconds or REQUEST_TIMEOUT_S, alone)
 
     def _poll(self, timeout: float, most: int) -> list[Record]:
+        is_wide = self._fetcher is not self._consumer
+        positions = dict(self._positions)
+        if is_wide and (notice := self._consumer.poll(0)):  # it still has the group to see to
+            self._is_notice(notice)
+        try:
+            records = self._fetch(timeout, most)
+        except RecoverableError:
+            if not is_wide:
+                raise
+            # Most likely a batch too large to unpack. Any other fault will come again.
+            self._positions = positions
+            self._width.refuse()
+            records = []
+        running = self._positions.keys() - self._paused
+        backlog = sum(self.highwater(partition) - self._positions[partition] for partition in running)
+        if self._wide_options and not self._assignment_lost and self._width.is_wide_after(records, backlog) != is_wide:
+            self._change_fetcher(None if is_wide else self._wide_options)
+        return records
+
+    def _change_fetcher(self, wide_options: Options | None) -> None:
+        self._close_wide_fetcher()
+        if wide_options:
+            self._consumer.assign([])
+            self._fetcher = Consumer(wide_options)
+            self._width.is_wide = True
+        self._fetcher.assign(_as_list(self._positions))
+        self._fetcher.resume(_as_list(self._positions))
+        self._fetcher.pause([TopicPartition(*partition) for partition in self._paused])
+        self._is_resting = False
+
+    def _close_wide_fetcher(self) -> None:
+        fetcher, self._fetcher = self._fetcher, self._consumer
+        self._width.is_wide = False
+        if fetcher is not self._consumer:
+            fetcher.close()
+
+    def _fetch(self, timeout: float, most: int) -> list[Record]:
         records: list[Record] = []
         take = partial(self._take, _HEAVY_WAIT_S if self._is_resting else 0)
         self._rest(False)
         # `consume` would wait until it had them all, so the wait is for one message only.
-        first = self._consumer.poll(timeout)
+        first = self._fetcher.poll(timeout)
         if first is not None:
             records = adapters.drain(self._as_records([first]) or take(1), take, most, _STEP_RECORDS)
         if records and sizes.beside_values(records[-16:]) > _HEAVY_BYTES * len(records[-16:]):
             self._rest(True)
         for partition in self._positions:
-            _, highwater = self._consumer.get_watermark_offsets(TopicPartition(*partition), cached=True)
-            self._highwaters[partition] = max(highwater, 0)
+            _, highwater = self._fetcher.get_watermark_offsets(TopicPartition(*partition), cached=True)
+            self._highwaters[partition] = highwater if highwater >= 0 else self.highwater(partition)
         return records
 
     def _take(self, timeout: float, most: int) -> list[Record]:
         """Empty only if no record is ready."""
-        while not self._assignment_lost and (messages := self._consumer.consume(most, timeout)):
+        while not self._assignment_lost and (messages := self._fetcher.consume(most, timeout)):
             if records := self._as_records(messages):
                 return records
         return []
@@ -428,9 +468,9 @@ class _Consumer:
         self._is_resting = resting
         running = [TopicPartition(*partition) for partition in self._positions.keys() - self._paused]
         if resting:
-            self._consumer.pause(running)
+            self._fetcher.pause(running)
         else:
-            self._consumer.resume(running)
+            self._fetcher.resume(running)
 
     def _on_assign(self, consumer: Any, partitions: list[Any]) -> None:
         consumer.assign([])  # nothing is fetched until `start`

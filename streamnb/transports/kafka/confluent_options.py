@@ -11,6 +11,8 @@ Options = dict[str, Any]
 # librdkafka unpacks a whole fetch at once, and zstd can pack 4 MiB into 200 bytes. So only a small fetch bounds the
 # memory. The broker still sends one whole record batch each time, however large.
 _FETCH_BYTES = 2**13
+_WIDE_FETCH_BYTES = 3 * 2**16
+_FETCH_SIZES = "fetch.max.bytes", "max.partition.fetch.bytes", "fetch.min.bytes", "receive.message.max.bytes"
 
 
 def common_options(settings: KafkaSettings) -> Options:
@@ -52,6 +54,18 @@ def consumer_options(common: Options, group: str) -> Options:
         "message.max.bytes": 1000,  # only producers heed it, but it may not exceed fetch.max.bytes
     }
     return tuning | common | fixed
+
+
+def wide_fetch_options(common: Options, group: str) -> Options | None:
+    """Options for larger fetches of small record batches, or None if the user has chosen the sizes.
+
+    librdkafka refuses to unpack a zstd batch to more than `receive.message.max.bytes`. A batch takes 80 bytes or more,
+    so one such fetch comes to about 500 MiB at the very most. Other codecs pack less tightly than that anyway.
+    """
+    if common.keys() & _FETCH_SIZES:
+        return None
+    sizes = {"fetch.max.bytes": _WIDE_FETCH_BYTES, "receive.message.max.bytes": _WIDE_FETCH_BYTES + 2**14}
+    return consumer_options(common | sizes, group)
 
 
 def producer_options(common: Options, transactional_id: str | None, batch_bytes: int) -> Options:

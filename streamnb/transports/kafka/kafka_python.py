@@ -180,15 +180,6 @@ class _Admin:
             raise StreamnbError(text)
         self._new_topics.add(name)
 
-    def grow(self, name: str, partitions: int) -> None:
-        (result,) = _ask(lambda: self._admin.create_partitions({name: partitions}, raise_errors=False)).results
-        error = errors.for_code(result.error_code)
-        if error is errors.TopicAuthorizationFailedError:
-            raise Denied("Alter", "topic", [name])
-        if error not in (errors.NoError, errors.InvalidPartitionsError):
-            raise RecoverableError(result.error_message or error.__name__)
-
-    @awaiting_leader
     def settings(self, topic: str) -> dict[str, str]:
         found = self._settings("topic", topic)
         if not found:  # the library drops the broker's reason

@@ -35,7 +35,7 @@ class KafkaSettings(Section):
     on_gap: Literal["stop", "continue"] = "stop"
     client: Literal["kafka-python", "confluent"] = "kafka-python"
     cluster: bool = False
-    repartition: bool = False
+    repartition: bool = False  # does nothing, but is in the configs that format 2 saved
     replication_factor: Annotated[int, Field(ge=1, lt=2**15)] | None = None
     schema_registry: RegistrySettings | None = None
     properties: Annotated[dict[str, str], Field(default_factory=dict, repr=False)]
@@ -92,7 +92,7 @@ class KafkaSettings(Section):
         return f"{name}-streamnb-inbox" if f"{name}-inbox" in taken else f"{name}-inbox"
 
     def check_topics(self, name: str, review_topic: str | None) -> None:
-        own = [self.inbox_topic(name), *cluster_topics(name, repartition=True)]
+        own = [self.inbox_topic(name), *cluster_topics(name)]
         topics = [*self.input_topics, *self.output_topics(name, review_topic), *own]
         for topic in topics:
             if topics.count(topic) > 1:
@@ -104,6 +104,5 @@ class KafkaSettings(Section):
         return self.model_copy(update={"properties": self.properties | files, "schema_registry": registry})
 
 
-def cluster_topics(name: str, repartition: bool) -> list[str]:
-    roles = ["lessons", "checkpoints", "repartition"] if repartition else ["lessons", "checkpoints"]
-    return [f"{name}-{role}" for role in roles]
+def cluster_topics(name: str) -> list[str]:
+    return [f"{name}-lessons", f"{name}-checkpoints"]
