@@ -23,14 +23,14 @@ RETRACT, ERASE = ({"id": "e", order: True} for order in ("retract", "erase"))
 class Cluster:
     """Worker n owns partition n for good."""
 
-    def __init__(self, workers=2, events=(), **feedback):
+    def __init__(self, workers=2, events=(), has_feedback=True, **feedback):
         self.kafka = kafka = FakeKafka(random.Random(0), Fuse(), most_polled=50)
         kafka.create("in", workers, {})
         kafka.group.join = self._join
         kafka.group.leave = lambda member: None
         connection = {"bootstrap_servers": "none", "input_topics": ["in"], "output_topic": "out", "cluster": True}
         tables = {"name": "test", "features": FEATURES, "model": {"method": "textbook"}, "events": dict(events)}
-        self._config = Config.read(tables | {"feedback": feedback, "kafka": connection})
+        self._config = Config.read(tables | {"feedback": feedback if has_feedback else None, "kafka": connection})
         self._clock = 0
         self.sessions = [None] * workers
         for number in range(workers):

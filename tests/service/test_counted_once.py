@@ -137,7 +137,7 @@ def test_a_post_that_is_sent_again_counts_once_through_a_kill(tmp_path):
         with Process(tmp_path, "serve", config) as server:
             server.ready().post("/v1/events", [part(1), part(1), part(1, id=None), part(number)])
             server.holds(2 * number)
-            server.until(lambda: server.metric("repeats_total", kind="same") >= 2, "the repeats")  # noqa: B023
+            server.until(lambda: server.metric("repeats_total", kind="same") >= 2, "the repeats")
             assert server.post("/v1/events", part(3, retract=True), 422)
 
 

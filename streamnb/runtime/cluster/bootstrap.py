@@ -77,8 +77,11 @@ def _hand_over(local: LocalState, kafka: KafkaConnections, cluster: ClusterLog, 
         kafka.committer.commit([cluster.message(*message)])
     for waits in _waiting_labels(store):
         kafka.committer.commit([cluster.message(Lessons(waits=waits))])
+    marks = [(each.id_hash, each.digest) for each in store.marks()]
+    for start in range(0, len(marks), _LABELS_PER_MESSAGE):
+        kafka.committer.commit([cluster.message(Lessons(marks=marks[start : start + _LABELS_PER_MESSAGE]))])
     model = local.pipeline.model
-    publish_first_model(kafka, cluster, model_file(model, undo_log), offsets, positions)
+    publish_first_model(kafka, cluster, model_file(model, undo_log, local.pipeline.seen.dump()), offsets, positions)
     log.info("handed %s from %s over to the cluster", counted(model.labels_seen, "label"), local.store.directory)
 
 

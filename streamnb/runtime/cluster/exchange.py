@@ -11,7 +11,8 @@ The way is the cluster's log, which every worker reads anyway. The rules, and wh
    from the same partition, or one that is settled. Workers that speak at once are told apart by `rivals.py`. So it is
    harmless if two of them hold an event, and both answer.
 4. *A repeat is a word too*, though it teaches nothing. It must outrank a correction that came before it, and lags.
-5. *An erasure is never outranked.*
+5. *An erasure is never outranked.* Its event's marks go to every worker, since a repeat may come to any. They go again
+   with each such repeat, so that a rebuild which reads the repeat also meets them.
 6. *An offset of the log is settled* once every partition's owner has heard the log that far, answered it, and read
    all the input that there was by then. Only then may a label give up waiting, however far one worker runs ahead.
 """
@@ -23,7 +24,8 @@ from collections.abc import Callable, Collection, Iterable
 from itertools import islice, takewhile
 from typing import NamedTuple
 
-from streamnb.pipeline.joined import Joined
+from streamnb.pipeline.joined import Joined, Repeat
+from streamnb.pipeline.ledger import id_hash
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.pipeline.results import Results
 from streamnb.records import DeadLetter, Offsets, Partition, Record
@@ -31,7 +33,9 @@ from streamnb.runtime.cluster.board import UNHEARD, Board, Verdict, source_of
 from streamnb.runtime.cluster.lessons import Delivered, Posted, packed, replaced, restated
 from streamnb.runtime.cluster.log import ClusterLog
 from streamnb.runtime.cluster.messages import NO_RANK, Lessons, Wait, Word
+from streamnb.runtime.cluster.replica import MOST_SOURCES
 from streamnb.schema.decoded import Decoded
+from streamnb.schema.sources import id_of
 
 TICKS = 1024  # of a word's time in a millisecond, which leaves room to raise it
 _ANSWERED_RECORDS = 2000  # in one batch
@@ -58,6 +62,7 @@ class Exchange:
         self.board = board
         self._pipeline = pipeline
         self._ledger = board.ledger
+        self._ledger.sources_elsewhere = log.replica.sources
         self._log = log
         self._records_to_wait = records_to_wait
         self.writer = 1 + secrets.randbits(62)
@@ -75,6 +80,7 @@ class Exchange:
         self._answering: dict[str, int] = {}  # the time of each record, if they are from the log
         self._said: dict[str, _Said] = {}
         self._erasures: dict[str, Record] = {}
+        self._marks: set[tuple[int, int]] = set()
 
     @property
     def waiting_labels(self) -> int:
@@ -106,7 +112,7 @@ class Exchange:
         }
         self._due = dict(sorted(self._due.items(), key=lambda item: item[1]))
         self._silent = {key: None for key, each in board.waits.items() if not each.wait.label}
-        self._to_answer = {key: None for key in board.waits if key in self._ledger.numbers}
+        self._to_answer = {key: None for key in board.waits if self._ledger.may_hold(key)}
 
     def erase_later(self, keys: Iterable[str]) -> None:
         self._to_erase |= dict.fromkeys(keys)
@@ -128,8 +134,10 @@ class Exchange:
         for erasure in message.erasures:
             board.erasures.pop(erasure.key, None)
             board.erasures[erasure.key] = erasure, posted.offset
-            if erasure.key in self._ledger.numbers and message.writer != self.writer:
+            if self._ledger.may_hold(erasure.key) and message.writer != self.writer:
                 self._to_erase[erasure.key] = None
+        for hashed_id, digest in message.marks if message.writer != self.writer else ():
+            self._ledger.mark(hashed_id, [digest])
         if message.settles is not None:
             self._forget_settled()
 
@@ -141,7 +149,7 @@ class Exchange:
         records: list[Record] = []
         size = 0
         for key in list(islice(keys, _ANSWERED_RECORDS)):
-            if key not in self._ledger.numbers or key not in (board.erasures if is_erasing else board.waits):
+            if not self._ledger.may_hold(key) or key not in (board.erasures if is_erasing else board.waits):
                 del keys[key]
                 continue
             wait = board.erasures[key][0] if is_erasing else board.waits[key].wait
@@ -196,18 +204,24 @@ class Exchange:
                 self._said[decoded.keys[row]] = _Said(record, row in decoded.retractions)
                 if row in decoded.erasures:
                     self._erasures[decoded.keys[row]] = record
+        if joined.erased:
+            self._marks.update((id_hash(joined.erased.key), digest) for digest in joined.erased.marks)
+        for key in decoded.keys[: joined.records] if joined.repeats[Repeat.ERASED] else ():
+            self._marks.update((id_hash(key), digest) for digest in self._ledger.marks_of(key))
         if not board.waits and not board.erasures:
             return
-        for op in joined.new_events:
-            key = decoded.keys[joined.rows[op]]
-            if key in board.waits:
-                self._to_answer[key] = None
-            if key in board.erasures and was_overtaken(decoded.batch.record(joined.rows[op]), board.erasures[key][0]):
-                self._to_erase[key] = None
+        for row in map(joined.rows.__getitem__, joined.new_events):
+            for key in dict.fromkeys([decoded.keys[row], id_of(decoded.keys[row])]):  # feedback need not name a source
+                if key in board.waits:
+                    self._to_answer[key] = None
+                if key in board.erasures and was_overtaken(decoded.batch.record(row), board.erasures[key][0]):
+                    self._to_erase[key] = None
 
     def conclude(self, results: Results, lessons: list[Delivered]) -> tuple[Lessons, bytes]:
         """Rank the batch's feedback, and return the message that says what stands of it, with its body."""
-        said = Lessons(epoch=self._log.replica.epoch, writer=self.writer)
+        said = Lessons(epoch=self._log.replica.epoch, writer=self.writer, marks=sorted(self._marks))
+        known = self._log.replica.sources
+        said.sources = sorted(self._ledger.sources.keys() - known) if len(known) < MOST_SOURCES else []
         last_lessons = {each.lesson.key: each for each in lessons}
         verdicts = self._ranks(self._said)
         erased = set(results.erased)
@@ -311,6 +325,7 @@ class Exchange:
         self._answering = {}
         self._said = {}
         self._erasures = {}
+        self._marks = set()
 
     def _give_up_waiting(self, said: Lessons, results: Results) -> None:
         ledger = self._ledger
@@ -350,7 +365,7 @@ class Exchange:
         self.board.begin_wait(wait, offset)
         if not wait.label:
             self._silent[wait.key] = None
-        if wait.key in self._ledger.numbers:
+        if self._ledger.may_hold(wait.key):
             self._to_answer[wait.key] = None
 
     def _close(self, key: str) -> None:

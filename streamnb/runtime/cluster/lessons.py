@@ -70,7 +70,7 @@ def lessons_of(results: Results, records: list[Record], age: float) -> Iterator[
         lesson = LoggedLesson(
             key, *place, label, weight, age, replaced(unlearn), len(value), shape, labels_seen, erases
         )
-        yield Delivered(lesson, value, snapshot)
+        yield Delivered(lesson._replace(digest=results.digests.get(row)), value, snapshot)
 
 
 def restated(key: str, label: ReplacedLabel | None, value: bytes) -> Delivered:

@@ -35,6 +35,7 @@ class LoggedLesson(NamedTuple):
     snapshot_shape: tuple[int, ...] | None  # None unless the label is late; empty if its snapshot is lost
     labels_seen: int | None = None  # the snapshot's
     erases: bool = False
+    digest: int | None = None  # without feedback, if its record has an id: by this a replica knows a repeat
 
 
 class Word(NamedTuple):
@@ -75,6 +76,8 @@ class Lessons(_Message, tag="lessons"):
     words: list[Word] = []
     waits: list[Wait] = []
     erasures: list[Wait] = []
+    marks: list[tuple[int, int]] = []  # of erased events: the hash of an id, and a digest; see `pipeline.ledger`
+    sources: list[str] = []  # of CloudEvents, that its writer is the first to meet; see `schema.sources`
     epoch: int = field(default=0, name="era")
     writer: int = 0  # 0 unless it is from a worker with [feedback], since format 3
     heard: int = 0  # its writer knew of every message that began before this offset

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from streamnb.model.admission import Admission
+from streamnb.pipeline.ledger import id_hash
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.records import Batch, Offsets, Partition, Record, offsets_from_json
 from streamnb.runtime.cluster.board import Board, Verdict
@@ -16,6 +17,7 @@ from streamnb.runtime.cluster.exchange import TICKS
 from streamnb.runtime.cluster.lessons import Posted
 from streamnb.runtime.cluster.messages import Wait, Word
 from streamnb.runtime.cluster.replica import Replica
+from streamnb.schema.sources import id_of
 
 _PORTION = 64  # of verdicts, each with its event
 
@@ -82,16 +84,21 @@ class Rebuild:
             if not any(start <= posted.offset < stop for start, stop in replica.meta.rolled_back_ranges):
                 self._add_verdicts(posted, offsets, sum(now.values()) - behind, is_recent)
             self._erase(posted.words.values(), offsets)
+            for hashed_id, digest in message.marks:
+                self._ledger.mark(hashed_id, [digest])
             reached |= offsets
         board.waits = dict(reversed(board.waits.items()))
         board.erasures = dict(reversed(board.erasures.items()))
+        self._erase_marked()
         self._tell_ledger()
         board.forget_old(sum(now.values()))
 
     def erasures_to_apply(self) -> Iterator[str]:
         """Yield the keys of rebuilt events whose erasures, from other partitions, have yet to be answered."""
         for key, (erasure, _) in self._board.erasures.items():
-            if key in self._events and erasure.record and list(self._events[key].partition) != erasure.record[:2]:
+            named = [key, id_of(key), *self._ledger.namesakes.get(key, ())]
+            places = [self._events[each] for each in named if each in self._events]
+            if erasure.record and any(list(place.partition) != erasure.record[:2] for place in places):
                 yield key
 
     def _add_waits(self, posted: Posted, is_open: bool) -> None:
@@ -131,6 +138,8 @@ class Rebuild:
         verdicts = []
         for stored_key, last in posted.last_lessons().items():
             key = self._pipeline.codec.trimmed_key(stored_key, last.value)
+            if key not in self._ledger.numbers and key in self._ledger.namesakes:
+                self._drop_source(key, last.value)
             if is_recent or key in self._events:
                 word = posted.words[stored_key]._replace(key=key)
                 verdicts.append(Verdict.of(word, last, message, posted.offset, False))
@@ -146,15 +155,23 @@ class Rebuild:
             if key in self._events and key not in self._judged:
                 partition, offset, _ = self._events[key]
                 came_after = offset >= offsets.get(partition, offset + 1)
-                self._judged[key] = came_after and not (is_recent and self._is_same_event(verdict))
+                self._judged[key] = came_after and not (is_recent and self._is_same_event(key, verdict.value))
         self._board.keep(standing, progress)
 
-    def _is_same_event(self, verdict: Verdict) -> bool:
+    def _drop_source(self, identifier: str, value: bytes) -> None:
+        """A lesson of format 1 or 2 has no source in its key, so its event goes on without one."""
+        for key in self._ledger.namesakes[identifier]:
+            if key in self._events and key not in self._judged and self._is_same_event(key, value):
+                self._ledger.drop_source(key)
+                self._events[identifier] = self._events.pop(key)
+                return
+
+    def _is_same_event(self, key: str, value: bytes) -> bool:
         """Tell a repeat in another partition from an id that is used again."""
-        number = self._ledger.numbers.get(verdict.key)
-        if number is None or not verdict.value:
+        number = self._ledger.numbers.get(key)
+        if number is None or not value:
             return False
-        values = [self._ledger.store.recall([number], 1)[number].first_value, verdict.value]
+        values = [self._ledger.store.recall([number], 1)[number].first_value, value]
         own, judged = self._pipeline.codec.decode_stored(values)
         return not self._pipeline.model.fields.differ(own, judged, list(own | judged))
 
@@ -164,6 +181,15 @@ class Rebuild:
             if is_erased and key in self._events and key in ledger.numbers:
                 partition, offset, timestamp = self._events[key]
                 if offset < offsets[partition] if partition in offsets else timestamp <= time // TICKS:
+                    ledger.store.erase(ledger.erase(key))
+
+    def _erase_marked(self) -> None:
+        """Take out the repeats of erased events, which were ignored when they came."""
+        ledger = self._ledger
+        for key in [key for key in self._events if id_hash(key) in ledger.marks] if ledger.marks else ():
+            if (number := ledger.numbers.get(key)) is not None:
+                value = ledger.store.recall([number], 1)[number].first_value
+                if not ledger.marks_of(key).isdisjoint(self._pipeline.codec.marks(key, value)):
                     ledger.store.erase(ledger.erase(key))
 
     def _tell_ledger(self) -> None:

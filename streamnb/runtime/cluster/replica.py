@@ -5,12 +5,16 @@ everywhere. Senders check the limits. Labels in flight together may take the mod
 
 Each message but one of lessons begins an *epoch*. A worker cannot know the `update_seq` at which its lesson will be
 learned, so its ledger keeps the epoch instead. That is enough to tell which features existed then.
+
+Without feedback, a repeat may reach another worker before that has heard of the first. So the replica keeps the
+digests, and passes over a lesson whose digest it has. Workers only read them.
 """
 
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Annotated, NamedTuple
 
+import numpy as np
 import orjson
 from pydantic import BaseModel, Field
 
@@ -23,6 +27,7 @@ from streamnb.model.ops import AppliedLabel, Ops
 from streamnb.model.spec import Spec
 from streamnb.model.state import VERSION
 from streamnb.model.undo_log import UndoLog, event_digest
+from streamnb.pipeline.repeats import Seen, Sieve
 from streamnb.records import Offsets, RegisteredSchema, offsets_from_json, offsets_to_json
 from streamnb.runtime.cluster.lessons import Delivered, Posted
 from streamnb.runtime.cluster.messages import (
@@ -39,7 +44,8 @@ from streamnb.runtime.config_edit import ConfigEdit
 from streamnb.schema.events import EventBatch
 from streamnb.transports.kafka.chunked import ChunkedMessage
 
-_UNDO_LOG = "undo"  # the attachment's name in a model file
+_UNDO_LOG, _SEEN = "undo", "seen"  # the attachments' names in a model file
+MOST_SOURCES = 10_000
 _IN_THE_LOG = "the model in the lessons topic"
 _EVENT_BYTES = 2**22  # decoded at a time
 _WORKING_BYTES = 2**25
@@ -59,6 +65,7 @@ class ReplicaMeta(BaseModel, defer_build=True):
     epochs: Annotated[list[int], Field(alias="eras")] = []  # the model's update_seq as each one began
     rolled_back_ranges: Annotated[list[tuple[int, int]], Field(alias="voids")] = []  # of the log, by restores
     schemas: list[RegisteredSchema] = []  # that any worker has fetched
+    sources: list[str] = []  # that have sent CloudEvents to any worker
     settled: int = 0  # the offset of the log that every partition has settled; see `exchange.py`
     settled_by: list[tuple[str, int, int]] = []  # the same for each partition
     was_repartitioned: bool = False  # in format 2; see `envelope.py`
@@ -70,6 +77,8 @@ class Replica:
         self.model: Model | None = None
         self.schemas = {schema.id: schema for schema in meta.schemas}
         self._undo_log = UndoLog()
+        self.seen = Seen()
+        self.sources = set(meta.sources)
 
     @property
     def progress(self) -> Offsets:
@@ -83,6 +92,7 @@ class Replica:
         self.model = None  # so that this holds one model at a time
         self.model = archive.loads(model_file, source)
         self._undo_log = UndoLog(archive.attachment(model_file, _UNDO_LOG) or b"")
+        self.seen = Seen(archive.attachment(model_file, _SEEN) or b"")
         return self.model
 
     def apply(self, chunked: ChunkedMessage, between: Between = lambda start, stop: iter(())) -> Posted | None:
@@ -110,6 +120,7 @@ class Replica:
                 posted = Posted(message, chunked.body, chunked.offset, chunked.first_offset)
                 self._learn_all(self.model, to_learn(posted, between))
                 self._note_settling(message)
+                self._note_sources(message.sources)
                 meta.was_repartitioned |= message.repartition is not None
             case _:
                 return None
@@ -123,18 +134,20 @@ class Replica:
         """The model's file. Its ZIP comment gives its place in the log, by which a restore knows what it undoes."""
         assert self.model
         place = self.meta.model_dump(include={"log", "offset", "rolled_back_ranges"}, by_alias=True)
-        return model_file(self.model, self._undo_log, orjson.dumps(place))
+        return model_file(self.model, self._undo_log, self.seen.dump(), orjson.dumps(place))
 
     def restoring(self, exported: bytes, model: Model) -> tuple[Restore, bytes]:
         """The message, and its body, that restores `model`, which is the file `exported` under today's config."""
         comment = archive.comment(exported)
         message = Restore(valid_before=0, rolled_back_ranges=[])
         undo_log = UndoLog()
+        seen = b""
         if comment.startswith(orjson.dumps({"log": self.meta.log})[:-1] + b","):  # one of this cluster's own
             place = orjson.loads(comment)
             message = Restore(valid_before=place["offset"], rolled_back_ranges=place["voids"])
             undo_log = UndoLog(archive.attachment(exported, _UNDO_LOG) or b"")
-        return message, model_file(model, undo_log)
+            seen = archive.attachment(exported, _SEEN) or b""
+        return message, model_file(model, undo_log, seen)
 
     def _reconfigure(self, model: Model, message: Reconfigure) -> None:
         if message.only_upgrades and model.version >= message.version:  # another worker was first
@@ -145,8 +158,19 @@ class Replica:
 
     def _learn_all(self, model: Model, lessons: Iterator[Delivered], were_read_earlier: bool = False) -> None:
         for portion in _portions(lessons, model):
-            with model.turns:
-                self._learn(model, portion, were_read_earlier)
+            if new := self._without_repeats(portion):
+                with model.turns:
+                    self._learn(model, new, were_read_earlier)
+
+    def _without_repeats(self, lessons: list[Delivered]) -> list[Delivered]:
+        rows = [row for row, each in enumerate(lessons) if each.lesson.digest is not None]
+        if not rows:
+            return lessons
+        sieve = Sieve(self.seen, rows, np.array([lessons[row].lesson.digest for row in rows], np.int64))
+        for row in rows:
+            sieve.take(row)
+        self.seen.add(list(sieve.taken.values()))
+        return [each for row, each in enumerate(lessons) if row in sieve.taken or row not in sieve.digests]
 
     def _learn(self, model: Model, lessons: list[Delivered], were_read_earlier: bool) -> None:
         codec = JsonCodec(model.fields, model.spec.events, model.spec.limits)
@@ -185,6 +209,12 @@ class Replica:
         update_seq = epochs[replaced.epoch] - 1 if replaced.epoch < len(epochs) else _NEVER
         return AppliedLabel(replaced.label, replaced.weight, update_seq, replaced.age)
 
+    def _note_sources(self, sources: list[str]) -> None:
+        for source in sources:
+            if source not in self.sources and len(self.sources) < MOST_SOURCES:
+                self.sources.add(source)
+                self.meta.sources.append(source)
+
     def _note_settling(self, message: Lessons) -> None:
         if message.settles is None:
             return
@@ -204,8 +234,8 @@ class Replica:
         meta.topics |= topics
 
 
-def model_file(model: Model, undo_log: UndoLog, comment: bytes = b"") -> bytes:
-    return archive.dumps(model, {_UNDO_LOG: undo_log.dump()}, comment)
+def model_file(model: Model, undo_log: UndoLog, seen: bytes = b"", comment: bytes = b"") -> bytes:
+    return archive.dumps(model, {_UNDO_LOG: undo_log.dump(), _SEEN: seen}, comment)
 
 
 def reconfiguring(edit: ConfigEdit, only_upgrades: bool) -> Reconfigure:

@@ -97,7 +97,7 @@ class ClusterSession:
                 bootstrap(config, kafka, self._log, status, committed, self._edit.reset)
                 self._log.catch_up()
         self._adopt_config(kafka)
-        self.pipeline = Pipeline(config, self._model, mode=Mode.FORWARD)
+        self.pipeline = Pipeline(config, self._model, mode=Mode.FORWARD, seen=self._log.replica.seen)
         warm_up(self.pipeline, self._status.has_api)
         schemas = self._schemas
         schemas.start(self._log.replica.schemas, self._keep_schemas)
@@ -139,7 +139,7 @@ class ClusterSession:
         kafka = self._intake.kafka
         lessons = list(lessons_of(results, kafka.records, self._model.age())) if results else []
         message, body = self._exchange.conclude(results, lessons) if self._exchange and results else packed(lessons)
-        has_feedback = bool(message.lessons or message.waits or message.erasures)
+        has_feedback = bool(message.lessons or message.waits or message.erasures or message.marks or message.sources)
         if self._exchange:
             hurry = self._until_end and results is None
             message.writer = self._exchange.writer
