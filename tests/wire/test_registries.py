@@ -9,6 +9,7 @@ import pytest
 from streamnb.errors import ConfigError
 from streamnb.runtime.schemas import Schemas
 from streamnb.runtime.worker import Worker
+from streamnb.transports.registry import Registry
 from tests.support.fake_registry import MAKES, FakeRegistry
 from tests.support.framing import Proto, avro_bytes, avro_record, prefix
 from tests.wire.test_workers import MODES, Plant, _timeless, during_a_pause, never_pausing, registry  # noqa: F401
@@ -137,6 +138,15 @@ def test_only_the_first_few_records_of_an_unknown_schema_are_strays(registry, tm
     assert len(plant.dead()) == 10
 
 
+def test_a_rebuild_does_not_pause_for_old_dead_letters(registry, tmp_path, monkeypatch):
+    never_pausing(monkeypatch)
+    plant = Plant(tmp_path, registry, "cluster")
+    for name in "abc":
+        send(plant, [*parts(registry.add("in-value", PART), 1, name=name), *parts(99, 6)])
+        plant.run()
+    assert len(plant.dead()) == 18 and plant.predicted().total() == 3
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_a_schema_is_found_in_the_context_of_its_topic(mode, registry, tmp_path):
     plant = Plant(tmp_path, registry, mode, **SIZES)
@@ -198,3 +208,22 @@ def test_feedback_in_an_events_message_gets_no_defaults(registry, tmp_path):
     plant = protobuf_plant(tmp_path, registry, "string label = 3; bool erase = 4;", early + erased)
     assert plant.run() == 1
     assert plant.predicted() == Counter("a") and not plant.dead()
+
+
+@pytest.mark.parametrize("mode", ["one worker", "cluster"])
+def test_a_schema_kept_with_no_subject_serves_until_the_registry_replaces_it(mode, registry, tmp_path, monkeypatch):
+    """Format 2 asked under no subject, and so may have kept another context's schema."""
+    plant = Plant(tmp_path, registry, mode, output={"copy": ["size", "shift"]})
+    registry.add("other-value", avro_record("Part", id="string", size="double"))
+    registry.contexts[".plant"].add("in-value", avro_record("Part", id="string", shift="double"))
+    ask = Registry.schema
+    with monkeypatch.context() as old:
+        old.setattr(Registry, "schema", lambda client, number, _: ask(client, number, ""))
+        send(plant, parts(1, 1, name="a"))
+        plant.run()
+    for name, failure in ("b", (503, b"")), ("c", None):
+        registry.failure = failure
+        send(plant, parts(1, 1, name=name))
+        plant.run()
+    fields = {each["id"]: each["fields"] for each in map(orjson.loads, plant.kafka.values("out"))}
+    assert fields == {"a0": {"size": 0.5}, "b0": {"size": 0.5}, "c0": {"shift": 0.5}}

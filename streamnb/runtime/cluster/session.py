@@ -269,7 +269,7 @@ class ClusterSession:
         if stale:
             rebuild = Rebuild(self.pipeline, exchange.board, stale, settings.records_to_wait)
             reach = settings.window // len({number for _, number in starts})
-            for batch in in_batches(self._intake.read_back(stale, reach), self._schemas.batch):
+            for batch in in_batches(self._intake.read_back(stale, reach), self._schemas.past_batch):
                 rebuild.add_events(batch)
             rebuild.add_feedback(self._log.lessons_backwards(range(self._log.replica.meta.offset)), self._log.replica)
             exchange.erase_later(rebuild.erasures_to_apply())

@@ -65,7 +65,7 @@ class Survey:
             pipeline.use_ledger(ledger, self._intake.original)
             board = resources.enter_context(closing(Board(ledger, feedback.window)))
             rebuild = Rebuild(pipeline, board, ends, feedback.records_to_wait)
-            for batch in in_batches(self._intake.read_back(ends, feedback.window), self._schemas.batch):
+            for batch in in_batches(self._intake.read_back(ends, feedback.window), self._schemas.past_batch):
                 rebuild.add_events(batch)
             rebuild.add_feedback(self.log.lessons_backwards(range(offset)), replica)
             for key, (wait, _, _) in board.waits.items():
