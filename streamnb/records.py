@@ -15,6 +15,7 @@ Headers = Sequence[tuple[str, bytes | None]]
 Partition = tuple[str, int]
 Offsets = dict[Partition, int]  # the next offset to read
 PARTITION, OFFSET, TIMESTAMP = itemgetter(0, 1), itemgetter(2), itemgetter(3)  # of a `Record`
+FILE_HEADER = "streamnb.file", b"true"  # `send` puts it on a file's labeled rows
 _SLICE_BYTES = 2**22  # decoded, JSON can take 30 times as much
 
 
@@ -121,6 +122,10 @@ class Batch(NamedTuple):
         """A record's key, to be used as an id. Raises EventError for a framed one that cannot be read."""
         key = self.record(row).key
         return self.unframe_key(key) if key and self.unframe_key else key
+
+    def is_a_files_row(self, row: int) -> bool:
+        """Whether a record is from a file, even by way of Kafka."""
+        return self.is_from_a_file or FILE_HEADER in self.record(row).headers
 
     def identity(self, row: int) -> str | int:
         """What stands for the id of an event that has none."""

@@ -27,7 +27,8 @@ def command(config_path: Path, file: str, topic: str | None, partitions: int | N
     config = load_config(config_path)
     topic = topic or kafka_settings(config).input_topics[0]
     source = open_source(file, reading, config.spec, config.output.copied)
-    sent, unsent = publish(config, batches(source), topic, partitions)
+    records = (batch._replace(is_from_a_file=not source.is_stdin) for batch in batches(source))
+    sent, unsent = publish(config, records, topic, partitions)
     logging.getLogger("streamnb").info("sent %s to %r", counted(sent, "event"), topic)
     if unsent:
         raise InputError(f"{unsent:,} could not be sent; see the warnings above")

@@ -160,7 +160,7 @@ class FeedbackJoin:
             self._take_record(row, Kind.ERASED)
         elif not (kind is Kind.EVENT or (kind in _MAY_HAVE_FEATURES and kinds.has_features(row))):
             self._take_record(row, kind)
-        elif decoded.batch.is_from_a_file and self._was_taken(row, kind, number):
+        elif self._was_taken(row, kind, number) and decoded.batch.is_a_files_row(row):
             is_outdated = number is not None and self._would_change(row, kind, self._entry(number))
             repeat = Repeat.OUTDATED if is_outdated else Repeat.SAME
             self._take_record(row, Kind.IDLE if is_labeled or row in decoded.updates else Kind.EVENT)

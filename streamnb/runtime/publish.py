@@ -7,7 +7,7 @@ from itertools import groupby
 
 from streamnb.codecs.json_events import JsonCodec
 from streamnb.config import Config
-from streamnb.records import Batch
+from streamnb.records import FILE_HEADER, Batch
 from streamnb.runtime.connections import kafka_settings
 from streamnb.runtime.models import broker_errors
 from streamnb.schema.values import as_text
@@ -33,8 +33,10 @@ def publish(config: Config, batches: Iterable[Batch], topic: str, partitions: in
         room = topics.room(admin, topic, settings)
         with closing(Committer(client, None, room)) as committer:
             for number, batch in enumerate(batches):
-                ids = codec.decode(batch).events.values(config.events.id_field)
-                messages: list[Message] = [(_key(each), value, ()) for each, value in zip(ids, batch.values)]
+                decoded = codec.decode(batch)
+                keys = map(_key, decoded.events.values(config.events.id_field))
+                headers = [[FILE_HEADER] if label and batch.is_from_a_file else [] for label in decoded.labels]
+                messages: list[Message] = list(zip(keys, batch.values, headers))
                 for portion in _portions(_sendable(messages, batch, room)):
                     committer.commit(_routed(portion, topic, keyless_partition=number % count))
                     sent += len(portion)

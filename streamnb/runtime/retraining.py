@@ -107,7 +107,8 @@ def _retrain_cluster(config: Config, force: bool) -> Retrained:
         history = History(config.state_directory, config.state.keep_days)
         replaced = history.keep_replaced(survey.log.replica.export(), time.time())
         message = RetrainedMessage(retrained_at=surveyed.offset)
-        survey.kafka.committer.commit([*messages, survey.log.message(message, model_file(model, undo_log))])
+        body = model_file(model, undo_log, survey.log.replica.seen.dump())
+        survey.kafka.committer.commit([*messages, survey.log.message(message, body)])
         return Retrained(model.labels_seen, rejected, replaced)
 
 

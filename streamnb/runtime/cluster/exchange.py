@@ -81,6 +81,7 @@ class Exchange:
         self._said: dict[str, _Said] = {}
         self._erasures: dict[str, Record] = {}
         self._marks: set[tuple[int, int]] = set()
+        self._rows: list[int] = []  # digests
 
     @property
     def waiting_labels(self) -> int:
@@ -204,6 +205,7 @@ class Exchange:
                 self._said[decoded.keys[row]] = _Said(record, row in decoded.retractions)
                 if row in decoded.erasures:
                     self._erasures[decoded.keys[row]] = record
+        self._rows += [digest for row, digest in joined.digests.items() if decoded.batch.is_a_files_row(row)]
         if joined.erased:
             self._marks.update((id_hash(joined.erased.key), digest) for digest in joined.erased.marks)
         for key in decoded.keys[: joined.records] if joined.repeats[Repeat.ERASED] else ():
@@ -219,7 +221,7 @@ class Exchange:
 
     def conclude(self, results: Results, lessons: list[Delivered]) -> tuple[Lessons, bytes]:
         """Rank the batch's feedback, and return the message that says what stands of it, with its body."""
-        said = Lessons(epoch=self._log.replica.epoch, writer=self.writer, marks=sorted(self._marks))
+        said = Lessons(epoch=self._log.replica.epoch, writer=self.writer, marks=sorted(self._marks), rows=self._rows)
         known = self._log.replica.sources
         said.sources = sorted(self._ledger.sources.keys() - known) if len(known) < MOST_SOURCES else []
         last_lessons = {each.lesson.key: each for each in lessons}
@@ -326,6 +328,7 @@ class Exchange:
         self._said = {}
         self._erasures = {}
         self._marks = set()
+        self._rows = []
 
     def _give_up_waiting(self, said: Lessons, results: Results) -> None:
         ledger = self._ledger

@@ -76,6 +76,7 @@ class Lessons(_Message, tag="lessons"):
     words: list[Word] = []
     waits: list[Wait] = []
     erasures: list[Wait] = []
+    rows: list[int] = []  # with feedback, the digests of the files' rows that it took
     marks: list[tuple[int, int]] = []  # of erased events: the hash of an id, and a digest; see `pipeline.ledger`
     sources: list[str] = []  # of CloudEvents, that its writer is the first to meet; see `schema.sources`
     epoch: int = field(default=0, name="era")

@@ -7,7 +7,8 @@ Each message but one of lessons begins an *epoch*. A worker cannot know the `upd
 learned, so its ledger keeps the epoch instead. That is enough to tell which features existed then.
 
 Without feedback, a repeat may reach another worker before that has heard of the first. So the replica keeps the
-digests, and passes over a lesson whose digest it has. Workers only read them.
+digests, and passes over a lesson whose digest it has. Workers only read them. With feedback they are of
+files' rows, which count once too.
 """
 
 from collections.abc import Iterator
@@ -119,6 +120,7 @@ class Replica:
             case Lessons() if self.model:
                 posted = Posted(message, chunked.body, chunked.offset, chunked.first_offset)
                 self._learn_all(self.model, to_learn(posted, between))
+                self.seen.add(message.rows)
                 self._note_settling(message)
                 self._note_sources(message.sources)
                 meta.was_repartitioned |= message.repartition is not None

@@ -29,7 +29,7 @@ _UNFLUSHED_BYTES = 16 * MIB
 # serializers. On a prediction they would be false. Those about the key stay true, since the key is copied.
 _ABOUT_THE_VALUE = re.compile(
     r"content[-_]?(type|encoding|length|md5|digest)|ce[-_].+|__value_schema_id|value\.schema\..+|apicurio\.value\..+"
-    r"|__(Content|Key)?TypeId__",
+    r"|__(Content|Key)?TypeId__|streamnb\.file",
     re.IGNORECASE,
 )
 
