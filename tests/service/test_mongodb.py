@@ -5,7 +5,7 @@ import json
 import pytest
 
 from streamnb.schema.values import as_text, reading
-from tests.service.test_fields import PLAIN
+from tests.service.test_fields import PLAIN, outcome, parts
 from tests.support.envelopes import change
 from tests.support.pipelines import Driven, sent
 
@@ -41,6 +41,18 @@ def test_anything_else_is_still_a_bad_value(value):
     run = Driven(PLAIN)
     run.feed([{"temp": value}])
     assert run.reasons == ["bad_value"]
+
+
+@pytest.mark.parametrize("unwrap", [None, "debezium"])
+def test_documents_give_the_same_predictions_as_plain_json(unwrap):
+    plain = [part | {"id": f"{part['id']:024x}"} for part in parts()]
+    documents = [part | {"id": {"$oid": part["id"]}, "temp": {"$numberDouble": str(part["temp"])}} for part in plain]
+    if unwrap:
+        documents = [change(json.dumps(each)) for each in documents]
+    labels = [{"id": part["id"], "label": "ok"} for part in plain[::3]]
+    expected = outcome(PLAIN, plain + labels, feedback={})
+    found = outcome(PLAIN, documents + labels, events={"unwrap": unwrap}, feedback={})
+    assert [each | {"id": as_text(each["id"])} for each in found] == expected
 
 
 def test_debeziums_key_gives_the_id():
