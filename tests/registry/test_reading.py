@@ -98,7 +98,7 @@ def test_the_same_predictions_as_plain_json(form, client, broker, registry, link
 @pytest.mark.parametrize(("form", "client"), [("avro", "kafka-python"), ("protobuf", "confluent")])
 def test_a_cluster_hands_over_with_no_registry(form, client, broker, registry, link, from_plain_json, tmp_path):
     deployment = Deployment(broker, tmp_path, client, partitions=2, **TABLES)
-    settings = {"cluster": True, "repartition": form == "avro", "schema_registry": {"url": Address(link.port).url}}
+    settings = {"cluster": True, "schema_registry": {"url": Address(link.port).url}}
     deployment.configure(kafka=settings)
     records = list(framed_story(registry.url, deployment.input, form))
     send(deployment, records[: CHANGE + 500])

@@ -35,9 +35,9 @@ def dump_records(deployment, topic):
     return sorted(records, key=itemgetter(1, 2))
 
 
-def dump_group_offsets(deployment):
-    """The committed offset of each of the input's partitions."""
-    partitions = [TopicPartition(deployment.input, number) for number in deployment.partitions(deployment.input)]
+def dump_group_offsets(deployment, topic):
+    """The committed offset of each of the topic's partitions."""
+    partitions = [TopicPartition(topic, number) for number in deployment.partitions(topic)]
     with closing(_group_client(deployment)) as consumer:
         return [each.offset for each in consumer.committed(partitions, _TIMEOUT_S)]
 
@@ -76,6 +76,9 @@ def load_chunks(deployment, topic, records, renames):
                 producer.produce(topic, None, _decoded(key), partition)
                 continue
             chunk = _renamed(_decoded(value), renames)
+            if not headers:  # an envelope of the repartition topic
+                producer.produce(topic, chunk, None, partition)
+                continue
             header = orjson.loads(_decoded(dict(headers)[CHUNK_HEADER]))
             header[-1] = crc32(chunk)
             producer.produce(topic, chunk, _decoded(key), partition, headers={CHUNK_HEADER: orjson.dumps(header)})
@@ -83,8 +86,8 @@ def load_chunks(deployment, topic, records, renames):
     _check_offsets(deployment, topic, records)
 
 
-def load_group_offsets(deployment, offsets):
-    partitions = [TopicPartition(deployment.input, number, offset) for number, offset in enumerate(offsets)]
+def load_group_offsets(deployment, topic, offsets):
+    partitions = [TopicPartition(topic, number, offset) for number, offset in enumerate(offsets)]
 
     def commit():
         with suppress(KafkaException):  # a new broker takes a moment to choose the group's coordinator

@@ -29,7 +29,7 @@ LATER = avro_record("Event", extra=["null", "int"], note="string", shift="string
 LABEL = avro_record("Label", label="string")
 KEY = avro_record("Key", part="string")
 DOWN = 503, b""
-MODES = {"one worker": {}, "cluster": {"cluster": True}, "repartition": {"cluster": True, "repartition": True}}
+MODES = {"one worker": {}, "cluster": {"cluster": True}}
 
 
 class Plant:
@@ -50,7 +50,7 @@ class Plant:
 
     def send(self, name, value):
         self._sent += 1
-        partition = self._sent % 2 if self.connection.get("repartition") else crc32(name.encode()) % 2
+        partition = self._sent % 2 if self.connection.get("cluster") else crc32(name.encode()) % 2
         self.kafka.append("in", partition, self.framed(KEY, {"part": name}), as_bytes(value), timestamp=self._sent)
 
     def send_events(self, count, schema=EVENT):
@@ -135,7 +135,7 @@ def test_an_outage_pauses_the_worker_at_the_first_new_schema(mode, registry, tmp
         status.liveness.deadline = 5
         looks.append((status.is_serving, status.liveness.is_alive, set(plant.predicted()) & set(waiting)))
         if len(looks) == 20:
-            assert mode == "repartition" or plant.predicted()[names[4]]
+            assert plant.predicted()[names[4]]
             registry.failure = None
 
     during_a_pause(monkeypatch, look)
