@@ -184,3 +184,13 @@ def test_an_id_that_is_used_again_after_the_window_is_another_event():
         cluster.rest().send(number % 2, {"id": number, "size": 1, "label": "other"})
     cluster.rest().send(1, EVENT | {"size": 9} | BAD)
     assert cluster.rest().classes == {"good": 1, "other": 10, "bad": 1}
+
+
+@pytest.mark.parametrize("limit", ["_RECENT_BYTES", "_LARGEST_KEPT_BODY"])
+def test_a_rival_that_has_left_memory_is_read_again(monkeypatch, limit):
+    monkeypatch.setattr(f"streamnb.runtime.cluster.log.{limit}", 0)
+    cluster = Cluster()
+    cluster.send(0, EVENT | GOOD)
+    cluster.send(1, EVENT | BAD)
+    cluster.turn(0, 1)
+    assert cluster.rest().classes == {"bad": 1}

@@ -31,6 +31,7 @@ CREATE INDEX by_progress ON verdicts (progress);
 CREATE TABLE waits (key TEXT PRIMARY KEY, record BLOB);
 BEGIN;
 """
+_PORTION_BYTES = 2**22
 _NO_LABEL = (None,) * 4
 _KEEP = "REPLACE INTO verdicts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 
@@ -139,6 +140,21 @@ class Board:
 
     def close(self) -> None:
         self._database.close()
+
+
+def in_portions(verdicts: Iterable[Verdict]) -> Iterator[list[Verdict]]:
+    """Yield lists whose events take little memory."""
+    portion: list[Verdict] = []
+    size = 0
+    for verdict in verdicts:
+        portion.append(verdict)
+        size += len(verdict.value)
+        if size > _PORTION_BYTES:
+            yield portion
+            portion = []
+            size = 0
+    if portion:
+        yield portion
 
 
 def _as_json(keys: Iterable[str]) -> str:

@@ -29,7 +29,7 @@ from streamnb.pipeline.ledger import id_hash
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.pipeline.results import Results
 from streamnb.records import DeadLetter, Offsets, Partition, Record
-from streamnb.runtime.cluster.board import UNHEARD, Board, Verdict, source_of
+from streamnb.runtime.cluster.board import UNHEARD, Board, Verdict, in_portions, source_of
 from streamnb.runtime.cluster.lessons import Delivered, Posted, packed, replaced, restated
 from streamnb.runtime.cluster.log import ClusterLog
 from streamnb.runtime.cluster.messages import NO_RANK, Lessons, Wait, Word
@@ -182,18 +182,19 @@ class Exchange:
                 or has_features(decoded.events.rows[row])
             ]
         keys = {decoded.keys[row]: None for row in rows if decoded.keys[row] not in self._unheard}
-        verdicts = list(self.board.verdicts(keys, only_untold=True)) if keys else []
-        if not verdicts:
-            return
-        lent = [each for each in verdicts if each.value and each.key not in ledger.numbers]
-        first = ledger.next_number
-        for each in lent:
-            ledger.enter(each.key)
-            if each.key in self.board.erasures and each.time <= self.board.erasures[each.key][0].time:
-                self._to_erase[each.key] = None
-        ledger.store.add(first, [each.key for each in lent], [each.value for each in lent], None)
-        self.board.tell_ledger(verdicts)
-        self.board.mark_told(each.key for each in verdicts)
+        told = []
+        for verdicts in in_portions(self.board.verdicts(keys, only_untold=True) if keys else ()):
+            lent = [each for each in verdicts if each.value and each.key not in ledger.numbers]
+            first = ledger.next_number
+            for each in lent:
+                ledger.enter(each.key)
+                if each.key in self.board.erasures and each.time <= self.board.erasures[each.key][0].time:
+                    self._to_erase[each.key] = None
+            ledger.store.add(first, [each.key for each in lent], [each.value for each in lent], None)
+            self.board.tell_ledger(verdicts)
+            told += [each.key for each in verdicts]
+        if told:
+            self.board.mark_told(told)
 
     def after_join(self, decoded: Decoded, joined: Joined, _: object) -> None:
         """Note the slice's feedback, and the events that other feedback has been waiting for."""

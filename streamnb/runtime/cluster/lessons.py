@@ -1,6 +1,6 @@
 """A batch's lessons as a message for the cluster's log, and back."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -38,15 +38,17 @@ class Posted:
     body: bytes
     offset: int = 0  # of its last chunk
     first_offset: int = 0
+    read_again: Callable[[], bytes] | None = None  # for a body that was too large to keep
 
     def __iter__(self) -> Iterator[Delivered]:
+        body = self.read_again() if self.read_again else self.body
         at = 0
         for lesson in self.message.lessons:
-            value = self.body[at : at + lesson.size]
+            value = body[at : at + lesson.size]
             at += lesson.size
             snapshot = None
             if lesson.snapshot_shape:
-                values = np.ndarray(lesson.snapshot_shape, np.float32, self.body, at)
+                values = np.ndarray(lesson.snapshot_shape, np.float32, body, at)
                 at += values.nbytes
                 snapshot = EvidenceSnapshot(values, lesson.labels_seen)
             yield Delivered(lesson, value, snapshot)

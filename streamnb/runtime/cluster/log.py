@@ -22,6 +22,8 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from functools import partial
 from itertools import chain, takewhile
 
 from streamnb.errors import StateError
@@ -46,6 +48,7 @@ _FOLLOW_RECORDS = 256
 _FAR_BEHIND = 100  # offsets; beyond this, more records are surely on their way
 _FETCH_SECONDS = 0.05
 _RECENT_BYTES = 2**23
+_LARGEST_KEPT_BODY = 2**20
 
 
 class ClusterLog:
@@ -221,9 +224,16 @@ class ClusterLog:
         recent = takewhile(lambda each: each.offset >= start, (each for each, _ in reversed(self._recent)))
         return (each for each in recent if each.first_offset >= start and each.offset < stop)
 
+    def _body_at(self, first_offset: int, offset: int) -> bytes:
+        messages = self.lessons_backwards(range(first_offset, offset + 1))
+        return next(each.body for each in messages if each.offset == offset)
+
     def _remember(self, posted: Posted, size: int) -> None:
         """Keep the messages that a later one may have as rivals, to spare reading them again."""
         recent = self._recent
+        if len(posted.body) > _LARGEST_KEPT_BODY:  # its head is enough to tell that it is no rival
+            size -= len(posted.body)
+            posted = replace(posted, body=b"", read_again=partial(self._body_at, posted.first_offset, posted.offset))
         recent.append((posted, size))
         self._recent_bytes += size
         settled = self.replica.meta.settled if posted.message.writer else posted.offset + 1

@@ -12,14 +12,12 @@ from streamnb.model.admission import Admission
 from streamnb.pipeline.ledger import id_hash
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.records import Batch, Offsets, Partition, Record, offsets_from_json
-from streamnb.runtime.cluster.board import Board, Verdict
+from streamnb.runtime.cluster.board import Board, Verdict, in_portions
 from streamnb.runtime.cluster.exchange import TICKS
 from streamnb.runtime.cluster.lessons import Posted
 from streamnb.runtime.cluster.messages import Wait, Word
 from streamnb.runtime.cluster.replica import Replica
 from streamnb.schema.sources import id_of
-
-_PORTION = 64  # of verdicts, each with its event
 
 
 class _Place(NamedTuple):
@@ -194,8 +192,8 @@ class Rebuild:
 
     def _tell_ledger(self) -> None:
         keys = [key for key, was_earlier in self._judged.items() if not was_earlier]
-        for start in range(0, len(keys), _PORTION):
-            self._board.tell_ledger(self._board.verdicts(keys[start : start + _PORTION]))
+        for portion in in_portions(self._board.verdicts(keys)):
+            self._board.tell_ledger(portion)
         self._board.mark_told(key for key in self._judged if key in self._ledger.numbers)
 
 
