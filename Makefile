@@ -58,6 +58,7 @@ bench-quality: .venv-bench/ready
 bench-kafka: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.on_kafka
 	.venv-bench/bin/python -m benchmarks.cluster
+	.venv-bench/bin/python -m benchmarks.distance
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15) and "streamnb needs Python 3.11 to 3.14: make PYTHON=...")'
