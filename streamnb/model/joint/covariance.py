@@ -9,7 +9,7 @@ from streamnb.model.joint.base import JointChannel, JointModel
 from streamnb.model.joint.covariance_kernel import FIRST_FACTORING, SINCE_SEQ, VARYING, WAIT, CoMoments
 from streamnb.model.spec import Spec
 from streamnb.model.stats.arrays import Statistics
-from streamnb.model.workspace import NOT_KEPT, SOUND_READINGS, VALUES, Workspace
+from streamnb.model.workspace import NOT_KEPT, SOUND_READINGS, Workspace
 
 _MOST_SOURCES = 64  # the cost of a row grows with the square of this
 _BY_CLASS = "weights", "scales", "means", "squares", "centres", "whitening", "log_spreads"
@@ -36,8 +36,7 @@ class Covariance(JointModel):
 
     @staticmethod
     def empty(sources: int, classes: int) -> Statistics:
-        stored = {"progress": np.zeros(4)}
-        stored |= {name: np.zeros(sources) for name in ("is_seen", "first_readings", "pooled")}
+        stored = {"progress": np.zeros(4), "readings": np.zeros(sources)}
         stored |= {name: np.zeros(classes) for name in ("weights", "scales")}
         stored |= {name: np.zeros((classes, sources)) for name in ("means", "centres", "log_spreads")}
         stored |= {name: np.zeros((classes, sources, sources)) for name in ("squares", "whitening")}
@@ -80,6 +79,7 @@ class Covariance(JointModel):
             self._terms_wanted(workspace),
             learned,
             self.own.channel,
+            workspace.update_seq,
             workspace.decay,
         )
         if workspace.keeps_undo_records:
@@ -89,13 +89,10 @@ class Covariance(JointModel):
         """If the label's record is lost, it stays: subtracting a row that was not added could spoil the co-moments."""
         learned = undo.record.list_of(self.own.channel)[: 1 + len(self.sources)]
         if undo.update_seq >= self._moments.progress[SINCE_SEQ] and len(learned) > len(self.sources) and learned[0]:
-            covariance_kernel.unlearn(self._moments[:], learned[1:], undo.label, undo.weight)
-
-    def erase(self, inputs: Array) -> None:
-        """A first reading stood in for the rows that lacked it. The mean does nearly as well in taking those back."""
-        own = self._moments
-        is_erased = own.first_readings == inputs[VALUES, self._channels]
-        own.first_readings[is_erased] = (own.weights @ own.means / max(own.weights.sum(), 1e-300))[is_erased]
+            own = self._moments
+            # In format 2, NaN stood for a source that had had no reading yet.
+            readings = np.where(np.isnan(learned[1:]), own.means[undo.label], learned[1:])
+            covariance_kernel.unlearn(own[:], readings, undo.label, undo.weight)
 
     def _load(self, stored: Statistics) -> None:
         self._channels = np.array([source.channel for source in self.sources])

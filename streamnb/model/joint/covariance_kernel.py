@@ -6,6 +6,14 @@ or two copies of one sensor, do no harm. docs/maths.md gives the formulas.
 
 Factoring a covariance costs far more than updating it, so that is done at label counts that lie ever further apart.
 Scoring uses the last *factors*, which are therefore stored too.
+
+A missing reading must give no evidence, now or later:
+
+1. **Scoring marginalises it out**, so the row is judged by the distribution of the readings that it has.
+2. **Learning draws it** from its class's distribution given those readings, as stochastic EM does. A fixed stand-in
+   would narrow the class and undo its correlations.
+3. **A source that most labeled rows lack counts as missing**, since its co-moments are then mostly draws.
+4. **A source's first reading starts the co-moments afresh**, since nothing could be drawn for the rows before it.
 """
 
 import math
@@ -14,7 +22,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamnb.compiled import Array, helper, kernel
-from streamnb.model.stats.maths import TINY, apply_decay, centre, ln, total
+from streamnb.model.stats.maths import TINY, apply_decay, centre, ln, scrambled, total
 from streamnb.schema.steps import EVIDENCE
 from streamnb.schema.values import HUGE
 
@@ -26,24 +34,32 @@ _LONGEST_WAIT = 1024
 _FREEDOM = 20.0  # of the t distribution
 _CLAMP_AFTER = 10
 _CLAMP_DEVIATIONS = 6.0
+_HARDLY_ANY = 1e-9  # a count of readings that only says that there has been one
 
 
 class CoMoments(NamedTuple):
     progress: Array
-    is_seen: Array  # by source: it has had a reading
-    first_readings: Array  # by source. The earlier rows, which lacked it, are taken to have had this
+    readings: Array  # by source: how many of the labels had one
     weights: Array  # by class
     scales: Array  # by class: the forgetting that its `squares` have not had yet
     means: Array  # [class, source]
     squares: Array  # [class, source, source], the lower triangle
     # The factors:
-    pooled: Array  # the mean of all classes, at which a missing reading stands
     centres: Array  # [class, source]
     whitening: Array  # [class, source, source]: the inverse of the covariance's Cholesky factor; zero for a constant
     log_spreads: Array  # [class, source]: these add up to half the logarithm of the determinant
 
 
-PlainCoMoments = tuple[Array, Array, Array, Array, Array, Array, Array, Array, Array, Array, Array]
+class _Marginal(NamedTuple):
+    """The factors without some sources. They are kept while row after row lacks the same ones."""
+
+    is_out: Array  # by source
+    whitening: Array
+    log_spreads: Array
+    conditionals: Array  # [class, source left out, source]: the row of `whitening` that went with it
+
+
+PlainCoMoments = tuple[Array, Array, Array, Array, Array, Array, Array, Array, Array]
 
 
 @helper
@@ -51,7 +67,7 @@ def _pool(own: CoMoments, i: int) -> tuple[float, float]:
     """A source's mean and variance over all classes. The variance is zero until its readings have varied."""
     weight = total(own.weights)
     if weight <= 0.0:
-        return 0.0, 0.0
+        return own.means[0, i], 0.0
     mean = squares = 0.0
     for k in range(len(own.weights)):
         mean += own.weights[k] * own.means[k, i] / weight
@@ -83,9 +99,10 @@ def factor(arrays: PlainCoMoments) -> None:
     own = CoMoments(*arrays)
     classes, sources = own.means.shape
     units = np.zeros(sources)
+    pooled = np.empty(sources)
     varying = 0
     for i in range(sources):
-        own.pooled[i], variance = _pool(own, i)
+        pooled[i], variance = _pool(own, i)
         if variance > 0.0:
             units[i] = 1.0 / math.sqrt(variance)
             varying += 1
@@ -104,7 +121,7 @@ def factor(arrays: PlainCoMoments) -> None:
     matrix = np.empty((sources, sources))
     for k in range(classes):
         for i in range(sources):
-            own.centres[k, i] = (own.weights[k] * own.means[k, i] + own.pooled[i]) / (own.weights[k] + 1.0)
+            own.centres[k, i] = (own.weights[k] * own.means[k, i] + pooled[i]) / (own.weights[k] + 1.0)
             for j in range(i + 1):
                 squares = own.scales[k] * own.squares[k, i, j] * units[i] * units[j]
                 matrix[i, j] = (squares + varying * within[i, j]) / (own.weights[k] + varying)
@@ -116,33 +133,81 @@ def factor(arrays: PlainCoMoments) -> None:
 
 
 @helper
-def _distance(own: CoMoments, k: int, x: Array, offsets: Array, parts: Array) -> float:
+def _leave_out(whitening: Array, log_spreads: Array, m: int, conditional: Array) -> None:
+    """Make one class's factors those of its distribution without source m.
+
+    Givens rotations move all of column m into row m, which then says how that source depends on the others. What is
+    left is again the inverse of a Cholesky factor.
+    """
+    for j in range(len(conditional)):
+        conditional[j] = whitening[m, j]
+        whitening[m, j] = 0.0
+    log_spreads[m] = 0.0
+    for i in range(m + 1, len(whitening) if conditional[m] else 0):
+        length = math.hypot(conditional[m], whitening[i, m])
+        cosine, sine = conditional[m] / length, whitening[i, m] / length
+        for j in range(i + 1):
+            kept = cosine * whitening[i, j] - sine * conditional[j]
+            conditional[j] = cosine * conditional[j] + sine * whitening[i, j]
+            whitening[i, j] = kept
+        whitening[i, m] = 0.0
+        log_spreads[i] -= ln(max(cosine, TINY))
+
+
+@helper
+def _marginalise(own: CoMoments, marginal: _Marginal, x: Array, is_stale: bool) -> int:
+    """Bring `marginal` up to date for a row in which NaN is missing. Returns how many varying sources that leaves."""
+    varying = 0
+    for i in range(len(x)):
+        is_stale |= marginal.is_out[i] != np.isnan(x[i])
+        marginal.is_out[i] = np.isnan(x[i])
+        varying += own.whitening[0, i, i] != 0.0 and not marginal.is_out[i]
+    for k in range(len(own.weights) if is_stale else 0):
+        for i in range(len(x)):
+            marginal.log_spreads[k, i] = own.log_spreads[k, i]
+            for j in range(len(x)):
+                marginal.whitening[k, i, j] = own.whitening[k, i, j]
+        for m in range(len(x)):
+            if marginal.is_out[m]:
+                _leave_out(marginal.whitening[k], marginal.log_spreads[k], m, marginal.conditionals[k, m])
+    return varying
+
+
+@helper
+def _set_offsets(x: Array, centres: Array, offsets: Array) -> None:
+    for i in range(len(x)):
+        offsets[i] = 0.0 if np.isnan(x[i]) else x[i] - centres[i]
+
+
+@helper
+def _distance(whitening: Array, offsets: Array, parts: Array) -> float:
     """The squared Mahalanobis distance. `parts`, unless it is empty, gets each source's term of it."""
-    for i in range(len(x)):
-        offsets[i] = x[i] - own.centres[k, i]
     distance = 0.0
-    for i in range(len(x)):
+    for i in range(len(offsets)):
         whitened = 0.0
         for j in range(i + 1):
-            whitened += own.whitening[k, i, j] * offsets[j]
+            whitened += whitening[i, j] * offsets[j]
         whitened = min(max(whitened, -1e100), 1e100)
         distance += whitened * whitened
         if len(parts):
             for j in range(i + 1):
-                parts[j] += whitened * own.whitening[k, i, j] * offsets[j]
+                parts[j] += whitened * whitening[i, j] * offsets[j]
     return distance
 
 
 @helper
-def _score(own: CoMoments, x: Array, offsets: Array, evidence: Array, terms: Array) -> None:
+def _score(
+    centres: Array, whitening: Array, log_spreads: Array, varying: float, x: Array, offsets: Array, evidence: Array, terms: Array
+) -> None:
     """`terms` is [source, class], or has no sources."""
     best = 0
     for k in range(len(evidence)):
-        distance = _distance(own, k, x, offsets, terms[:, k])
-        tail = -0.5 * (_FREEDOM + own.progress[VARYING]) * ln(1.0 + distance / _FREEDOM)
-        evidence[k] = tail - total(own.log_spreads[k])
+        _set_offsets(x, centres[k], offsets)
+        distance = _distance(whitening[k], offsets, terms[:, k])
+        tail = -0.5 * (_FREEDOM + varying) * ln(1.0 + distance / _FREEDOM)
+        evidence[k] = tail - total(log_spreads[k])
         for i in range(len(terms)):
-            terms[i, k] = terms[i, k] * tail / max(distance, TINY) - own.log_spreads[k, i]
+            terms[i, k] = terms[i, k] * tail / max(distance, TINY) - log_spreads[k, i]
         if evidence[k] > evidence[best]:
             best = k
     top = evidence[best]
@@ -158,17 +223,40 @@ def _score(own: CoMoments, x: Array, offsets: Array, evidence: Array, terms: Arr
 
 
 @helper
-def _prepare(own: CoMoments, readings: Array, x: Array) -> None:
-    """Make a row fit to be learned: wild readings are clamped, and missing ones stand at the mean."""
+def _start_afresh_at_a_first_reading(own: CoMoments, x: Array, update_seq: int) -> None:
+    is_first = False
     for i in range(len(x)):
-        is_present = abs(readings[i]) < HUGE
-        if is_present and not own.is_seen[i]:
-            own.is_seen[i] = 1.0
-            own.first_readings[i] = readings[i]
-            own.means[:, i] = readings[i]
+        is_first |= own.readings[i] == 0.0 and not np.isnan(x[i])
+    if is_first:
+        for i in range(len(x)):  # any that has had a reading stands at its mean until the next
+            own.means[:, i] = _pool(own, i)[0] if np.isnan(x[i]) else x[i]
+            own.readings[i] = min(own.readings[i], _HARDLY_ANY)
+        own.weights[:] = 0.0
+        own.squares[:] = 0.0
+        own.progress[LABELS] = own.progress[VARYING] = 0.0
+        own.progress[WAIT] = FIRST_FACTORING
+        own.progress[SINCE_SEQ] = update_seq
+
+
+@helper
+def _draw_missing(centres: Array, conditionals: Array, x: Array, offsets: Array, update_seq: int) -> None:
+    """Each lies one deviation, up or down, from what the others suggest. A constant source stays missing."""
+    _set_offsets(x, centres, offsets)
+    for m in range(len(x) - 1, -1, -1):
+        if np.isnan(x[m]) and conditionals[m, m] != 0.0:
+            rest = 1.0 if scrambled(np.uint64(update_seq * len(x) + m)) < 0.5 else -1.0
+            for j in range(len(x)):
+                rest -= conditionals[m, j] * offsets[j]
+            offsets[m] = rest / conditionals[m, m]
+            x[m] = centres[m] + offsets[m]
+
+
+@helper
+def _clamp(own: CoMoments, x: Array) -> None:
+    """Bring wild readings within reach, and leave the missing ones."""
+    for i in range(len(x) if own.progress[LABELS] >= _CLAMP_AFTER else 0):
         mean, variance = _pool(own, i)
-        x[i] = readings[i] if is_present else mean
-        if variance > 0.0 and own.progress[LABELS] >= _CLAMP_AFTER:
+        if variance > 0.0 and not np.isnan(x[i]):
             reach = _CLAMP_DEVIATIONS * math.sqrt(variance)
             x[i] = min(max(x[i], mean - reach), mean + reach)
 
@@ -194,6 +282,25 @@ def _update(own: CoMoments, k: int, x: Array, weight: float, offsets: Array) -> 
     own.scales[k] = 1.0
 
 
+@helper
+def _read_row(own: CoMoments, inputs: Array, channels: Array, least_readings: float, x: Array) -> int:
+    """NaN stands for a missing reading, and for one of a source that has had too few. Returns how many are left."""
+    present = 0
+    for i in range(len(x)):
+        is_present = abs(inputs[channels[i]]) < HUGE and own.readings[i] >= least_readings
+        x[i] = inputs[channels[i]] if is_present else np.nan
+        present += is_present
+    return present
+
+
+@helper
+def _forget(own: CoMoments, decay: float) -> None:
+    apply_decay(own.weights, decay)
+    apply_decay(own.scales, decay)
+    apply_decay(own.readings, decay)
+    own.progress[LABELS] *= decay
+
+
 @kernel
 def score_and_learn(
     arrays: PlainCoMoments,
@@ -204,49 +311,65 @@ def score_and_learn(
     terms: Array,
     learned: Array,
     channel: int,
+    update_seq: int,
     decay: float,
 ) -> None:
     """`learned` is [row, (whether it was, *sources)]: the readings as learned, for undo records. It may be empty."""
     own = CoMoments(*arrays)
-    readings = np.empty(len(channels))
     x = np.empty(len(channels))
     offsets = np.empty(len(channels))
+    marginal = _Marginal(
+        np.zeros(len(x), np.bool_), np.empty_like(own.whitening), np.empty_like(own.log_spreads), np.empty_like(own.whitening)
+    )
     no_terms = np.empty((1, 0, evidence.shape[2]))
     terms = terms if len(terms) else no_terms
+    is_stale = True
     for row in range(len(steps)):
         step = steps[row]
-        present = 0
-        for i in range(len(channels)):
-            readings[i] = inputs[row, channels[i]]
-            present += abs(readings[i]) < HUGE
-            x[i] = readings[i] if abs(readings[i]) < HUGE else own.pooled[i]
+        present = _read_row(own, inputs[row], channels, 0.5 * own.progress[LABELS], x)
         if present and own.progress[VARYING] >= 2 and step.flags & EVIDENCE:
-            _score(own, x, offsets, evidence[row, channel], terms[min(row, len(terms) - 1)])
-        if step.weight > 0.0 and decay < 1.0:
-            apply_decay(own.weights, decay)
-            apply_decay(own.scales, decay)
-            own.progress[LABELS] *= decay
-        if step.weight > 0.0 and present:
-            _prepare(own, readings, x)
+            out = x, offsets, evidence[row, channel], terms[min(row, len(terms) - 1)]
+            if present == len(x):
+                _score(own.centres, own.whitening, own.log_spreads, own.progress[VARYING], *out)
+            else:
+                varying = float(_marginalise(own, marginal, x, is_stale))
+                is_stale = False
+                _score(own.centres, marginal.whitening, marginal.log_spreads, varying, *out)
+        if step.weight <= 0.0:
+            continue
+        if decay < 1.0:
+            _forget(own, decay)
+        present = _read_row(own, inputs[row], channels, 0.0, x)
+        if present:
+            _start_afresh_at_a_first_reading(own, x, update_seq)
+            for i in range(len(x)):
+                own.readings[i] += not np.isnan(x[i])
+            _clamp(own, x)
+            if present < len(x):
+                if own.progress[VARYING] >= 2:
+                    _marginalise(own, marginal, x, is_stale)
+                    is_stale = False
+                    _draw_missing(own.centres[step.label], marginal.conditionals[step.label], x, offsets, update_seq)
+                for i in range(len(x)):
+                    x[i] = _pool(own, i)[0] if np.isnan(x[i]) else x[i]
             _update(own, step.label, x, step.weight, offsets)
             if len(learned):
                 learned[row, 0] = 1.0
                 for i in range(len(x)):
-                    learned[row, 1 + i] = x[i] if own.is_seen[i] else np.nan
+                    learned[row, 1 + i] = x[i]
             own.progress[LABELS] += 1.0
             own.progress[WAIT] -= 1.0
             if own.progress[WAIT] <= 0.0:
                 factor(arrays)
+                is_stale = True
+        update_seq += 1
 
 
 @kernel
 def unlearn(arrays: PlainCoMoments, learned: Array, k: int, weight: float) -> None:
     """It counts toward the next factoring, as a label does."""
     own = CoMoments(*arrays)
-    x = np.empty(len(learned))
-    for i in range(len(x)):
-        x[i] = own.first_readings[i] if np.isnan(learned[i]) else learned[i]
-    _update(own, k, x, -weight, np.empty(len(x)))
+    _update(own, k, learned, -weight, np.empty(len(learned)))
     own.progress[LABELS] = max(own.progress[LABELS] - 1.0, 0.0)
     own.progress[WAIT] -= 1.0
     if own.progress[WAIT] <= 0.0:

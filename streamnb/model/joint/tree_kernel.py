@@ -10,6 +10,9 @@ The method is extremely randomised trees (Geurts, Ernst and Wehenkel, 2006), reg
    one row is not sure of itself.
 4. **The evidence is how far a row's leaves differ from the roots**, since the prior is the mixer's business. Each step
    down a tree is credited to the field that was tested, which makes the explanation.
+5. **A missing value gives no evidence.** At a test of it, scoring goes down both branches, in proportion to their
+   counts, and that step earns nothing. A row that is learned takes one branch, by a coin that is weighted likewise.
+   The coin depends on the row and the node alone, so taking the row back finds the same path.
 """
 
 import math
@@ -18,12 +21,12 @@ from typing import NamedTuple
 import numpy as np
 
 from streamnb.compiled import Array, helper, kernel
-from streamnb.model.stats.maths import centre, ln, total
+from streamnb.model.stats.maths import centre, ln, scrambled, total
 from streamnb.schema.steps import EVIDENCE
 from streamnb.schema.values import HUGE
 
 TREES = 16
-MISSING = -1e140  # sorts below any reading
+MISSING = -1e140  # passes no test
 # `progress`: labels learned; the count at which the next tree is regrown, and which; the next slot to fill, and how
 # many have been; and half-lives gone by.
 LABELS, NEXT_REGROWTH, TURN, HAND, SLOTS_USED, AGE = range(6)
@@ -35,6 +38,7 @@ _TESTS = 16
 _TILE_ROWS = 64
 _FEWEST_TO_SPLIT = 4
 _DEEPEST = 30
+_THINNEST_BRANCH = 1 / 64  # of a row. No thinner one is followed, so an event that lacks many fields stays cheap
 _FLOOR = 0.003  # added to shares, so that a class that a leaf lacks is unlikely rather than impossible
 _HALF_LIVES_PER_ROUND = 4  # with forgetting, every tree is regrown within this time
 
@@ -49,6 +53,7 @@ class Forest(NamedTuple):
     ages: Array  # at which each tree was grown
     nodes: Array  # [tree, node]
     counts: Array  # [tree, node, class]
+    pass_shares: Array  # [tree, node]: when it was grown, the share that passed of the rows that had the value
 
 
 class _Tests(NamedTuple):
@@ -58,18 +63,23 @@ class _Tests(NamedTuple):
     thresholds: Array
     tile: Array  # [test, row]: for some rows, the weight if it passes
     passed: Array  # [class, test]: the weight of the rows that pass
+    lacking: Array  # likewise, of those that lack the value
 
 
-PlainForest = tuple[Array, Array, Array, Array, Array, Array, Array, Array, Array]
+PlainForest = tuple[Array, Array, Array, Array, Array, Array, Array, Array, Array, Array]
 
 
 @helper
 def _random(state: Array) -> float:
     """Uniform in [0, 1), by SplitMix64."""
     state[0] += np.uint64(0x9E3779B97F4A7C15)
-    mixed = (state[0] ^ state[0] >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    mixed = (mixed ^ mixed >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return float((mixed ^ mixed >> np.uint64(31)) >> np.uint64(11)) * 2.0**-53
+    return scrambled(state[0])
+
+
+@helper
+def _coin(forest: Forest, tree: int, node: int, update_seq: float) -> bool:
+    """Whether a learned row that lacks a node's value goes the way of those that pass."""
+    return bool(scrambled(np.uint64((int(update_seq) * TREES + tree) * 2**16 + node)) < forest.pass_shares[tree, node])
 
 
 @helper
@@ -85,18 +95,17 @@ def _next_node(forest: Forest, tree: int, node: int, x: Array) -> int:
 
 
 @helper
-def _gini_gain(whole: Array, passed: Array) -> float:
-    """Of a split, from the class weights of a node and of the rows that pass its test."""
-    everything = total(whole)
+def _gini_gain(whole: Array, lacking: Array, passed: Array) -> float:
+    """Of a split, from the class weights of a node, of its rows that lack the value, and of those that pass."""
+    present = total(whole) - total(lacking)
     inside = total(passed)
-    if inside <= 0.0 or inside >= everything * (1.0 - 1e-12):
+    if inside <= 0.0 or present - inside <= 1e-12 * total(whole):
         return 0.0
     gain = 0.0
     for k in range(len(whole)):
-        gain += (
-            passed[k] ** 2 / inside + (whole[k] - passed[k]) ** 2 / (everything - inside) - whole[k] ** 2 / everything
-        )
-    return gain / everything
+        own = whole[k] - lacking[k]
+        gain += passed[k] ** 2 / inside + (own - passed[k]) ** 2 / (present - inside) - own**2 / present
+    return gain / total(whole)
 
 
 @helper
@@ -106,22 +115,29 @@ def _draw_tests(forest: Forest, slots: Array, tests: _Tests, random: Array) -> N
         values = forest.values[source]
         threshold = values[slots[int(_random(random) * len(slots))]]
         if not forest.is_category[source]:
-            threshold += _random(random) * (values[slots[int(_random(random) * len(slots))]] - threshold)
+            along = _random(random)
+            other = values[slots[int(_random(random) * len(slots))]]
+            threshold = max(threshold, other) if min(threshold, other) == MISSING else threshold + along * (other - threshold)
         tests.sources[number] = source
-        tests.thresholds[number] = threshold
+        tests.thresholds[number] = -MISSING if threshold == MISSING else threshold
 
 
 @helper
 def _weigh_passing_rows(forest: Forest, slots: Array, classes: Array, weights: Array, tests: _Tests) -> None:
     """A tile of rows is tested first and summed after, so that no sum waits for the one before it."""
     tests.passed[:] = 0.0
+    tests.lacking[:] = 0.0
     for start in range(0, len(slots), _TILE_ROWS):
         own, own_weights = slots[start : start + _TILE_ROWS], weights[start:]
         for number in range(_TESTS):
             values, threshold = forest.values[tests.sources[number]], tests.thresholds[number]
             tile = tests.tile[number]
+            lacking = 0
             for i in range(len(own)):
                 tile[i] = values[own[i]]
+                lacking += tile[i] == MISSING
+            for i in range(len(own) if lacking else 0):
+                tests.lacking[classes[start + i], number] += own_weights[i] * (tile[i] == MISSING)
             is_category = forest.is_category[tests.sources[number]]
             for i in range(len(own)):
                 tile[i] = own_weights[i] * _passes(tile[i], threshold, is_category)
@@ -132,26 +148,32 @@ def _weigh_passing_rows(forest: Forest, slots: Array, classes: Array, weights: A
 
 
 @helper
-def _best_test(tests: _Tests, whole: Array) -> tuple[int, float]:
-    """Its source, or -1 if none gains anything, and its threshold."""
-    best_source = -1
-    best_threshold = 0.0
+def _best_test(tests: _Tests, whole: Array) -> tuple[int, float, float]:
+    """Its source, or -1 if none gains anything; its threshold; and the share that passes."""
+    best = -1
     best_gain = 1e-12
     for number in range(_TESTS):
-        gain = _gini_gain(whole, tests.passed[:, number])
+        gain = _gini_gain(whole, tests.lacking[:, number], tests.passed[:, number])
         if gain > best_gain * (1.0 + 1e-9):  # the margin keeps rounding from breaking ties
-            best_source = int(tests.sources[number])
-            best_threshold = tests.thresholds[number]
+            best = number
             best_gain = gain
-    return best_source, best_threshold
+    if best < 0:
+        return -1, 0.0, 0.0
+    share = total(tests.passed[:, best]) / (total(whole) - total(tests.lacking[:, best]))
+    return int(tests.sources[best]), tests.thresholds[best], share
 
 
 @helper
-def _partition(values: Array, threshold: float, is_category: bool, slots: Array, classes: Array, weights: Array) -> int:
-    """Move the rows that fail a test to the front, and return their number."""
+def _partition(forest: Forest, tree: int, node: int, slots: Array, classes: Array, weights: Array) -> int:
+    """Move the rows that fail a node's test to the front, and return their number."""
+    own = forest.nodes[tree, node]
+    values, threshold, is_category = forest.values[own.source], own.threshold, forest.is_category[own.source]
     failing = 0
     for i in range(len(slots)):
-        if not _passes(values[slots[i]], threshold, is_category):
+        passes = _passes(values[slots[i]], threshold, is_category)
+        if values[slots[i]] == MISSING:
+            passes = _coin(forest, tree, node, forest.rows[slots[i], UPDATE_SEQ])
+        if not passes:
             slots[i], slots[failing] = slots[failing], slots[i]
             classes[i], classes[failing] = classes[failing], classes[i]
             weights[i], weights[failing] = weights[failing], weights[i]
@@ -193,15 +215,16 @@ def _grow(
             rows = slots[start:stop], classes[start:stop], weights[start:stop]
             _draw_tests(forest, rows[0], tests, random)
             _weigh_passing_rows(forest, *rows, tests)
-            source, own.threshold = _best_test(tests, whole)
+            source, own.threshold, forest.pass_shares[tree, node] = _best_test(tests, whole)
         if source < 0:
             own.threshold = -MISSING
             own.source = 0
             own.child = node
+            forest.pass_shares[tree, node] = 0.0
         else:
             own.source = source
             own.child = size
-            middle = start + _partition(forest.values[source], own.threshold, forest.is_category[source], *rows)
+            middle = start + _partition(forest, tree, node, *rows)
             spans[size, 0] = start
             spans[size, 1] = spans[size + 1, 0] = middle
             spans[size + 1, 1] = stop
@@ -237,6 +260,7 @@ def regrow(arrays: PlainForest, tree: int) -> None:
         np.empty(_TESTS),
         np.empty((_TESTS, _TILE_ROWS)),
         np.empty((len(whole), _TESTS)),
+        np.empty((len(whole), _TESTS)),
     )
     # Each node's first row, the one after its last, and its depth.
     spans = np.empty((forest.counts.shape[1], 3), np.int32)
@@ -267,24 +291,45 @@ def _find_leaves(forest: Forest, x: Array, leaves: Array) -> None:
 
 
 @helper
-def _split_evidence(forest: Forest, x: Array, at_roots: Array, at_leaves: Array, terms: Array) -> None:
-    """Credit each step to its source, and scale the steps so that they add up to the evidence."""
+def _sum_leaves(forest: Forest, x: Array, leaves: Array, at_leaves: Array) -> None:
+    """For a row that has every value."""
+    _find_leaves(forest, x, leaves)
+    at_leaves[:] = 0.0
     for tree in range(TREES):
-        node = 0
-        following = _next_node(forest, tree, node, x)
-        while following != node:
-            own = terms[forest.nodes[tree, node].source]
-            _add_root_shares(forest.counts[tree, following], 1.0 / TREES, own)
-            _add_root_shares(forest.counts[tree, node], -1.0 / TREES, own)
-            node = following
-            following = _next_node(forest, tree, node, x)
+        _add_root_shares(forest.counts[tree, np.uint32(leaves[tree])], 1.0 / TREES, at_leaves)
+
+
+@helper
+def _add_step(counts: Array, node: int, following: int, scale: float, out: Array) -> None:
+    _add_root_shares(counts[following], scale, out)
+    _add_root_shares(counts[node], -scale, out)
+
+
+@helper
+def _sum_steps(forest: Forest, x: Array, branches: Array, at_roots: Array, at_leaves: Array, terms: Array) -> None:
+    """For any row. `terms` is [source, class], or has no sources. `branches` is room for a stack of (node, share)."""
     for k in range(len(at_roots)):
-        distance = at_leaves[k] - at_roots[k]
-        slope = 2.0 * at_roots[k] / (at_roots[k] ** 2 + _FLOOR)
-        if abs(distance) > 1e-7:
-            slope = ln((at_leaves[k] ** 2 + _FLOOR) / (at_roots[k] ** 2 + _FLOOR)) / distance
-        for source in range(len(terms)):
-            terms[source, k] *= slope
+        at_leaves[k] = at_roots[k]
+    for tree in range(TREES):
+        counts = forest.counts[tree]
+        branches[0, 0], branches[0, 1] = 0.0, 1.0
+        waiting = 1
+        while waiting:
+            waiting -= 1
+            node, share = int(branches[waiting, 0]), branches[waiting, 1]
+            own = forest.nodes[tree, node]
+            while own.child != node and x[own.source] != MISSING:
+                following = _next_node(forest, tree, node, x)
+                _add_step(counts, node, following, share / TREES, at_leaves)
+                if len(terms):
+                    _add_step(counts, node, following, share / TREES, terms[own.source])
+                node = following
+                own = forest.nodes[tree, node]
+            if own.child != node and waiting + 2 <= len(branches):
+                both = max(total(counts[own.child]) + total(counts[own.child + 1]), 1e-300)
+                for child in range(own.child, own.child + 2):
+                    branches[waiting, 0], branches[waiting, 1] = child, share * total(counts[child]) / both
+                    waiting += branches[waiting, 1] >= _THINNEST_BRANCH
 
 
 @helper
@@ -295,19 +340,22 @@ def _set_roots(forest: Forest, at_roots: Array) -> None:
 
 
 @helper
-def _score(forest: Forest, x: Array, leaves: Array, at_roots: Array, at_leaves: Array, evidence: Array) -> None:
-    _find_leaves(forest, x, leaves)
-    at_leaves[:] = 0.0
-    for tree in range(TREES):
-        _add_root_shares(forest.counts[tree, np.uint32(leaves[tree])], 1.0 / TREES, at_leaves)
+def _write_evidence(at_roots: Array, at_leaves: Array, evidence: Array, terms: Array) -> None:
+    """Also scale the sources' `terms`, so that they add up to it."""
     for k in range(len(evidence)):
-        evidence[k] = ln((at_leaves[k] ** 2 + _FLOOR) / (at_roots[k] ** 2 + _FLOOR))
+        evidence[k] = ln((max(at_leaves[k], 0.0) ** 2 + _FLOOR) / (at_roots[k] ** 2 + _FLOOR))
+        if len(terms):
+            distance = at_leaves[k] - at_roots[k]
+            slope = evidence[k] / distance if abs(distance) > 1e-7 else 2.0 * at_roots[k] / (at_roots[k] ** 2 + _FLOOR)
+            for source in range(len(terms)):
+                terms[source, k] *= slope
     centre(evidence, np.inf, 1.0)
 
 
 @helper
-def _add_along_paths(forest: Forest, x: Array, k: int, weight: float, age: float, nodes: Array, amounts: Array) -> None:
+def _add_along_paths(forest: Forest, x: Array, row: Array, sign: float, nodes: Array, amounts: Array) -> None:
     """In step, as in `_find_leaves`. A tree's counts are in the units of the time when it was grown."""
+    k, weight, age = int(row[CLASS]), sign * row[WEIGHT], row[ROW_AGE]
     nodes[:] = 0
     for tree in range(TREES):
         amounts[tree] = weight if age == forest.ages[tree] else weight * 2.0 ** min(age - forest.ages[tree], 40.0)
@@ -319,6 +367,8 @@ def _add_along_paths(forest: Forest, x: Array, k: int, weight: float, age: float
             counts = forest.counts[tree, np.uint32(node)]
             counts[np.uint32(k)] = max(counts[np.uint32(k)] + amounts[tree], 0.0)
             nodes[tree] = _next_node(forest, tree, node, x)
+            if x[np.uint32(forest.nodes[tree, np.uint32(node)].source)] == MISSING:
+                nodes[tree] += _coin(forest, tree, node, row[UPDATE_SEQ])
             amounts[tree] *= nodes[tree] != node  # a leaf gets it once
             moves += nodes[tree] - node
 
@@ -343,7 +393,7 @@ def _free_slot(forest: Forest) -> int:
 
 
 @helper
-def _keep_row(forest: Forest, x: Array, k: int, weight: float, update_seq: int) -> None:
+def _keep_row(forest: Forest, x: Array, k: int, weight: float, update_seq: int) -> int:
     slot = _free_slot(forest)
     for source in range(len(x)):
         forest.values[source, slot] = x[source]
@@ -353,6 +403,7 @@ def _keep_row(forest: Forest, x: Array, k: int, weight: float, update_seq: int) 
     row[UPDATE_SEQ] = update_seq
     row[ROW_AGE] = forest.progress[AGE]
     forest.class_rows[k] += 1
+    return slot
 
 
 @kernel
@@ -375,26 +426,32 @@ def score_and_learn(
     amounts = np.empty(TREES)
     at_roots = np.empty(evidence.shape[2])
     at_leaves = np.empty(len(at_roots))
+    branches = np.empty((2 * _DEEPEST + 2, 2))
+    no_terms = np.empty((1, 0, len(at_roots)))
+    terms = terms if len(terms) else no_terms
     is_stale = True
     for row in range(len(steps)):
         step = steps[row]
-        has_value = False
+        present = 0
         for source in range(len(x)):
             value = inputs[row, channels[source]]
-            has_value |= abs(value) < HUGE
+            present += abs(value) < HUGE
             x[source] = value if abs(value) < HUGE else MISSING
-        if has_value and step.flags & EVIDENCE:
+        if present and step.flags & EVIDENCE:
             if is_stale:
                 _set_roots(forest, at_roots)
                 is_stale = False
-            _score(forest, x, leaves, at_roots, at_leaves, evidence[row, channel])
-            if len(terms):
-                _split_evidence(forest, x, at_roots, at_leaves, terms[row])
+            own_terms = terms[min(row, len(terms) - 1)]
+            if present < len(x) or len(own_terms):
+                _sum_steps(forest, x, branches, at_roots, at_leaves, own_terms)
+            if present == len(x):  # quicker, and the same but for rounding
+                _sum_leaves(forest, x, leaves, at_leaves)
+            _write_evidence(at_roots, at_leaves, evidence[row, channel], own_terms)
         if step.weight > 0.0:
             progress[AGE] += 1.0 / half_life
-            if has_value:
-                _keep_row(forest, x, step.label, step.weight, update_seq)
-                _add_along_paths(forest, x, step.label, step.weight, progress[AGE], leaves, amounts)
+            if present:
+                slot = _keep_row(forest, x, step.label, step.weight, update_seq)
+                _add_along_paths(forest, x, forest.rows[slot], 1.0, leaves, amounts)
                 progress[LABELS] += 1.0
                 if progress[LABELS] >= progress[NEXT_REGROWTH]:
                     regrow(arrays, int(progress[TURN]))
@@ -411,7 +468,7 @@ def unlearn(arrays: PlainForest, slot: int) -> None:
     forest = Forest(*arrays)
     row = forest.rows[slot]
     scratch = np.empty(TREES, np.int32), np.empty(TREES)
-    _add_along_paths(forest, forest.values[:, slot].copy(), int(row[CLASS]), -row[WEIGHT], row[ROW_AGE], *scratch)
+    _add_along_paths(forest, forest.values[:, slot].copy(), row, -1.0, *scratch)
     forest.class_rows[int(row[CLASS])] -= 1
     forest.values[:, slot] = MISSING
     row[:] = 0.0

@@ -77,13 +77,14 @@ class Trees(JointModel):
             and (stored["values"] < -MISSING).all()
             and (sizes >= 0).all()
             and sizes.sum() == len(stored["thresholds"]) == len(stored["links"]) == len(stored["counts"])
+            and sizes.sum() == len(stored["pass_shares"])
             and (stored["counts"] >= 0).all()
         ):
             return False
         sources, children = stored["links"].T
         ends = sizes.repeat(sizes)
         nodes = np.arange(len(ends)) - (sizes.cumsum() - sizes).repeat(sizes)
-        is_leaf = (children == nodes) & (stored["thresholds"] == -MISSING)
+        is_leaf = (children == nodes) & (stored["thresholds"] == -MISSING) & (stored["pass_shares"] == 0)
         leads_on = (children > nodes) & (children < ends - 1)
         return bool((is_leaf | leads_on).all() and ((sources >= 0) & (sources < stored["values"].shape[1])).all())
 
@@ -104,6 +105,7 @@ class Trees(JointModel):
             "thresholds": nodes["threshold"],
             "links": np.stack([nodes["source"], nodes["child"]], axis=1),
             "counts": np.concatenate([own[:size] for own, size in zip(forest.counts, forest.sizes)]),
+            "pass_shares": np.concatenate([own[:size] for own, size in zip(forest.pass_shares, forest.sizes)]),
         }
 
     def add_class(self) -> None:
@@ -189,6 +191,7 @@ class Trees(JointModel):
             stored["ages"].copy(),
             np.zeros((TREES, room), NODE),
             np.zeros((TREES, room, classes), np.float32),
+            np.zeros((TREES, room), np.float32),
         )
         for tree, (size, end) in enumerate(zip(stored["sizes"], stored["sizes"].cumsum())):
             if 0 < size <= room:
@@ -196,6 +199,7 @@ class Trees(JointModel):
                 forest.nodes["threshold"][tree, :size] = stored["thresholds"][own]
                 forest.nodes["source"][tree, :size], forest.nodes["child"][tree, :size] = stored["links"][own].T
                 forest.counts[tree, :size] = stored["counts"][own]
+                forest.pass_shares[tree, :size] = stored["pass_shares"][own]
             elif class_rows.any():
                 tree_kernel.regrow(forest[:], tree)
             else:  # a lone leaf, which gives no evidence
@@ -211,6 +215,7 @@ def _no_trees(classes: int) -> Statistics:
         "thresholds": np.zeros(0),
         "links": np.zeros((0, 2), np.int32),
         "counts": np.zeros((0, classes), np.float32),
+        "pass_shares": np.zeros(0, np.float32),
     }
 
 

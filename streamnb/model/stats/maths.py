@@ -32,6 +32,14 @@ def ln(x: float) -> float:
 
 
 @helper
+def scrambled(bits: np.uint64) -> float:
+    """A number in [0, 1) that looks random, by SplitMix64's mixing function."""
+    mixed = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ mixed >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return float((mixed ^ mixed >> np.uint64(31)) >> np.uint64(11)) * 2.0**-53
+
+
+@helper
 def clipped(x: float, limit: float) -> float:
     return min(max(x, -limit), limit)
 
