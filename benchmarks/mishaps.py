@@ -37,7 +37,11 @@ def missing_readings():
         without = config | {"features": {key: kind for key, kind in config["features"].items() if key != field}}
         cut = int(0.7 * len(events))
         later = [event | {field: None} for event in events[cut : cut + 3000]]
-        had, never = (log_loss(taught(each, events[:cut]).predict_proba_many(later), later) for each in (config, without))
-        results.append(Result(f"{name}, {field} null: log loss ÷ that of a model without it", had / never, at_most=target))
+        had, never = (
+            log_loss(taught(each, events[:cut]).predict_proba_many(later), later) for each in (config, without)
+        )
+        results.append(
+            Result(f"{name}, {field} null: log loss ÷ that of a model without it", had / never, at_most=target)
+        )
         print(name, had, never, had / never)
     return results

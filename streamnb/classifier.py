@@ -13,7 +13,6 @@ import orjson
 from streamnb.errors import EventError, shown
 from streamnb.model import archive, describe, explain, ops
 from streamnb.model.admission import Admission
-from streamnb.model.migrate import migrate
 from streamnb.model.model import Model
 from streamnb.model.ops import AppliedLabel
 from streamnb.model.scorer import Scorer
@@ -159,7 +158,8 @@ class Classifier:
         listed = _rows(events)
         reader = self._access.begin_reading()
         try:
-            segments = ops.apply(self._model, ops.Ops(self._read(listed), [None] * len(listed)), learn=False)
+            queries = ops.Ops(self._read(listed), [None] * len(listed))
+            segments = ops.apply(self._model, queries, learn=False, pace=reader.scorer.pace)
             rows = (row for segment in segments for row in segment.workspace.probabilities.tolist())
             return [{name: row[k] for k, name in self._model.visible.items()} for row in rows]
         finally:
@@ -173,7 +173,8 @@ class Classifier:
         model = self._model
         reader = self._access.begin_reading()
         try:
-            (segment,) = ops.apply(model, ops.Ops(self._read([event]), [None]), learn=False, explain=True)
+            query = ops.Ops(self._read([event]), [None])
+            (segment,) = ops.apply(model, query, learn=False, explain=True, pace=reader.scorer.pace)
             terms = []
             for reason in explain.reasons(segment, 0) if model.visible else []:
                 terms.append(reason.table())
@@ -208,7 +209,7 @@ class Classifier:
         self._adopt(archive.loads(state))
 
     def _adopt(self, model: Model) -> None:
-        self._model = migrate(model, model.spec)
+        self._model = model
         self._access = _Access(self._model)
         self._undo_log = UndoLog()
 

@@ -26,6 +26,7 @@ from streamnb.model.model import Model
 from streamnb.model.spec import Spec
 from streamnb.model.state import VERSION, EarlierLimit, ModelState, StoredFeature, StoredJointModel
 from streamnb.model.stats.arrays import Statistics
+from streamnb.model.upgrade import upgrade_feature, upgrade_joint_model, upgrade_mixer
 from streamnb.schema.values import class_key, label_text
 from streamnb.settings import Table
 
@@ -74,7 +75,7 @@ def dumps(model: Model, attachments: Mapping[str, bytes] | None = None, comment:
     state = model.state()
     header = {
         "format": "streamnb-model",
-        "version": state.version,
+        "version": VERSION,
         "spec": state.spec.table(),
         "classes": state.classes,
         "clock": state.update_seq,
@@ -110,7 +111,11 @@ def loads(data: bytes, source: str = "the model") -> Model:
                     f"{VERSION}). Upgrade streamnb"
                 )
             pools = _Pools(members)
-        return Model(_state(_Header.model_validate(table), pools))
+        header = _Header.model_validate(table)
+        model = Model(_state(header, pools))
+        if header.version < 2:  # it had no joint models
+            model.add_declared()
+        return model
     except StateError:
         raise
     except ConfigError as error:
@@ -200,17 +205,24 @@ class _Pools:
                 _require(least > -1e150 and greatest < 1e150, "a number out of range")
 
     def take(self, shapes: _Shapes, patterns: Statistics) -> Statistics:
-        """The next arrays, which must be shaped like `patterns`, apart from the rows of those that have none."""
-        _require(shapes.keys() == patterns.keys(), "unexpected arrays")
+        """The next arrays, each of its pattern's type. One that has no pattern is of floats."""
         arrays = {}
-        for name, pattern in sorted(patterns.items()):
-            shape = shapes[name]
-            fixed = slice(0 if len(pattern) else 1, None)
-            _require(len(shape) == pattern.ndim and shape[fixed] == pattern.shape[fixed], "a bad shape")
-            pool = self._pools[pattern.dtype]
+        for name, shape in sorted(shapes.items()):
+            dtype = patterns[name].dtype if name in patterns else _POOLS["floats"]
+            pool = self._pools[dtype]
             arrays[name] = pool[: math.prod(shape)].reshape(shape)
-            self._pools[pattern.dtype] = pool[math.prod(shape) :]
+            self._pools[dtype] = pool[math.prod(shape) :]
         return arrays
+
+
+def _shaped_like(patterns: Statistics, arrays: Statistics) -> Statistics:
+    """Check that they are, apart from the rows of those patterns that have none."""
+    _require(arrays.keys() == patterns.keys(), "unexpected arrays")
+    for name, pattern in patterns.items():
+        shape = arrays[name].shape
+        fixed = slice(0 if len(pattern) else 1, None)
+        _require(len(shape) == pattern.ndim and shape[fixed] == pattern.shape[fixed], "a bad shape")
+    return arrays
 
 
 def _state(header: _Header, pools: _Pools) -> ModelState:
@@ -220,7 +232,8 @@ def _state(header: _Header, pools: _Pools) -> ModelState:
     _require(all(name == label_text(name) for name in classes), "a bad class name")
     _require(len(keys) == len(classes) and keys >= spec.declared_keys, "bad classes")
     channels = header.mixer["by_channel"][1]
-    mixer = pools.take(header.mixer, Mixer.empty(len(classes), channels, header.version))
+    empty = Mixer.empty(len(classes), channels)
+    mixer = _shaped_like(empty, upgrade_mixer(pools.take(header.mixer, empty), header.version))
     _require(Mixer.is_sound(mixer), "an unsound mixer")
     features = []
     free_channel = 0
@@ -232,7 +245,8 @@ def _state(header: _Header, pools: _Pools) -> ModelState:
         kind = options.model_class(spec.context)
         _require(free_channel <= feature.channel <= channels - len(kind.channels), "a bad channel")
         free_channel = feature.channel + len(kind.channels)
-        statistics = pools.take(entry.arrays, empty_statistics(feature, spec.context, len(classes), header.version))
+        empty = empty_statistics(feature, spec.context, len(classes))
+        statistics = _shaped_like(empty, upgrade_feature(pools.take(entry.arrays, empty), empty, header.version))
         _require(kind.is_sound(statistics), "unsound statistics")
         features.append(StoredFeature(feature, statistics))
     names = {entry.name for entry in header.features}
@@ -246,17 +260,18 @@ def _state(header: _Header, pools: _Pools) -> ModelState:
         header.half_lives,
         header.labels_since,
         list(map(EarlierLimit._make, header.earlier_limits)),
-        header.version,
-        [_joint_model(entry, features, len(classes), channels, pools, spec) for entry in header.joint_models],
+        [_joint_model(entry, header, features, pools, spec) for entry in header.joint_models],
     )
 
 
 def _joint_model(
-    entry: _JointEntry, features: list[StoredFeature], classes: int, channels: int, pools: _Pools, spec: Spec
+    entry: _JointEntry, header: _Header, features: list[StoredFeature], pools: _Pools, spec: Spec
 ) -> StoredJointModel:
     kind = JOINT_MODELS[entry.kind]
     sources = sum(kind.reads(feature.options) for feature, _ in features)
-    _require(entry.channel < channels and kind.applies(spec, sources), "a bad joint model")
-    statistics = pools.take(entry.arrays, kind.empty(sources, classes))
+    _require(entry.channel < header.mixer["by_channel"][1] and kind.applies(spec, sources), "a bad joint model")
+    empty = kind.empty(sources, len(header.classes))
+    stored = upgrade_joint_model(entry.kind, pools.take(entry.arrays, empty), empty, header.version)
+    statistics = _shaped_like(empty, stored)
     _require(kind.is_sound(statistics), "unsound statistics")
     return StoredJointModel(JointChannel(entry.kind, entry.channel, entry.created_seq), statistics)

@@ -20,40 +20,33 @@ import orjson
 
 from streamnb.errors import ConfigError, StateError, shown
 from streamnb.model.features.base import FeatureOptions, empty_statistics
-from streamnb.model.mixers.base import Mixer
 from streamnb.model.model import Model
 from streamnb.model.spec import Spec
-from streamnb.model.state import VERSION, EarlierLimit, ModelState, StoredFeature, StoredJointModel
+from streamnb.model.state import EarlierLimit, ModelState, StoredFeature, StoredJointModel
 from streamnb.schema.values import class_key
 from streamnb.settings import did_you_mean
 
 
-def needs_migration(model: Model, spec: Spec, reset: Collection[str] = (), version: int = VERSION) -> bool:
-    return bool(reset or model.version < version or differences(model, spec))
+def needs_migration(model: Model, spec: Spec, reset: Collection[str] = ()) -> bool:
+    return bool(reset or differences(model, spec))
 
 
-def migrate(model: Model, spec: Spec, reset: Collection[str] = (), version: int = VERSION) -> Model:
-    """The model under `spec`, in the format `version`. The one given is left as it is.
+def migrate(model: Model, spec: Spec, reset: Collection[str] = ()) -> Model:
+    """The model under `spec`. The one given is left as it is.
 
     Raises StateError if that would misread or drop statistics that `reset` does not name.
     """
-    if not needs_migration(model, spec, reset, version):
+    if not needs_migration(model, spec, reset):
         return model
     old = model.spec
     spec = inheriting(model, spec, reset)
-    state = replace(model.state(), spec=spec, classes=_classes_as_declared(model, spec), version=version)
+    state = replace(model.state(), spec=spec, classes=_classes_as_declared(model, spec))
     state.features = check_edit(model, spec, reset)
     state.joint_models = _joint_models_kept(model, state) if spec.model.method == old.model.method else []
-    if version > model.version:
-        state.mixer = Mixer.upgraded(state.mixer)
-        state.features = [
-            StoredFeature(feature, empty_statistics(feature, spec.context, len(state.classes), version) | statistics)
-            for feature, statistics in state.features
-        ]
     if spec.model.half_life != old.model.half_life:
         state.half_lives = model.age()
         state.labels_since = 0
-    if spec.limits.max_tokens != old.limits.max_tokens and version >= 2:
+    if spec.limits.max_tokens != old.limits.max_tokens:
         state.earlier_limits.append(EarlierLimit(model.update_seq, old.limits.max_tokens))
     migrated = Model(state)
     if spec.model.method != old.model.method:
@@ -84,7 +77,7 @@ def check_edit(model: Model, spec: Spec, reset: Collection[str]) -> list[StoredF
             conflicts[key] = conflict
         else:
             feature = replace(feature, options=options)
-            wanted = empty_statistics(feature, spec.context, 0, model.version)
+            wanted = empty_statistics(feature, spec.context, 0)
             kept.append(StoredFeature(feature, {name: statistics[name] for name in wanted}))
     if conflicts and model.update_seq:
         raise StateError(_refusal(conflicts, any(map(spec.options, model.fields.known))))
@@ -101,21 +94,12 @@ def differences(model: Model, spec: Spec) -> list[str]:
             return [line for key in keys for line in compare(f"{place}.{key}", before.get(key), after.get(key))]
         return [] if before == after else [f"{place[1:]} was {_brief(before)} and is now {_brief(after)}"]
 
-    found = compare("", _with_new_keys(model, spec).table(), inheriting(model, spec).table())
+    found = compare("", model.spec.table(), inheriting(model, spec).table())
     # A table's keys have no order, but of two patterns that fit a field the earlier one wins.
     patterns = [key for key in spec.features if key in model.fields.patterns]
     if patterns != [key for key in model.fields.patterns if key in spec.features]:
         found.append(f"the order of the features' patterns is now {_brief(patterns)}")
     return found
-
-
-def _with_new_keys(model: Model, spec: Spec) -> Spec:
-    """The model's spec. A key that its format did not have cannot have been changed, so it takes the config's value."""
-    if model.version >= 2:
-        return model.spec
-    limits = model.spec.limits.model_copy(update={"max_model_bytes": spec.limits.max_model_bytes})
-    settings = model.spec.model.model_copy(update={"interactions": spec.model.interactions})
-    return model.spec.model_copy(update={"limits": limits, "model": settings})
 
 
 def inheriting(model: Model, spec: Spec, reset: Collection[str] = ()) -> Spec:

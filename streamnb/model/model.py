@@ -25,7 +25,7 @@ from streamnb.model.joint.registry import JOINT_MODELS
 from streamnb.model.mixers.base import Mixer
 from streamnb.model.mixers.registry import MIXERS
 from streamnb.model.spec import Spec
-from streamnb.model.state import VERSION, ModelState, StoredFeature, StoredJointModel
+from streamnb.model.state import ModelState, StoredFeature, StoredJointModel
 from streamnb.model.turns import Turns
 from streamnb.model.workspace import Workspace
 from streamnb.schema.events import EventBatch, RowErrors
@@ -50,7 +50,6 @@ class Model:
     def __init__(self, state: ModelState) -> None:
         self.spec = spec = state.spec
         self.turns = Turns()
-        self.version = state.version
         self.update_seq = state.update_seq
         self.labels_since = state.labels_since
         self._half_lives = state.half_lives
@@ -64,7 +63,7 @@ class Model:
         self._numeric_features = 0
         self.joint_models: list[JointModel] = []
         # Each kind's, also of those that the model does not have yet. They need a mixer that learns to trust them.
-        kinds = JOINT_MODELS if self.mixer.learns_from_evidence and self.version >= 2 else {}
+        kinds = JOINT_MODELS if self.mixer.learns_from_evidence else {}
         self._sources: dict[str, list[SomeFeature]] = {name: [] for name in kinds}
         self._install(state.features)
         for own, statistics in state.joint_models:
@@ -74,7 +73,7 @@ class Model:
 
     @classmethod
     def new(cls, spec: Spec) -> "Model":
-        model = cls(ModelState(spec, Mixer.empty(0, 0, VERSION)))
+        model = cls(ModelState(spec, Mixer.empty(0, 0)))
         model.add_declared()
         return model
 
@@ -94,7 +93,6 @@ class Model:
             self._half_lives,
             self.labels_since,
             list(self._earlier_limits),
-            self.version,
             [StoredJointModel(each.own, each.dump()) for each in self.joint_models],
         )
 
@@ -161,9 +159,7 @@ class Model:
             kind = own.model_class(self.spec.context)
             feature = Feature(name, own, self.mixer.channels + len(first_weights), self.update_seq)
             first_weights += kind.first_weights(feature, share)
-            added.append(
-                StoredFeature(feature, empty_statistics(feature, self.spec.context, len(self.classes), self.version))
-            )
+            added.append(StoredFeature(feature, empty_statistics(feature, self.spec.context, len(self.classes))))
         self.mixer.add_channels(first_weights)
         self._install(added)
         self._update_joint_models()
@@ -193,6 +189,7 @@ class Model:
         for (kind, _), members in groups.items():
             own = [member.feature for member in members]
             statistics = [member.statistics for member in members]
+            self.mixer.mark_fleeting([feature.channel + place for feature in own for place in kind.fleeting])
             if kind in self._shared:
                 self._shared[kind].add_features(own, statistics)
                 continue

@@ -26,7 +26,7 @@ from streamnb.compiled import Array
 from streamnb.model.features.base import SomeFeatureModel, Undo
 from streamnb.model.joint.base import JointModel
 from streamnb.model.model import Model
-from streamnb.model.workspace import NOT_KEPT, RowWorkspace, UndoRecord, Workspace
+from streamnb.model.workspace import NOT_KEPT, RowWorkspace, UndoRecord, Workspace, new_pace
 from streamnb.schema.events import Event, EventBatch
 from streamnb.schema.steps import EVIDENCE, NO_CLASS, STEP
 
@@ -108,9 +108,14 @@ class Segment(NamedTuple):
         return Snapshots(np.concatenate(parts, axis=1, dtype=np.float32), workspace.steps["labels_seen"][rows])
 
 
-def apply(model: Model, ops: Ops, learn: bool = True, explain: bool = False) -> Iterator[Segment]:
-    """Apply ops, a segment at a time as the caller asks for them. Without `learn`, they are only scored."""
-    return _Application(model, ops, learn, explain).segments()
+def apply(
+    model: Model, ops: Ops, learn: bool = True, explain: bool = False, pace: Array | None = None
+) -> Iterator[Segment]:
+    """Apply ops, a segment at a time as the caller asks for them. Without `learn`, they are only scored.
+
+    A caller that scores one stream in call after call keeps a `new_pace` for it.
+    """
+    return _Application(model, ops, learn, explain, new_pace() if pace is None else pace).segments()
 
 
 def learn(model: Model, ops: Ops) -> None:
@@ -156,8 +161,9 @@ def _run_mixer(model: Model, workspace: Workspace, labels: int) -> None:
 
 
 class _Application:
-    def __init__(self, model: Model, ops: Ops, learn: bool, explain: bool) -> None:
+    def __init__(self, model: Model, ops: Ops, learn: bool, explain: bool, pace: Array) -> None:
         self._model = model
+        self._pace = pace
         self._ops = ops
         self._learn = learn
         self._explain = explain
@@ -227,6 +233,7 @@ class _Application:
             steps["weight"] = labeled if ops.weights is None else labeled * np.array(ops.weights[start:stop])
             steps["skips_mixer"] = already_scored
         workspace = model.workspace(steps)
+        workspace.pace = self._pace
         if ops.applied and labels and not ops.applied.keys().isdisjoint(range(start, stop)):
             workspace.keep_undo_records()
         if self._explain:

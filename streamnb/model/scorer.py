@@ -22,6 +22,7 @@ class Scorer:
         self._model = model
         self._shape = model.shape
         self._workspace = RowWorkspace(*model.shape)
+        self.pace = self._workspace.pace
 
     @property
     def workspace(self) -> RowWorkspace:
@@ -29,6 +30,7 @@ class Scorer:
         if self._shape is not self._model.shape:
             self._shape = self._model.shape
             self._workspace = RowWorkspace(*self._shape)
+            self._workspace.pace = self.pace
         return self._workspace
 
     def probabilities(self, event: EventBatch) -> dict[str, float]:

@@ -8,7 +8,7 @@ from streamnb.model.joint.base import JointChannel
 from streamnb.model.spec import Spec
 from streamnb.model.stats.arrays import Statistics
 
-VERSION = 2  # of the stored formats; see docs/state.md
+VERSION = 3  # of the stored formats; see docs/state.md
 
 
 class StoredFeature(NamedTuple):
@@ -38,5 +38,4 @@ class ModelState:
     half_lives: float = 0.0  # gone by before half_life last changed
     labels_since: int = 0  # learned since then
     earlier_limits: list[EarlierLimit] = field(default_factory=list)
-    version: int = VERSION  # a model of an earlier version learns by that version's rules until it is migrated
     joint_models: list[StoredJointModel] = field(default_factory=list)

@@ -54,7 +54,7 @@ def warm_up_unlearning(model: Model) -> None:
 
 def _spare(model: Model) -> Model:
     """With one feature of each class, among them those that a pattern may yet bring."""
-    spare = Model(ModelState(model.spec, Mixer.empty(0, 0, model.version), version=model.version))
+    spare = Model(ModelState(model.spec, Mixer.empty(0, 0)))
     spare.add_class("any")
     examples = {type(each): each.features[0].name for each in model.feature_models}
     names = [*examples.values(), *(source.name for each in model.joint_models for source in each.sources[:2])]

@@ -19,6 +19,11 @@ _NO_INPUTS = np.empty((2, 0, 0))
 _pack_step = struct.Struct("".join(STEP[name].char for name in STEP.names or ())).pack_into
 
 
+def new_pace() -> Array:
+    """Where a mixer notes how labels keep pace with one asker's events; see `mixers.runs`."""
+    return np.zeros(3)
+
+
 class TokenTerms(NamedTuple):
     """Each token's term of one channel's evidence."""
 
@@ -57,6 +62,7 @@ class Workspace:
         "inputs",
         "mixer_weights",
         "numeric_share",
+        "pace",
         "probabilities",
         "source_terms",
         "steps",
@@ -83,6 +89,7 @@ class Workspace:
         self.update_seq = 0  # the model's, before the first row
         self.decay = decay  # what each label leaves of those before it
         self.numeric_share = numeric_share  # 1/√(numeric features): together they get about as much say as one
+        self.pace = new_pace()  # or that of the stream which these rows are part of
         self.cursor = np.zeros(8, np.int64)  # where a kernel that has to stop halfway keeps its place
         # What features leave for the joint models. `inputs` is [plane, row, a feature's first channel]; NaN is missing.
         self.inputs = np.full((2, len(steps), channels), np.nan) if has_joint_models else _NO_INPUTS

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from streamnb.model.migrate import check_edit, differences, inheriting, migrate, needs_migration
 from streamnb.model.model import Model
 from streamnb.model.spec import Spec
-from streamnb.model.state import VERSION
 
 log = logging.getLogger("streamnb")
 
@@ -31,10 +30,6 @@ class ConfigEdit(NamedTuple):
             check_edit(model, self.spec, self.reset)
 
     def announce(self, model: Model, has_ledger: bool) -> None:
-        if model.version < VERSION:
-            log.info(
-                "upgrading the model from format %d to %d, which earlier releases cannot read", model.version, VERSION
-            )
         for change in self.differences(model):
             log.info("config changed: %s", change)
         for name in self.reset:

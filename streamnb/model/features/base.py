@@ -146,7 +146,7 @@ class Contribution(NamedTuple):
 class FeatureModel(ABC, Generic[Options, Column]):
     channels: ClassVar[tuple[str, ...]] = ("all",)  # the names of each feature's channels
     shared: ClassVar[bool] = False  # one model holds all the features of its class; see `add_features`
-    since_format_2: ClassVar[frozenset[str]] = frozenset()  # arrays that a model of format 1 lacks
+    fleeting: ClassVar[tuple[int, ...]] = ()  # those of the channels that know only the last few labels
     draws_numbers: ClassVar[bool] = False  # `sample` gives plain numbers, so a page can plot them
     observed_as: ClassVar[Observed] = Observed.PRESENCE
 
@@ -282,10 +282,8 @@ SomeFeatureModel = FeatureModel[FeatureOptions, object]
 ModelClass = type[SomeFeatureModel]
 
 
-def empty_statistics(feature: SomeFeature, context: Context, classes: int, version: int) -> Statistics:
-    kind = feature.options.model_class(context)
-    arrays = kind.empty(feature, classes)
-    return {name: array for name, array in arrays.items() if version >= 2 or name not in kind.since_format_2}
+def empty_statistics(feature: SomeFeature, context: Context, classes: int) -> Statistics:
+    return feature.options.model_class(context).empty(feature, classes)
 
 
 def channel_log_odds(workspace: Workspace, rivals: Rivals, start: int, stop: int) -> list[float]:

@@ -58,7 +58,7 @@ def _learn(state: Array, moments: Array, x: float, weight: float) -> float:
     fault_codes.note_far_value(state, x, mean, variance)
     if is_code:
         return np.nan
-    x = fault_codes.clamped(state, moments, x, mean, variance)
+    x = fault_codes.clamped(state, x, mean, variance)
     welford.add(moments, 0, x, weight)
     if fault_codes.note_first_reading(state, moments, x, 0, weight):
         fault_codes.remake(state, moments)

@@ -48,7 +48,7 @@ class _Views(NamedTuple):
     channel: int
     moments: Array
     bins: Array
-    codes: Array  # see `fault_codes`; empty in format 1
+    codes: Array  # see `fault_codes`
 
 
 @helper
@@ -67,7 +67,7 @@ def _fit(own: _Views, pooled: Struct, cells: Array, first: int) -> None:
     """Shrink each class toward its view's pooled distribution. `_finish_fit` does the rest."""
     moments = own.moments
     pooled.mean, pooled.variance = welford.pool(moments[ALL])
-    pooled.is_trusted = fault_codes.is_past_probation(own.codes, moments[ALL])
+    pooled.is_trusted = fault_codes.is_past_probation(own.codes)
     if pooled.variance > 0.0:
         classes = moments.shape[2]
         mean_size = total(moments[ALL, WEIGHT]) / classes + 1.0
@@ -153,7 +153,7 @@ def _learn_reading(own: _Views, x: float, mean: float, variance: float, k: int, 
     """Returns it as clamped."""
     moments = own.moments
     welford.add(moments[RAW], k, x, weight)
-    x = fault_codes.clamped(own.codes, moments[ALL], x, mean, variance)
+    x = fault_codes.clamped(own.codes, x, mean, variance)
     welford.add(moments[ALL], k, x, weight)
     welford.add(moments[RECENT], k, x, weight)
     if fault_codes.note_first_reading(own.codes, moments[ALL], x, k, weight):
@@ -263,7 +263,7 @@ def _unlearn_one(learned: _Learned, f: int, reading: float, undo_values: Array, 
         place = min(max(int(abs(undo_values[channel + 1])) - 1, 0), BINS - 1)
     else:
         mean, variance = welford.pool(moments[ALL])
-        x = fault_codes.clamped(codes, moments[ALL], reading, mean, variance)
+        x = fault_codes.clamped(codes, reading, mean, variance)
         is_code = fault_codes.is_code(codes, reading, mean, variance)
         place = _bin(reading, mean, variance)
     if is_code:

@@ -22,13 +22,11 @@ from streamnb.model.workspace import Workspace
 from streamnb.schema.events import EventBatch
 from streamnb.settings import Table
 
-_NO_CODES = np.zeros(0)
-
 
 class Numbers(ReadingsModel[ReadingOptions]):
     channels = ("gaussian", "histogram", "recent")
     shared = True
-    since_format_2 = frozenset({"fault_codes"})
+    fleeting = (2,)
 
     def __init__(
         self, features: Sequence[Feature[ReadingOptions]], stored: Sequence[Statistics], context: Context
@@ -36,8 +34,7 @@ class Numbers(ReadingsModel[ReadingOptions]):
         super().__init__(features, stored, context)
         self._moments = np.stack([each["moments"] for each in stored])  # [feature, view, moment, class]
         self._bins = np.stack([each["histogram"] for each in stored])  # [feature, bin, class]
-        self._screens = "fault_codes" in stored[0]
-        self._fault_codes = np.stack([each.get("fault_codes", _NO_CODES) for each in stored])
+        self._fault_codes = np.stack([each["fault_codes"] for each in stored])
         self._channels = np.array([feature.channel for feature in features])
         self._created_seqs = np.array([feature.created_seq for feature in features])
 
@@ -51,7 +48,7 @@ class Numbers(ReadingsModel[ReadingOptions]):
 
     @classmethod
     def is_sound(cls, stored: Statistics) -> bool:
-        if "fault_codes" in stored and not fault_codes.is_sound(stored["fault_codes"], stored["moments"].shape[-1]):
+        if not fault_codes.is_sound(stored["fault_codes"], stored["moments"].shape[-1]):
             return False
         return welford.is_sound(stored["moments"]) and bool((stored["histogram"] >= 0).all())
 
@@ -60,10 +57,11 @@ class Numbers(ReadingsModel[ReadingOptions]):
         return [numeric_share, numeric_share, 0.0]
 
     def dump(self, index: int) -> Statistics:
-        stored = {"moments": self._moments[index], "histogram": self._bins[index]}
-        if self._screens:
-            stored["fault_codes"] = self._fault_codes[index]
-        return stored
+        return {
+            "moments": self._moments[index],
+            "histogram": self._bins[index],
+            "fault_codes": self._fault_codes[index],
+        }
 
     def size(self) -> Size:
         features = len(self.features)
@@ -77,9 +75,7 @@ class Numbers(ReadingsModel[ReadingOptions]):
         super().add_features(features, stored)
         self._moments = with_rows(self._moments, np.stack([each["moments"] for each in stored]))
         self._bins = with_rows(self._bins, np.stack([each["histogram"] for each in stored]))
-        self._fault_codes = with_rows(
-            self._fault_codes, np.stack([each.get("fault_codes", _NO_CODES) for each in stored])
-        )
+        self._fault_codes = with_rows(self._fault_codes, np.stack([each["fault_codes"] for each in stored]))
         self._channels = np.append(self._channels, [feature.channel for feature in features])
         self._created_seqs = np.append(self._created_seqs, [feature.created_seq for feature in features])
 
@@ -90,8 +86,7 @@ class Numbers(ReadingsModel[ReadingOptions]):
         self._unlearn(self.column(event)[0], undo)
 
     def erase(self, event: EventBatch) -> None:
-        if self._screens:
-            fault_codes.erase(self._fault_codes, self.column(event)[0])
+        fault_codes.erase(self._fault_codes, self.column(event)[0])
 
     def learned_ranges(self) -> Array | None:
         return welford.ranges(self._moments[:, RAW])

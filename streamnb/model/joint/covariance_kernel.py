@@ -197,7 +197,14 @@ def _distance(whitening: Array, offsets: Array, parts: Array) -> float:
 
 @helper
 def _score(
-    centres: Array, whitening: Array, log_spreads: Array, varying: float, x: Array, offsets: Array, evidence: Array, terms: Array
+    centres: Array,
+    whitening: Array,
+    log_spreads: Array,
+    varying: float,
+    x: Array,
+    offsets: Array,
+    evidence: Array,
+    terms: Array,
 ) -> None:
     """`terms` is [source, class], or has no sources."""
     best = 0
@@ -319,7 +326,10 @@ def score_and_learn(
     x = np.empty(len(channels))
     offsets = np.empty(len(channels))
     marginal = _Marginal(
-        np.zeros(len(x), np.bool_), np.empty_like(own.whitening), np.empty_like(own.log_spreads), np.empty_like(own.whitening)
+        np.zeros(len(x), np.bool_),
+        np.empty_like(own.whitening),
+        np.empty_like(own.log_spreads),
+        np.empty_like(own.whitening),
     )
     no_terms = np.empty((1, 0, evidence.shape[2]))
     terms = terms if len(terms) else no_terms

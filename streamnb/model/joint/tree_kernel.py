@@ -117,7 +117,9 @@ def _draw_tests(forest: Forest, slots: Array, tests: _Tests, random: Array) -> N
         if not forest.is_category[source]:
             along = _random(random)
             other = values[slots[int(_random(random) * len(slots))]]
-            threshold = max(threshold, other) if min(threshold, other) == MISSING else threshold + along * (other - threshold)
+            threshold = (
+                max(threshold, other) if min(threshold, other) == MISSING else threshold + along * (other - threshold)
+            )
         tests.sources[number] = source
         tests.thresholds[number] = -MISSING if threshold == MISSING else threshold
 

@@ -18,13 +18,16 @@ from streamnb.model.workspace import Workspace
 from streamnb.schema.steps import NO_CLASS, WARMING_UP
 from streamnb.schema.values import class_key
 
-# `by_class` is [these, class]. Stored: the labels held, their weight after forgetting, the bias, its squared
-# gradients and its average. Set from the config: the prior's share (0 if it is learned), and whether the class is
-# declared.
-LABELS, WEIGHT, BIAS, BIAS_SQUARES, AVERAGE_BIAS, SHARE, DECLARED = range(7)
-# `by_channel` is [these, channel]. Every mixer stores the same arrays, so that a model can change its method.
-CHANNEL_WEIGHT, CHANNEL_SQUARES, AVERAGE_WEIGHT = range(3)
-LATENESS, TRAINED = range(2)  # the mean delay of recent labels, and how many labels it has trained on
+# Every mixer stores the same arrays, so that a model can change its method. A trained row is followed by its summed
+# squared gradients. See `weighted`, `restraint` and `runs` for what they mean.
+# `by_class` is [these, class]. WEIGHT is that of the labels held, after forgetting.
+LABELS, WEIGHT, BIAS, _, AVERAGE_BIAS, QUICK_BIAS, _, EXCESS, USUAL_EXCESS, PROMPT_COUNT = range(10)
+SHARE, DECLARED = 10, 11  # set from the config, and not stored: the prior's share (0 if it is learned), and a flag
+# `by_channel` is [these, channel].
+CHANNEL_WEIGHT, _, AVERAGE_WEIGHT, QUICK_WEIGHT, _, ANCHOR = range(6)
+FLEETING = 6  # set from the features, and not stored: the channel knows only the last few labels
+# `progress`. LATENESS is the mean delay of recent labels, and TRAINED counts the labels that it has trained on.
+LATENESS, TRAINED, PROMPT_LABELS, LAST_CLASS, REPEATS, IN_RUNS, BURST = range(7)
 
 
 class Mixer(ABC):
@@ -33,49 +36,36 @@ class Mixer(ABC):
     def __init__(self, spec: Spec, classes: list[str], stored: Statistics) -> None:
         self._spec = spec
         self._min_labels = spec.model.min_labels
-        self._version = 2 if "lateness" in stored else 1
-        current = self.upgraded(stored)
-        self._by_channel = current["by_channel"].copy()
-        self._by_class = np.vstack([current["by_class"], np.zeros((2, len(classes)))])
-        self._lateness = current["lateness"].copy()
+        self._by_channel = np.vstack([stored["by_channel"], np.zeros(stored["by_channel"].shape[1])])
+        self._by_class = np.vstack([stored["by_class"], np.zeros((2, len(classes)))])
+        self._progress = stored["progress"].copy()
         for k, name in enumerate(classes):
             self._configure(k, name)
 
     @staticmethod
-    def empty(classes: int, channels: int, version: int) -> Statistics:
-        if version < 2:
-            return {"by_channel": np.broadcast_to(0.0, (2, channels)), "by_class": np.zeros((4, classes))}
+    def empty(classes: int, channels: int) -> Statistics:
         return {
-            "by_channel": np.broadcast_to(0.0, (3, channels)),
-            "by_class": np.zeros((5, classes)),
-            "lateness": np.zeros(2),
-        }
-
-    @staticmethod
-    def upgraded(stored: Statistics) -> Statistics:
-        """Format 1 had no averages, and took no notice of delays."""
-        if "lateness" in stored:
-            return stored
-        return {
-            "by_channel": stored["by_channel"][[CHANNEL_WEIGHT, CHANNEL_SQUARES, CHANNEL_WEIGHT]],
-            "by_class": stored["by_class"][[LABELS, WEIGHT, BIAS, BIAS_SQUARES, BIAS]],
-            "lateness": np.zeros(2),
+            "by_channel": np.broadcast_to(0.0, (FLEETING, channels)),
+            "by_class": np.zeros((SHARE, classes)),
+            "progress": np.zeros(BURST + 1),
         }
 
     @staticmethod
     def is_sound(stored: Statistics) -> bool:
         by_class = stored["by_class"]
         return bool(
-            (by_class[[LABELS, WEIGHT, BIAS_SQUARES]] >= 0).all()
-            and (stored.get("lateness", np.zeros(1)) >= 0).all()
+            (by_class[[LABELS, WEIGHT, BIAS + 1, QUICK_BIAS + 1, USUAL_EXCESS, PROMPT_COUNT]] >= 0).all()
+            and (stored["progress"] >= 0).all()
             and (by_class[LABELS] < 2**53).all()
-            and (stored["by_channel"][CHANNEL_SQUARES] >= 0).all()
+            and (stored["by_channel"][[CHANNEL_WEIGHT + 1, QUICK_WEIGHT + 1]] >= 0).all()
         )
 
     def dump(self) -> Statistics:
-        if self._version < 2:
-            return {"by_channel": self._by_channel[:AVERAGE_WEIGHT], "by_class": self._by_class[:AVERAGE_BIAS]}
-        return {"by_channel": self._by_channel, "by_class": self._by_class[:SHARE], "lateness": self._lateness}
+        return {
+            "by_channel": self._by_channel[:FLEETING],
+            "by_class": self._by_class[:SHARE],
+            "progress": self._progress,
+        }
 
     @property
     def channels(self) -> int:
@@ -89,7 +79,7 @@ class Mixer(ABC):
     @property
     def label_delay(self) -> float:
         """How many other labels have lately come between an event and its own, on average."""
-        return float(self._lateness[LATENESS])
+        return float(self._progress[LATENESS])
 
     @property
     def is_visible(self) -> Array:
@@ -107,8 +97,11 @@ class Mixer(ABC):
 
     def restart_channels(self, start: int, first_weights: list[float]) -> None:
         own = self._by_channel[:, start : start + len(first_weights)]
-        own[CHANNEL_WEIGHT] = own[AVERAGE_WEIGHT] = first_weights
-        own[CHANNEL_SQUARES] = 0
+        own[[CHANNEL_WEIGHT, AVERAGE_WEIGHT, QUICK_WEIGHT, ANCHOR]] = first_weights
+        own[[CHANNEL_WEIGHT + 1, QUICK_WEIGHT + 1]] = 0
+
+    def mark_fleeting(self, channels: list[int]) -> None:
+        self._by_channel[FLEETING, channels] = 1
 
     def unlearn(self, k: int, weight: float) -> None:
         own = self._by_class[:, k]

@@ -9,7 +9,7 @@ there is no spread yet to clamp by. And a code that comes often widens the very 
 3. **Later, a very far value that comes twice is a code.** Real readings that far out do not repeat to the last digit.
 
 The caller leaves a code out of its moments. It stays a code for as long as it is far from them. All this is one
-vector of SIZE numbers, which starts as zeros. A model of format 1 has an empty one, and looks for no codes.
+vector of SIZE numbers, which starts as zeros.
 """
 
 import math
@@ -71,13 +71,13 @@ def _is_beyond(deviations: float, x: float, mean: float, variance: float) -> boo
 
 
 @helper
-def is_past_probation(state: Array, moments: Array) -> bool:
-    return bool((state[_SERVED] if len(state) else total(moments[COUNT])) >= _PROBATION)
+def is_past_probation(state: Array) -> bool:
+    return bool(state[_SERVED] >= _PROBATION)
 
 
 @helper
 def is_code(state: Array, x: float, mean: float, variance: float) -> bool:
-    if not len(state) or not _is_beyond(DEVIATIONS, x, mean, variance):
+    if not _is_beyond(DEVIATIONS, x, mean, variance):
         return False
     return _holds(state, _CODES, _CODE_COUNT, x) or _holds(state, _SUSPECTS, _SUSPECT_COUNT, x)
 
@@ -85,7 +85,7 @@ def is_code(state: Array, x: float, mean: float, variance: float) -> bool:
 @helper
 def may_be_code(state: Array, x: float, mean: float, variance: float) -> bool:
     """On probation, a very far value says nothing yet about the class."""
-    return len(state) > 0 and state[_SERVED] < _PROBATION and _is_beyond(_SUSPICIOUS_DEVIATIONS, x, mean, variance)
+    return not is_past_probation(state) and _is_beyond(_SUSPICIOUS_DEVIATIONS, x, mean, variance)
 
 
 @helper
@@ -93,13 +93,13 @@ def note_far_value(state: Array, x: float, mean: float, variance: float) -> None
     """Call this for each labeled reading, code or not."""
     if is_code(state, x, mean, variance):
         _put(state, _CODES, _CODE_COUNT, x)
-    elif len(state) and state[_SERVED] >= _PROBATION and _is_beyond(_SUSPICIOUS_DEVIATIONS, x, mean, variance):
+    elif is_past_probation(state) and _is_beyond(_SUSPICIOUS_DEVIATIONS, x, mean, variance):
         _put(state, _SUSPECTS, _SUSPECT_COUNT, x)
 
 
 @helper
-def clamped(state: Array, moments: Array, x: float, mean: float, variance: float) -> float:
-    if variance <= 0.0 or not is_past_probation(state, moments):
+def clamped(state: Array, x: float, mean: float, variance: float) -> float:
+    if variance <= 0.0 or not is_past_probation(state):
         return x
     reach = DEVIATIONS * math.sqrt(variance)
     return min(max(x, mean - reach), mean + reach)
@@ -171,13 +171,13 @@ def _drop_codes(state: Array) -> bool:
 @helper
 def note_first_reading(state: Array, moments: Array, x: float, k: int, weight: float) -> bool:
     """Call this once x is in the moments. Returns whether a code was found, so that they must be `remade`."""
-    if not len(state) or state[_SERVED] >= _PROBATION:
+    if is_past_probation(state):
         return False
     held = 0.0
     for i in range(int(state[_FIRST_COUNT])):
         held += state[_REPEATS + i] * _is_held(state, i)
     place = _place(state, x, k, True)
-    if place == _FIRST or held + 1 != total(moments[COUNT]):  # no room, or the moments date from format 1
+    if place == _FIRST or held + 1 != total(moments[COUNT]):  # no room, or the first readings were not kept
         state[_SERVED] = _PROBATION
         return False
     state[_FIRST_COUNT] = max(state[_FIRST_COUNT], place + 1)
@@ -202,7 +202,7 @@ def remake(state: Array, moments: Array) -> None:
 
 @helper
 def forget(state: Array, decay: float) -> None:
-    if len(state) and state[_SERVED] < _PROBATION:
+    if not is_past_probation(state):
         for i in range(_WEIGHTS, _WEIGHTS + int(state[_FIRST_COUNT])):
             if state[i] > 1e-200:
                 state[i] *= decay
@@ -211,8 +211,6 @@ def forget(state: Array, decay: float) -> None:
 @helper
 def take_back(state: Array, x: float, k: int, weight: float) -> bool:
     """For a reading that was learned as no code. Returns whether the moments still hold it."""
-    if not len(state):
-        return True
     last = int(state[_FIRST_COUNT]) - 1
     place = min(_place(state, x, k, False), _place(state, x, k, True))
     if place > last:

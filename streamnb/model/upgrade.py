@@ -1,0 +1,61 @@
+"""Bringing the arrays of a model in an earlier format to today's, as it is read. Nothing else knows those formats.
+
+Each function takes one part's arrays, not yet checked, and the version that they were stored in.
+"""
+
+import numpy as np
+
+from streamnb.model.stats.arrays import Statistics
+
+_MISSING = -1e140  # in the trees' rows
+
+
+def upgrade_mixer(stored: Statistics, version: int) -> Statistics:
+    if version < 2:  # there were no averages
+        stored = {
+            "by_channel": stored["by_channel"][[0, 1, 0]],
+            "by_class": stored["by_class"][[0, 1, 2, 3, 2]],
+            "lateness": np.array([0, stored["by_class"][0].sum()]),
+        }
+    if version < 3:  # there were no quick weights, and no restraint
+        by_class = stored["by_class"]
+        # The bias's squared gradients span 1,000 labels, and an excess about 50.
+        usual_excess = by_class[3] * 50 / np.clip(stored["lateness"][1], 50, 1000)
+        nothing = np.zeros_like(usual_excess)
+        stored = {
+            "by_channel": stored["by_channel"][[0, 1, 2, 0, 1, 2]],
+            "by_class": np.vstack([by_class, by_class[2:4], nothing, usual_excess, nothing]),
+            "progress": np.append(stored["lateness"], np.zeros(5)),
+        }
+    return stored
+
+
+def upgrade_feature(stored: Statistics, empty: Statistics, version: int) -> Statistics:
+    """`empty` has a new feature's arrays."""
+    if version < 2 and "fault_codes" in empty:
+        codes = empty["fault_codes"].copy()
+        codes[0] = min(stored["moments"][0, 3].sum(), 10)  # the readings that have served their probation
+        return stored | {"fault_codes": codes}
+    return stored
+
+
+def upgrade_joint_model(kind: str, stored: Statistics, empty: Statistics, version: int) -> Statistics:
+    if version < 3 and kind == "trees":
+        if (stored["values"][stored["rows"][:, 0] >= 0] == _MISSING).any():
+            # They took a missing value for a low one. Trees of no nodes are grown again from the rows.
+            return empty | {name: stored[name] for name in ("progress", "values", "rows")}
+        return stored | {"pass_shares": _pass_shares(stored)}
+    if version < 3 and kind == "covariance":
+        kept = {name: array for name, array in stored.items() if name in empty}
+        return kept | {"readings": stored["is_seen"] * stored["progress"][0]}
+    return stored
+
+
+def _pass_shares(trees: Statistics) -> np.ndarray:
+    sizes = trees["sizes"]
+    children = trees["links"][:, 1] + (sizes.cumsum() - sizes).repeat(sizes)
+    inner = np.flatnonzero(children != np.arange(len(children)))
+    failed, passed = (trees["counts"][children[inner] + side].sum(axis=1) for side in (0, 1))
+    shares = np.zeros(len(children), np.float32)
+    shares[inner] = passed / np.maximum(failed + passed, 1e-30)
+    return shares
