@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-from benchmarks import peers, scenarios, tuned_peers
+from benchmarks import mishaps, peers, scenarios, tuned_peers
 from benchmarks.reporting import print_table
 from benchmarks.scenarios import evaluated
 from benchmarks.streams import STREAMS, TARGETS, Stream, classes_of, require_data
@@ -103,6 +103,10 @@ def under_pressure():
         "Late labels": scenarios.late_labels,
         "Spam under pressure: recall at a threshold of 0.9": scenarios.spam_under_pressure,
         "Groups": scenarios.groups,
+        "A missing reading": mishaps.missing_readings,
+        "A stuck reading": mishaps.stuck_readings,
+        "Many late labels on one mistake": mishaps.floods,
+        "From a history to a live stream": mishaps.going_live,
     }.items():
         results = scenario()
         print_table(title, ["", "Result", "Target"], [[r.title, f"{r.value:.3f}", r.target] for r in results])

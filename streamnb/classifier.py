@@ -103,7 +103,7 @@ class Classifier:
         model = self._model
         with self._access as scorer:
             k = model.classes.by_spelling.get(label) if type(label) is str else None
-            if k is None or model.hidden or model.fields.patterns or model.spec.limits.max_model_bytes:
+            if k is None or model.hidden or model.fields.patterns or not model.has_ample_room:
                 self._learn([event], [label], [weight])
             else:
                 checked = 1.0 if type(weight) is float and weight == 1 else label_weight(weight) or 1.0

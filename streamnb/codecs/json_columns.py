@@ -154,6 +154,9 @@ class _FlatEvents(EventBatch):
             return self
         return _FlatEvents(self._flat[start:stop], self._layout, lambda: self.rows[start:stop])
 
+    def as_the_model_sees_them(self) -> EventBatch:
+        return self
+
     def value(self, row: int, name: str) -> object:
         return self.values_at([row], name)[0]
 

@@ -1,7 +1,8 @@
 """The codec for events in JSON.
 
 An event is stored as the bytes that came, unless it was unwrapped or its reading made changes. Then it is stored as
-the JSON list `[document, changes]`, which no record can be mistaken for; see `schema.reading`.
+the JSON list `[document, changes]`, which no record can be mistaken for; see `schema.reading`. If it has a mask, that
+is a third item.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,7 +20,7 @@ from streamnb.errors import EventError
 from streamnb.records import Batch
 from streamnb.schema.decoded import Decoded
 from streamnb.schema.envelopes import key_id
-from streamnb.schema.events import Changes, Document, Event, EventBatch, RowErrors
+from streamnb.schema.events import Changes, Document, Event, EventBatch, RowErrors, with_mask
 from streamnb.schema.fields import Fields
 from streamnb.schema.lenient_json import loads, may_hold_infinity
 from streamnb.schema.paths import Unpacker
@@ -100,7 +101,10 @@ class JsonCodec:
         if not self._fields.paths and {dict}.issuperset(map(type, parsed)):
             return cast(list[Event], parsed)
         plain = self._fields.reader.plain
-        return [Event(plain(document, Unpacker()) | changes) for document, changes in map(_as_stored, parsed)]
+        return [
+            with_mask(Event(plain(document, Unpacker()) | changes), mask)
+            for document, changes, mask in map(_as_stored, parsed)
+        ]
 
     def read_again(self, values: Sequence[bytes]) -> tuple[list[Event], Sequence[bytes]]:
         reader = self._fields.reader
@@ -109,10 +113,10 @@ class JsonCodec:
             return cast(list[Event], parsed), values
         events = []
         restored = []
-        for value, (document, earlier) in zip(values, map(_as_stored, parsed)):
+        for value, (document, earlier, mask) in zip(values, map(_as_stored, parsed)):
             event, changes = reader.read(document, Unpacker(), earlier)
-            events.append(event)
-            restored.append(value if changes == earlier else orjson.dumps([document, changes]))
+            events.append(with_mask(event, mask))
+            restored.append(value if changes == earlier else orjson.dumps([document, changes, *filter(None, [mask])]))
         return events, restored
 
     def is_order(self, event: Event) -> bool:
@@ -318,8 +322,10 @@ def _usual_keys(ids: list[object]) -> tuple[list[str], list[int]]:
     return keys, [place for place, key in enumerate(keys) if not key or "\0" in key]
 
 
-def _as_stored(parsed: object) -> tuple[Document, Changes]:
-    return (parsed[0], parsed[1]) if isinstance(parsed, list) else (cast(Document, parsed), {})
+def _as_stored(parsed: object) -> tuple[Document, Changes, list[str]]:
+    if isinstance(parsed, list):
+        return parsed[0], parsed[1], parsed[2] if len(parsed) > 2 else []
+    return cast(Document, parsed), {}, []
 
 
 def _parse_each(

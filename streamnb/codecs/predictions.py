@@ -12,7 +12,7 @@ import numpy as np
 import orjson
 
 from streamnb.compiled import Array, helper, kernel
-from streamnb.schema.steps import EVIDENCE, FLAG_COMBINATIONS, NEW_GROUP, NOVEL, TRUNCATED, WARMING_UP
+from streamnb.schema.steps import EVIDENCE, FLAG_COMBINATIONS, NEW_GROUP, NOVEL, STUCK, TRUNCATED, WARMING_UP
 
 NO_ALERTS = np.zeros(0, np.bool_)
 NO_LABELS = np.zeros(0, np.int32)
@@ -70,6 +70,7 @@ def _ending(code: int, alerting: bool) -> bytes:
         "warming_up": code & WARMING_UP,
         "no_evidence": not code & EVIDENCE,
         "novel": code & NOVEL,
+        "stuck": code & STUCK,
         "truncated": code & TRUNCATED,
         "new_group": code & NEW_GROUP,
     }

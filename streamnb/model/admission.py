@@ -6,7 +6,11 @@ one that the label would get if all those before it had been learned, or it woul
 For classes and fields that is a matter of counting. For `max_model_bytes` it is not: two labels may bring the same
 new token, and a table may be pruned between them. So the growth of the *pending* labels (admitted, not yet learned)
 is only an upper bound. A label that fits under that bound is admitted. For one that does not, `can_decide` says no,
-and the caller has the pending labels learned and asks again.
+and the caller has the pending labels learned and asks again. Usually the model has such ample room that
+the words of a batch need no counting at all.
+
+Junk labels must not crowd out real ones. So past a hundred classes, a new one must leave the texts' vocabularies room
+to fill up.
 """
 
 import numpy as np
@@ -22,6 +26,8 @@ from streamnb.settings import did_you_mean
 _NOTHING = Size(0, 0)
 # Several workers admit labels to a cluster's model at once, so each batch may take only this share of the room left.
 _SHARE_IN_A_CLUSTER = 1 / 8
+_PLAUSIBLE_CLASSES = 100
+_ALL_LABELS = 2**40
 
 
 class Admission:
@@ -33,6 +39,8 @@ class Admission:
         self._model = model
         self._limits = model.spec.limits
         self._max_bytes = model.spec.limits.max_model_bytes if counts_bytes else None
+        self._counts_words = counts_bytes and not model.has_ample_room
+        self._has_uncounted = False
         self._shared = shared
         self._new_classes: set[str] = set()
         self._new_fields: set[str] = set()
@@ -54,9 +62,13 @@ class Admission:
     def admits_at_once(self, labels: list[str | None]) -> bool:
         """Whether these labels, of the batch that `unusable_rows` was given, need no `admit`, as is usual."""
         model = self._model
-        if self._max_bytes or model.fields.may_have_candidates(self._batch):
+        if self._counts_words or model.fields.may_have_candidates(self._batch):
             return False
-        return None not in map(model.classes.find, set(labels))
+        distinct = set(labels)
+        if None in map(model.classes.find, distinct):
+            return False
+        self._has_uncounted |= any(distinct)
+        return True
 
     def check_declared(self, label: str) -> None:
         declared = self._model.spec.declared_classes
@@ -67,7 +79,11 @@ class Admission:
     def can_decide(self, labels: list[str], event: Event) -> bool:
         """Whether `admit` can judge one record's labels now."""
         limit = self._max_bytes
-        if limit is None or (self._pending == _NOTHING and not self._new_classes):
+        if limit is None or not (self._counts_words or self._reshapes(labels, event)):
+            return True
+        if self._has_uncounted:
+            return False
+        if self._pending == _NOTHING and not self._new_classes:
             return True
         growth = total_size([self._growth(event)] * len(labels))
         classes = sum(map(self._is_new, labels))
@@ -82,7 +98,8 @@ class Admission:
         """Raises EventError, or counts the label as pending."""
         model = self._model
         limits = self._limits
-        if label in model.classes.by_spelling and not (model.fields.patterns or self._max_bytes):
+        if not (self._counts_words or self._reshapes([label], event)):
+            self._has_uncounted = True
             return
         fields = set(model.fields.new_fields(event)) - self._new_fields
         if fields and len(model.fields.known) + len(self._new_fields) + len(fields) > limits.max_fields:
@@ -100,9 +117,15 @@ class Admission:
                 message = f"{cause} would take the model past limits.max_model_bytes ({self._max_bytes:,})"
                 raise EventError("model_too_large", message)
             self._pending = total_size([self._pending, growth])
+            self._counts_words = True
         if is_new:
             self._new_classes.add(class_key(label))
         self._new_fields |= fields
+
+    def _reshapes(self, labels: list[str], event: Event) -> bool:
+        """Whether they bring a class or a field."""
+        model = self._model
+        return bool(labels) and (None in map(model.classes.find, labels) or bool(model.fields.new_fields(event)))
 
     def _is_new(self, label: str) -> bool:
         return self._model.classes.find(label) is None and class_key(label) not in self._new_classes
@@ -116,6 +139,10 @@ class Admission:
         size = total_size([self._current_size(), self._pending, growth])
         fields = self._new_fields.union(model.fields.new_fields(event))
         classes = len(model.classes) + len(self._new_classes) + more_classes
+        if more_classes and classes > _PLAUSIBLE_CLASSES:
+            texts = [each for each in model.feature_models if each.features[0].options.shared_value is None]
+            room = (max(each.most_growth(_ALL_LABELS).per_class - each.size().per_class, 0) for each in texts)
+            size = Size(size.fixed, size.per_class + sum(room))
         return model.bytes(size, classes, list(filter(None, map(model.spec.options, fields))))
 
     def _growth(self, event: Event) -> Size:

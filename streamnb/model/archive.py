@@ -26,7 +26,7 @@ from streamnb.model.model import Model
 from streamnb.model.spec import Spec
 from streamnb.model.state import VERSION, EarlierLimit, ModelState, StoredFeature, StoredJointModel
 from streamnb.model.stats.arrays import Statistics
-from streamnb.model.upgrade import upgrade_feature, upgrade_joint_model, upgrade_mixer
+from streamnb.model.upgrade import upgrade_feature, upgrade_joint_model, upgrade_mixer, upgrade_tables
 from streamnb.schema.values import class_key, label_text
 from streamnb.settings import Table
 
@@ -226,7 +226,7 @@ def _shaped_like(patterns: Statistics, arrays: Statistics) -> Statistics:
 
 
 def _state(header: _Header, pools: _Pools) -> ModelState:
-    spec = Spec.read(header.spec)
+    spec = Spec.read(upgrade_tables(header.spec))
     classes = header.classes
     keys = set(map(class_key, classes))
     _require(all(name == label_text(name) for name in classes), "a bad class name")

@@ -31,6 +31,7 @@ from streamnb.model.workspace import Workspace
 from streamnb.schema.events import EventBatch, RowErrors
 
 _FEW_FEATURE_MODELS = 16
+_BATCH_LABELS = 5000  # at most
 _FIRST_JOINT_WEIGHT = 0.5
 _BYTES_PER_FEATURE = 1024  # its Python objects, its name and the mixer's weights
 _BYTES_PER_UNSHARED_MODEL = 8192
@@ -46,12 +47,22 @@ class Shape(NamedTuple):
     has_joint_models: bool
 
 
+class _Room(NamedTuple):
+    """An answer, and how long it holds."""
+
+    shape: Shape | None
+    until_seq: int
+    is_ample: bool
+
+
 class Model:
     def __init__(self, state: ModelState) -> None:
         self.spec = spec = state.spec
         self.turns = Turns()
         self.update_seq = state.update_seq
         self.labels_since = state.labels_since
+        self.has_unheld_words = False  # an erasure may have left some; see `drop_unheld_words`
+        self._room = _Room(None, 0, False)
         self._half_lives = state.half_lives
         self._earlier_limits = state.earlier_limits
         self.classes = Classes(state.classes)
@@ -79,6 +90,7 @@ class Model:
 
     def state(self) -> ModelState:
         """With views of the live arrays, valid until the model next changes."""
+        self.drop_unheld_words()
         features = [
             StoredFeature(feature, each.dump(index))
             for each in self.feature_models
@@ -108,7 +120,27 @@ class Model:
         earlier = (limit.max_tokens for limit in self._earlier_limits if update_seq < limit.until_seq)
         return next(earlier, self.spec.limits.max_tokens)
 
+    def drop_unheld_words(self) -> None:
+        """Finish erasing. It takes a pass over every table, so a run of erasures shares one.
+
+        It comes before any other op, and before the model is measured or saved, so no result depends on when.
+        """
+        if self.has_unheld_words:
+            self.has_unheld_words = False
+            for each in self.feature_models:
+                each.drop_unheld()
+
+    @property
+    def has_ample_room(self) -> bool:
+        """Whether, in its present shape, no batch of labels could take it past `max_model_bytes`."""
+        if self._room.shape is not self.shape or self.update_seq > self._room.until_seq:
+            most = total_size([self.size(), *(each.most_growth(2 * _BATCH_LABELS) for each in self.feature_models)])
+            is_ample = self.bytes(most, len(self.classes)) <= self.spec.limits.max_model_bytes
+            self._room = _Room(self.shape, self.update_seq + _BATCH_LABELS, is_ample)
+        return self._room.is_ample
+
     def size(self) -> Size:
+        self.drop_unheld_words()
         return total_size([size_of(each) for each in self.feature_models])
 
     def bytes(self, size: Size, classes: int, new_features: Collection[FeatureOptions] = ()) -> int:

@@ -13,6 +13,7 @@ that is asked for; score it; and learn its label, if it has one. Scoring before 
 4. **One segment is in memory at a time**, since its evidence takes rows × channels × classes numbers.
 5. **A late label is judged by what was known at its event's time.** The features learn it now. But the mixer trains
    on the event's *snapshot*, and the probabilities in the segment are those of the snapshot too.
+6. **A masked reading is a missing one**, in scoring, learning and unlearning alike.
 """
 
 from bisect import bisect_left, bisect_right
@@ -165,6 +166,7 @@ class _Application:
         self._model = model
         self._pace = pace
         self._ops = ops
+        self._events = ops.events.as_the_model_sees_them()
         self._learn = learn
         self._explain = explain
         self._unlearning_ops = sorted(ops.erase.union(ops.unlearn)) if learn else []
@@ -176,7 +178,7 @@ class _Application:
         start = 0
         while start < len(ops.labels):
             if self._learn and start in ops.unlearn:
-                self._unlearn(ops.events.rows[start], ops.unlearn[start])
+                self._unlearn(self._events.rows[start], ops.unlearn[start])
             if self._learn and start in ops.erase:
                 self._erase(ops.events.rows[start])
             classes, grows = self._next_segment(start)
@@ -224,6 +226,8 @@ class _Application:
         model = self._model
         ops = self._ops
         stop = start + len(classes)
+        if len(classes) > 1 or start not in ops.erase:
+            model.drop_unheld_words()
         steps = np.zeros(len(classes), STEP)
         truths = np.fromiter(classes, np.int32, len(classes))
         labeled = truths != NO_CLASS
@@ -232,13 +236,16 @@ class _Application:
             steps["label"] = truths
             steps["weight"] = labeled if ops.weights is None else labeled * np.array(ops.weights[start:stop])
             steps["skips_mixer"] = already_scored
+        if self._learn:  # an op that only unlearns, or whose label waits for the model to grow
+            steps["skips_mixer"][0] |= ops.labels[start] is None and (start in ops.unlearn or start in ops.erase)
+            steps["skips_mixer"][-1] |= ops.labels[stop - 1] is not None and classes[-1] == NO_CLASS
         workspace = model.workspace(steps)
         workspace.pace = self._pace
         if ops.applied and labels and not ops.applied.keys().isdisjoint(range(start, stop)):
             workspace.keep_undo_records()
         if self._explain:
             workspace.keep_terms()
-        events = ops.events.slice(start, stop)
+        events = self._events.slice(start, stop)
         segment = Segment(
             start,
             events,
@@ -371,8 +378,9 @@ class _Application:
             inputs = self._inputs(alone)
             for joint in model.joint_models:
                 joint.erase(inputs)
-        for each in model.feature_models:  # all of them, since another version of the event may have had other fields
+        for each in model.feature_models_for(alone, learning=False):
             each.erase(alone)
+        model.has_unheld_words = True
         model.update_seq += 1
 
     def _inputs(self, event: EventBatch) -> Array:

@@ -6,8 +6,17 @@ Each function takes one part's arrays, not yet checked, and the version that the
 import numpy as np
 
 from streamnb.model.stats.arrays import Statistics
+from streamnb.settings import Table
 
 _MISSING = -1e140  # in the trees' rows
+
+
+def upgrade_tables(tables: Table) -> Table:
+    """A stored config's tables, of any version."""
+    limits = tables.get("limits")
+    if isinstance(limits, dict) and limits.get("max_model_bytes", 1) is None:  # before format 3, it had no default
+        return tables | {"limits": {key: value for key, value in limits.items() if key != "max_model_bytes"}}
+    return tables
 
 
 def upgrade_mixer(stored: Statistics, version: int) -> Statistics:
@@ -21,11 +30,14 @@ def upgrade_mixer(stored: Statistics, version: int) -> Statistics:
         by_class = stored["by_class"]
         # The bias's squared gradients span 1,000 labels, and an excess about 50.
         usual_excess = by_class[3] * 50 / np.clip(stored["lateness"][1], 50, 1000)
+        lateness, trained = stored["lateness"]
+        if stored["by_channel"][2].sum() < 1:  # it trusts next to nothing, as after a flood, and must be free to move
+            trained = min(trained, 10)
         nothing = np.zeros_like(usual_excess)
         stored = {
             "by_channel": stored["by_channel"][[0, 1, 2, 0, 1, 2]],
             "by_class": np.vstack([by_class, by_class[2:4], nothing, usual_excess, nothing]),
-            "progress": np.append(stored["lateness"], np.zeros(5)),
+            "progress": np.array([lateness, trained, 0, 0, 0, 0, 0]),
         }
     return stored
 
@@ -45,6 +57,9 @@ def upgrade_joint_model(kind: str, stored: Statistics, empty: Statistics, versio
             # They took a missing value for a low one. Trees of no nodes are grown again from the rows.
             return empty | {name: stored[name] for name in ("progress", "values", "rows")}
         return stored | {"pass_shares": _pass_shares(stored)}
+    if version < 3 and kind == "linear":  # its errors were not kept, so it is taken to have had few
+        labels = stored["class_weights"].sum(keepdims=True)
+        return empty | stored | {"labels": labels, "usual_excesses": empty["usual_excesses"] + 1}
     if version < 3 and kind == "covariance":
         kept = {name: array for name, array in stored.items() if name in empty}
         return kept | {"readings": stored["is_seen"] * stored["progress"][0]}

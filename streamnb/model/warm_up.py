@@ -33,7 +33,7 @@ def warm_up_steps(model: Model) -> Steps:
     def run(feature_model: SomeFeatureModel) -> None:
         feature_model.score_and_learn(events, workspace)
         feature_model.observe(events)
-        if model.spec.limits.max_model_bytes:
+        if not model.has_ample_room:
             feature_model.growth(events)
 
     joint_steps = [partial(each.score_and_learn, workspace) for each in spare.joint_models]

@@ -28,6 +28,7 @@ _PREDICTION: Table = {
         "review": {"const": True, "description": "Present if the event is chosen for review."},
         "flags": _STRINGS,
         "novel": _STRINGS | {"description": "The fields whose readings are far outside what was seen."},
+        "stuck": _STRINGS | {"description": "The fields whose readings used to vary, and now repeat."},
         "because": {
             "type": "array",
             "items": {

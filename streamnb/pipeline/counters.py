@@ -13,7 +13,7 @@ from streamnb.compiled import Array
 from streamnb.errors import counted, shown
 from streamnb.model.model import Model
 from streamnb.model.ops import Segment
-from streamnb.pipeline.health import NovelFields
+from streamnb.pipeline.health import FieldsByOp
 from streamnb.pipeline.joined import Joined, Repeat
 from streamnb.schema.events import EventBatch
 from streamnb.schema.fields import misspelling
@@ -103,7 +103,7 @@ class Counters:
     def count_predictions(self, best: Array, classes: list[str]) -> None:
         _add(self.predictions, classes, _by_class(best))
 
-    def count_novel(self, novel: NovelFields) -> None:
+    def count_novel(self, novel: FieldsByOp) -> None:
         self.novel_events += len(novel)
         for names in novel.values():
             self.novel.update(names)

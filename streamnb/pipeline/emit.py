@@ -11,7 +11,7 @@ from streamnb.compiled import Array
 from streamnb.model.explain import reasons
 from streamnb.model.ops import Segment
 from streamnb.pipeline.alerts import Alerts
-from streamnb.pipeline.health import NovelFields
+from streamnb.pipeline.health import Watched
 from streamnb.pipeline.joined import Joined
 from streamnb.pipeline.prequential import Decision
 from streamnb.pipeline.review import Review
@@ -122,7 +122,7 @@ class Emitter:
         joined: Joined,
         segment: Segment,
         predictions: Predictions,
-        novel: NovelFields,
+        watched: Watched,
         explain: int,
     ) -> bytes:
         """`explain` is how many reasons to give."""
@@ -140,9 +140,9 @@ class Emitter:
                     extras[place]["label"] = label
         for place in reviews:
             extras[place]["review"] = True
-        if novel:
-            for place in [place for place, op in enumerate(ops) if op in novel]:
-                extras[place]["novel"] = novel[ops[place]]
+        for finding, fields in ("novel", watched.novel), ("stuck", watched.stuck):
+            for place in [place for place, op in enumerate(ops) if op in fields] if fields else ():
+                extras[place][finding] = fields[ops[place]]
         if explain and segment.visible:
             about = self._alerts.classes(segment.visible) if self._alerts else ()
             for place, op in enumerate(ops):

@@ -1,7 +1,7 @@
-"""Input health: whether each feature's values are as they have been. It needs no labels, and changes no probability.
+"""Input health: whether each feature's values are as they have been. It needs no labels.
 
 This is the storage around `health_kernel`. It belongs to the pipeline and not to the model, since every event
-changes it, and only labels change a model.
+changes it, and only labels change a model. It sees events before the model does, so that a stuck reading can be masked.
 """
 
 import hashlib
@@ -13,23 +13,38 @@ import orjson
 from streamnb.compiled import Array
 from streamnb.model.features.base import Observed, SomeFeatureModel
 from streamnb.model.model import Model, Shape
-from streamnb.model.ops import Segment
+from streamnb.model.ops import Ops, Segment
 from streamnb.model.stats.arrays import Statistics, with_rows
 from streamnb.model.text.documents import BETWEEN_FIELDS
 from streamnb.model.workspace import NOT_KEPT
 from streamnb.pipeline import health_kernel
-from streamnb.pipeline.health_kernel import BINS, COLUMN, FIRST, RATE, UNIT
+from streamnb.pipeline.health_kernel import BINS, COLUMN, FIRST, IS_MASKED, IS_NOVEL, IS_STUCK, RATE, UNIT
 from streamnb.pipeline.health_report import HealthReport, UnitKey
 from streamnb.pipeline.settings import PipelineSettings
 from streamnb.schema.events import Event, EventBatch
-from streamnb.schema.steps import NO_CLASS, NOVEL
+from streamnb.schema.steps import NOVEL, STUCK
 from streamnb.settings import Table
 
 _GROUPED_UNITS = 8192  # shared equally among the features with groups
 _MOST_GROUPS = 256
 _NO_GROUPS = np.empty((0, 0), np.int64)
 _NAMES = "health_units", "health_firsts", "health_histograms", "health_rates"
-NovelFields = dict[int, list[str]]  # by op
+FieldsByOp = dict[int, list[str]]
+
+
+class Watched(NamedTuple):
+    """What was found in some ops' events."""
+
+    novel: FieldsByOp
+    stuck: FieldsByOp
+    masks: FieldsByOp  # those of the stuck readings that the model is not to see
+    seen: tuple[Array, Array, Array, Array]  # for `note_unknown`: the columns, their values and groups, and the ops
+
+    def flag(self, segment: Segment) -> None:
+        flags = segment.workspace.steps["flags"]
+        for flag, fields in (NOVEL, self.novel), (STUCK, self.stuck):
+            if fields:
+                flags[[op - segment.start for op in fields if 0 <= op - segment.start < len(flags)]] |= flag
 
 
 class _Part(NamedTuple):
@@ -74,33 +89,38 @@ class InputHealth:
         for array, name in zip(self._state, _NAMES):
             array[units] = stored[name][kept]
 
-    def watch(self, segment: Segment, rows: Array | None = None, changes: bool = True) -> NovelFields:
-        """Take in a segment's events, or only its `rows`, and flag the novel ones."""
+    def watch(self, ops: Ops, rows: Array | None = None, changes: bool = True, widens: bool = True) -> Watched:
+        """Take in the ops' events, or only those of `rows`. The model must keep its shape until the last of them."""
         if self._model.shape is not self._shape:
             self._lay_out()
-        events = segment.events
+        events = ops.events
         rows = np.arange(len(events)) if rows is None else rows
-        novel = np.zeros((len(events), len(self._columns)), np.bool_)
+        found = np.zeros((len(events), len(self._columns)), np.uint8)
         grouped_units = _NO_GROUPS
         if self._grouped:
             grouped_units = np.array([self._units_by_row(each, events, changes) for each in self._grouped], np.int64)
-        unknown_shares = segment.workspace.unknown_shares if self._model.shape.classes else NOT_KEPT
-        labeled = np.zeros(len(events), np.bool_) if segment.truths is None else segment.truths != NO_CLASS
-        arguments = self._columns, self._values(segment), grouped_units, unknown_shares, rows, labeled, self._readings
-        if not health_kernel.watch(self._state, *arguments, novel, changes):
-            return {}
-        found: NovelFields = {}
-        for row in np.flatnonzero(novel.any(axis=1)).tolist():
-            segment.workspace.steps["flags"][row] |= NOVEL
-            found[segment.start + row] = list(dict.fromkeys(self._names[i] for i in np.flatnonzero(novel[row])))
-        return found
+        labeled = np.frombuffer(bytearray(map(bool, ops.labels)), np.bool_)
+        seen = self._columns, self._values(events), grouped_units, rows
+        if not health_kernel.watch(self._state, *seen, labeled, self._readings, found, changes, widens):
+            return Watched({}, {}, {}, seen)
+        masks = self._fields(found & IS_MASKED * self._is_maskable)
+        return Watched(self._fields(found & IS_NOVEL), self._fields(found & IS_STUCK), masks, seen)
+
+    def note_unknown(self, watched: Watched, segment: Segment) -> None:
+        """How much of each text or category the model has never learned, which only scoring tells."""
+        *seen, rows = watched.seen
+        if segment.workspace.probabilities.shape[1]:
+            first, last = rows.searchsorted([segment.start, segment.start + len(segment.events)])
+            shares = segment.workspace.unknown_shares
+            health_kernel.note_unknown(
+                self._state[3], seen[0], seen[1], seen[2], rows[first:last], shares, segment.start
+            )
 
     def warm_up(self) -> None:
         nothing = np.zeros((0, 0))
-        rows = np.arange(0)
-        health_kernel.watch(
-            self._state, self._columns[:0], nothing, _NO_GROUPS, nothing, rows, rows > 0, 0, nothing > 0, False
-        )
+        seen = self._columns[:0], nothing, _NO_GROUPS, np.arange(0)
+        health_kernel.watch(self._state, *seen, np.zeros(0, np.bool_), 0, nothing.astype(np.uint8), False, False)
+        health_kernel.note_unknown(self._state[3], *seen, nothing, 0)
 
     def unit_of(self, feature: str, event: Event) -> int | None:
         """That in which an event's value of a feature is watched. For a vector, the first."""
@@ -117,13 +137,19 @@ class InputHealth:
         units, _, histograms, rates = self._state
         return HealthReport(self._keys.copy(), self._group_titles.copy(), units.copy(), histograms.copy(), rates.copy())
 
-    def _values(self, segment: Segment) -> Array:
+    def _fields(self, found: Array) -> FieldsByOp:
+        fields: dict[int, dict[str, None]] = {}
+        for op, column in np.argwhere(found).tolist():
+            fields.setdefault(op, {})[self._names[column]] = None
+        return {op: list(names) for op, names in fields.items()}
+
+    def _values(self, events: EventBatch) -> Array:
         """[row, column]"""
-        events = segment.events
-        if segment.feature_models is self._model.feature_models:
-            return np.concatenate([each.observe(events) for each in segment.feature_models] or [NOT_KEPT], axis=1)
+        feature_models = self._model.feature_models_for(events, learning=False)
+        if feature_models is self._model.feature_models:
+            return np.concatenate([each.observe(events) for each in feature_models] or [NOT_KEPT], axis=1)
         values = np.full((len(events), len(self._columns)), np.nan)
-        for each in segment.feature_models:
+        for each in feature_models:
             start = self._starts[each]
             values[:, start : start + len(self._parts[each].names)] = each.observe(events)
         return values
@@ -144,6 +170,9 @@ class InputHealth:
         grouped = np.flatnonzero(self._columns["unit"] < 0)
         self._columns["grouped"][grouped] = np.arange(len(grouped))
         self._grouped = [each for each, start in self._starts.items() if len(grouped) and start in grouped]
+        # Textbook Naive Bayes takes every value as it comes, and a vector is one value.
+        is_maskable = [model.spec.context.weighted and each.observed_columns == 1 for each in self._parts]
+        self._is_maskable = np.repeat(is_maskable, [len(part.names) for part in self._parts.values()]).astype(np.uint8)
         self._readings = sum(
             len(part.names) for each, part in self._parts.items() if each.observed_as is Observed.READING
         )

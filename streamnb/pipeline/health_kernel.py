@@ -10,6 +10,8 @@ A *unit* is a feature, or a feature within one group, or one position of a vecto
    therefore becomes the new usual, but not at once.
 5. **The more fields there are, the further out a novel reading must lie.** Some field of 400 sets a record in most
    events. For a heavy tail, the chance of passing t times the largest of n readings is about 1 / (n t).
+6. **A stuck reading is masked only where it would mislead.** One that is stuck outside the usual range says something
+   true, and a small whole number is a count, which a flood repeats.
 """
 
 import math
@@ -18,7 +20,7 @@ import numpy as np
 
 from streamnb.compiled import Array, Struct, helper, kernel
 from streamnb.model.features.base import Observed
-from streamnb.model.stats.maths import ln
+from streamnb.model.stats.maths import ln, total
 from streamnb.schema.values import HUGE
 
 BINS = 96
@@ -50,6 +52,7 @@ RATE = np.dtype([(name, np.float64) for name in ("count", "total", "previous", "
 # For each column of a batch: its unit, or -1; its place in the table of groups' units, or -1; and the channel that
 # has its share of unknown tokens, or -1.
 COLUMN = np.dtype([(name, np.int64) for name in ("unit", "grouped", "channel")])
+IS_NOVEL, IS_STUCK, IS_MASKED = 1, 2, 4  # what is found of a value
 LEAST_RUNS = 20
 STUCK_MEAN_RUNS = 50
 STUCK_LONGEST_RUNS = 3
@@ -59,6 +62,8 @@ _PARTS = 10  # of about equal share, into which the bins are merged
 _SMALLEST_SHARE = 0.002
 _LEAST_SEEN = 20
 _NOVEL_SHARE = 0.02  # of events, if every field had such a tail
+_UNUSUAL_SHARE = 0.025  # of the past, at each end
+_LARGEST_COUNT = 20
 
 
 @helper
@@ -217,26 +222,36 @@ def _widen(unit: Struct, x: float, is_novel: bool, is_labeled: bool) -> None:
         unit.next_low = unit.next_high = x
 
 
+@helper
+def _stuck_finding(unit: Struct, past: Array) -> int:
+    x = unit.last
+    if 0.0 <= x <= _LARGEST_COUNT and x % 1.0 == unit.low % 1.0 == unit.high % 1.0 == 0.0:
+        return IS_STUCK
+    own = _bin(unit, x)
+    least = _UNUSUAL_SHARE * total(past)
+    return IS_STUCK | IS_MASKED * (total(past[:own]) > least and total(past[own + 1 :]) > least)
+
+
 @kernel
 def watch(
     state: tuple[Array, Array, Array, Array],
     columns: Array,
     values: Array,
     grouped_units: Array,
-    unknown_shares: Array,
     rows: Array,
     labeled: Array,
     readings: int,
-    novel: Array,
+    found: Array,
     changes: bool,
-) -> int:
-    """Take in the `rows` of `values`, or without `changes` only judge them. Returns how many values are `novel`.
+    widens: bool,
+) -> bool:
+    """Take in the `rows` of `values`, or without `changes` only judge them. Returns whether anything was `found`.
 
-    `values` and `novel` are [row, column], and `grouped_units` is [grouped column, row]. `readings` is the number of
-    columns that hold readings.
+    `values` and `found` are [row, column], and `grouped_units` is [grouped column, row]. `readings` is the number of
+    columns that hold readings. Unless it `widens`, what is novel stays so.
     """
     units, firsts, histograms, rates = state
-    found = 0
+    anything = 0
     for number in range(len(columns)):
         column = columns[number]
         for row in rows:
@@ -247,18 +262,31 @@ def watch(
             unit = units[own]
             x = values[np.uint64(row), np.uint64(number)]
             is_present = abs(x) < HUGE
-            is_novel = is_present and unit.kind == _READING and _is_novel(unit, x, readings)
-            if is_novel:
-                novel[row, number] = True
-                found += 1
+            is_reading = is_present and unit.kind == _READING
+            finding = IS_NOVEL * (is_reading and _is_novel(unit, x, readings))
+            if is_reading and x == unit.last and unit.run + 1 >= _stuck_after(unit):
+                finding |= _stuck_finding(unit, histograms[own, PAST])
+            if finding:
+                found[row, number] = anything = finding
             if not changes:
                 continue
             _note_rate(rates[own, MISSING], 0.0 if is_present else 1.0)
-            if not is_present or unit.kind == _PRESENCE:
-                continue
-            _note_value(unit, firsts[own], histograms[own], x, readings)
-            if unit.kind == _READING:
-                _widen(unit, x, is_novel, labeled[row])
-            elif column.channel >= 0 and len(unknown_shares) and unknown_shares[row, column.channel] >= 0.0:
-                _note_rate(rates[own, UNKNOWN], unknown_shares[row, column.channel])
-    return found
+            if is_present and unit.kind != _PRESENCE:
+                _note_value(unit, firsts[own], histograms[own], x, readings)
+            if is_reading and widens:
+                _widen(unit, x, finding & IS_NOVEL != 0, labeled[row])
+    return anything != 0
+
+
+@kernel
+def note_unknown(
+    rates: Array, columns: Array, values: Array, grouped_units: Array, rows: Array, unknown_shares: Array, start: int
+) -> None:
+    """`unknown_shares` is [row from `start` on, channel]."""
+    for number in range(len(columns)):
+        column = columns[number]
+        for row in rows[: len(rows) if column.channel >= 0 else 0]:
+            place = column.unit if column.grouped < 0 else grouped_units[column.grouped, row]
+            share = unknown_shares[row - start, column.channel]
+            if place >= 0 and abs(values[row, number]) < HUGE and share >= 0.0:
+                _note_rate(rates[place, UNKNOWN], share)

@@ -20,11 +20,12 @@ from streamnb.model.model import Model
 from streamnb.model.ops import EarlierOp, EvidenceSnapshot, Segment
 from streamnb.model.stats.arrays import Statistics
 from streamnb.model.warm_up import Step, warm_up_steps, warm_up_unlearning
+from streamnb.model.workspace import new_pace
 from streamnb.pipeline.alerts import Alerts, alert_classes
 from streamnb.pipeline.emit import Emitter, Predictions, warming_up
-from streamnb.pipeline.health import InputHealth, NovelFields
+from streamnb.pipeline.health import InputHealth, Watched
 from streamnb.pipeline.join import Joiner
-from streamnb.pipeline.joined import Joined, Stamp
+from streamnb.pipeline.joined import Joined, Stamp, mask_readings
 from streamnb.pipeline.kinds import Origin
 from streamnb.pipeline.ledger import Ledger, LedgerStore
 from streamnb.pipeline.prequential import Decision, PrequentialMetrics, Roles
@@ -32,7 +33,7 @@ from streamnb.pipeline.repeats import Seen, packed
 from streamnb.pipeline.results import Lesson, RaisedAlert, Results
 from streamnb.pipeline.review import Queued, Review
 from streamnb.pipeline.settings import PipelineSettings
-from streamnb.pipeline.stateful import PipelineState, Stateful
+from streamnb.pipeline.stateful import Pace, PipelineState, Stateful
 from streamnb.records import Batch
 from streamnb.schema.decoded import Codec, Decoded
 from streamnb.schema.steps import NO_CLASS
@@ -90,7 +91,9 @@ class Pipeline:
         self.review = None
         if settings.review and mode is not Mode.SCORE:
             self.review = Review(settings.review, ledger.next_number if ledger else 0)
-        self._model_parts: list[Stateful] = [self.metrics, *(self.alerts.parts if self.alerts else ())]
+        self._pace = Pace()
+        self.pace_of_questions = new_pace()  # those from outside the stream, which must change nothing that is stored
+        self._model_parts: list[Stateful] = [self.metrics, self._pace, *(self.alerts.parts if self.alerts else ())]
         self._stream_parts: list[Stateful] = [self.health]
         if self.review:
             self._model_parts += self.review.parts
@@ -177,14 +180,19 @@ class Pipeline:
         joined = self.joiner.join(decoded, admission, Stamp(self.epoch, model.age()), self.mode is not Mode.SCORE)
         predictions = []
         decisions = np.zeros(len(joined.ops.labels), np.uint8)  # by op
-        for segment in ops.apply(model, joined.ops, self.mode is Mode.LEARN, self.settings.output.explain > 0):
-            novel = self.health.watch(segment, _rows_of_events(joined, segment), self.mode is not Mode.SCORE)
-            predictions.append(self._emit(decoded, joined, segment, novel, results))
+        watched = self.health.watch(joined.ops, _ops_of_events(joined), widens=self.mode is not Mode.SCORE)
+        if watched.masks:
+            mask_readings(decoded, joined, watched.masks)
+        results.counters.count_novel(watched.novel)
+        explains = self.settings.output.explain > 0
+        for segment in ops.apply(model, joined.ops, self.mode is Mode.LEARN, explains, self._pace.values):
+            watched.flag(segment)
+            self.health.note_unknown(watched, segment)
+            predictions.append(self._emit(decoded, joined, segment, watched, results))
             if self.alerts or self.review:
                 _note_decisions(joined, segment, predictions[-1], decisions)
             self._grade(joined, segment, predictions[-1], decisions)
             self.joiner.remember_events(decoded, joined, segment, decisions)
-            results.counters.count_novel(novel)
             results.counters.count_labels(joined, segment)
             results.counters.count_missing(joined, segment, model)
         self.joiner.remember_labels(joined, model.update_seq)
@@ -237,12 +245,12 @@ class Pipeline:
         )
 
     def _emit(
-        self, decoded: Decoded, joined: Joined, segment: Segment, novel: NovelFields, results: Results
+        self, decoded: Decoded, joined: Joined, segment: Segment, watched: Watched, results: Results
     ) -> Predictions:
         predictions = self.emitter.decide(decoded, joined, segment)
         lines = b""
         if predictions.ops:
-            lines = self.emitter.encode(decoded, joined, segment, predictions, novel, self.settings.output.explain)
+            lines = self.emitter.encode(decoded, joined, segment, predictions, watched, self.settings.output.explain)
         alerts = np.flatnonzero(predictions.alerts).tolist()
         split = lines.split(b"\n") if alerts or predictions.reviews else []
 
@@ -269,12 +277,12 @@ class Pipeline:
         results.sample.clear()
 
 
-def _rows_of_events(joined: Joined, segment: Segment) -> Array | None:
-    """The segment's rows that are no remembered event. None if that is all."""
+def _ops_of_events(joined: Joined) -> Array | None:
+    """Those that are on no remembered event. None if that is all."""
     if not joined.feedback:
         return None
-    is_event = np.ones(len(segment.events), np.bool_)
-    is_event[[op - segment.start for op in joined.feedback if 0 <= op - segment.start < len(is_event)]] = False
+    is_event = np.ones(len(joined.ops.labels), np.bool_)
+    is_event[list(joined.feedback)] = False
     return np.flatnonzero(is_event)
 
 

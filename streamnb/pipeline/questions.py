@@ -9,7 +9,7 @@ from streamnb.model.admission import Admission
 from streamnb.model.explain import reasons
 from streamnb.model.features.base import Contribution
 from streamnb.model.ops import Ops
-from streamnb.pipeline.joined import Joined
+from streamnb.pipeline.joined import Joined, mask_readings
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.pipeline.plain_join import retractions_refused
 from streamnb.records import Batch
@@ -34,10 +34,13 @@ def predict(pipeline: Pipeline, batch: Batch, explain: int, will_remember: bool 
     _raise_the_first(pipeline, decoded, errors | decoded.record_errors)
     joined = Joined(Ops(events, decoded.labels), range(len(events)), len(events))
     lines = []
-    for segment in ops.apply(model, joined.ops, learn=False, explain=explain > 0):
-        novel = pipeline.health.watch(segment, changes=False)
+    watched = pipeline.health.watch(joined.ops, changes=False)
+    if watched.masks:
+        mask_readings(decoded, joined, watched.masks)
+    for segment in ops.apply(model, joined.ops, learn=False, explain=explain > 0, pace=pipeline.pace_of_questions):
+        watched.flag(segment)
         predictions = pipeline.emitter.decide(decoded, joined, segment, spends=False)
-        lines.append(pipeline.emitter.encode(decoded, joined, segment, predictions, novel, explain))
+        lines.append(pipeline.emitter.encode(decoded, joined, segment, predictions, watched, explain))
     return decoded, b"".join(lines)
 
 

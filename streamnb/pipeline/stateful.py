@@ -3,6 +3,7 @@
 from typing import NamedTuple, Protocol
 
 from streamnb.model.stats.arrays import Statistics
+from streamnb.model.workspace import new_pace
 from streamnb.pipeline.settings import PipelineSettings
 from streamnb.settings import Table
 
@@ -15,6 +16,22 @@ class Stateful(Protocol):
         """Under names that no other part uses."""
 
     def load(self, stored: Statistics) -> None: ...
+
+
+class Pace:
+    """How labels keep pace with the stream's events; see `model.mixers.runs`. A `Stateful` part."""
+
+    def __init__(self) -> None:
+        self.values = new_pace()
+
+    def depends_on(self, settings: PipelineSettings) -> Table:
+        return {}
+
+    def dump(self) -> Statistics:
+        return {"pace": self.values}
+
+    def load(self, stored: Statistics) -> None:
+        self.values[:] = stored["pace"]
 
 
 class PipelineState(NamedTuple):

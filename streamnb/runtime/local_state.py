@@ -10,6 +10,7 @@ from streamnb.config import Config
 from streamnb.errors import ConfigError, StateError
 from streamnb.model import archive
 from streamnb.model.model import Model
+from streamnb.model.upgrade import upgrade_tables
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.pipeline.settings import PipelineSettings
 from streamnb.pipeline.stateful import PipelineState
@@ -123,6 +124,6 @@ class LocalState:
 
     def _stored_settings(self) -> PipelineSettings:
         try:
-            return PipelineSettings.read(self.meta.settings)
+            return PipelineSettings.read(upgrade_tables(self.meta.settings))
         except ConfigError as error:
             raise StateError(f"the checkpoint in {self.store.directory} cannot be used here: {error}") from None

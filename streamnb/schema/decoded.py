@@ -22,6 +22,7 @@ class Decoded:
     record_errors: RowErrors  # the record is no event at all
     label_errors: RowErrors  # its label or weight is bad
     rewritten: dict[int, tuple[Document, Changes]] = field(default_factory=dict)  # to be stored instead of the bytes
+    masks: dict[int, list[str]] = field(default_factory=dict)  # to be stored too; see `MaskedEvent`
     deletes: set[int] = field(default_factory=set)  # envelopes with no event in them
     updates: set[int] = field(default_factory=set)  # of a database's row, which may or may not touch a feature
     named_by_key: set[int] = field(default_factory=set)  # their ids are from the record's key, and no field
@@ -38,9 +39,14 @@ class Decoded:
     def stored(self, rows: Iterable[int]) -> list[bytes]:
         """These records' events as the ledger and a cluster's log keep them; see `Codec.decode_stored`."""
         values = cast(list[bytes], self.batch.values)
-        if not self.rewritten:
+        if not self.rewritten and not self.masks:
             return [values[row] for row in rows]
-        return [orjson.dumps(self.rewritten[row]) if row in self.rewritten else values[row] for row in rows]
+        return [self._stored(row, values[row]) for row in rows]
+
+    def _stored(self, row: int, value: bytes) -> bytes:
+        if row not in self.masks:
+            return orjson.dumps(self.rewritten[row]) if row in self.rewritten else value
+        return orjson.dumps([*self.rewritten.get(row, (orjson.Fragment(value), {})), self.masks[row]])
 
 
 class Codec(Protocol):

@@ -21,6 +21,21 @@ Value = TypeVar("Value")
 Parser = Callable[[object], Value | None]  # see `values`
 
 
+class MaskedEvent(dict[str, object]):
+    """An event of which the model is not to see some fields, since they were stuck. All else sees it as it was sent."""
+
+    __slots__ = ("mask",)
+    mask: list[str]
+
+
+def with_mask(event: Event, mask: list[str]) -> Event:
+    if not mask:
+        return event
+    masked = MaskedEvent(event)
+    masked.mask = mask
+    return Event(masked)
+
+
 class FieldNames:
     """Fields that are read together, in batch after batch."""
 
@@ -63,6 +78,13 @@ class EventBatch:
 
     def take(self, rows: Iterable[int]) -> "EventBatch":
         return EventBatch([self.rows[row] for row in rows])
+
+    def as_the_model_sees_them(self) -> "EventBatch":
+        """With masked fields missing."""
+        rows = self.rows
+        if MaskedEvent not in map(type, rows):
+            return self
+        return EventBatch([Event(each | dict.fromkeys(getattr(each, "mask", ()))) for each in rows])
 
     def value(self, row: int, name: str) -> object:
         """One value as it was sent, for showing to people."""

@@ -150,4 +150,4 @@ class Limits(Section):
     max_tokens: Annotated[int, Field(ge=1, le=10**7)] = 20_000
     max_features: Annotated[int, Field(ge=1, le=10**9)] = 200_000
     max_fields: Annotated[int, Field(ge=1, le=100_000)] = 2_000
-    max_model_bytes: Annotated[int, Field(ge=1)] | None = None
+    max_model_bytes: Annotated[int, Field(ge=1)] = 384 * 2**20

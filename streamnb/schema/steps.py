@@ -10,7 +10,7 @@ STEP = np.dtype(
         ("weight", np.float64),
         ("labels_seen", np.int64),  # how many the model held when the row was scored
         ("best", np.int32),  # the likeliest class, or NO_CLASS
-        ("skips_mixer", np.int32),  # the label teaches the features only, since there is no fair prediction to judge
+        ("skips_mixer", np.int32),  # it is feedback, but with no fair prediction for the mixer to learn from
         ("delay", np.int64),  # for a late label, how many others were learned since its event; -1 if that is unknown
     ]
 )
@@ -20,4 +20,5 @@ WARMING_UP = 2
 NOVEL = 4
 TRUNCATED = 8
 NEW_GROUP = 16
-FLAG_COMBINATIONS = 32
+STUCK = 32
+FLAG_COMBINATIONS = 64

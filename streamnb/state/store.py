@@ -37,13 +37,15 @@ CREATE TABLE checkpoint (only INTEGER PRIMARY KEY, model BLOB, pipeline BLOB, fa
 CREATE TABLE ancestors (number INTEGER PRIMARY KEY, digest BLOB, clock INTEGER);
 CREATE TABLE model_parts (number INTEGER PRIMARY KEY, data BLOB);
 """
-_FROM_FORMAT_1 = [
-    "ALTER TABLE pages ADD COLUMN layout BLOB",
-    "ALTER TABLE labels ADD COLUMN value BLOB",
-    EDITS,
-    "CREATE TABLE model_parts (number INTEGER PRIMARY KEY, data BLOB)",
-    f"PRAGMA user_version = {VERSION}",
-]
+_UPGRADES = {  # from each format to the next
+    1: [
+        "ALTER TABLE pages ADD COLUMN layout BLOB",
+        "ALTER TABLE labels ADD COLUMN value BLOB",
+        EDITS,
+        "CREATE TABLE model_parts (number INTEGER PRIMARY KEY, data BLOB)",
+    ],
+    2: REPEATS,
+}
 _PART_BYTES = 2**24  # a model's file is cut up, since SQLite takes no blob over 1 GB
 _DIGEST_BYTES = 16
 _ANCESTORS_KEPT = 100_000
@@ -87,12 +89,7 @@ class Store:
         self._database.rollback()
         self._database.execute("BEGIN")
         checkpoint = _read(self._database, self.directory)
-        # Within the transaction, so that the earlier release can still open the state until the first checkpoint.
-        if _version(self._database, self.directory) == 1:
-            for statement in _FROM_FORMAT_1:
-                self._database.execute(statement)
-        for statement in REPEATS:  # formats 1 and 2 lack these tables
-            self._database.execute(statement)
+        _upgrade(self._database, self.directory)
         return checkpoint
 
     def save(self, model: bytes | None, update_seq: int, pipeline: Statistics, meta: CheckpointMeta) -> None:
@@ -171,8 +168,7 @@ def read_ledger(directory: Path) -> Iterator[tuple[Checkpoint, SqliteLedger]]:
             yield checkpoint, SqliteLedger(database)
             return
         database.backup(copy)
-        for statement in _FROM_FORMAT_1:
-            copy.execute(statement)
+        _upgrade(copy, directory)
         yield checkpoint, SqliteLedger(copy)
 
 
@@ -257,6 +253,12 @@ def _open(directory: Path) -> sqlite3.Connection:
         database.close()
         raise
     return database
+
+
+def _upgrade(database: sqlite3.Connection, directory: Path) -> None:
+    for version in range(_version(database, directory), VERSION):
+        for statement in [*_UPGRADES[version], f"PRAGMA user_version = {version + 1}"]:
+            database.execute(statement)
 
 
 def _version(database: sqlite3.Connection, directory: Path) -> int:

@@ -4,13 +4,13 @@ Classes are numbers here, in the order in which they came. A missing value is No
 """
 
 import math
-from collections import Counter
 from fnmatch import fnmatch
 from typing import NamedTuple
 
 from tests.model.reference_features import KINDS, Gaussian, Groups, Number
 from tests.model.reference_joint import Covariance, Inputs, Linear, Trees
 from tests.model.reference_maths import softmax
+from tests.model.reference_mixer import Mixer
 
 
 class Snapshot(NamedTuple):
@@ -25,36 +25,6 @@ class Learned(NamedTuple):
     seq: int
 
 
-class Mixer:
-    """Its parameters are each channel's weight, and each class's bias."""
-
-    def __init__(self):
-        self.latest, self.average, self.squares = Counter(), Counter(), Counter()
-        self.lateness = self.trained = 0
-
-    def add(self, channel, weight):
-        self.latest[channel] = self.average[channel] = weight
-        self.squares[channel] = 0
-
-    def posterior(self, parameters, sizes, evidence):
-        def logit(k):
-            return parameters[k] + sum(parameters[j] * e[k] for j, e in evidence.items() if k < len(e))
-
-        return softmax([math.log(size + 1) + logit(k) for k, size in enumerate(sizes)])
-
-    def train(self, sizes, evidence, label, delay):
-        residual = [p - (k == label) for k, p in enumerate(self.posterior(self.latest, sizes, evidence))]
-        self.trained += 1
-        self.lateness += (delay - self.lateness) / min(self.trained, 200)
-        gradients = {j: sum(e * r for e, r in zip(evidence.get(j, ()), residual)) for j in self.latest}
-        for key, gradient in (gradients | dict(enumerate(residual))).items():
-            self.squares[key] = 0.999 * self.squares[key] + gradient**2
-            self.latest[key] -= 0.3 / (1 + self.lateness) ** 0.25 * gradient / math.sqrt(1 + self.squares[key])
-            if isinstance(key, int):
-                self.latest[key] = min(max(self.latest[key], -0.5), 0.5)
-            self.average[key] += (self.latest[key] - self.average[key]) / min(self.trained, 1 + self.lateness)
-
-
 class Reference:
     def __init__(self, features, classes, method, half_life=None):
         self.config, self.half_life = features, half_life
@@ -62,7 +32,7 @@ class Reference:
         self.without_prior = all(each.get("model") == "complement" for each in features.values())
         self.features, self.options, self.groups, self.joint = {}, {}, {}, {}
         self.sizes, self.mixer = [0.0] * classes, Mixer()
-        self.seq = self.labels_seen = 0
+        self.seq = self.labels_seen = self.update_seq = 0
         self.add_features({name: options for name, options in features.items() if "*" not in name})
 
     def add_features(self, added):
@@ -76,7 +46,7 @@ class Reference:
         self.share = 1 / math.sqrt(sum(each.numeric for each in self.features.values()) or 1)
         for feature in map(self.features.get, added):
             for j, weight in enumerate(feature.first_weights(self.share)):
-                self.mixer.add((feature.channel, j), weight)
+                self.mixer.add((feature.channel, j), weight, is_fleeting=j == 2)
         if self.weighted:
             self.update_joint_models()
 
@@ -90,8 +60,10 @@ class Reference:
             self.mixer.add(name, 0.0 if self.seq else 0.5)
         if "trees" in wanted:
             self.joint["trees"].sources |= {name: name not in inputs.sound for name in inputs.values}
-        if "covariance" in wanted and self.joint["covariance"].sources != list(inputs.sound):
+        if "covariance" in wanted and self.joint["covariance"].sources is None:
             self.joint["covariance"] = wanted["covariance"]()
+        elif "covariance" in wanted and self.joint["covariance"].sources != list(inputs.sound):
+            self.joint["covariance"].extend(list(inputs.sound))
 
     def reset(self, name):
         """Of a feature without which every joint model still has enough sources."""
@@ -115,7 +87,7 @@ class Reference:
         }
 
     def inputs(self, event):
-        inputs = Inputs({}, {}, {})
+        inputs = Inputs({}, {}, {}, self.update_seq)
         for name, value in self.values(event).items():
             kind = self.options[name]["type"]
             if kind in ("number", "categorical"):
@@ -140,13 +112,14 @@ class Reference:
     def snapshot(self, event):
         return Snapshot(self.evidence(event), self.labels_seen)
 
-    def predict(self, event):
+    def predict(self, event, is_labeled=False):
         evidence, classes = self.evidence(event), range(len(self.sizes))
         prior = [math.log(size + 1 if self.weighted else size or 0.5) for size in self.sizes]
+        parameters = self.mixer.in_use(is_labeled)
         if not evidence:
             return softmax(prior)
         if self.weighted:
-            return self.mixer.posterior(self.mixer.average, self.sizes, evidence)
+            return self.mixer.posterior(parameters, self.sizes, evidence)
         taught = [k for k in classes if self.sizes[k]]
         logits = [prior[k] * (not self.without_prior) + sum(e[k] for e in evidence.values()) for k in taught]
         shares = dict(zip(taught, softmax(logits)))
@@ -185,6 +158,7 @@ class Reference:
             groups.learn(event.get(name), self.group(name, event), *lesson[1:])
         self.sizes = [size * self.decay + weight * (k == label) for k, size in enumerate(self.sizes)]
         self.labels_seen += 1
+        self.update_seq += 1
         return Learned(event, label, weight, self.seq)
 
     def unlearn(self, learned):
@@ -197,6 +171,7 @@ class Reference:
             each.unlearn(seq)
         self.sizes[label] -= weight * remaining
         self.labels_seen -= 1
+        self.update_seq += 1
 
     def is_newer(self, name, seq):
         return name in self.features and self.features[name].channel[1] >= seq

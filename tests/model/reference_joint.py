@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tests.model.reference_maths import centred, softmax, words_of
+from tests.model.reference_maths import Excess, centred, softmax, words_of
 
 
 class Inputs(NamedTuple):
     values: dict  # by source of the trees: a reading, a category or None
     sound: dict  # by source of the covariance: a reading or None
     texts: dict  # by source of the linear channel: (the value or None, whether it is free text, its group or None)
+    update_seq: int  # labels learned or taken back so far, from which the random numbers come
 
 
 class Linear:
@@ -24,6 +25,7 @@ class Linear:
         self.rows = {}  # by member: [summed squares, {class: weight}]
         self.sizes = {}
         self.residuals = {}
+        self.excess = Excess()
 
     def sets(self, inputs):
         for name, (value, is_text, group) in inputs.texts.items():
@@ -50,7 +52,9 @@ class Linear:
     def learn(self, inputs, classes, label, weight, decay, seq):
         logits = self.evidence(inputs, classes) or [0.0] * classes
         shares = softmax([math.log(self.sizes.get(k, 0) + 1) + z for k, z in enumerate(logits)])
-        residual = self.residuals[seq] = [weight * (p - (k == label)) for k, p in enumerate(shares)]
+        errors = [p - (k == label) for k, p in enumerate(shares)]
+        share = self.excess.share(errors, label)
+        residual = self.residuals[seq] = [weight * share * error for error in errors]
         for row in self.rows.values():
             row[:] = row[0] * decay, {k: w * decay for k, w in row[1].items()}
         for members in self.sets(inputs):
@@ -100,35 +104,54 @@ class Row(NamedTuple):
     weight: float
     age: float
     seq: int
+    update_seq: int
 
 
 class Node:
-    def __init__(self, counts):
+    def __init__(self, counts, place=(0, 0)):
         self.counts = counts  # by class
-        self.test = None
+        self.place = place  # its tree, and its number there
+        self.test = self.pass_share = None
         self.children = []
 
-    def path(self, values):
-        return [self, *(self.children[passes(values, *self.test)].path(values) if self.test else [])]
+    def side(self, row):
+        """That of a row which is learned."""
+        if row.values.get(self.test[0]) is not None:
+            return passes(row.values, *self.test)
+        tree, number = self.place
+        return bool(scrambled((row.update_seq * 16 + tree) * 2**16 + number) < np.float32(self.pass_share))
 
-    def root_share(self, k):
-        return math.sqrt(self.counts.get(k, 0) / (sum(self.counts.values()) or 1))
+    def path(self, row):
+        return [self, *(self.children[self.side(row)].path(row) if self.test else [])]
 
+    def share(self, k):
+        return self.counts.get(k, 0) / (sum(self.counts.values()) or 1)
 
-def number(value):
-    return -1e140 if value is None else value
+    def steps(self, values, k, share=1):
+        """What the tests from here on add to a class's share."""
+        if not self.test or share < 1 / 64:
+            return 0
+        if values.get(self.test[0]) is None:
+            sizes = [sum(child.counts.values()) for child in self.children]
+            return sum(child.steps(values, k, share * size / sum(sizes)) for child, size in zip(self.children, sizes))
+        child = self.children[passes(values, *self.test)]
+        return share * (child.share(k) - self.share(k)) + child.steps(values, k, share)
 
 
 def passes(values, name, is_category, threshold):
-    return values.get(name) == threshold if is_category else number(values.get(name)) > threshold
+    return values[name] == threshold if is_category else values[name] > threshold
+
+
+def scrambled(bits):
+    mixed = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    mixed = (mixed ^ mixed >> 27) * 0x94D049BB133111EB % 2**64
+    return ((mixed ^ mixed >> 31) >> 11) / 2**53
 
 
 def splitmix64(state):
     while True:
         state = (state + 0x9E3779B97F4A7C15) % 2**64
-        mixed = (state ^ state >> 30) * 0xBF58476D1CE4E5B9 % 2**64
-        mixed = (mixed ^ mixed >> 27) * 0x94D049BB133111EB % 2**64
-        yield ((mixed ^ mixed >> 31) >> 11) / 2**53
+        yield scrambled(state)
 
 
 class Trees:
@@ -143,18 +166,21 @@ class Trees:
     def evidence(self, inputs, classes):
         if all(value is None for value in inputs.values.values()):
             return None
-        paths = [root.path(inputs.values) for root, _ in self.trees]
 
-        def log_share(end, k):
-            return math.log((sum(path[end].root_share(k) for path in paths) / 16) ** 2 + 0.003)
+        def log_ratio(k):
+            at_roots = sum(math.sqrt(root.share(k)) for root, _ in self.trees) / 16
+            at_leaves = (
+                sum(math.sqrt(max(root.share(k) + root.steps(inputs.values, k), 0)) for root, _ in self.trees) / 16
+            )
+            return math.log((at_leaves**2 + 0.003) / (at_roots**2 + 0.003))
 
-        return centred([log_share(-1, k) - log_share(0, k) for k in range(classes)])
+        return centred(list(map(log_ratio, range(classes))))
 
     def learn(self, inputs, classes, label, weight, decay, seq):
         self.age += 1 / self.half_life
         if all(value is None for value in inputs.values.values()):
             return
-        self.rows.append(Row(inputs.values, label, weight, self.age, seq))
+        self.rows.append(Row(inputs.values, label, weight, self.age, seq, inputs.update_seq))
         self.count(self.rows[-1], 1)
         self.labels += 1
         if self.labels >= self.next_regrowth:
@@ -169,7 +195,7 @@ class Trees:
 
     def count(self, row, sign):
         for root, age in self.trees:
-            for node in root.path(row.values):
+            for node in root.path(row):
                 count = node.counts.get(row.label, 0) + sign * row.weight * 2 ** (row.age - age)
                 node.counts[row.label] = max(count, 0)
 
@@ -187,36 +213,44 @@ class Trees:
         def pick(items):
             return items[int(next(random) * len(items))]
 
-        best, best_gain = None, 1e-12
+        best, best_gain = (None, None), 1e-12
         for _ in range(16):
             name, is_category = pick(list(self.sources.items()))
             threshold = pick(rows).values.get(name)
             if not is_category:
-                threshold = number(threshold)
-                threshold += next(random) * (number(pick(rows).values.get(name)) - threshold)
+                along = next(random)
+                ends = [x for x in (threshold, pick(rows).values.get(name)) if x is not None]
+                threshold = ends[0] + along * (ends[-1] - ends[0]) if ends else None
+            if threshold is None:
+                continue
             test = name, is_category, threshold
-            sides = [[row for row in rows if passes(row.values, *test) == side] for side in (False, True)]
-            gain = (self.impurity(rows) - sum(map(self.impurity, sides))) / sum(self.weights(rows).values())
+            present = [row for row in rows if row.values.get(name) is not None]
+            sides = [[row for row in present if passes(row.values, *test) == side] for side in (False, True)]
+            gain = (self.impurity(present) - sum(map(self.impurity, sides))) / sum(self.weights(rows).values())
             if gain > best_gain * (1 + 1e-9):
-                best, best_gain = test, gain
+                best, best_gain = (
+                    (test, sum(self.weights(sides[1]).values()) / sum(self.weights(present).values())),
+                    gain,
+                )
         return best
 
     def regrow(self, tree, classes):
         random = splitmix64(self.labels * 0xD1342543DE82EF95 + tree)
-        root = Node(dict.fromkeys(range(classes), 1 / classes))
+        root = Node(dict.fromkeys(range(classes), 1 / classes), (tree, 0))
         queue = [(root, list(self.rows), 0)]
         for node, rows, depth in queue:
             weights = self.weights(rows)
             node.counts = {k: count + weights.get(k, 0) for k, count in node.counts.items()}
-            node.test = self.best_test(rows, random) if len(rows) >= 4 and len(weights) > 1 and depth < 30 else None
+            if len(rows) >= 4 and len(weights) > 1 and depth < 30:
+                node.test, node.pass_share = self.best_test(rows, random)
             if node.test:
                 failing = 0  # the rows' order decides what the random numbers pick, so it must be the kernel's
                 for i, row in enumerate(rows):
-                    if not passes(row.values, *node.test):
+                    if not node.side(row):
                         rows[i], rows[failing] = rows[failing], row
                         failing += 1
                 shares = {k: count / sum(node.counts.values()) for k, count in node.counts.items()}
-                node.children = [Node(dict(shares)), Node(dict(shares))]
+                node.children = [Node(dict(shares), (tree, len(queue) + side)) for side in (0, 1)]
                 queue += zip(node.children, (rows[:failing], rows[failing:]), [depth + 1] * 2)
         self.trees[tree] = root, self.age
 
@@ -230,15 +264,27 @@ class Trees:
 class Covariance:
     def __init__(self, sources):
         self.sources = sources
-        self.lessons = {}  # by seq: [readings, class, weight]
-        self.first = {}  # a source's first reading, which the rows before it are taken to have had
+        self.readings = dict.fromkeys(sources, 0)
         self.labels, self.wait, self.factors = 0, 4, None
+        self.start_afresh(np.zeros(len(sources)))
+
+    def extend(self, sources):
+        """The old lessons stay, but cannot be taken back."""
+        more = np.zeros(len(sources) - len(self.sources))
+        self.lessons = {-abs(seq): [np.append(x, more), *rest] for seq, (x, *rest) in self.lessons.items()}
+        self.sources, self.first_means = sources, np.append(self.first_means, more)
+        self.readings = dict.fromkeys(sources, 0) | self.readings
+
+    def start_afresh(self, means):
+        self.lessons = {}  # by seq: [readings, class, weight]
+        self.first_means = means
+        self.labels, self.wait = 0, max(self.wait, min(self.labels, 1024), 4)
 
     def table(self, k=None):
         own = [lesson for lesson in self.lessons.values() if k in (None, lesson[1])]
-        rows = [[(self.first | x).get(name, 0.0) for name in self.sources] for x, _, _ in own]
+        rows = [x for x, _, _ in own]
         rows, weights = np.reshape(rows, (-1, len(self.sources))), np.array([weight for *_, weight in own])
-        mean = weights @ rows / (weights.sum() or 1)
+        mean = weights @ rows / weights.sum() if own else self.first_means
         return weights.sum(), mean, (rows - mean).T * weights @ (rows - mean)
 
     def pooled(self):
@@ -258,42 +304,58 @@ class Covariance:
         spreads = [
             ((squares + count * within) / (n + count or 1))[np.ix_(varying, varying)] for n, _, squares in tables
         ]
-        self.factors = (mean, varying, centres, spreads) if count >= 2 else None
+        self.factors = (varying, centres, spreads) if count >= 2 else None
 
     def evidence(self, inputs, classes):
-        readings = [inputs.sound[name] for name in self.sources]
-        if not self.factors or all(x is None for x in readings):
+        x = np.array(
+            [inputs.sound[name] if self.readings[name] >= self.labels / 2 else None for name in self.sources], float
+        )
+        if not self.factors or np.isnan(x).all():
             return None
-        mean, varying, centres, spreads = self.factors
-        x = np.array([m if x is None else x for x, m in zip(readings, mean)])[varying]
-        logs = [
-            -(20 + len(x)) / 2 * math.log(1 + (x - centre) @ np.linalg.solve(spread, x - centre) / 20)
-            - np.linalg.slogdet(spread)[1] / 2
-            for centre, spread in zip(centres, spreads)
-        ]
+        varying, centres, spreads = self.factors
+        kept = ~np.isnan(x[varying])
+        logs = []
+        for centre, spread in zip(centres, spreads):
+            offsets, marginal = (x[varying] - centre)[kept], spread[np.ix_(kept, kept)]
+            distance = offsets @ np.linalg.solve(marginal, offsets)
+            logs.append(-(20 + kept.sum()) / 2 * math.log(1 + distance / 20) - np.linalg.slogdet(marginal)[1] / 2)
         return centred([-2 * math.log(1 + (max(logs) - log) / 4) for log in logs])
 
     def learn(self, inputs, classes, label, weight, decay, seq):
         self.labels *= decay
         for lesson in self.lessons.values():
             lesson[2] *= decay
-        readings = {name: x for name, x in inputs.sound.items() if x is not None}
-        if not readings:
+        self.readings = {name: count * decay for name, count in self.readings.items()}
+        x = np.array([inputs.sound[name] for name in self.sources], float)
+        present = [name for name, value in zip(self.sources, x) if not np.isnan(value)]
+        if not present:
             return
-        self.first = readings | self.first
+        if not all(map(self.readings.get, present)):
+            self.start_afresh(np.where(np.isnan(x), self.pooled()[1], x))
+            self.readings = {name: min(count, 1e-9) for name, count in self.readings.items()}
+        self.readings |= {name: self.readings[name] + 1 for name in present}
         _, means, variances = self.pooled()
-        learned = {}
-        for name, mean, variance in zip(self.sources, means, variances):
-            reach = 6 * math.sqrt(variance) if variance and self.labels >= 10 else math.inf
-            if name in self.first:
-                learned[name] = min(max(readings.get(name, mean), mean - reach), mean + reach)
-        self.lessons[seq] = [learned, label, weight]
+        reach = np.where((variances > 0) & (self.labels >= 10), 6 * np.sqrt(variances), np.inf)
+        x = np.clip(x, means - reach, means + reach)
+        if self.factors:
+            self.draw_missing(x, label, inputs.update_seq)
+        self.lessons[seq] = [np.where(np.isnan(x), means, x), label, weight]
         self.classes = classes
         self.count(1)
 
     def unlearn(self, inputs, label, weight, remaining, seq):
         if self.lessons.pop(seq, None):
             self.count(-1)
+
+    def draw_missing(self, x, label, update_seq):
+        varying, centres, spreads = self.factors
+        for place, source in reversed(list(enumerate(varying.tolist()))):
+            if np.isnan(x[source]):
+                known, spread = ~np.isnan(x[varying]), spreads[label]
+                slopes = np.linalg.solve(spread[np.ix_(known, known)], spread[known, place])
+                mean = centres[label][place] + slopes @ (x[varying] - centres[label])[known]
+                deviation = math.sqrt(spread[place, place] - slopes @ spread[known, place])
+                x[source] = mean + deviation * (1 if scrambled(update_seq * len(x) + source) < 0.5 else -1)
 
     def count(self, change):
         self.labels = max(self.labels + change, 0)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 
 
 def centred(values, limit=math.inf, scale=1.0):
@@ -35,3 +36,16 @@ def normal(x, mean, variance):
 def words_of(text):
     """Of ASCII, under `weighted`."""
     return re.findall(r"\w+|[$%!]", re.sub(r"\d", "0", text.lower()))
+
+
+class Excess:
+    def __init__(self):
+        self.recent, self.usual, self.labels = Counter(), Counter(), 0
+
+    def share(self, residual, label, leeway=0):
+        self.labels += 1
+        allowed = [2.5 * math.sqrt(self.usual[k]) + 0.2 + leeway for k in range(len(residual))]
+        for k, error in enumerate(residual):
+            self.recent[k] = 0.99 * self.recent[k] - error
+            self.usual[k] += (min(abs(self.recent[k]), 1.5 * allowed[k]) ** 2 - self.usual[k]) / min(self.labels, 2000)
+        return (allowed[label] / self.recent[label]) ** 2 if self.recent[label] > allowed[label] else 1

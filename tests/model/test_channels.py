@@ -82,7 +82,7 @@ class Examiner:
         reference, key = self.reference, record["id"]
         label = CLASSES.index(record["label"]) if "label" in record else None
         if key not in self.remembered:
-            expected = reference.predict(record) if reference.sizes else []
+            expected = reference.predict(record, label is not None) if reference.sizes else []
             self.remembered[key] = record, reference.snapshot(record)
             if label is not None:
                 self.learned[key] = reference.learn(record, label, record["w"])
@@ -121,7 +121,7 @@ def test_a_reset_feature_leaves_no_trace_in_the_joint_channels(name):
 
 
 @pytest.mark.parametrize("half_life", [None, 30.0])
-@pytest.mark.parametrize("limit", [None, 2**19], ids=["roomy", "full tables"])
+@pytest.mark.parametrize("limit", [2**30, 2**19], ids=["roomy", "full tables"])
 def test_output_does_not_depend_on_batches_or_restarts(half_life, limit):
     records = list(with_feedback(4))
     tables = {"output": {"labeled": True, "explain": 3}, "limits": {"max_model_bytes": limit}}

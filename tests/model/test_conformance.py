@@ -80,7 +80,9 @@ def test_each_event_is_scored_by_the_labels_before_it(kind, method, seed, half_l
     reference = Reference({"x": KINDS[kind][0]}, 3, method, run.settings.model.half_life)
     margin = 1e-6 if run.pipeline.model.joint_models else 1e-9  # the linear channel's weights are float32
     for event, answer in zip(events, run.feed(events), strict=True):
-        assert list(answer["probabilities"].values()) == pytest.approx(reference.predict(event), abs=margin)
+        assert list(answer["probabilities"].values()) == pytest.approx(
+            reference.predict(event, "label" in event), abs=margin
+        )
         if "label" in event:
             reference.learn(event, CLASSES.index(event["label"]), event["w"])
 

@@ -196,6 +196,10 @@ class FeatureModel(ABC, Generic[Options, Column]):
         """[row, (fixed, per_class)]: how far `size` would grow if that row were learned next. None if it never does."""
         return None
 
+    def most_growth(self, labels: int) -> Size:
+        """How far `size` could grow with so many labels, whatever they hold."""
+        return Size(0, 0)
+
     # Reading, scoring and learning
 
     @abstractmethod
@@ -222,6 +226,9 @@ class FeatureModel(ABC, Generic[Options, Column]):
 
     def erase(self, event: EventBatch) -> None:
         """Once it holds no label of this event: drop any value of it that is still stored."""
+
+    def drop_unheld(self) -> None:
+        """For a feature with an open set of values: drop those that no label holds."""
 
     # For input health
 

@@ -32,7 +32,7 @@ from streamnb.model.features.groups import GroupReader
 from streamnb.model.stats import absence
 from streamnb.model.stats.arrays import Statistics, with_class
 from streamnb.model.stats.token_table import ENTRY_BYTES, PAYLOAD, TokenTable
-from streamnb.model.text.documents import AFTER, END
+from streamnb.model.text.documents import AFTER, END, LONGEST_TOKEN
 from streamnb.model.workspace import NOT_KEPT, TokenTerms, Words, Workspace
 from streamnb.schema.events import EventBatch
 from streamnb.settings import Table
@@ -109,6 +109,11 @@ class TokenCounts(FeatureModel[Options, Documents]):
         entries, letters = count_kernel.unseen_tokens(self._learned, self.column(events)[:3], len(events)).T
         return np.stack([ENTRY_BYTES * entries + letters, self._bytes_per_count * entries], axis=1)
 
+    def most_growth(self, labels: int) -> Size:
+        tokens = 1 if self._counting.event_model == CATEGORY else self.context.limits.max_tokens
+        entries = min(labels * tokens, self._table.max_entries + tokens)
+        return Size((ENTRY_BYTES + LONGEST_TOKEN) * entries, self._bytes_per_count * entries)
+
     @abstractmethod
     def read_documents(self, events: EventBatch, max_tokens: int) -> Documents: ...
 
@@ -163,7 +168,7 @@ class TokenCounts(FeatureModel[Options, Documents]):
             amounts = undo.record.list_of(self._channel) if self._counting.tfidf else _NO_LIST
             count_kernel.unlearn(self._learned, column[:3], amounts, undo.label, undo.weight, undo.update_seq)
 
-    def erase(self, event: EventBatch) -> None:
+    def drop_unheld(self) -> None:
         if self._table.drop_unheld():
             self._follow_table(self._table.pruned)
 

@@ -16,6 +16,7 @@ from streamnb.model.stats import fault_codes
 from streamnb.model.stats import moments as welford
 from streamnb.model.stats.arrays import Statistics
 from streamnb.model.stats.token_table import ENTRY_BYTES, LABELS, PAYLOAD, TokenTable
+from streamnb.model.text.documents import LONGEST_TOKEN
 from streamnb.model.workspace import Workspace
 from streamnb.schema.events import EventBatch
 from streamnb.schema.steps import STEP
@@ -61,6 +62,9 @@ class GroupedNumber(Numbers):
         adds = (letters > 0) & (np.abs(self.column(events)[:, 0]) < HUGE)
         return np.stack([adds * (_GROUP_BYTES + letters), np.zeros_like(letters)], axis=1)
 
+    def most_growth(self, labels: int) -> Size:
+        return Size((_GROUP_BYTES + LONGEST_TOKEN) * labels, 0)
+
     def read(self, events: EventBatch) -> Array:
         self._groups.column(events)  # so that a bad group is noticed with the rest
         return super().read(events)
@@ -103,6 +107,9 @@ class GroupedNumber(Numbers):
         self._unlearn(np.array([standardised]), undo)
 
     def erase(self, event: EventBatch) -> None:
+        """Its fault codes are in its groups' deviations, and not the event's readings."""
+
+    def drop_unheld(self) -> None:
         self._table.drop_unheld()
 
     def observe_groups(self, events: EventBatch) -> list[bytes]:

@@ -101,8 +101,7 @@ class JointModel(ABC):
 
 def byte_budget(spec: Spec, wanted: int) -> int:
     """For a table that could use any size. Under `max_model_bytes`, it leaves most of that to the features."""
-    limit = spec.limits.max_model_bytes
-    return wanted if limit is None else min(wanted, limit // _SHARE_OF_THE_LIMIT)
+    return min(wanted, spec.limits.max_model_bytes // _SHARE_OF_THE_LIMIT)
 
 
 def power_of_two(at_most: int, least: int, most: int) -> int:

@@ -50,7 +50,9 @@ class Covariance(JointModel):
 
     @staticmethod
     def without(stored: Statistics, sources: list[SomeFeature], kept: Array, update_seq: int) -> Statistics:
-        return _afresh(int(kept.sum()), len(stored["weights"]), update_seq)
+        afresh = Covariance.empty(int(kept.sum()), len(stored["weights"]))
+        afresh["progress"][SINCE_SEQ] = update_seq
+        return afresh
 
     def dump(self) -> Statistics:
         return self._moments._asdict()
@@ -63,8 +65,13 @@ class Covariance(JointModel):
             covariance_kernel.factor(self._moments[:])
 
     def add_sources(self, sources: list[SomeFeature], update_seq: int) -> None:
+        """They count as constant. The kernel starts afresh at their first reading."""
         self.sources += sources
-        self._load(_afresh(len(self.sources), len(self._moments.weights), update_seq))
+        stored = self.empty(len(self.sources), len(self._moments.weights))
+        for name, array in self.dump().items():
+            stored[name][tuple(map(slice, array.shape))] = array
+        stored["progress"][SINCE_SEQ] = update_seq  # earlier undo records are of another length
+        self._load(stored)
 
     def score_and_learn(self, workspace: Workspace) -> None:
         learned = NOT_KEPT
@@ -97,9 +104,3 @@ class Covariance(JointModel):
     def _load(self, stored: Statistics) -> None:
         self._channels = np.array([source.channel for source in self.sources])
         self._moments = CoMoments(**{name: array.copy() for name, array in stored.items()})
-
-
-def _afresh(sources: int, classes: int, update_seq: int) -> Statistics:
-    stored = Covariance.empty(sources, classes)
-    stored["progress"][SINCE_SEQ] = update_seq
-    return stored

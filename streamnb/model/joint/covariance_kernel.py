@@ -13,7 +13,8 @@ A missing reading must give no evidence, now or later:
 2. **Learning draws it** from its class's distribution given those readings, as stochastic EM does. A fixed stand-in
    would narrow the class and undo its correlations.
 3. **A source that most labeled rows lack counts as missing**, since its co-moments are then mostly draws.
-4. **A source's first reading starts the co-moments afresh**, since nothing could be drawn for the rows before it.
+4. **A source's first reading starts the co-moments afresh**, since nothing could be drawn for the rows before it. The
+   old factors, which know nothing of that source, serve until the new ones would be about as good.
 """
 
 import math
@@ -240,8 +241,8 @@ def _start_afresh_at_a_first_reading(own: CoMoments, x: Array, update_seq: int) 
             own.readings[i] = min(own.readings[i], _HARDLY_ANY)
         own.weights[:] = 0.0
         own.squares[:] = 0.0
-        own.progress[LABELS] = own.progress[VARYING] = 0.0
-        own.progress[WAIT] = FIRST_FACTORING
+        own.progress[WAIT] = max(own.progress[WAIT], min(own.progress[LABELS], float(_LONGEST_WAIT)), FIRST_FACTORING)
+        own.progress[LABELS] = 0.0
         own.progress[SINCE_SEQ] = update_seq
 
 

@@ -18,6 +18,7 @@ from streamnb.schema.events import EventBatch
 
 _MOST_ROWS = 2**18
 _TABLE_BYTES = 2**25  # past 29 classes, there are fewer rows
+_BY_CLASS = "class_weights", "excesses", "usual_excesses"
 
 
 class Linear(JointModel):
@@ -43,18 +44,18 @@ class Linear(JointModel):
             "tags": np.zeros(0, np.int32),
             "owners": np.zeros(0, np.uint8),
             "rows": np.zeros((0, 1 + classes), np.float32),
-            "class_weights": np.zeros(classes),
             "gain": np.ones(1),
-        }
+            "labels": np.zeros(1),
+        } | {name: np.zeros(classes) for name in _BY_CLASS}
 
     @staticmethod
     def is_sound(stored: Statistics) -> bool:
         return bool(
             len(stored["tags"]) == len(stored["owners"]) == len(stored["rows"])
-            and stored["rows"].shape[1] == 1 + len(stored["class_weights"])
+            and {len(stored[name]) for name in _BY_CLASS} == {stored["rows"].shape[1] - 1}
             and stored["tags"].all()
             and (stored["rows"][:, 0] >= 0).all()
-            and (stored["class_weights"] >= 0).all()
+            and all((stored[name] >= 0).all() for name in ("class_weights", "usual_excesses", "labels"))
             and 1 <= stored["gain"][0] < 2**30
         )
 
@@ -67,17 +68,15 @@ class Linear(JointModel):
     def dump(self) -> Statistics:
         table = self._table
         used = np.flatnonzero(table.tags != 0)
-        return {
+        return table._asdict() | {
             "tags": table.tags[used].view(np.int32),
             "owners": table.owners[used],
             "rows": table.rows.take(used, axis=0),
-            "class_weights": table.class_weights,
-            "gain": table.gain,
         }
 
     def add_class(self) -> None:
         stored = self.dump()
-        self._load(stored | {name: with_class(stored[name]) for name in ("rows", "class_weights")})
+        self._load(stored | {name: with_class(stored[name]) for name in ("rows", *_BY_CLASS)})
 
     def add_sources(self, sources: list[SomeFeature], update_seq: int) -> None:
         self.sources += sources
@@ -137,7 +136,8 @@ class Linear(JointModel):
         size = power_of_two(byte_budget(self._spec, _TABLE_BYTES) // _row_bytes(classes), WAYS, _MOST_ROWS)
         rows = np.zeros((size, WEIGHTS + classes), np.float32)
         tags = np.zeros(size, np.uint32)
-        self._table = Table(rows, tags, np.zeros(size, np.uint8), stored["class_weights"].copy(), stored["gain"].copy())
+        others = {name: stored[name].copy() for name in ("gain", "labels", *_BY_CLASS)}
+        self._table = Table(rows, tags, np.zeros(size, np.uint8), **others)
         if len(stored["tags"]):
             copies = (np.array(stored[name], order="C") for name in ("rows", "owners"))
             linear_kernel.fill(self._table[:], stored["tags"].astype(np.uint32), *copies)

@@ -10,6 +10,8 @@ The method is multinomial logistic regression with hashed features, trained by A
 4. **A label that teaches next to nothing adds no member.** Most do, and they would fill the table.
 5. **Forgetting uses a gain**, as in `count_kernel`.
 6. **Taking back reverses the step at today's step sizes.** That is exact for members not taught since.
+7. **A run of like errors counts for less**; see `excess`. Otherwise fifty varied texts, all labeled spam, would make
+   spam of the words that every text has.
 """
 
 import math
@@ -21,6 +23,7 @@ from streamnb.compiled import Array, helper, kernel, prefetch
 from streamnb.model.joint import members as sets
 from streamnb.model.joint.members import GROUP, GROUP_WORDS, MEMBER, MOST_CHARACTERS, MOST_PAIRS, SET, WAYS, Scratch
 from streamnb.model.stats import vocabulary
+from streamnb.model.stats.excess import share_in_a_run
 from streamnb.model.stats.maths import apply_decay, centre, ln, softmax
 from streamnb.model.text.documents import END
 from streamnb.schema.steps import EVIDENCE
@@ -43,6 +46,9 @@ class Table(NamedTuple):
     owners: Array  # by row, the low byte of its feature's channel
     class_weights: Array
     gain: Array
+    excesses: Array  # by class, and the usual ones' squares
+    usual_excesses: Array
+    labels: Array
 
 
 class Texts(NamedTuple):
@@ -52,7 +58,7 @@ class Texts(NamedTuple):
     sources: Array  # of SOURCE
 
 
-PlainTable = tuple[Array, Array, Array, Array, Array]
+PlainTable = tuple[Array, Array, Array, Array, Array, Array, Array, Array]
 _PlainTexts = tuple[bytes, bytes, bytes, Array]
 
 
@@ -290,8 +296,10 @@ def score_and_learn(
             softmax(residual)
             residual[step.label] -= 1.0
             adds_members = residual[step.label] < -_LEAST_ERROR_TO_ADD
+            table.labels[0] += 1.0
+            share = share_in_a_run(table.excesses, table.usual_excesses, residual, step.label, table.labels[0], 0.0)
             for k in range(len(residual)):
-                residual[k] *= step.weight
+                residual[k] *= step.weight * share
             if decay < 1.0:
                 _forget(table, decay)
             first = 0

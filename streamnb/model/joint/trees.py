@@ -153,13 +153,20 @@ class Trees(JointModel):
             tree_kernel.unlearn(self._forest[:], int(slots[0]))
 
     def erase(self, inputs: Array) -> None:
-        """A threshold is usually a point between two rows' values, but may be one of them."""
+        """A threshold is usually a point between two rows' values, but may be one of them.
+
+        Unless a kept row has that value too, it moves to where it parts the kept rows in the same way. A category's
+        threshold is only a number that stood for it.
+        """
         forest = self._forest
-        values = inputs[VALUES, self._channels]
-        for tree, size in enumerate(forest.sizes.tolist()):
-            nodes = forest.nodes[tree, :size]
-            if (nodes["threshold"] == values[nodes["source"]]).any():
-                tree_kernel.regrow(forest[:], tree)
+        values = np.where(forest.is_category, np.nan, inputs[VALUES, self._channels])
+        nodes = forest.nodes[:, : forest.sizes.max()]
+        is_its = nodes["threshold"] == values[nodes["source"]]
+        for source in np.unique(nodes["source"][is_its]).tolist():
+            kept = forest.values[source, : int(forest.progress[SLOTS_USED])]
+            if not (kept == values[source]).any():
+                below = kept[kept < values[source]].max(initial=MISSING)
+                nodes["threshold"][is_its & (nodes["source"] == source)] = max(below, -HUGE)
 
     def _slots(self) -> int:
         return power_of_two(byte_budget(self._spec, _ROW_BYTES) // _row_bytes(len(self.sources)), 16, _MOST_ROWS)

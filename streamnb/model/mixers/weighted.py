@@ -37,7 +37,6 @@ from streamnb.model.mixers.base import (
     LATENESS,
     QUICK_BIAS,
     QUICK_WEIGHT,
-    SHARE,
     TRAINED,
     WEIGHT,
     Mixer,
@@ -164,11 +163,11 @@ def _train_steady(
     for j in range(len(weights) if is_assumed_late else 0):
         gradients[j] *= 1.0 - by_channel[FLEETING, j]
     rate = _rate(progress[LATENESS])
-    of_run = restraint.share_in_a_run(by_class, residual, step.label, progress[TRAINED])
+    of_run = restraint.share_of_a_run(by_class, progress, residual, step.label)
     share = restraint.share_of_one_step(by_channel, gradients, of_run, -residual[step.label], rate, progress[TRAINED])
     _descend(weights, by_channel[CHANNEL_WEIGHT + 1], gradients, share, rate, np.inf)
     _descend(by_class[BIAS], by_class[BIAS + 1], residual, share, rate, _BIAS_LIMIT)
-    restraint.keep_near_the_anchor(by_channel, progress[TRAINED])
+    restraint.keep_near_the_anchor(by_channel, progress[TRAINED], is_assumed_late or step.delay != 0)
     averaged_over = min(progress[TRAINED], 1.0 + progress[LATENESS])
     _follow(by_channel[AVERAGE_WEIGHT], weights, averaged_over)
     _follow(by_class[AVERAGE_BIAS], by_class[BIAS], averaged_over)
@@ -196,7 +195,8 @@ def _score_and_learn(
     for row in range(len(steps)):
         step = steps[row]
         out = probabilities[row]
-        is_quick = (step.weight > 0.0 or runs.labels_keep_pace(pace, progress)) and runs.has_quick_weights(progress)
+        is_feedback = step.weight > 0.0 or step.skips_mixer != 0
+        is_quick = (is_feedback or runs.labels_keep_pace(pace, progress)) and runs.has_quick_weights(progress)
         bias, weights = (QUICK_BIAS, QUICK_WEIGHT) if is_quick else (AVERAGE_BIAS, AVERAGE_WEIGHT)
         is_scored = step.flags & EVIDENCE != 0 and _posterior(
             prior, by_class[bias], by_channel[weights], evidence[row], out

@@ -99,6 +99,10 @@ class TokenTable:
             "pruned": np.array([float(self.pruned)]),
         }
 
+    @property
+    def max_entries(self) -> int:
+        return int(self._header[0]["max_entries"])
+
     def rebuild(self) -> None:
         """Prune to the limit, and make the room that the kernel asked for."""
         self._load(self.dump())
