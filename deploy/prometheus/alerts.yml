@@ -114,6 +114,19 @@ groups:
           summary: The relation between events and labels has changed.
           runbook: docs/runbook.md#streamnbdrift
 
+      # For a day after the class appears, and for as long as it takes an older class's place.
+      - alert: StreamnbNewClass
+        expr: |
+          max by (job, class) (streamnb_late_class_labels{replaces!=""})
+          or (
+            max by (job, class) (streamnb_late_class_labels)
+            unless max by (job, class) (last_over_time(streamnb_late_class_labels[1d] offset 1d))
+          )
+        labels: { severity: warning }
+        annotations:
+          summary: Labels have brought a class that the model had long been without. It may be an old one, renamed.
+          runbook: docs/runbook.md#streamnbnewclass
+
       - alert: StreamnbFeatureMissing
         expr: |
           sum by (job, feature) (rate(streamnb_feature_missing_total[10m]))

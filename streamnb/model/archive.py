@@ -68,6 +68,7 @@ class _Header(BaseModel, defer_build=True, allow_inf_nan=False):
     mixer: Annotated[_Shapes, Field(alias="layer")]
     features: list[_FeatureEntry]
     joint_models: list[_JointEntry] = []
+    labels_at_arrival: list[list[_Count]] = []  # a class's index is the number of older classes
 
 
 def dumps(model: Model, attachments: Mapping[str, bytes] | None = None, comment: bytes = b"") -> bytes:
@@ -88,6 +89,7 @@ def dumps(model: Model, attachments: Mapping[str, bytes] | None = None, comment:
             for feature, stored in state.features
         ],
         "joint_models": [own._asdict() | {"arrays": _shapes(stored)} for own, stored in state.joint_models],
+        "labels_at_arrival": list(state.labels_at_arrival.values()),
     }
     groups = [state.mixer, *(stored for _, stored in state.features), *(stored for _, stored in state.joint_models)]
     arrays = [group[name] for group in groups for name in sorted(group)]
@@ -231,6 +233,7 @@ def _state(header: _Header, pools: _Pools) -> ModelState:
     keys = set(map(class_key, classes))
     _require(all(name == label_text(name) for name in classes), "a bad class name")
     _require(len(keys) == len(classes) and keys >= spec.declared_keys, "bad classes")
+    _require(all(any(each) and len(each) < len(classes) for each in header.labels_at_arrival), "a bad late class")
     channels = header.mixer["by_channel"][1]
     empty = Mixer.empty(len(classes), channels)
     mixer = _shaped_like(empty, upgrade_mixer(pools.take(header.mixer, empty), header.version))
@@ -261,6 +264,7 @@ def _state(header: _Header, pools: _Pools) -> ModelState:
         header.labels_since,
         list(map(EarlierLimit._make, header.earlier_limits)),
         [_joint_model(entry, header, features, pools, spec) for entry in header.joint_models],
+        {len(each): each for each in header.labels_at_arrival},
     )
 
 

@@ -33,6 +33,8 @@ from streamnb.schema.events import EventBatch, RowErrors
 _FEW_FEATURE_MODELS = 16
 _BATCH_LABELS = 5000  # at most
 _FIRST_JOINT_WEIGHT = 0.5
+_LATE_AFTER_LABELS = 100  # by when a class that is not rare has appeared
+_LATE_AFTER_LABELS_PER_CLASS = 20
 _BYTES_PER_FEATURE = 1024  # its Python objects, its name and the mixer's weights
 _BYTES_PER_UNSHARED_MODEL = 8192
 
@@ -66,6 +68,7 @@ class Model:
         self._half_lives = state.half_lives
         self._earlier_limits = state.earlier_limits
         self.classes = Classes(state.classes)
+        self.labels_at_arrival = state.labels_at_arrival
         self.fields = spec.new_fields()
         self.mixer = MIXERS[spec.model.method](spec, state.classes, state.mixer)
         self.feature_models: list[SomeFeatureModel] = []
@@ -106,6 +109,7 @@ class Model:
             self.labels_since,
             list(self._earlier_limits),
             [StoredJointModel(each.own, each.dump()) for each in self.joint_models],
+            dict(self.labels_at_arrival),
         )
 
     @property
@@ -173,6 +177,8 @@ class Model:
 
     def add_class(self, name: str) -> None:
         """One feature model at a time, so that memory never holds two copies of the whole."""
+        if self.labels_seen >= max(_LATE_AFTER_LABELS, _LATE_AFTER_LABELS_PER_CLASS * len(self.classes)):
+            self.labels_at_arrival[len(self.classes)] = self.mixer.labels.astype(np.int64).tolist()
         self.classes.add(name)
         self.mixer.add_class(name)
         for each in self.feature_models:

@@ -39,3 +39,5 @@ class ModelState:
     labels_since: int = 0  # learned since then
     earlier_limits: list[EarlierLimit] = field(default_factory=list)
     joint_models: list[StoredJointModel] = field(default_factory=list)
+    # For each class that first appeared late, by its index: how many labels each older class had then.
+    labels_at_arrival: dict[int, list[int]] = field(default_factory=dict)

@@ -140,6 +140,10 @@ def _model(summary: Summary) -> Iterator[Metric]:
     yield _metric(
         "label_delay_labels", "How many labels lately came between an event and its own.", summary.label_delay
     )
+    late = _family("late_class_labels", "Labels of a class that first appeared late.", ["class", "replaces"])
+    for each in summary.late_classes:
+        late.add_metric([each.name, each.replaces or ""], each.labels)
+    yield late
     entries = {name: size.entries for name, size in summary.vocabularies.items()}
     yield _metric_by("feature", "vocabulary_entries", "Tokens or categories held.", entries)
     pruned = {name: size.pruned for name, size in summary.vocabularies.items()}

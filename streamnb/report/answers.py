@@ -14,6 +14,7 @@ RECENT_S = 600
 _QUIET_AFTER_S = 60
 _SILENT_AFTER_S = 900
 _REJECTED_SHARE = 0.01
+_RENAMED = "Check whether a label was renamed or mistyped. If the new class is meant, declare it in events.classes."
 
 
 class Answer(NamedTuple):
@@ -88,6 +89,8 @@ def rejections(summary: Summary, lately: Lately) -> list[Problem]:
 
 
 def is_the_model_improving(summary: Summary, trend: Trend | None, since: float | None) -> Answer:
+    if late := next((each for each in summary.late_classes if each.silences_alert), None):
+        return Answer("bad", "A class was replaced", _sentence(late.sentence), task=_RENAMED)
     if summary.warming_up:
         text = f"It has {counted(summary.labels_seen, 'label')}, and needs min_labels of two classes."
         return Answer("idle", "Warming up", text, task="Send it labels.")
@@ -95,6 +98,8 @@ def is_the_model_improving(summary: Summary, trend: Trend | None, since: float |
     if trend and trend.direction == "worse":
         task = "Check the latest labels, and roll the model back if they are wrong."
         return Answer("bad", "Getting worse", _in_figures(trend, basis), since, task)
+    if late := next((each for each in summary.late_classes if each.needs_attention), None):
+        return Answer("warning", "A new class", _sentence(late.sentence), task=_RENAMED)
     if basis == "unknown":
         text = "The events that get labels are not typical of the stream, so what it misses is not known."
         return Answer("idle", "Cannot tell", text, task="Label more events at random, as [review] draws them.")

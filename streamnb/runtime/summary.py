@@ -7,6 +7,7 @@ from typing import NamedTuple
 from streamnb.model.describe import prior
 from streamnb.model.features.base import TableSize
 from streamnb.pipeline.health_report import HealthReport
+from streamnb.pipeline.late_classes import LateClass, late_classes
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.pipeline.prequential import CurvePoint, Graded, Labeling
 from streamnb.pipeline.sampling import Sample, representative
@@ -24,6 +25,7 @@ class Summary:
     activity: Activity
     classes: list[str]
     visible: list[str]
+    late_classes: list[LateClass]
     features: list[str]
     labels_seen: int
     warming_up: bool
@@ -52,6 +54,7 @@ def summarise(pipeline: Pipeline, activity: Activity) -> Summary:
         activity.snapshot(),
         list(model.classes.names),
         list(model.visible.values()),
+        late_classes(model, pipeline.settings.alert),
         sorted(model.fields.known),
         model.labels_seen,
         prior(model).warming_up,

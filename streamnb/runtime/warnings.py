@@ -5,6 +5,7 @@ import time
 from collections import Counter
 
 from streamnb.errors import shown
+from streamnb.pipeline.late_classes import late_classes
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.pipeline.results import Results
 from streamnb.runtime.activity import Activity
@@ -24,6 +25,7 @@ class RateLimitedWarnings:
         self._said: dict[str, float] = {}
         self._checked_fields = False
         self._classes_compared = 0
+        self._late_classes_named: set[tuple[str, str | None]] = set()
         self._marks: tuple[int, Counter[str], Counter[str]] = 0, Counter(), Counter()
 
     def rejections(self, results: Results) -> None:
@@ -47,8 +49,16 @@ class RateLimitedWarnings:
                     )
         self._compare_shares(pipeline)
         self._compare_classes(pipeline)
+        self._name_late_classes(pipeline)
         for sentence in counters.about_repeats() if final else ():
             log.info("%s", sentence)
+
+    def _name_late_classes(self, pipeline: Pipeline) -> None:
+        """Once in each process, and once more if it turns out to replace another."""
+        for late in late_classes(pipeline.model, pipeline.settings.alert):
+            if late.needs_attention and (late.name, late.replaces) not in self._late_classes_named:
+                self._late_classes_named.add((late.name, late.replaces))
+                log.warning("%s. If it is a label that was renamed, write it as before", late.sentence)
 
     def _compare_classes(self, pipeline: Pipeline) -> None:
         names = pipeline.model.classes.names

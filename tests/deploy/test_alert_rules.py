@@ -70,6 +70,7 @@ FAULTS = [
         {'feature_missing_total{feature="weight"}': "0x570 0+6000x30"},
         JOB | {"feature": "weight"},
     ),
+    ("StreamnbNewClass", {'late_class_labels{class="dent"}': "_x595 1x5"}, JOB | {"class": "dent"}),
     ("StreamnbLabelsDriedUp", {JOINED: "0+600x100 60000x500"}, JOB),
     ("StreamnbInputStopped", {"last_event_timestamp_seconds": "0+60x500 30000x100"}, JOB),
     ("StreamnbAlertFlood", {"alerts_total": "0x480 0+6000x120", "warming_up": "1x600"}, JOB),
@@ -99,10 +100,10 @@ def selector(name):
     return metric + "{" + ",".join(f'{label}="{value}"' for label, value in labels.items()) + "}"
 
 
-def promtool_test(directory, series, expected):
+def promtool_test(directory, series, expected, at="10h"):
     checks = [
         {
-            "eval_time": "10h",
+            "eval_time": at,
             "alertname": name,
             "exp_alerts": [
                 {"exp_labels": each | RULES[name]["labels"], "exp_annotations": RULES[name]["annotations"]}
@@ -134,6 +135,11 @@ def test_a_worker_that_is_replaced_under_another_address_raises_nothing(tmp_path
 @pytest.mark.parametrize(("name", "fault", "labels"), FAULTS)
 def test_each_fires_on_its_fault(tmp_path, name, fault, labels):
     assert "SUCCESS" in promtool_test(tmp_path, HEALTHY | fault, {name: [labels]})
+
+
+def test_after_a_day_a_late_class_fires_only_if_it_replaces_another(tmp_path):
+    series = {'late_class_labels{class="dent"}': "9x1800", 'late_class_labels{class="nok",replaces="bad"}': "9x1800"}
+    assert "SUCCESS" in promtool_test(tmp_path, series, {"StreamnbNewClass": [JOB | {"class": "nok"}]}, at="30h")
 
 
 def test_each_has_a_firing_test_and_a_runbook_entry():
