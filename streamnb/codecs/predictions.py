@@ -12,6 +12,7 @@ import numpy as np
 import orjson
 
 from streamnb.compiled import Array, helper, kernel
+from streamnb.schema.logical_types import from_mongodb
 from streamnb.schema.steps import EVIDENCE, FLAG_COMBINATIONS, NEW_GROUP, NOVEL, STUCK, TRUNCATED, WARMING_UP
 
 NO_ALERTS = np.zeros(0, np.bool_)
@@ -42,7 +43,10 @@ class PredictionEncoder:
         """`probabilities` is [row, class]. `alerts` and `labels` may be empty. A label of NO_CLASS is not written."""
         if probabilities.shape[1] != len(self._visible):
             probabilities = probabilities[:, self._visible]
-        id_list = np.frombuffer(orjson.dumps(ids), np.uint8)
+        id_text = orjson.dumps(ids)
+        if b'{"$' in id_text:
+            id_text = orjson.dumps(list(map(from_mongodb, ids)))
+        id_list = np.frombuffer(id_text, np.uint8)
         numbers = np.frombuffer(orjson.dumps(probabilities.ravel(), option=orjson.OPT_SERIALIZE_NUMPY), np.uint8)
         out = np.empty(len(id_list) + len(numbers) + self.line_bytes * len(ids), np.uint8)
         size = _assemble(id_list, numbers, steps, alerts, labels, self._pieces, self._starts, len(self._visible), out)

@@ -249,7 +249,8 @@ def _state(header: _Header, pools: _Pools) -> ModelState:
         _require(free_channel <= feature.channel <= channels - len(kind.channels), "a bad channel")
         free_channel = feature.channel + len(kind.channels)
         empty = empty_statistics(feature, spec.context, len(classes))
-        statistics = _shaped_like(empty, upgrade_feature(pools.take(entry.arrays, empty), empty, header.version))
+        stored = upgrade_feature(pools.take(entry.arrays, empty), empty, header.version, header.update_seq)
+        statistics = _shaped_like(empty, stored)
         _require(kind.is_sound(statistics), "unsound statistics")
         features.append(StoredFeature(feature, statistics))
     names = {entry.name for entry in header.features}

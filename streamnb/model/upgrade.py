@@ -42,8 +42,10 @@ def upgrade_mixer(stored: Statistics, version: int) -> Statistics:
     return stored
 
 
-def upgrade_feature(stored: Statistics, empty: Statistics, version: int) -> Statistics:
+def upgrade_feature(stored: Statistics, empty: Statistics, version: int, update_seq: int) -> Statistics:
     """`empty` has a new feature's arrays."""
+    if version < 3 and "markup_since" in empty:  # the labels so far were learned from another reading of HTML
+        return stored | {"markup_since": np.array([update_seq], float)}
     if version < 2 and "fault_codes" in empty:
         codes = empty["fault_codes"].copy()
         codes[0] = min(stored["moments"][0, 3].sum(), 10)  # the readings that have served their probation

@@ -67,6 +67,15 @@ def test_html_is_read_as_a_reader_sees_it(markup, words):
     assert {each["value"] for each in run.ask(text=markup)["because"]} == set(words.split())
 
 
+def test_hidden_words_and_angle_brackets_do_not_move_a_probability():
+    run = Driven({"text": {"type": "text", "html": True}})
+    run.feed((labeled("text", ["casino bonus winner"], "spam") + labeled("text", ["thanks, helpful"], "ham")) * 20)
+    plain = run.ask(text="https://casino.example/bonus")
+    assert plain["probabilities"]["spam"] > 0.8
+    assert run.ask(text="<https://casino.example/bonus>") == plain
+    assert run.ask(text='https://casino.example/bonus<div style="display:none">thanks, helpful</div>') == plain
+
+
 def test_unspaced_text_shares_tokens():
     run = Driven({"text": "text"}, output={"explain": 5})
     run.feed(labeled("text", ["今天领取免费奖品"], "spam") + labeled("text", ["明天开会"], "ham"))

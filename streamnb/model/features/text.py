@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, field_validator
 
 from streamnb.errors import ConfigError
-from streamnb.model.features.base import Context, Feature, ModelClass, SomeFeature
+from streamnb.model.features.base import Context, Feature, ModelClass, SomeFeature, Undo
 from streamnb.model.features.count_kernel import Documents
 from streamnb.model.features.counts import EACH_ONCE, Counting, TokenCounts
 from streamnb.model.features.event_models import BERNOULLI, COMPLEMENT, LABELED, MULTINOMIAL
@@ -16,8 +16,9 @@ from streamnb.model.features.groups import Per, check_per
 from streamnb.model.features.multinomial import BagOptions
 from streamnb.model.stats.arrays import Statistics
 from streamnb.model.text.markup import visible_text
+from streamnb.model.text.markup_format_2 import as_it_was_read
 from streamnb.model.text.tokenizer import Tokenizer, TokenizerOptions, reducers
-from streamnb.schema.events import EventBatch
+from streamnb.schema.events import Event, EventBatch
 from streamnb.schema.values import as_text, whole_characters
 from streamnb.settings import Table
 
@@ -121,13 +122,29 @@ class Text(TokenCounts[TextOptions]):
             shortest_token=self._tokenizer.shortest_token,
         )
         super().__init__(features, stored, context, counting)
+        # The `update_seq` from which HTML has been read as it is today.
+        self._markup_since = int(stored[0]["markup_since"][0]) if options.html else 0
 
     @classmethod
     def empty(cls, feature: SomeFeature, classes: int) -> Statistics:
         stored = super().empty(feature, classes)
         if cast(TextOptions, feature.options).weighting == "presence":
             stored["totals"] = np.zeros((LABELED + 1, classes))
+        if cast(TextOptions, feature.options).html:
+            stored["markup_since"] = np.zeros(1)
         return stored
+
+    def dump(self, index: int) -> Statistics:
+        stored = super().dump(index)
+        if self.features[0].options.html:
+            stored["markup_since"] = np.array([self._markup_since], float)
+        return stored
+
+    def unlearn(self, event: EventBatch, undo: Undo) -> None:
+        if undo.update_seq < self._markup_since:
+            (markup,) = event.parse(self._name, self.features[0].options.parse)
+            event = EventBatch([Event(event.rows[0] | {self._name: as_it_was_read(markup or "")})])
+        super().unlearn(event, undo)
 
     def read_documents(self, events: EventBatch, max_tokens: int) -> Documents:
         options = self.features[0].options

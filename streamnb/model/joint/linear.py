@@ -40,13 +40,14 @@ class Linear(JointModel):
 
     @staticmethod
     def empty(sources: int, classes: int) -> Statistics:
-        return {
+        stored: Statistics = {
             "tags": np.zeros(0, np.int32),
             "owners": np.zeros(0, np.uint8),
             "rows": np.zeros((0, 1 + classes), np.float32),
             "gain": np.ones(1),
             "labels": np.zeros(1),
-        } | {name: np.zeros(classes) for name in _BY_CLASS}
+        }
+        return stored | {name: np.zeros(classes) for name in _BY_CLASS}
 
     @staticmethod
     def is_sound(stored: Statistics) -> bool:

@@ -89,12 +89,10 @@ class Lessons(_Message, tag="lessons"):
 
 
 class Reconfigure(_Message, tag="reconfigure"):
-    """Applies a config edit, or upgrades the model's format."""
+    """Applies a config edit."""
 
     spec: dict[str, Any]
     reset: list[str]
-    version: int = 1
-    only_upgrades: bool = False  # so that of several workers which start together, one upgrades
 
 
 class Restore(_Message, tag="restore"):

@@ -26,8 +26,8 @@ from streamnb.model.migrate import migrate
 from streamnb.model.model import Model
 from streamnb.model.ops import AppliedLabel, Ops
 from streamnb.model.spec import Spec
-from streamnb.model.state import VERSION
 from streamnb.model.undo_log import UndoLog, event_digest
+from streamnb.model.upgrade import upgrade_tables
 from streamnb.pipeline.repeats import Seen, Sieve
 from streamnb.records import Offsets, RegisteredSchema, offsets_from_json, offsets_to_json
 from streamnb.runtime.cluster.lessons import Delivered, Posted
@@ -152,10 +152,8 @@ class Replica:
         return message, model_file(model, undo_log, seen)
 
     def _reconfigure(self, model: Model, message: Reconfigure) -> None:
-        if message.only_upgrades and model.version >= message.version:  # another worker was first
-            return
         with suppress(StreamnbError):  # the model has changed since the sender checked; the sender will say so
-            self.model = migrate(model, Spec.read(message.spec), message.reset, max(message.version, model.version))
+            self.model = migrate(model, Spec.read(upgrade_tables(message.spec)), message.reset)
             self.meta.epochs.append(self.model.update_seq)
 
     def _learn_all(self, model: Model, lessons: Iterator[Delivered], were_read_earlier: bool = False) -> None:
@@ -179,12 +177,11 @@ class Replica:
         lessons = [self._as_retrained(each, codec, were_read_earlier) for each in lessons]
         events = EventBatch(codec.decode_stored([each.value for each in lessons]))
         own = Ops(events, [each.lesson.label for each in lessons], [each.lesson.weight for each in lessons])
-        keeps_undo_log = model.version >= 2
         learned: dict[bytes, AppliedLabel] = {}  # here, and so not yet in the undo log
         for op, (lesson, value, snapshot) in enumerate(lessons):
             if lesson.snapshot_shape is not None:
                 own.late[op] = snapshot
-            digest = event_digest(lesson.key, value) if lesson.key and keeps_undo_log else b""
+            digest = event_digest(lesson.key, value) if lesson.key else b""
             if lesson.erases:
                 own.erase.add(op)
             if replaced := lesson.replaces:
@@ -240,8 +237,8 @@ def model_file(model: Model, undo_log: UndoLog, seen: bytes = b"", comment: byte
     return archive.dumps(model, {_UNDO_LOG: undo_log.dump(), _SEEN: seen}, comment)
 
 
-def reconfiguring(edit: ConfigEdit, only_upgrades: bool) -> Reconfigure:
-    return Reconfigure(spec=edit.spec.table(), reset=list(edit.reset), version=VERSION, only_upgrades=only_upgrades)
+def reconfiguring(edit: ConfigEdit) -> Reconfigure:
+    return Reconfigure(spec=edit.spec.table(), reset=list(edit.reset))
 
 
 def _portions(lessons: Iterator[Delivered], model: Model) -> Iterator[list[Delivered]]:

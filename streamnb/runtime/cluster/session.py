@@ -210,14 +210,12 @@ class ClusterSession:
         self._exchange = None
 
     def _adopt_config(self, kafka: KafkaConnections) -> None:
-        """An edit needs the user's word, once. An upgrade of the format does not."""
+        """An edit needs the user's word, once."""
         edit = self._edit
-        if edit.changes(self._model) and (self._reconfigure or not edit.differences(self._model)):
+        if edit.changes(self._model) and self._reconfigure:
             edit.check(self._model)
             edit.announce(self._model, has_ledger=self._config.feedback is not None)
-            kafka.committer.commit(
-                [self._log.message(reconfiguring(edit.spelled_out(self._model), only_upgrades=not self._reconfigure))]
-            )
+            kafka.committer.commit([self._log.message(reconfiguring(edit.spelled_out(self._model)))])
             self._log.catch_up()
         self._reconfigure = False
         self._edit = edit._replace(reset=())
