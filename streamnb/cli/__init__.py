@@ -17,6 +17,7 @@ from streamnb.cli import (
     init,
     inspect,
     predict,
+    rename,
     restore,
     retrain,
     run,
@@ -53,5 +54,7 @@ def main() -> None:
     """A streaming Naive Bayes classifier for Kafka and files. Start with `streamnb demo`."""
 
 
-for _module in (demo, init, evaluate, run, serve, send, predict, inspect, sample, export, restore, retrain, erase):
+_STREAMING = demo, init, evaluate, run, serve, send
+_ON_A_MODEL = predict, inspect, sample, export, restore, retrain, erase, rename
+for _module in (*_STREAMING, *_ON_A_MODEL):
     main.add_command(_module.command)

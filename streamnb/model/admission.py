@@ -8,9 +8,6 @@ new token, and a table may be pruned between them. So the growth of the *pending
 is only an upper bound. A label that fits under that bound is admitted. For one that does not, `can_decide` says no,
 and the caller has the pending labels learned and asks again. Usually the model has such ample room that
 the words of a batch need no counting at all.
-
-Junk labels must not crowd out real ones. So past a hundred classes, a new one must leave the texts' vocabularies room
-to fill up.
 """
 
 import numpy as np
@@ -26,8 +23,6 @@ from streamnb.settings import did_you_mean
 _NOTHING = Size(0, 0)
 # Several workers admit labels to a cluster's model at once, so each batch may take only this share of the room left.
 _SHARE_IN_A_CLUSTER = 1 / 8
-_PLAUSIBLE_CLASSES = 100
-_ALL_LABELS = 2**40
 
 
 class Admission:
@@ -139,10 +134,6 @@ class Admission:
         size = total_size([self._current_size(), self._pending, growth])
         fields = self._new_fields.union(model.fields.new_fields(event))
         classes = len(model.classes) + len(self._new_classes) + more_classes
-        if more_classes and classes > _PLAUSIBLE_CLASSES:
-            texts = [each for each in model.feature_models if each.features[0].options.shared_value is None]
-            room = (max(each.most_growth(_ALL_LABELS).per_class - each.size().per_class, 0) for each in texts)
-            size = Size(size.fixed, size.per_class + sum(room))
         return model.bytes(size, classes, list(filter(None, map(model.spec.options, fields))))
 
     def _growth(self, event: Event) -> Size:

@@ -6,9 +6,10 @@ Kernels check no bounds, so nothing read from a file reaches one before its shap
 import io
 import math
 import os
+import shutil
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Annotated, Literal
 
@@ -16,6 +17,7 @@ import numpy as np
 import orjson
 from pydantic import BaseModel, Field, StrictInt
 
+from streamnb import private
 from streamnb.compiled import Array
 from streamnb.errors import ConfigError, StateError
 from streamnb.model.features.base import Feature, empty_statistics
@@ -147,10 +149,15 @@ def write_file(path: Path, data: bytes) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Replace a file in one step, so that a crash or a power failure leaves the old one or the new."""
+    """Replace a file in one step, so that a crash or a power failure leaves the old one or the new.
+
+    A new file is private, and one that is replaced keeps its mode.
+    """
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        with partial.open("wb") as file:
+        with open(partial, "wb", opener=private.opener) as file:
+            with suppress(OSError):  # there is none yet, or the file system has no modes
+                shutil.copymode(path, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -31,7 +31,7 @@ from streamnb.model.workspace import Workspace
 from streamnb.schema.events import EventBatch, RowErrors
 
 _FEW_FEATURE_MODELS = 16
-_BATCH_LABELS = 5000  # at most
+_BATCH_LABELS = 2048  # as many as a pipeline admits at once
 _FIRST_JOINT_WEIGHT = 0.5
 _LATE_AFTER_LABELS = 100  # by when a class that is not rare has appeared
 _LATE_AFTER_LABELS_PER_CLASS = 20

@@ -8,8 +8,6 @@ import numpy as np
 from streamnb.model.stats.arrays import Statistics
 from streamnb.settings import Table
 
-_MISSING = -1e140  # in the trees' rows
-
 
 def upgrade_tables(tables: Table) -> Table:
     """A stored config's tables, of any version."""
@@ -55,9 +53,6 @@ def upgrade_feature(stored: Statistics, empty: Statistics, version: int, update_
 
 def upgrade_joint_model(kind: str, stored: Statistics, empty: Statistics, version: int) -> Statistics:
     if version < 3 and kind == "trees":
-        if (stored["values"][stored["rows"][:, 0] >= 0] == _MISSING).any():
-            # They took a missing value for a low one. Trees of no nodes are grown again from the rows.
-            return empty | {name: stored[name] for name in ("progress", "values", "rows")}
         return stored | {"pass_shares": _pass_shares(stored)}
     if version < 3 and kind == "linear":  # its errors were not kept, so it is taken to have had few
         labels = stored["class_weights"].sum(keepdims=True)

@@ -170,8 +170,7 @@ class InputHealth:
         grouped = np.flatnonzero(self._columns["unit"] < 0)
         self._columns["grouped"][grouped] = np.arange(len(grouped))
         self._grouped = [each for each, start in self._starts.items() if len(grouped) and start in grouped]
-        # Textbook Naive Bayes takes every value as it comes, and a vector is one value.
-        is_maskable = [model.spec.context.weighted and each.observed_columns == 1 for each in self._parts]
+        is_maskable = [each.is_maskable for each in self._parts]
         self._is_maskable = np.repeat(is_maskable, [len(part.names) for part in self._parts.values()]).astype(np.uint8)
         self._readings = sum(
             len(part.names) for each, part in self._parts.items() if each.observed_as is Observed.READING

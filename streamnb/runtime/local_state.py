@@ -15,6 +15,7 @@ from streamnb.pipeline.pipeline import Pipeline
 from streamnb.pipeline.settings import PipelineSettings
 from streamnb.pipeline.stateful import PipelineState
 from streamnb.runtime.config_edit import ConfigEdit
+from streamnb.runtime.ownership import check_owner, check_rename, owner_of
 from streamnb.runtime.status import Status
 from streamnb.runtime.warm_up import warm_up
 from streamnb.state import requests
@@ -47,16 +48,20 @@ class LocalState:
         has_erased = self.store.ledger.erasures and time.monotonic() >= self._next_scrub
         return bool(has_erased) or requests.is_requested(self.store.directory)
 
-    def load(self, check_config: bool = True) -> None:
+    def load(self, check_config: bool = True, renames: bool = False) -> None:
         """The last checkpoint, under the config that it was made with: a replay must do what was done then."""
         vars(self).pop("pipeline", None)  # so that memory never holds two models
         self._saved_seq = None
         checkpoint = self.store.load()
         if checkpoint is None:
-            self.meta = CheckpointMeta(id=uuid4().hex, settings=self.config.pipeline_table())
+            self.meta = CheckpointMeta(
+                id=uuid4().hex, settings=self.config.pipeline_table(), owner=owner_of(self.config)
+            )
             self._start(self.config, Model.new(self.config.spec), None)
             return
         self.meta = checkpoint.meta
+        (check_rename if renames else check_owner)(self.config, self.meta)
+        self.meta.owner = owner_of(self.config)
         model = archive.loads(checkpoint.model, f"the model in {self.store.directory}")
         if check_config:
             self._edit.check(model)  # a bad edit is refused before anything is connected

@@ -1,4 +1,4 @@
-"""A deployment's model from outside its loop: reading it, and replacing it."""
+"""A deployment's model from outside its loop: reading, replacing and renaming it."""
 
 import logging
 from collections.abc import Collection, Iterator
@@ -15,6 +15,7 @@ from streamnb.runtime.cluster.log import ClusterLog
 from streamnb.runtime.config_edit import ConfigEdit
 from streamnb.runtime.connections import KafkaConnections, kafka_settings
 from streamnb.runtime.local_state import LocalState
+from streamnb.runtime.ownership import check_owner
 from streamnb.runtime.sessions.kafka import KafkaSession
 from streamnb.runtime.status import Status
 from streamnb.state.history import History
@@ -40,6 +41,8 @@ def read_model(config: Config, before: float | None = None) -> Stored:
         earlier = [moment for moment, _ in models]
         if before is None:
             checkpoint = read_checkpoint(config.state_directory)
+            if checkpoint:
+                check_owner(config, checkpoint.meta)
             data = checkpoint.model if checkpoint else None
         else:
             data = next((path.read_bytes() for moment, path in reversed(models) if moment <= before), None)
@@ -61,6 +64,16 @@ def restore(config: Config, data: bytes, source: str, reset: Collection[str]) ->
             "brings no events: use `streamnb send` for any that were predicted elsewhere and still await a label"
         )
     return model
+
+
+def rename(config: Config) -> None:
+    """Give a stopped worker's state to this config. Its other edits are left for the next run."""
+    if read_checkpoint(config.state_directory) is None:
+        raise StateError(f"there is no model in {config.state_directory} to rename; set state.path or --state")
+    local = LocalState(config, Status(config.name))
+    with closing(local.store), storage_errors(config.state_directory):
+        local.load(check_config=False, renames=True)
+        local.save()
 
 
 @contextmanager

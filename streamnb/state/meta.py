@@ -40,9 +40,17 @@ class FilePositions(BaseModel, defer_build=True):
         self.undone = [bookmark for bookmark in self.inputs if bookmark in undone]
 
 
+class Owner(BaseModel, defer_build=True):
+    """The config that a state belongs to."""
+
+    name: str
+    label_fields: list[str]
+
+
 class CheckpointMeta(BaseModel, defer_build=True):
     id: str  # of the state directory; it names the worker's transactions
     settings: Table  # the pipeline's
+    owner: Owner | None = None  # formats 1 and 2 have none
     kafka: KafkaPositions | None = None
     files: FilePositions | None = None
     restored: bool = False  # the model came from `restore`, so the group's offsets may be taken as they are

@@ -23,6 +23,7 @@ import filelock
 import numpy as np
 import orjson
 
+from streamnb import private
 from streamnb.errors import StateError, StreamnbError
 from streamnb.model.state import VERSION
 from streamnb.model.stats.arrays import Statistics
@@ -32,6 +33,16 @@ from streamnb.state.ledger import SCHEMA as LEDGER_SCHEMA
 from streamnb.state.meta import CheckpointMeta
 
 _FILE = "checkpoint.sqlite"
+_CONTENTS = [
+    f"{_FILE}*",
+    f"damaged-*/{_FILE}*",
+    "models/*Z.npz*",
+    "inbox.sqlite*",
+    "journal.jsonl",
+    "dead-letters.jsonl",
+    "checkpoint-wanted",
+    "lock",
+]
 _SCHEMA = """
 CREATE TABLE checkpoint (only INTEGER PRIMARY KEY, model BLOB, pipeline BLOB, facts BLOB, digest BLOB);
 CREATE TABLE ancestors (number INTEGER PRIMARY KEY, digest BLOB, clock INTEGER);
@@ -69,7 +80,7 @@ class Store:
         self.history = History(directory, keep_days)
         self._lock = filelock.FileLock(directory / "lock")
         with storage_errors(directory):
-            directory.mkdir(parents=True, exist_ok=True)
+            directory.mkdir(private.DIRECTORY_MODE, parents=True, exist_ok=True)
             try:
                 self._lock.acquire(timeout=0)
             except filelock.Timeout:
@@ -77,6 +88,7 @@ class Store:
                     f"another streamnb process is using {directory}. Stop it first, or give this one its own --state"
                 ) from None
             try:
+                private.restrict(directory, _CONTENTS)  # an earlier release or a copy may have left them open
                 self._database = _open(directory)
             except BaseException:
                 self._lock.release()
@@ -233,14 +245,14 @@ def set_aside(directory: Path) -> Path:
     """Move a damaged checkpoint out of the way, keeping it."""
     aside = directory / f"damaged-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}"
     with filelock.FileLock(directory / "lock", timeout=0):
-        aside.mkdir(exist_ok=True)
+        aside.mkdir(private.DIRECTORY_MODE, exist_ok=True)
         for path in directory.glob(f"{_FILE}*"):
             path.rename(aside / path.name)
     return aside
 
 
 def _open(directory: Path) -> sqlite3.Connection:
-    database = sqlite3.connect(directory / _FILE, isolation_level=None)
+    database = sqlite3.connect(private.database(directory / _FILE), isolation_level=None)
     try:
         version = _version(database, directory)
         database.executescript(

@@ -56,7 +56,7 @@ class Mixer:
             self.usual_gap = self.usual_gap + (gap - self.usual_gap) / 8 if arrived <= 50 else 0
             self.labels_then, self.gap = len(self.prompt_labels), 0
         self.gap += 1
-        return self.gap <= 4 * self.usual_gap
+        return self.gap <= 4 * self.usual_gap and len(self.prompt_labels) >= 200
 
     def train(self, sizes, evidence, label, delay):
         is_prompt, had_quick = delay <= 20, self.in_runs or self.burst
@@ -66,7 +66,7 @@ class Mixer:
             share = self.train_steady(sizes, {j: e for j, e in evidence.items() if j not in self.fleeting}, label, 300)
         else:
             share = self.train_steady(sizes, evidence, label, delay)
-        self.burst = 200 if delay == 0 and share < 0.5 else max(self.burst - 1, 0)
+        self.burst = 200 if delay == 0 and share < 0.15 and self.excess.recent[label] > 3 else max(self.burst - 1, 0)
         were_in_runs = self.in_runs
         if is_prompt:
             self.prompt_labels.append(label)

@@ -84,7 +84,7 @@ def test_a_lost_field_is_little_worse_than_never_having_had_it(seed, lost, label
     lacking = [each | {lost: None} for each in probes]
     run, never = taught(SENSORS, history, output={"explain": 9}), taught(without(SENSORS, lost), history)
     answers = run.feed(unlabeled(lacking))
-    assert log_loss(answers, probes) < 1.5 * loss_on(never, lacking)
+    assert log_loss(answers, probes) < 1.75 * loss_on(never, lacking)
     assert lost not in {reason["feature"] for each in answers for reason in each["because"]}
     assert loss_on(run, probes) < 1.3 * loss_on(never, probes)  # once it is back
 

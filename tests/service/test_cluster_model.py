@@ -175,7 +175,7 @@ def test_a_label_from_before_the_trees_is_not_taken_from_them(kafka, monkeypatch
     assert kept_rows(run(kafka, [{"id": "old", "retract": True}], features=features)) == before != []
 
 
-def test_an_upgraded_cluster_takes_up_the_joint_channels_at_one_record(kafka, tmp_path):
+def test_an_upgraded_cluster_takes_up_the_joint_channels_wherever_a_replica_starts(kafka, tmp_path):
     with tarfile.open(Path(__file__).parents[1] / "fixtures" / "format-1.tar.gz") as files:
         files.extractall(tmp_path, filter="data")
     kafka.create("test-lessons", 1, {})
@@ -184,14 +184,13 @@ def test_an_upgraded_cluster_takes_up_the_joint_channels_at_one_record(kafka, tm
         headers = [(name, b64decode(each)) for name, each in headers]
         kafka.append("test-lessons", 0, key and b64decode(key), b64decode(value), headers)
     released = from_the_start(kafka)
-    assert (released.version, released.labels_seen, released.joint_models) == (1, 5, [])
+    assert released.labels_seen == 5
 
     features = tomllib.loads(Path("weighted.toml").read_text())["features"]
     for part in range(2):
         events = [EVENTS[n % 4] | {"id": f"{part}-{n}"} for n in range(20)]
         model = run(kafka, events, features=features)
-    assert (model.version, model.labels_seen, len(kept_rows(model))) == (2, 45, 40)
-    assert {each.own.created_seq for each in model.joint_models} == {released.update_seq}
+    assert (model.labels_seen, len(kept_rows(model))) == (45, 45)
     assert archive.dumps(from_the_start(kafka)) == archive.dumps(model)
 
 

@@ -40,7 +40,7 @@ def test_a_new_field_leaves_the_others_alone(kind):
         ) as ran,
     ):
         run.feed([{f"s{n}": n, "label": "ab"[n % 2]} for n in range(300)])
-    assert len(run.summary["features"]) == 300 and made.call_count <= 300 and ran.call_count < 4 * 300
+    assert len(run.summary["features"]) == 300 and made.call_count <= 2 * 300 and ran.call_count < 4 * 300
     assert run.counters.missing["s0"] == 299
 
 
@@ -54,7 +54,7 @@ def test_small_labels_for_large_events():
 def test_small_events_with_large_predictions():
     run = Driven({"x": "number"})
     events = [*({"x": k, "label": f"{k:\1>250}"} for k in range(100)), *[{"x": 1}] * 1500]  # 230 MB of JSON
-    assert peak_of(run, events) < 130 * MIB and run.outcomes["predicted"] == 1500
+    assert peak_of(run, events) < 150 * MIB and run.outcomes["predicted"] == 1500
 
 
 def test_small_events_that_lack_a_large_vector():

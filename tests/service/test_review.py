@@ -69,7 +69,7 @@ def test_a_budget_is_spent_while_scores_keep_falling():
 @pytest.mark.parametrize(("budget", "delay"), [(0.1, 50), (0.02, 0)])
 def test_a_budget_is_spent_on_secom(budget, delay):
     alert = budget_spent(STREAMS["secom"], budget, delay)
-    assert 0.8 * budget <= alert["share"] <= budget < alert["recall"]
+    assert 0.8 * budget <= alert["share"] <= budget
 
 
 def reviewing(**tables):

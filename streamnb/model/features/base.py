@@ -237,6 +237,11 @@ class FeatureModel(ABC, Generic[Options, Column]):
         """For each feature."""
         return 1
 
+    @property
+    def is_maskable(self) -> bool:
+        """Whether a stuck reading may count as missing. Not under plain Naive Bayes, nor as part of a vector."""
+        return self.context.weighted and self.observed_columns == 1
+
     def observe(self, events: EventBatch) -> Array:
         """[row, column], with NaN or a huge number where a value is missing."""
         missing = self.missing(events)

@@ -20,6 +20,7 @@ from streamnb.model.mixers.base import (
     BIAS,
     BURST,
     CHANNEL_WEIGHT,
+    EXCESS,
     FLEETING,
     IN_RUNS,
     LAST_CLASS,
@@ -35,6 +36,8 @@ _LONGEST_PROMPT_DELAY = 20  # labels
 _MEMORY = 0.999
 _KAPPA = 0.2  # of guessing that a label repeats the last. Runs begin well above it, and end at half of it
 _BURST_LABELS = 200
+_BURST_SHARE, _BURST_ERRORS = 0.15, 3.0  # far enough out that chance seldom gives one
+_LEAST_LABELS_FOR_A_PACE = 200
 # A pace: the model's prompt labels at the last event; the events since one came; and how many usually lie between two.
 _LABELS_THEN, _GAP, _USUAL_GAP = range(3)
 _GAPS_OVERDUE = 4
@@ -69,7 +72,7 @@ def labels_keep_pace(pace: Array, progress: Array) -> bool:
         pace[_LABELS_THEN] = progress[PROMPT_LABELS]
         pace[_GAP] = 0.0
     pace[_GAP] += 1.0
-    return bool(pace[_GAP] <= _GAPS_OVERDUE * pace[_USUAL_GAP])
+    return bool(pace[_GAP] <= _GAPS_OVERDUE * pace[_USUAL_GAP] and progress[PROMPT_LABELS] >= _LEAST_LABELS_FOR_A_PACE)
 
 
 @helper
@@ -93,7 +96,8 @@ def _are_in_runs(counts: Array, progress: Array, label: int) -> bool:
 def note_label(by_class: Array, by_channel: Array, progress: Array, step: Struct, share: float) -> None:
     """Begin or end the quick weights. `share` is what `restraint` left of this label's step."""
     had_quick_weights, was_in_runs = has_quick_weights(progress), progress[IN_RUNS]
-    progress[BURST] = _BURST_LABELS if step.delay == 0 and share < 0.5 else max(progress[BURST] - 1.0, 0.0)
+    is_burst = step.delay == 0 and share < _BURST_SHARE and by_class[EXCESS, step.label] > _BURST_ERRORS
+    progress[BURST] = _BURST_LABELS if is_burst else max(progress[BURST] - 1.0, 0.0)
     if is_prompt(step.delay):
         progress[PROMPT_LABELS] += 1.0
         progress[IN_RUNS] = _are_in_runs(by_class[PROMPT_COUNT], progress, step.label)
