@@ -6,11 +6,11 @@ msgspec decodes each record into a row that has a place for every field of the s
    sends its batch to `json_text`, which alone judges records and words the errors.
 2. **It skips no field**, since msgspec does not check what it skips. So what it accepts, `json_text` accepts too, and
    no result depends on the way that a batch took.
-3. **Whoever needs whole events gets them**, by parsing the batch again. Explanations and copied fields do.
-4. **It rests after wasted work**, for twice as long each time. So a stream that it does not suit pays next to nothing.
+3. **Whoever needs a whole event gets it**, by parsing that record again.
+4. **It rests after a batch that it could not take**, for twice as long each time. So a stream that it does not suit pays next to nothing.
 """
 
-from collections.abc import Callable, Iterable, Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from contextlib import suppress
 from itertools import chain, pairwise
 from operator import itemgetter
@@ -19,12 +19,12 @@ from typing import Annotated, cast
 import msgspec
 import numpy as np
 
-from streamnb.codecs.json_text import parse_documents
+from streamnb.codecs.json_text import loads, parse_documents
 from streamnb.compiled import Array
-from streamnb.schema.events import Event, EventBatch, FieldNames, RowErrors
+from streamnb.schema.events import Event, EventBatch, FieldNames, LazyRows, RowErrors
 from streamnb.schema.fields import Fields
 from streamnb.schema.number_matrix import number_matrix
-from streamnb.schema.paths import LONGEST_NAME
+from streamnb.schema.paths import ABSENT, LONGEST_NAME
 from streamnb.schema.settings import Limits
 
 _FEWEST_RECORDS = 32
@@ -33,6 +33,7 @@ _MOST_FIELDS = 2048
 _MOST_STEPS_BACK = 16
 _LEAST_BYTES_PER_FIELD = 4  # with less, most of a row's places are empty, and it is larger than a dict
 _LONGEST_REST = 256  # batches
+_NOTHING = None, ABSENT
 _Row = tuple[object, ...]
 _Number = float | None
 # orjson reads a larger integer as a float.
@@ -42,14 +43,19 @@ _Scalar = str | float | bool | Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63
 class _Layout:
     """The places in a row: the numeric features, and then the other fields."""
 
-    def __init__(self, numbers: list[str], others: list[str], label_field: str) -> None:
+    def __init__(self, numbers: list[str], others: list[str], label_field: str, marked: Set[str]) -> None:
+        """A `marked` field is ABSENT where a record lacks it, and any other is None."""
+        self.marked = marked
         self.numbers = numbers
         self.names = frozenset([*numbers, *others])
         self.unseen = [] if label_field in self.names else [label_field]  # the first label may be long in coming
         self.number_places = {name: place for place, name in enumerate(numbers)}
         self.other_places = {name: place for place, name in enumerate(others + self.unseen, len(numbers))}
         renamed = {f"field_{place}": name for name, place in (self.number_places | self.other_places).items()}
-        members = [(each, _Number if name in self.number_places else _Scalar, None) for each, name in renamed.items()]
+        members = [
+            (each, _Number if name in self.number_places else _Scalar, ABSENT if name in marked else None)
+            for each, name in renamed.items()
+        ]
         struct = msgspec.defstruct("Event", members, rename=renamed, forbid_unknown_fields=True, gc=False)
         self._decode = msgspec.json.Decoder(struct).decode
 
@@ -82,20 +88,16 @@ class ColumnDecoder:
             return EventBatch(self._parse(values, errors))
         if not self._names:
             self._note_names(self._parse(values[:_SAMPLED_RECORDS], {}))
-        rest = self._next_rest
-        self._next_rest //= 2
-
-        def as_dicts() -> list[Event]:
-            self._resting = rest
-            self._next_rest = min(2 * rest + 1, _LONGEST_REST)
-            return self._parse(values, errors)
-
         whole = cast(Sequence[bytes], values)
         with suppress(TypeError, ValueError, msgspec.MsgspecError):  # the first is for a tombstone
             if not errors and self._suits(list(map(len, whole))):
                 layout = self._present_layout()
-                return _FlatEvents(layout.decode(whole), layout, as_dicts)
-        events = as_dicts()
+                flat = _FlatEvents(layout.decode(whole), layout, whole)
+                self._next_rest //= 2
+                return flat
+        self._resting = self._next_rest
+        self._next_rest = min(2 * self._next_rest + 1, _LONGEST_REST)
+        events = self._parse(values, errors)
         self._note_names(events)
         return EventBatch(events)
 
@@ -122,37 +124,26 @@ class ColumnDecoder:
         if self._layout is None or wanted_for != self._laid_out_for:
             numbers = dict.fromkeys(filter(self._fields.is_numeric, self._names))
             others = [name for name in self._names if name not in numbers]
-            self._layout = _Layout(list(numbers), others, self._fields.label_field)
+            self._layout = _Layout(list(numbers), others, self._fields.label_field, self._fields.defaulted_sources)
             self._laid_out_for = wanted_for
         return self._layout
 
 
 class _FlatEvents(EventBatch):
-    """`rows` are only made when they are asked for. A numeric feature's value as it was sent needs them too."""
+    """A numeric feature's value as it was sent, whole or not, is only in `rows`."""
 
-    __slots__ = ("_as_dicts", "_flat", "_layout", "_matrix")
+    __slots__ = ("_flat", "_layout", "_matrix", "_texts")
 
-    def __init__(self, flat: list[_Row], layout: _Layout, as_dicts: Callable[[], list[Event]]) -> None:
-        self.errors = {}
-        self.columns = {}
+    def __init__(self, flat: list[_Row], layout: _Layout, texts: Sequence[bytes]) -> None:
+        super().__init__(LazyRows(lambda row: cast(Event, loads(texts[row])), len(flat)))
         self._flat = flat
         self._layout = layout
-        self._as_dicts = as_dicts
+        self._texts = texts
         self._matrix: Array | None = None
 
-    def __getattr__(self, name: str) -> list[Event]:
-        if name != "rows":
-            raise AttributeError(name)
-        self.rows = self._as_dicts()
-        return self.rows
-
-    def __len__(self) -> int:
-        return len(self._flat)
-
-    def slice(self, start: int, stop: int) -> EventBatch:
-        if start == 0 and stop >= len(self):
-            return self
-        return _FlatEvents(self._flat[start:stop], self._layout, lambda: self.rows[start:stop])
+    def take(self, rows: Sequence[int]) -> EventBatch:
+        flat, texts = self._flat, self._texts
+        return _FlatEvents([flat[row] for row in rows], self._layout, [texts[row] for row in rows])
 
     def as_the_model_sees_them(self) -> EventBatch:
         return self
@@ -161,15 +152,26 @@ class _FlatEvents(EventBatch):
         return self.values_at([row], name)[0]
 
     def values(self, name: str) -> list[object]:
-        place = self._layout.other_places.get(name)
-        return self.values_at(range(len(self)), name) if place is None else [row[place] for row in self._flat]
+        return super().values(name) if name in self._layout.number_places else self._other_values(self._flat, name)
 
-    def values_at(self, rows: Iterable[int], name: str) -> list[object]:
+    def values_at(self, rows: Sequence[int], name: str) -> list[object]:
         if name in self._layout.number_places:
             return super().values_at(rows, name)
-        flat = self._flat
+        return self._other_values(list(map(self._flat.__getitem__, rows)), name)
+
+    def sent(self, name: str, as_numbers: bool) -> list[object]:
+        layout = self._layout
+        if name in layout.number_places and not as_numbers:
+            return super().sent(name, as_numbers)
+        place = layout.number_places.get(name, layout.other_places.get(name))
+        return [ABSENT] * len(self) if place is None else [row[place] for row in self._flat]
+
+    def _other_values(self, flat: list[_Row], name: str) -> list[object]:
         place = self._layout.other_places.get(name)
-        return [None for _ in rows] if place is None else [flat[row][place] for row in rows]
+        if place is None:
+            return [None] * len(flat)
+        values = [row[place] for row in flat]
+        return [None if value is ABSENT else value for value in values] if name in self._layout.marked else values
 
     def numbers(self, fields: FieldNames) -> Array | None:
         layout = self._layout
@@ -194,9 +196,9 @@ class _FlatEvents(EventBatch):
         if layout.numbers and layout.numbers[0] in names:
             doubtful = np.isnan(self._numbers()[:, 0]).nonzero()[0].tolist()
         for name, place in chain(layout.number_places.items(), layout.other_places.items()):
-            if name in names and not (doubtful := [row for row in doubtful if self._flat[row][place] is None]):
+            if name in names and not (doubtful := [row for row in doubtful if self._flat[row][place] in _NOTHING]):
                 return []
-        return super().rows_without(names)
+        return [row for row in doubtful if names.isdisjoint(self.rows[row])]
 
     def _numbers(self) -> Array:
         if self._matrix is None:

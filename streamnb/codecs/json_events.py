@@ -52,13 +52,11 @@ class JsonCodec:
 
     def decode(self, batch: Batch, feedback: bool = False) -> Decoded:
         record_errors = {row: EventError(*fault) for row, fault in batch.faults.items()}
-        if feedback or not self._fields.reads_verbatim:  # either needs whole events
-            events = EventBatch(cast(list[Event], parse_documents(batch.values, self._limits, record_errors)))
+        if self._fields.are_columns:
+            events = self._fields.events(self._columns.decode(batch.values, record_errors))
+            decoded = Decoded(batch, events, [], None, record_errors, {})
         else:
-            events = self._columns.decode(batch.values, record_errors)
-        decoded = Decoded(batch, events, [], None, record_errors, {})
-        if not self._fields.reads_verbatim:
-            self._read_events(decoded)
+            decoded = self._enter_documents(batch, record_errors)
         decoded.labels = self._labels(decoded.events, decoded.label_errors)
         if self._names.label_weight:
             decoded.weights = self._weights(decoded, self._names.label_weight)
@@ -156,7 +154,7 @@ class JsonCodec:
 
     def _edited(self, decoded: Decoded, row: int, changes: Document) -> bytes:
         event = decoded.events.rows[row]
-        document = decoded.rewritten[row][0] if row in decoded.rewritten else event
+        document, _ = decoded.document_and_changes(row)
         edited = document | self.identity(event) | changes
         return orjson.dumps({"op": "u", "after": edited} if row in decoded.updates else edited)
 
@@ -171,16 +169,18 @@ class JsonCodec:
         source = {SOURCE: event[SOURCE]} if self._names.source_field in event else {}
         return {self._id_field: event.get(self._id_field)} | source
 
-    def _read_events(self, decoded: Decoded) -> None:
-        """Put each document's event in its place."""
-        rows = decoded.events.rows
+    def _enter_documents(self, batch: Batch, errors: RowErrors) -> Decoded:
+        """Envelopes and paths differ from document to document, so each is read by itself."""
+        rows = cast(list[Event], parse_documents(batch.values, self._limits, errors))
+        decoded = Decoded(batch, EventBatch(rows), [], None, errors, {})
         for row, document in enumerate(rows):
-            if decoded.batch.values[row] is not None and row not in decoded.record_errors:
+            if batch.values[row] is not None and row not in errors:
                 try:
                     rows[row] = self._read_event(decoded, row, document)
                 except EventError as error:
-                    decoded.record_errors[row] = error
+                    errors[row] = error
                     rows[row] = Event({})
+        return decoded
 
     def _read_event(self, decoded: Decoded, row: int, sent: Document) -> Event:
         fields = self._fields
@@ -227,15 +227,14 @@ class JsonCodec:
 
     def _weights(self, decoded: Decoded, name: str) -> list[float | None]:
         given: list[object] = [None] * len(decoded.labels)
-        for row, label in enumerate(decoded.labels):
-            event = decoded.events.rows[row]
-            if label is not None and name in event:
-                given[row] = event[name]
-                value = decoded.batch.values[row] or b""
-                # As a reading an infinity is missing, but here it is bad.
-                if given[row] is None and may_hold_infinity(value):
-                    with suppress(EventError):
-                        given[row] = self._fields.event(cast(Document, loads(value, b'"Infinity"'))).get(name)
+        rows = list(compress(range(len(given)), decoded.labels))
+        for row, weight in zip(rows, decoded.events.values_at(rows, name)):
+            given[row] = weight
+            value = decoded.batch.values[row] or b""
+            # As a reading an infinity is missing, but here it is bad.
+            if weight is None and may_hold_infinity(value):
+                with suppress(EventError):
+                    given[row] = self._fields.event(cast(Document, loads(value, b'"Infinity"'))).get(name)
         return _parse_each(label_weight, given, decoded.label_errors)
 
     def _read_keys(self, decoded: Decoded) -> None:
@@ -282,7 +281,7 @@ class JsonCodec:
     def _read_erasures(self, decoded: Decoded) -> None:
         if ERASE in self._fields.known:
             return
-        for row in [row for row, event in enumerate(decoded.events.rows) if ERASE in event]:
+        for row in compress(range(len(decoded.labels)), decoded.events.values(ERASE)):
             others = Event(dict(decoded.events.rows[row]))
             with suppress(ValueError):
                 if truth(others.pop(ERASE)) and not self._fields.has_feature_value(others):

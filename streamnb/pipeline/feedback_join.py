@@ -1,7 +1,6 @@
 """The join with `[feedback]`: one pass of a batch through the ledger. See `join` for the rules."""
 
 from functools import partial
-from operator import is_
 from typing import NamedTuple, cast
 
 from streamnb.errors import EventError
@@ -68,36 +67,42 @@ class FeedbackJoin:
         self._gate = gate
         self._stamp = stamp
         self._ops = Ops(EventBatch([]), [])
-        self._rows: list[int] = []
+        self._rows: list[int] = []  # by op, its record
+        self._recalled: dict[int, Event] = {}  # by op: the events that are the ledger's, and not their record's
         self._joined = Joined(self._ops, self._rows, 0, first_number=ledger.next_number)
         self._entries: dict[int, Entry] = {}  # by number
         self._event_bytes = 0
 
     def run(self, origin: Origin) -> Joined:
-        expected, stop = self._expected_events()
+        own = self._decoded.events
+        recalled, stop = self._expected_events()
+        expected = own.among(range(len(own)), recalled)
         # Where labels may be edits, their own features count, and not those that are expected in their place.
-        unusable = self._gate.unusable_rows(self._decoded.events if self._ledger.replaces else expected)
+        unusable = self._gate.unusable_rows(own if self._ledger.replaces else expected)
         kinds = Kinds(self._ledger, self._codec, self._fields, self._decoded, unusable, self._remembered, origin)
         self._joined.records = self._take_records(kinds, stop)
         ops = self._ops
-        if len(ops.events) == len(expected) and all(map(is_, ops.events.rows, expected.rows)):
+        is_as_expected = self._rows == list(range(len(own))) and recalled.keys() == self._recalled.keys()
+        if is_as_expected and all(event is recalled[op] for op, event in self._recalled.items()):
             ops.events = expected  # its columns have been read already
+        else:
+            ops.events = own.among(self._rows, self._recalled)
         if any(applied.weight != 1 for applied in ops.applied.values()):
             ops.weights = [1.0] * len(ops.labels)
             for op, applied in ops.applied.items():
                 ops.weights[op] = applied.weight
         return self._joined
 
-    def _expected_events(self) -> tuple[EventBatch, int]:
-        """A guess at the ops' events, which is usually right: the batch's own, with each label's remembered event.
+    def _expected_events(self) -> tuple[dict[int, Event], int]:
+        """A guess, which is usually right, at the remembered events that the batch's labels are about, by record.
 
         Those are fetched in one query. Also returns the first record whose event there was no room for.
         """
         ledger = self._ledger
         decoded = self._decoded
-        events = decoded.events.rows.copy()
-        stop = len(events)
-        oldest_safe = max(ledger.next_number + len(events) - ledger.window, 0)  # this batch cannot expire it
+        events: dict[int, Event] = {}
+        stop = len(decoded.labels)
+        oldest_safe = max(ledger.next_number + stop - ledger.window, 0)  # this batch cannot expire it
         labeled = [row for row, label in enumerate(decoded.labels) if label is not None]
         keys = decoded.keys
         if ledger.namesakes:
@@ -114,7 +119,7 @@ class FeedbackJoin:
                     stop = row
                     break
                 events[row] = cast(Event, entries[number].event)
-        return EventBatch(events), stop
+        return events, stop
 
     def _take_records(self, kinds: Kinds, stop: int) -> int:
         ledger = self._ledger
@@ -146,7 +151,6 @@ class FeedbackJoin:
         self._ledger.records += stop - start
         self._joined.new_events += range(len(self._rows), len(self._rows) + stop - start)
         self._rows += range(start, stop)
-        self._ops.events.rows += self._decoded.events.rows[start:stop]
         self._ops.labels += self._decoded.labels[start:stop]
 
     def _take_unless_repeated(self, row: int, kinds: Kinds) -> None:
@@ -233,7 +237,7 @@ class FeedbackJoin:
             raise _Undecided
         if label is not None:
             self._gate.admit(label, event)
-        op = self._add_op(row, event, label)
+        op = self._add_op(row, label)
         if key in ledger.numbers:
             return
         self._joined.new_events.append(op)
@@ -259,7 +263,7 @@ class FeedbackJoin:
             if entry.applied:
                 self._take_back(row, key, entry)
                 self._joined.outcomes.update(learned=-1, corrected=1)
-        op = self._add_op(row, event, label)
+        op = self._add_op(row, label)
         (entry.value,) = self._decoded.stored([row])
         entry.event = event
         entry.snapshot = EarlierOp(op)
@@ -348,7 +352,8 @@ class FeedbackJoin:
 
     def _relabel(self, row: int, key: str, entry: Entry, version: _Version, applied: AppliedLabel | None) -> int:
         """Add the op that gives a version of a remembered event another label, or none."""
-        op = self._add_op(row, version.event, applied.label if applied else None)
+        op = self._add_op(row, applied.label if applied else None)
+        self._recalled[op] = version.event
         self._event_bytes += len(version.value)  # each time, since each op's event is read anew
         if entry.applied:
             self._ops.unlearn[op] = entry.applied
@@ -359,8 +364,7 @@ class FeedbackJoin:
         self._joined.relabeled[op] = Relabeled(key, entry, version.value)
         return op
 
-    def _add_op(self, row: int, event: Event, label: str | None) -> int:
-        self._ops.events.rows.append(event)
+    def _add_op(self, row: int, label: str | None) -> int:
         self._ops.labels.append(label)
         self._rows.append(row)
         return len(self._rows) - 1
@@ -373,7 +377,8 @@ class FeedbackJoin:
         else:  # it came in this batch, and is not in the store yet
             op = self._joined.new_events[number - self._joined.first_number]
             (value,) = self._decoded.stored([self._rows[op]])
-            entry = Entry(number, value, EarlierOp(op), None, False, value, value, event=self._ops.events.rows[op])
+            event = self._decoded.events.rows[self._rows[op]]
+            entry = Entry(number, value, EarlierOp(op), None, False, value, value, event=event)
         self._entries[number] = entry
         self._event_bytes += len(entry.value)
         return entry

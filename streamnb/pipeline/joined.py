@@ -101,7 +101,7 @@ class Joined:
 
 def mask_readings(decoded: Decoded, joined: Joined, masks: dict[int, list[str]]) -> None:
     """Give the events of these ops their masks, and so too whatever the join has since made of those events."""
-    events = joined.ops.events.rows.copy()
+    events = list(joined.ops.events.rows)
     numbers = {op: number for number, op in enumerate(joined.new_events, joined.first_number)}
     numbers |= {op: edit.number for op, edit in joined.edits.items()}
     versions: dict[tuple[int, bytes], tuple[Event, bytes]] = {}  # masked, by the event's number and its bytes before

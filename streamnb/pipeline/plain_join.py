@@ -49,12 +49,13 @@ def retractions_refused(decoded: Decoded, fields: Fields) -> RowErrors:
 
 def _admit_in_turn(decoded: Decoded, gate: Gate, sieve: Sieve, errors: RowErrors, repeats: set[int]) -> int:
     """Add the refusals to `errors` and the repeats to `repeats`, and return how many records were judged."""
-    for row, (label, event) in enumerate(zip(decoded.labels, decoded.events.rows)):
+    for row, label in enumerate(decoded.labels):
         if label is None or row in errors:
             continue
         if sieve.is_repeat(row):
             repeats.add(row)
             continue
+        event = decoded.events.rows[row]
         if not gate.can_decide([label], event):
             return row
         try:

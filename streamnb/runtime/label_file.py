@@ -85,7 +85,7 @@ class LabelFile:
         decoded = self._codec.decode(batch, feedback=True)
         if errors := decoded.record_errors | decoded.label_errors:
             raise InputError(f"{self._name}, line {batch.record(min(errors)).offset}: {errors[min(errors)]}")
-        self._first_rows += decoded.events.rows[: _ROWS_WATCHED - len(self._first_rows)]
+        self._first_rows += decoded.events.slice(0, _ROWS_WATCHED - len(self._first_rows)).rows
         for row, key in enumerate(decoded.keys):
             given = _Label(decoded.labels[row], decoded.weights[row] if decoded.weights else None)
             if not key:

@@ -9,6 +9,7 @@ import orjson
 from streamnb.compiled import Array
 from streamnb.records import Batch
 from streamnb.schema.events import Changes, Document, Event, EventBatch, RowErrors
+from streamnb.schema.read_columns import ReadEvents
 
 
 @dataclass(slots=True)
@@ -39,14 +40,22 @@ class Decoded:
     def stored(self, rows: Iterable[int]) -> list[bytes]:
         """These records' events as the ledger and a cluster's log keep them; see `Codec.decode_stored`."""
         values = cast(list[bytes], self.batch.values)
-        if not self.rewritten and not self.masks:
+        if not (self.rewritten or self.masks or isinstance(self.events, ReadEvents)):
             return [values[row] for row in rows]
         return [self._stored(row, values[row]) for row in rows]
 
+    def document_and_changes(self, row: int) -> tuple[Document, Changes]:
+        if isinstance(self.events, ReadEvents):
+            return self.events.documents.rows[row], self.events.reading(row).changes
+        return self.rewritten.get(row) or (self.events.rows[row], {})
+
     def _stored(self, row: int, value: bytes) -> bytes:
-        if row not in self.masks:
-            return orjson.dumps(self.rewritten[row]) if row in self.rewritten else value
-        return orjson.dumps([*self.rewritten.get(row, (orjson.Fragment(value), {})), self.masks[row]])
+        if not (row in self.masks or row in self.rewritten or isinstance(self.events, ReadEvents)):
+            return value
+        document, changes = self.document_and_changes(row)
+        if row in self.masks:
+            return orjson.dumps([document, changes, self.masks[row]])
+        return orjson.dumps([document, changes]) if changes or row in self.rewritten else value
 
 
 class Codec(Protocol):

@@ -1,12 +1,16 @@
 """A batch of events, read as typed columns.
 
 Only this package and the codecs look inside an event. Everything else asks a batch for a column, so the way in
-which events are held can change without touching the model. Here each is a dict; see also `codecs.json_columns`.
+which events are held can change without touching the model. Here each is a dict; `codecs.json_columns` holds typed
+columns, and makes a dict only of an event that someone wants whole.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Set
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from operator import itemgetter
-from typing import NewType, TypeVar, cast
+from typing import Any, NewType, TypeVar, cast
+
+import numpy as np
 
 from streamnb.compiled import Array
 from streamnb.errors import EventError, shown
@@ -36,6 +40,26 @@ def with_mask(event: Event, mask: list[str]) -> Event:
     return Event(masked)
 
 
+class LazyRows(Sequence[Value]):
+    """Each is made when it is first asked for."""
+
+    def __init__(self, make: Callable[[int], Value], count: int) -> None:
+        self._make = make
+        self._count = count
+        self._made: dict[int, Value] = {}
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Value]:
+        return map(self.__getitem__, range(self._count))
+
+    def __getitem__(self, row: Any) -> Any:
+        if row not in self._made:
+            self._made[row] = self._make(row)
+        return self._made[row]
+
+
 class FieldNames:
     """Fields that are read together, in batch after batch."""
 
@@ -43,7 +67,7 @@ class FieldNames:
         self.names = names
         self._pick = itemgetter(*names)
 
-    def values(self, events: list[Event]) -> list[tuple[object, ...]]:
+    def values(self, events: Sequence[Event]) -> list[tuple[object, ...]]:
         try:
             return list(map(self._pick, events) if len(self.names) > 1 else zip(map(self._pick, events)))
         except KeyError:
@@ -63,7 +87,7 @@ class EventBatch:
 
     __slots__ = ("columns", "errors", "rows")
 
-    def __init__(self, rows: list[Event]) -> None:
+    def __init__(self, rows: Sequence[Event]) -> None:
         self.rows = rows
         self.errors: RowErrors = {}
         self.columns: dict[object, object] = {}  # those already read, each under a key of its reader's
@@ -72,12 +96,17 @@ class EventBatch:
         return len(self.rows)
 
     def slice(self, start: int, stop: int) -> "EventBatch":
-        if start == 0 and stop >= len(self):
-            return self
-        return EventBatch(self.rows[start:stop])
+        return self if start == 0 and stop >= len(self) else self.take(range(start, min(stop, len(self))))
 
-    def take(self, rows: Iterable[int]) -> "EventBatch":
-        return EventBatch([self.rows[row] for row in rows])
+    def take(self, rows: Sequence[int]) -> "EventBatch":
+        return EventBatch(list(map(self.rows.__getitem__, rows)))
+
+    def among(self, rows: Sequence[int], others: dict[int, Event]) -> "EventBatch":
+        """Those `rows`, with other events in the place of some. `others` is by place, in order."""
+        if not others:
+            return self if rows == range(len(self)) else self.take(rows)
+        own = self.take([row for place, row in enumerate(rows) if place not in others])
+        return _Interleaved(own, EventBatch(list(others.values())), list(others))
 
     def as_the_model_sees_them(self) -> "EventBatch":
         """With masked fields missing."""
@@ -94,7 +123,11 @@ class EventBatch:
         """A field's values as they were sent; None where it is absent."""
         return [event.get(name) for event in self.rows]
 
-    def values_at(self, rows: Iterable[int], name: str) -> list[object]:
+    def sent(self, name: str, as_numbers: bool) -> list[object]:
+        """Likewise, with ABSENT where that matters to a `default`. A number may then be a float."""
+        return [event.get(name, ABSENT) for event in self.rows]
+
+    def values_at(self, rows: Sequence[int], name: str) -> list[object]:
         events = self.rows
         return [events[row].get(name) for row in rows]
 
@@ -149,3 +182,53 @@ class EventBatch:
         unpacker = Unpacker()
         found = {path: find(self.rows[row], path, unpacker) for path in paths}
         return {path: value for path, value in found.items() if value is not ABSENT}
+
+
+class _Interleaved(EventBatch):
+    """A batch's own events, with remembered ones among them."""
+
+    __slots__ = ("_order", "_others", "_own", "_places")
+
+    def __init__(self, own: EventBatch, others: EventBatch, places: list[int]) -> None:
+        """`places` are those of the `others`."""
+        is_other = np.zeros(len(own) + len(others), np.bool_)
+        is_other[places] = True
+        order = np.where(is_other, len(own) + is_other.cumsum(), (~is_other).cumsum()) - 1
+        self._own, self._others, self._places = own, others, places
+        self._order = indices = order.tolist()  # into the two batches, end to end
+        count = len(own)
+        rows = LazyRows(
+            lambda row: own.rows[at] if (at := indices[row]) < count else others.rows[at - count], len(order)
+        )
+        super().__init__(rows)
+
+    def slice(self, start: int, stop: int) -> EventBatch:
+        if start == 0 and stop >= len(self):
+            return self
+        first, last = bisect_left(self._places, start), bisect_left(self._places, stop)
+        places = [place - start for place in self._places[first:last]]
+        return _Interleaved(self._own.slice(start - first, stop - last), self._others.slice(first, last), places)
+
+    def as_the_model_sees_them(self) -> EventBatch:
+        others = self._others.as_the_model_sees_them()
+        return self if others is self._others else _Interleaved(self._own, others, self._places)
+
+    def values(self, name: str) -> list[object]:
+        return list(map((self._own.values(name) + self._others.values(name)).__getitem__, self._order))
+
+    def values_at(self, rows: Sequence[int], name: str) -> list[object]:
+        indices = list(map(self._order.__getitem__, rows))
+        if max(indices, default=0) < len(self._own):
+            return self._own.values_at(indices, name)
+        return super().values_at(rows, name)
+
+    def numbers(self, fields: FieldNames) -> Array | None:
+        own, others = self._own.numbers(fields), self._others.numbers(fields)
+        return None if own is None or others is None else np.concatenate([own, others])[self._order]
+
+    def field_names(self) -> Set[str]:
+        return self._own.field_names() | self._others.field_names()
+
+    def rows_without(self, names: Set[str]) -> list[int]:
+        found = {*self._own.rows_without(names), *(len(self._own) + row for row in self._others.rows_without(names))}
+        return [row for row, at in enumerate(self._order) if at in found] if found else []

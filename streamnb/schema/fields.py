@@ -13,6 +13,7 @@ from streamnb.errors import EventError, shown
 from streamnb.schema.envelopes import Contents, recognise, unwrap
 from streamnb.schema.events import Document, Event, EventBatch, RowErrors
 from streamnb.schema.paths import LONGEST_NAME, Unpacker, is_path, root, without_list_steps
+from streamnb.schema.read_columns import ColumnReader, ReadEvents
 from streamnb.schema.reading import EventReader
 from streamnb.schema.settings import EventSettings, FieldOptions, Limits
 from streamnb.schema.values import whole_characters
@@ -47,7 +48,14 @@ class Fields:
         self._never_candidates = set(self._reserved)
         self._numeric = _NumericFields(features, self.sources, self.config_key)
         self.reader = EventReader(features, events, self.paths, renamed, self.config_key)
-        self.reads_verbatim = not (self.paths or self.reader.makes_changes or events.unwrap)
+        self.are_columns = not (self.paths or events.unwrap or any(map(is_path, taken)))  # so no document is entered
+        self.reads_verbatim = self.are_columns and not self.reader.makes_changes
+        numeric = {name for name in self.plain if features[name].is_numeric}
+        self._columns = ColumnReader(self.reader, self.plain, numeric)
+        # Whether these are absent or null matters.
+        self.defaulted_sources = {source for name in self.reader.defaults for source in self.sources[name]}
+        other_sources = {source for name in renamed if name not in numeric for source in renamed[name]}
+        self._number_sources = {source for name in numeric for source in self.sources[name]} - other_sources
 
     def add(self, names: Iterable[str]) -> None:
         for name in names:
@@ -72,6 +80,10 @@ class Fields:
         contents = self.unwrap(document, unpacker)
         return self.reader.read(contents.document or {}, unpacker).event
 
+    def events(self, documents: EventBatch) -> EventBatch:
+        """For fields that `are_columns`."""
+        return documents if self.reads_verbatim else ReadEvents(documents, self._columns)
+
     def new_unpacker(self) -> Unpacker:
         return Unpacker(self._limits)
 
@@ -95,7 +107,10 @@ class Fields:
         return bool(events.columns[self])
 
     def is_numeric(self, name: str) -> bool:
-        return name in self.known and name in self._numeric
+        """Whether a document's field is read as a number."""
+        return name in self._number_sources or (
+            name in self.known and name not in self.sources and name in self._numeric
+        )
 
     def has_feature_value(self, event: Event) -> bool:
         return self.reader.has_feature_value(event)

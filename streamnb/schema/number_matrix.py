@@ -10,14 +10,22 @@ import msgspec
 import numpy as np
 
 from streamnb.compiled import Array, helper, kernel
+from streamnb.schema.paths import ABSENT
 
 # MessagePack's type bytes. Each range is of integers of 1, 2, 4 and 8 bytes; a small one is its own type byte.
 _NIL, _FLOAT, _UNSIGNED, _SIGNED, _AFTER_SIGNED, _SMALL_NEGATIVE = 0xC0, 0xCB, 0xCC, 0xD0, 0xD4, 0xE0
-_pack = msgspec.msgpack.encode
+
+
+def _as_null(value: object) -> None:
+    if value is not ABSENT:
+        raise TypeError
+
+
+_pack = msgspec.msgpack.Encoder(enc_hook=_as_null).encode
 
 
 def number_matrix(rows: Sequence[tuple[object, ...]], width: int) -> Array | None:
-    """With NaN for None. None if a value is anything but that, a float or an integer of 64 bits.
+    """With NaN for None and ABSENT. None if a value is anything but that, a float or an integer of 64 bits.
 
     >>> number_matrix([(1, 2.5), (None, -300)], 2).tolist(), number_matrix([(1, True)], 2)
     ([[1.0, 2.5], [nan, -300.0]], None)

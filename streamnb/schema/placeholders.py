@@ -23,6 +23,7 @@ class Placeholders:
     def __init__(self, listed: Iterable[str | float], is_numeric: bool) -> None:
         """Unless the feature `is_numeric`, the text "007" is not the code 7."""
         self._words = {class_key(trimmed(str(each))) for each in listed}
+        self._longest = max(map(len, self._words), default=0)
         self.codes: set[float] = set()
         for word in self._words:
             with suppress(ValueError):
@@ -39,6 +40,8 @@ class Placeholders:
             if self._reads_numbers:
                 with suppress(ValueError):
                     return float(text) in self.codes
+            if len(text) > self._longest and text.isascii() and not text.endswith("0"):  # folding cannot shorten it
+                return False
             return class_key(text) in self._words
         if isinstance(value, Decimal | numbers.Real) and not isinstance(value, bool):
             return float(value) in self.codes

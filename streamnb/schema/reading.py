@@ -45,9 +45,9 @@ class EventReader:
         found under other names. `config_key` says which of `features` governs a field."""
         self._config_key = config_key
         self._paths = [(path, "*" in path) for path in paths]
-        self._sources = sources
-        self._alternatives = [names for names in (events.id_fields, events.label_fields) if len(names) > 1]
-        self._defaults = {name: options.default for name, options in features.items() if options.default is not None}
+        self.sources = sources
+        self.alternatives = [names for names in (events.id_fields, events.label_fields) if len(names) > 1]
+        self.defaults = {name: options.default for name, options in features.items() if options.default is not None}
         self._placeholders = {
             key: Placeholders([*(events.missing or ()), *(options.missing or ())], options.is_numeric)
             for key, options in features.items()
@@ -55,7 +55,7 @@ class EventReader:
         }
         self._codes = {code for each in self._placeholders.values() for code in each.codes}
         self._by_field: dict[str, Placeholders | None] = {}
-        self.makes_changes = bool(self._sources or self._alternatives or self._defaults or self._placeholders)
+        self.makes_changes = bool(self.sources or self.alternatives or self.defaults or self._placeholders)
 
     def plain(self, document: Document, unpacker: Unpacker) -> Event:
         """The event in which a document's nested values also stand under their dotted names. A literal key wins."""
@@ -79,15 +79,15 @@ class EventReader:
         plain = self.plain(document, unpacker)
         changes: Changes = {}
         if earlier:
-            changes = {name: value for name, value in earlier.items() if name not in plain or name in self._sources}
+            changes = {name: value for name, value in earlier.items() if name not in plain or name in self.sources}
         unread = []  # fields that only share their name with a feature
-        for name, sources in self._sources.items():
+        for name, sources in self.sources.items():
             value = self._first_value(document, sources, self._placeholders.get(name), unpacker)
             if value is not ABSENT:
                 changes[name] = value
             elif earlier is None and name in plain:
                 unread.append(name)
-        for names in self._alternatives:
+        for names in self.alternatives:
             if (value := self._first_value(plain, names, None, unpacker)) is not ABSENT:
                 changes[names[0]] = value
         event = Event(plain | changes)
@@ -96,7 +96,7 @@ class EventReader:
             changes[name] = None
         if self._placeholders:
             self._blank_placeholders(event, changes)
-        if self._defaults:
+        if self.defaults:
             self._fill_defaults(event, changes)
         return Reading(event, changes)
 
@@ -114,8 +114,7 @@ class EventReader:
             value = document[path] if path in document else find(document, path, unpacker)
             if value is ABSENT:
                 continue
-            is_empty = value is None or (isinstance(value, str) and not trimmed(value)) or _is_nan(value)
-            if not (is_empty or (placeholders and placeholders.holds(value))):
+            if not (is_empty(value) or (placeholders and placeholders.holds(value))):
                 return value
             found = None
         return found
@@ -125,7 +124,7 @@ class EventReader:
         # Nearly all values are ordinary numbers, which this passes over without a call.
         for name in [name for name, value in event.items() if type(value) not in _NUMBERS or value in codes]:
             value = event[name]
-            placeholders = self._by_field[name] if name in self._by_field else self._placeholders_of(name)
+            placeholders = self.placeholders_of(name)
             if value is None or placeholders is None:
                 continue
             if placeholders.holds(value):
@@ -133,7 +132,14 @@ class EventReader:
             elif type(value) is not str and (cleaned := placeholders.without(value)) is not value:
                 event[name] = changes[name] = cleaned
 
-    def _placeholders_of(self, name: str) -> Placeholders | None:
+    def changes(self, name: str) -> bool:
+        """Whether a field's value may differ from that which was sent under its name."""
+        is_chosen = name in self.sources or any(name == names[0] for names in self.alternatives)
+        return is_chosen or name in self.defaults or self.placeholders_of(name) is not None
+
+    def placeholders_of(self, name: str) -> Placeholders | None:
+        if name in self._by_field:
+            return self._by_field[name]
         key = self._config_key(name)
         placeholders = None if key is None else self._placeholders.get(key)
         if len(self._by_field) < _NAMES_KEPT and len(str(name)) <= LONGEST_NAME:
@@ -142,11 +148,13 @@ class EventReader:
 
     def _fill_defaults(self, event: Event, changes: Changes) -> None:
         """Only beside another feature, or every late label and erasure would become an event."""
-        absent = {name: value for name, value in self._defaults.items() if name not in event}
+        absent = {name: value for name, value in self.defaults.items() if name not in event}
         if absent and self.has_feature_value(Event({name: event[name] for name in event if name != ERASE})):
             event.update(absent)
             changes.update(absent)
 
 
-def _is_nan(value: object) -> bool:
-    return isinstance(value, float) and value != value
+def is_empty(value: object) -> bool:
+    return (
+        not trimmed(value) if isinstance(value, str) else value is None or (isinstance(value, float) and value != value)
+    )
