@@ -10,10 +10,10 @@ import orjson
 from benchmarks.reporting import print_machine, print_table, short, spread
 from benchmarks.rig import CLIENTS, Rig, running_broker
 from streamnb.config import load_config
+from streamnb.deployment.cluster.replica import Replica, ReplicaMeta
 from streamnb.model.model import Model
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.records import Record
-from streamnb.runtime.cluster.replica import Replica, ReplicaMeta
 from streamnb.transports.kafka.chunked import Reassembler
 
 PARTITIONS, ROUNDS = 4, 7

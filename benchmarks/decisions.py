@@ -9,9 +9,9 @@ import orjson
 
 from benchmarks.reporting import print_table
 from benchmarks.streams import STREAMS
-from streamnb.pipeline.settings import PipelineSettings
+from streamnb.evaluation.replay import evaluate
+from streamnb.pipeline.pipeline_settings import PipelineSettings
 from streamnb.records import Batch, Record
-from streamnb.runtime.evaluation import evaluate
 from tests.support.pipelines import Driven
 
 LABELED_SHARE = 0.05

@@ -13,11 +13,11 @@ from confluent_kafka import Producer
 
 from benchmarks.reporting import print_machine, print_table, short, spread
 from streamnb.config import load_config
-from streamnb.runtime.local_state import LocalState
-from streamnb.runtime.sessions.kafka import KafkaSession
-from streamnb.runtime.status import Status
-from streamnb.runtime.worker import Worker
+from streamnb.deployment.kafka import KafkaSession
 from streamnb.transports.kafka.factory import make_client
+from streamnb.worker.local_state import LocalState
+from streamnb.worker.loop import Worker
+from streamnb.worker.status import Status
 from tests.support.broker import JarBroker
 from tests.support.deployment import Deployment
 from tests.support.proxy import Proxy

@@ -25,7 +25,7 @@ from benchmarks import peers, speed, tuned_peers
 from benchmarks.frontier_plot import plot
 from benchmarks.reporting import print_machine, print_table, short
 from benchmarks.streams import STREAMS, as_lines, classes_of, require_data
-from streamnb.pipeline.prequential import Graded
+from streamnb.pipeline.quality.prequential import Graded
 
 EVENTS = {"ai4i2020": 10_000, "tennessee": 8800, "secom": 1567, "sms-spam": 5574, "20news-train": 4000}
 SHARES = 0.1, 1

@@ -18,8 +18,8 @@ from benchmarks.reporting import print_machine, print_table, short, spread
 from benchmarks.simulated import BATCH, FEATURES, Events
 from streamnb.config import Config
 from streamnb.records import Batch
-from streamnb.runtime.local_state import LocalState
-from streamnb.runtime.status import Status
+from streamnb.worker.local_state import LocalState
+from streamnb.worker.status import Status
 
 
 def open_state(directory, **tables):

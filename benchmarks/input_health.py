@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.reporting import print_table, spread
 from benchmarks.streams import STREAMS, as_lines
-from streamnb.pipeline.health import InputHealth
+from streamnb.pipeline.health.input_health import InputHealth
 from streamnb.records import Batch, Record
 from tests.support.pipelines import Driven
 

@@ -11,13 +11,13 @@ import orjson
 
 from benchmarks.reporting import print_machine, print_table, short
 from benchmarks.streams import STREAMS, require_data
+from streamnb.deployment.cluster.lessons import lessons_of, packed
+from streamnb.deployment.cluster.messages import head_of
+from streamnb.deployment.cluster.replica import Replica, ReplicaMeta
 from streamnb.model.model import Model
 from streamnb.pipeline.pipeline import Mode, Pipeline
-from streamnb.pipeline.settings import PipelineSettings
+from streamnb.pipeline.pipeline_settings import PipelineSettings
 from streamnb.records import Batch, Record
-from streamnb.runtime.cluster.lessons import lessons_of, packed
-from streamnb.runtime.cluster.messages import head_of
-from streamnb.runtime.cluster.replica import Replica, ReplicaMeta
 from streamnb.state.ledger import SqliteLedger
 from streamnb.transports.kafka.chunked import ChunkedMessage
 

@@ -15,8 +15,8 @@ from benchmarks import mishaps, peers, scenarios, tuned_peers
 from benchmarks.reporting import print_table
 from benchmarks.scenarios import evaluated
 from benchmarks.streams import STREAMS, TARGETS, Stream, classes_of, require_data
-from streamnb.pipeline.prequential import Graded
-from streamnb.pipeline.scores import scores
+from streamnb.pipeline.quality.prequential import Graded
+from streamnb.pipeline.quality.scores import scores
 
 LATE = 100  # events
 OURS = {"streamnb": {}, "no interactions": {"interactions": False}, "textbook": {"method": "textbook"}}

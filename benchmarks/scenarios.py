@@ -13,9 +13,9 @@ from sklearn.metrics import average_precision_score
 
 from benchmarks.streams import STREAMS, as_lines
 from streamnb import Classifier
-from streamnb.pipeline.settings import PipelineSettings
+from streamnb.evaluation.replay import evaluate
+from streamnb.pipeline.pipeline_settings import PipelineSettings
 from streamnb.records import Batch, Record
-from streamnb.runtime.evaluation import evaluate
 
 BATCH = 500
 THRESHOLD = 0.9

@@ -14,11 +14,11 @@ import orjson
 from benchmarks.reporting import print_machine, print_table, spread
 from benchmarks.simulated import FEATURES, Events
 from streamnb.config import HttpSettings
-from streamnb.monitoring.http import serving
 from streamnb.onboarding.demo_session import DemoSession
-from streamnb.pipeline.settings import PipelineSettings
-from streamnb.runtime.status import Status
-from streamnb.runtime.worker import Worker
+from streamnb.pipeline.pipeline_settings import PipelineSettings
+from streamnb.server.listener import serving
+from streamnb.worker.loop import Worker
+from streamnb.worker.status import Status
 from tests.support.commands import STREAMNB, free_port, wait_for, write_config, write_events
 
 _VIEWER = """

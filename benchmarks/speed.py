@@ -22,7 +22,7 @@ from streamnb import Classifier
 from streamnb.model.model import Model
 from streamnb.pipeline.counters import Counters
 from streamnb.pipeline.pipeline import Pipeline
-from streamnb.pipeline.settings import PipelineSettings
+from streamnb.pipeline.pipeline_settings import PipelineSettings
 from streamnb.records import Batch
 
 BATCH, TURN = 256, 2048

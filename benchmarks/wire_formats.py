@@ -18,11 +18,11 @@ from google.protobuf.json_format import MessageToDict
 from benchmarks.reporting import print_machine, print_table, short, spread
 from benchmarks.streams import as_lines
 from streamnb.config import Config
+from streamnb.deployment.schemas import Schemas
 from streamnb.model.model import Model
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.records import Batch, Record
-from streamnb.runtime.schemas import Schemas
-from streamnb.runtime.status import Status
+from streamnb.worker.status import Status
 from tests.support import milling
 from tests.support.framing import Proto, registered
 

@@ -10,9 +10,9 @@ from typing import Annotated, Self, cast
 from pydantic import Field, field_validator, model_validator
 
 from streamnb.errors import ConfigError
-from streamnb.pipeline.settings import PipelineSettings
-from streamnb.settings import Section, Table, did_you_mean
-from streamnb.transports.kafka.settings import TOPIC_NAME, KafkaSettings
+from streamnb.pipeline.pipeline_settings import PipelineSettings
+from streamnb.sections import Section, Table, did_you_mean
+from streamnb.transports.kafka.kafka_settings import TOPIC_NAME, KafkaSettings
 
 TOKEN_VARIABLE = "STREAMNB_TOKEN"
 _VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)\}")  # $${ stands for a literal ${

@@ -6,7 +6,7 @@ import importlib
 
 import pytest
 
-from streamnb.model.features.registry import TYPES
+from streamnb.model.features.feature_types import TYPES
 from tests.support.commands import ROOT
 
 SOURCES = {path.relative_to(ROOT).as_posix(): path.read_text() for path in sorted((ROOT / "streamnb").rglob("*.py"))}

@@ -17,12 +17,12 @@ import pytest
 
 from streamnb.cli import main
 from streamnb.config import Config, HttpSettings, StateSettings
-from streamnb.model.features.registry import TYPES
+from streamnb.model.features.feature_types import TYPES
 from streamnb.model.spec import ModelSettings
-from streamnb.pipeline.settings import AlertSettings, FeedbackSettings, OutputSettings, ReviewSettings
-from streamnb.schema.settings import EventSettings, Limits
-from streamnb.transports.kafka.settings import KafkaSettings
-from streamnb.transports.registry import RegistrySettings
+from streamnb.pipeline.pipeline_settings import AlertSettings, FeedbackSettings, OutputSettings, ReviewSettings
+from streamnb.schema.event_settings import EventSettings, Limits
+from streamnb.transports.kafka.kafka_settings import KafkaSettings
+from streamnb.transports.schema_registry import RegistrySettings
 from tests.support.commands import ROOT, free_port, shell_environment
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -26,7 +26,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: streamnb
-          image: streamnb:0.1.0  # built from deploy/Dockerfile, and pushed to your registry
+          image: streamnb:0.2.0  # built from deploy/Dockerfile, and pushed to your registry
           args: [run, /etc/streamnb/streamnb.toml, --state, /var/lib/streamnb/state, --listen, "0.0.0.0:9464", --log-format, json]
           env:
             - { name: TMPDIR, value: /var/tmp }  # for Python and SQLite alike

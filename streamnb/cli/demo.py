@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
-    from streamnb.runtime.summary import Summary
+    from streamnb.worker.summary import Summary
 
 _RECORDS = 25_000
 
@@ -21,12 +21,12 @@ def command(name: str, serve: bool, listen: str, emit: bool, rate: float) -> Non
     """Run the real pipeline on a simulated stream, with no broker."""
     from streamnb.cli.terminal import say
     from streamnb.config import HttpSettings
-    from streamnb.monitoring.http import serving
     from streamnb.onboarding.demo_session import DemoSession, paced
     from streamnb.onboarding.simulation import SCENARIOS, stream
-    from streamnb.pipeline.settings import PipelineSettings
-    from streamnb.runtime.status import Status
-    from streamnb.runtime.worker import Worker
+    from streamnb.pipeline.pipeline_settings import PipelineSettings
+    from streamnb.server.listener import serving
+    from streamnb.worker.loop import Worker
+    from streamnb.worker.status import Status
 
     scenario = SCENARIOS[name]
     status = Status(f"demo-{name}")
@@ -72,7 +72,7 @@ def _show_predictions(lines: list[bytes], positive_class: str) -> None:
 
 def _show_quality(summary: "Summary") -> None:
     from streamnb.cli.terminal import print_table, say
-    from streamnb.pipeline.scores import base_rate_loss, scores
+    from streamnb.pipeline.quality.scores import base_rate_loss, scores
 
     figures = scores(summary.graded, summary.classes, summary.alert_classes)
     rows = [

@@ -36,8 +36,8 @@ def _conditions(context: click.Context, option: click.Parameter, given: tuple[st
 @state_option
 def command(config_path: Path, conditions: list[tuple[str, str]], timeout: float, state: Path | None) -> None:
     """Remove matching events, and what only they taught, from the ledger and the model."""
-    from streamnb.runtime.erasure import erase
-    from streamnb.runtime.remembered import load_for_ledger
+    from streamnb.admin.erasure import erase
+    from streamnb.admin.remembered import load_for_ledger
 
     log = logging.getLogger("streamnb")
     config = load_for_ledger(config_path, state)

@@ -20,8 +20,8 @@ from streamnb.errors import counted
 from streamnb.transports.files.chunk import FileOptions
 
 if TYPE_CHECKING:
-    from streamnb.runtime.comparison import Comparison
-    from streamnb.runtime.evaluation import Evaluation, Figures
+    from streamnb.evaluation.comparison import Comparison
+    from streamnb.evaluation.replay import Evaluation, Figures
 
 _NAMED_COLUMNS = 6  # the columns of a larger confusion matrix are numbered
 _LATE_LABELS = (
@@ -78,11 +78,11 @@ def command(
     """Test-then-train on a labelled file, touching no state."""
     from streamnb.cli.terminal import batches, print_json
     from streamnb.config import Config, load_config
+    from streamnb.deployment.inputs import open_source
+    from streamnb.evaluation.comparison import compare
+    from streamnb.evaluation.label_file import LabelFile
+    from streamnb.evaluation.replay import evaluate
     from streamnb.report.page import report_page
-    from streamnb.runtime.comparison import compare
-    from streamnb.runtime.evaluation import evaluate
-    from streamnb.runtime.inputs import open_source
-    from streamnb.runtime.label_file import LabelFile
 
     if report:
         refuse_to_overwrite(report, "--report", file, test, labels.path if labels else None)

@@ -52,9 +52,9 @@ def command(model_path: Path, out: Path, before: float | None, labels: bool, sta
 
 
 def _export_labels(config_path: Path, out: Path, state: Path | None) -> None:
+    from streamnb.admin.remembered import export_labels
     from streamnb.config import load_config
     from streamnb.model.archive import replacing
-    from streamnb.runtime.remembered import export_labels
 
     refuse_to_overwrite(out, "--labels")
     config = load_config(config_path, state, with_kafka=False)

@@ -10,7 +10,7 @@ from streamnb.errors import ConfigError
 from streamnb.transports.files.chunk import FileOptions
 
 if TYPE_CHECKING:
-    from streamnb.settings import Table
+    from streamnb.sections import Table
 
 
 @click.command("init")
@@ -44,7 +44,7 @@ def command(
     if kafka:
         from streamnb.config import expanded
         from streamnb.onboarding.topic_sample import read_topic_sample
-        from streamnb.transports.kafka.settings import KafkaSettings
+        from streamnb.transports.kafka.kafka_settings import KafkaSettings
 
         settings = KafkaSettings.read(expanded(kafka)).relative_to(Path(file or "").parent)
         sample = read_topic_sample(settings, label)

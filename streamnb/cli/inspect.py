@@ -9,7 +9,7 @@ from streamnb.errors import counted
 
 if TYPE_CHECKING:
     from streamnb.model.describe import FeatureDescription
-    from streamnb.settings import Table
+    from streamnb.sections import Table
 
 
 @click.command("inspect")

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from streamnb.admin.models import read_model
 from streamnb.config import Config, load_config
 from streamnb.errors import ConfigError
 from streamnb.model import archive
 from streamnb.model.model import Model
-from streamnb.runtime.models import read_model
 
 
 class Opened(NamedTuple):

@@ -20,14 +20,14 @@ def command(model_path: Path, file: str, explain: int | None, state: Path | None
     """Score every event of a file; learn nothing. MODEL is a .npz or a config."""
     from streamnb.cli.model_argument import open_model
     from streamnb.cli.terminal import batches
+    from streamnb.deployment.inputs import all_rejected, open_source
+    from streamnb.deployment.output_format import as_lines, text_encoder
     from streamnb.model.migrate import migrate
     from streamnb.pipeline.counters import Counters
     from streamnb.pipeline.pipeline import Mode, Pipeline
-    from streamnb.pipeline.settings import PipelineSettings
-    from streamnb.runtime.inputs import all_rejected, open_source
-    from streamnb.runtime.output_format import as_lines, text_encoder
-    from streamnb.runtime.warm_up import warm_up
+    from streamnb.pipeline.pipeline_settings import PipelineSettings
     from streamnb.transports.files.sink import Sink
+    from streamnb.worker.compiling import warm_up
 
     opened = open_model(model_path, state)
     settings = opened.config or PipelineSettings.read(opened.model.spec.table())

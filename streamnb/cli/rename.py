@@ -11,8 +11,8 @@ from streamnb.cli.options import config_argument, state_option
 @state_option
 def command(config_path: Path, state: Path | None) -> None:
     """Give a stopped worker's state this config's name and label field."""
+    from streamnb.admin.models import rename
     from streamnb.config import load_config
-    from streamnb.runtime.models import rename
 
     config = load_config(config_path, state, with_kafka=False)
     rename(config)

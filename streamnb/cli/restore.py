@@ -14,8 +14,8 @@ from streamnb.errors import counted
 @reset_option
 def command(config_path: Path, model_path: Path, state: Path | None, reset: tuple[str, ...]) -> None:
     """Replace a deployment's model, and keep its offsets. A single worker must be stopped."""
+    from streamnb.admin.models import restore
     from streamnb.config import load_config
-    from streamnb.runtime.models import restore
 
     model = restore(load_config(config_path, state), model_path.read_bytes(), str(model_path), reset)
     logging.getLogger("streamnb").info("restored %s, with %s", model_path, counted(model.labels_seen, "label"))

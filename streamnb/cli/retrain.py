@@ -13,8 +13,8 @@ from streamnb.errors import counted
 @state_option
 def command(config_path: Path, force: bool, state: Path | None) -> None:
     """Learn the ledger's labels afresh, under the config as it is now. A single worker must be stopped."""
-    from streamnb.runtime.remembered import load_for_ledger
-    from streamnb.runtime.retraining import retrain
+    from streamnb.admin.remembered import load_for_ledger
+    from streamnb.admin.retraining import retrain
 
     log = logging.getLogger("streamnb")
     done = retrain(load_for_ledger(config_path, state), force)

@@ -18,11 +18,11 @@ from streamnb.transports.files.chunk import FileOptions
 @file_options
 def command(config_path: Path, file: str, topic: str | None, partitions: int | None, reading: FileOptions) -> None:
     """Publish a file's events to the input topic, keyed by id."""
+    from streamnb.admin.publish import publish
     from streamnb.cli.terminal import batches
     from streamnb.config import load_config
-    from streamnb.runtime.connections import kafka_settings
-    from streamnb.runtime.inputs import open_source
-    from streamnb.runtime.publish import publish
+    from streamnb.deployment.inputs import open_source
+    from streamnb.deployment.kafka_connections import kafka_settings
 
     config = load_config(config_path)
     topic = topic or kafka_settings(config).input_topics[0]

@@ -8,25 +8,25 @@ from pathlib import Path
 
 from streamnb.cli.options import refuse_to_overwrite
 from streamnb.config import Config, HttpSettings
+from streamnb.deployment.file import DEAD_LETTERS, FileSession
 from streamnb.errors import InputError, counted
 from streamnb.monitoring.watchdog import watching
 from streamnb.records import Inbox
-from streamnb.runtime.local_state import LocalState
-from streamnb.runtime.sessions.file import DEAD_LETTERS, FileSession
-from streamnb.runtime.status import Status
-from streamnb.runtime.worker import Session, Worker
 from streamnb.state.inbox import LocalInbox
 from streamnb.state.store import storage_errors
 from streamnb.transports.files.chunk import FileOptions
+from streamnb.worker.local_state import LocalState
+from streamnb.worker.loop import Session, Worker
+from streamnb.worker.status import Status
 
 log = logging.getLogger("streamnb")
 
 
 def run_kafka(config: Config, listen: str | None, reset: Collection[str], until_end: bool, reconfigure: bool) -> None:
-    from streamnb.runtime.cluster.session import ClusterSession
-    from streamnb.runtime.connections import kafka_settings
-    from streamnb.runtime.kafka_inbox import KafkaInbox
-    from streamnb.runtime.sessions.kafka import KafkaSession
+    from streamnb.deployment.cluster.session import ClusterSession
+    from streamnb.deployment.kafka import KafkaSession
+    from streamnb.deployment.kafka_connections import kafka_settings
+    from streamnb.deployment.kafka_inbox import KafkaInbox
     from streamnb.transports.kafka.factory import make_client
 
     settings = kafka_settings(config)
@@ -49,7 +49,7 @@ def run_file(
     config: Config, listen: str | None, reset: Collection[str], path: str, output: Path | None, reading: FileOptions
 ) -> None:
     from streamnb.cli.terminal import progress
-    from streamnb.runtime.inputs import all_rejected, open_source
+    from streamnb.deployment.inputs import all_rejected, open_source
 
     _check_output(output, path)
     http = (config.http or HttpSettings()).overridden(listen) if listen or config.http else None
@@ -87,8 +87,8 @@ def _service(config: Config, http: HttpSettings | None, inbox: Inbox, any_port: 
     with ExitStack() as resources:
         resources.enter_context(watching(status))
         if http:
-            from streamnb.monitoring.api import Api
-            from streamnb.monitoring.http import serving
+            from streamnb.server.api import Api
+            from streamnb.server.listener import serving
 
             api = Api(status, inbox, config.limits) if http.api else None
             status.has_api = http.api

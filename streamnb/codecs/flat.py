@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple, TypedDict
 import orjson
 
 from streamnb.errors import missing_extra, shown
-from streamnb.settings import Table
+from streamnb.sections import Table
 
 Format = Literal["json", "flat", "connect", "avro"]
 Encoder = Callable[[bytes, int], bytes]  # from a prediction's JSON, and the timestamp of its event's record

@@ -7,7 +7,8 @@ msgspec decodes each record into a row that has a place for every field of the s
 2. **It skips no field**, since msgspec does not check what it skips. So what it accepts, `json_text` accepts too, and
    no result depends on the way that a batch took.
 3. **Whoever needs a whole event gets it**, by parsing that record again.
-4. **It rests after a batch that it could not take**, for twice as long each time. So a stream that it does not suit pays next to nothing.
+4. **It rests after a batch that it could not take**, for twice as long each time.
+   So a stream that it does not suit pays next to nothing.
 """
 
 from collections.abc import Iterable, Sequence, Set
@@ -21,11 +22,11 @@ import numpy as np
 
 from streamnb.codecs.json_text import loads, parse_documents
 from streamnb.compiled import Array
+from streamnb.schema.event_settings import Limits
 from streamnb.schema.events import Event, EventBatch, FieldNames, LazyRows, RowErrors
 from streamnb.schema.fields import Fields
 from streamnb.schema.number_matrix import number_matrix
 from streamnb.schema.paths import ABSENT, LONGEST_NAME
-from streamnb.schema.settings import Limits
 
 _FEWEST_RECORDS = 32
 _SAMPLED_RECORDS = 16
@@ -65,7 +66,7 @@ class _Layout:
 
 class ColumnDecoder:
     """
-    >>> from streamnb.schema.settings import EventSettings
+    >>> from streamnb.schema.event_settings import EventSettings
     >>> decoder = ColumnDecoder(Fields({}, EventSettings()), Limits())
     >>> decoder.decode([b'{"shift": "day"}'] * 100, {}).values("shift")[:2]
     ['day', 'day']

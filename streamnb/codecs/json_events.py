@@ -20,11 +20,11 @@ from streamnb.errors import EventError
 from streamnb.records import Batch
 from streamnb.schema.decoded import Decoded
 from streamnb.schema.envelopes import key_id
+from streamnb.schema.event_settings import ERASE, RETRACT, EventSettings, Limits
 from streamnb.schema.events import Changes, Document, Event, EventBatch, RowErrors, with_mask
 from streamnb.schema.fields import Fields
 from streamnb.schema.lenient_json import loads, may_hold_infinity
 from streamnb.schema.paths import Unpacker
-from streamnb.schema.settings import ERASE, RETRACT, EventSettings, Limits
 from streamnb.schema.sources import SOURCE, id_of, source_of, with_source
 from streamnb.schema.values import LONGEST_KEY, is_digest, label_text, label_weight, ledger_key, truth
 

@@ -8,10 +8,10 @@ import orjson
 
 from streamnb.compiled import Array, kernel
 from streamnb.errors import EventError, shown
+from streamnb.schema.event_settings import Limits
 from streamnb.schema.events import Document as Document
 from streamnb.schema.events import RowErrors
 from streamnb.schema.lenient_json import loads as loads
-from streamnb.schema.settings import Limits
 
 
 def parse_documents(values: Sequence[bytes | None], limits: Limits, errors: RowErrors) -> list[Document]:

@@ -7,7 +7,7 @@ from river import base
 
 from streamnb.classifier import Classifier
 from streamnb.compat.inference import infer_features
-from streamnb.settings import Table
+from streamnb.sections import Table
 
 _EVENTS_FOR_INFERENCE = 256
 _Event = dict[str, Any]

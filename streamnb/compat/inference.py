@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from streamnb.onboarding.columns import classify
 from streamnb.schema.values import as_text
-from streamnb.settings import Table
+from streamnb.sections import Table
 
 
 def infer_features(events: Sequence[Mapping[str, object]]) -> Table:

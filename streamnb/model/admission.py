@@ -18,7 +18,7 @@ from streamnb.model.features.base import Feature, Size, SomeFeatureModel
 from streamnb.model.model import Model, size_of, total_size
 from streamnb.schema.events import Event, EventBatch, RowErrors
 from streamnb.schema.values import class_key
-from streamnb.settings import did_you_mean
+from streamnb.sections import did_you_mean
 
 _NOTHING = Size(0, 0)
 # Several workers admit labels to a cluster's model at once, so each batch may take only this share of the room left.

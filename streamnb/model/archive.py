@@ -22,7 +22,7 @@ from streamnb.compiled import Array
 from streamnb.errors import ConfigError, StateError
 from streamnb.model.features.base import Feature, empty_statistics
 from streamnb.model.joint.base import JointChannel
-from streamnb.model.joint.registry import JOINT_MODELS
+from streamnb.model.joint.joint_kinds import JOINT_MODELS
 from streamnb.model.mixers.base import Mixer
 from streamnb.model.model import Model
 from streamnb.model.spec import Spec
@@ -30,7 +30,7 @@ from streamnb.model.state import VERSION, EarlierLimit, ModelState, StoredFeatur
 from streamnb.model.stats.arrays import Statistics
 from streamnb.model.upgrade import upgrade_feature, upgrade_joint_model, upgrade_mixer, upgrade_tables
 from streamnb.schema.values import class_key, label_text
-from streamnb.settings import Table
+from streamnb.sections import Table
 
 # All arrays of one type lie end to end in one member, since a ZIP member for each would be slow.
 _POOLS: dict[str, np.dtype[np.generic]] = {

@@ -9,7 +9,7 @@ from streamnb.errors import ConfigError, StateError, shown
 from streamnb.model.features.base import SomeFeatureModel, draw
 from streamnb.model.model import Model
 from streamnb.schema.steps import STEP, WARMING_UP
-from streamnb.settings import Table, did_you_mean
+from streamnb.sections import Table, did_you_mean
 
 
 class FeatureDescription(TypedDict):

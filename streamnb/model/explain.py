@@ -10,7 +10,7 @@ import numpy as np
 
 from streamnb.model.features.base import Contribution, Rivals, SomeFeatureModel
 from streamnb.model.ops import Segment
-from streamnb.settings import Table
+from streamnb.sections import Table
 
 
 class Reason(NamedTuple):

@@ -24,7 +24,7 @@ from streamnb.model.model import Model
 from streamnb.model.spec import Spec
 from streamnb.model.state import EarlierLimit, ModelState, StoredFeature, StoredJointModel
 from streamnb.schema.values import class_key
-from streamnb.settings import did_you_mean
+from streamnb.sections import did_you_mean
 
 
 def needs_migration(model: Model, spec: Spec, reset: Collection[str] = ()) -> bool:

@@ -21,9 +21,9 @@ from streamnb.model.features.base import (
     empty_statistics,
 )
 from streamnb.model.joint.base import JointChannel, JointModel
-from streamnb.model.joint.registry import JOINT_MODELS
+from streamnb.model.joint.joint_kinds import JOINT_MODELS
 from streamnb.model.mixers.base import Mixer
-from streamnb.model.mixers.registry import MIXERS
+from streamnb.model.mixers.methods import MIXERS
 from streamnb.model.spec import Spec
 from streamnb.model.state import ModelState, StoredFeature, StoredJointModel
 from streamnb.model.turns import Turns

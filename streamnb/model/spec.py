@@ -8,11 +8,11 @@ from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, mod
 
 from streamnb.errors import ConfigError
 from streamnb.model.features.base import Context, FeatureOptions
-from streamnb.model.features.registry import options_from
+from streamnb.model.features.feature_types import options_from
+from streamnb.schema.event_settings import EventSettings, Limits, distinct_classes
 from streamnb.schema.fields import Fields
-from streamnb.schema.settings import EventSettings, Limits, distinct_classes
 from streamnb.schema.values import class_key, label_text
-from streamnb.settings import Section, Table
+from streamnb.sections import Section, Table
 
 
 class ModelSettings(Section):

@@ -6,7 +6,7 @@ Each function takes one part's arrays, not yet checked, and the version that the
 import numpy as np
 
 from streamnb.model.stats.arrays import Statistics
-from streamnb.settings import Table
+from streamnb.sections import Table
 
 
 def upgrade_tables(tables: Table) -> Table:

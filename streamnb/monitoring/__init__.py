@@ -1,1 +1,1 @@
-"""Metrics, health checks and the status page over HTTP, and the log."""
+"""Metrics, the log, and the watchdog."""

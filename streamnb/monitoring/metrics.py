@@ -11,14 +11,14 @@ from prometheus_client.registry import Collector
 
 from streamnb import __version__
 from streamnb.errors import REJECTIONS
-from streamnb.pipeline.health_kernel import UNKNOWN
-from streamnb.pipeline.joined import Repeat
-from streamnb.pipeline.sampling import Basis
-from streamnb.pipeline.scores import alert_scores, base_rate_loss, scores
-from streamnb.runtime.activity import LATENCY_BOUNDS, Activity
-from streamnb.runtime.liveness import REASONS
-from streamnb.runtime.status import Status
-from streamnb.runtime.summary import Summary
+from streamnb.pipeline.health.health_kernel import UNKNOWN
+from streamnb.pipeline.join.joined import Repeat
+from streamnb.pipeline.quality.sampling import Basis
+from streamnb.pipeline.quality.scores import alert_scores, base_rate_loss, scores
+from streamnb.worker.activity import LATENCY_BOUNDS, Activity
+from streamnb.worker.liveness import REASONS
+from streamnb.worker.status import Status
+from streamnb.worker.summary import Summary
 
 _FEATURES_REPORTED = 100  # for each of input health's gauges: those with the largest values
 _REQUEST_BOUNDS = 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from streamnb.runtime.liveness import Reason
-from streamnb.runtime.status import Status
+from streamnb.worker.liveness import Reason
+from streamnb.worker.status import Status
 
 log = logging.getLogger("streamnb")
 _CHECK_EVERY_S = 0.5

@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from streamnb.errors import shown
-from streamnb.onboarding import names, numbers
+from streamnb.onboarding import names, number_columns
 from streamnb.schema.paths import ABSENT
 from streamnb.schema.values import HUGE, class_key, folded, reading, truth
 from streamnb.transports.files.damage import RoundedIds
@@ -82,7 +82,7 @@ def _classify(name: str, values: list[object], is_from_a_database: bool) -> Colu
     times = sum(count for value, count in counts.items() if isinstance(value, str) and _TIME_VALUE.fullmatch(value))
     if times >= _NEARLY_ALL * len(present) - (len(present) >= 10):
         return Column(name, values, left_out=TIMESTAMP)
-    if numbers.is_mostly(numbers.is_reading, counts):
+    if number_columns.is_mostly(number_columns.is_reading, counts):
         return _classify_numbers(name, values, counts)
     return _classify_strings(name, values, counts, is_from_a_database)
 
@@ -95,7 +95,7 @@ def _classify_collection(name: str, values: list[object], present: list[object])
     sizes = {len(value) if isinstance(value, list) else 0 for value in collections}
     if len(sizes) == 1 and sizes != {0} and all(type(item) in (int, float, type(None)) for item in items):
         vector = Column(name, values, "vector", size=sizes.pop())
-        return _with_codes(vector, numbers.fault_codes(item for item in items if item is not None))
+        return _with_codes(vector, number_columns.fault_codes(item for item in items if item is not None))
     column = Column(name, values, "multinomial")
     if any(type(item) is float for item in items) and isinstance(collections[0], list):
         return column.remarked(
@@ -106,7 +106,7 @@ def _classify_collection(name: str, values: list[object], present: list[object])
 
 def _classify_numbers(name: str, values: list[object], counts: Counter[object]) -> Column:
     """A column that is mostly numbers."""
-    read = {value: _reading(value) for value in counts if numbers.is_reading(value)}
+    read = {value: _reading(value) for value in counts if number_columns.is_reading(value)}
     odd = [value for value, _ in counts.most_common() if value not in read]
     words = [value for value in odd if not is_placeholder(str(value))]
     present = [number for value in values if (number := read.get(value)) is not None]
@@ -120,17 +120,17 @@ def _classify_numbers(name: str, values: list[object], counts: Counter[object]) 
         if words and len(set(present)) < 8:
             remark = f"it has few different numbers, beside {names.listed(words)}, so it is drafted as a category"
             return _categorical(name, values, counts).remarked(remark)
-    codes = numbers.fault_codes(present)
+    codes = number_columns.fault_codes(present)
     column = Column(name, [None if number in codes else number for number in map(read.get, values)], "number")
-    if len(odd) > numbers.MOST_WORDS or not all(isinstance(value, str) and len(value) <= 100 for value in odd):
+    if len(odd) > number_columns.MOST_WORDS or not all(isinstance(value, str) and len(value) <= 100 for value in odd):
         column = column._replace(has_bad_values=True)
     elif odd:
         column = column._replace(missing=tuple({class_key(str(value)): str(value) for value in odd}.values()))
     if odd:
         column = column.remarked(f"among its numbers, {names.listed(odd, 6)} will be read as missing")
-    if padded := next(filter(numbers.has_digits_of_a_code, counts), None):
+    if padded := next(filter(number_columns.has_digits_of_a_code, counts), None):
         column = column.remarked(f'it is drafted as a number. If {shown(padded)} is a code, make it "categorical"')
-    if numbers.has_lone_zeros(number for number in present if number not in codes):
+    if number_columns.has_lone_zeros(number for number in present if number not in codes):
         column = column.remarked("0 is far from all other readings. If it means that there is none, add it to missing")
     return _with_codes(column, codes)
 
@@ -186,10 +186,10 @@ def _are_rounded_ids(name: str, counts: Counter[object]) -> bool:
 def _classify_strings(name: str, values: list[object], counts: Counter[object], is_from_a_database: bool) -> Column:
     present = [str(value) for value in values if value is not None]
     variety = len(counts) / len(present)
-    examples = names.listed([value for value in counts if not numbers.is_reading(value)][:3])
+    examples = names.listed([value for value in counts if not number_columns.is_reading(value)][:3])
     if not names.is_surely_an_id(name) and (remark := _encoding(present, variety, is_from_a_database)):
         return Column(name, values, left_out=UNREADABLE).remarked(f"values such as {examples} {remark}")
-    if not names.is_surely_an_id(name) and numbers.is_mostly(numbers.is_like_a_number, counts):
+    if not names.is_surely_an_id(name) and number_columns.is_mostly(number_columns.is_like_a_number, counts):
         remark = f"values such as {examples} cannot be read as numbers"
         if len(counts) <= _FEW_VALUES and variety <= 0.5:
             return _categorical(name, values, counts).remarked(f"{remark}, so it is drafted as a category")

@@ -9,11 +9,11 @@ import orjson
 from streamnb.model.model import Model
 from streamnb.onboarding.simulation import Event
 from streamnb.pipeline.pipeline import Pipeline
+from streamnb.pipeline.pipeline_settings import PipelineSettings
 from streamnb.pipeline.results import Results
-from streamnb.pipeline.settings import PipelineSettings
 from streamnb.records import Batch, Record
-from streamnb.runtime.warm_up import warm_up
 from streamnb.state.ledger import SqliteLedger
+from streamnb.worker.compiling import warm_up
 
 _TICK = 0.1
 

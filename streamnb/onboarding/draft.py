@@ -6,17 +6,17 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from streamnb.errors import InputError, shown
+from streamnb.evaluation.label_order import Order, label_order
 from streamnb.onboarding.alert import suggest_alert
 from streamnb.onboarding.columns import IDENTIFIER, Column
 from streamnb.onboarding.labeled import Labeled, labeled_events
 from streamnb.onboarding.leaks import find_leaks
 from streamnb.onboarding.names import listed, short_name
-from streamnb.onboarding.repeats import find_repeat
+from streamnb.onboarding.repeated_things import find_repeat
 from streamnb.onboarding.sample import Sample
-from streamnb.runtime.label_order import Order, label_order
+from streamnb.schema.event_settings import RETRACT
 from streamnb.schema.lookalikes import lookalike_warning
-from streamnb.schema.settings import RETRACT
-from streamnb.settings import Table, quoted
+from streamnb.sections import Table, quoted
 from streamnb.transports.files.decimals import is_placeholder
 
 _FEWEST_FOR_A_PATTERN = 20

@@ -9,11 +9,11 @@ from streamnb.errors import EventError, InputError, counted, shown
 from streamnb.onboarding.names import listed, may_be_an_id, short_name, words
 from streamnb.onboarding.sample import Sample
 from streamnb.schema.envelopes import Contents, recognise, unwrap
+from streamnb.schema.event_settings import Envelope, Limits
 from streamnb.schema.events import Document
 from streamnb.schema.paths import ABSENT, Unpacker, find
-from streamnb.schema.settings import Envelope, Limits
 from streamnb.schema.values import as_text, trimmed
-from streamnb.settings import did_you_mean
+from streamnb.sections import did_you_mean
 
 Fields = dict[str, list[object]]  # by path, a value for each record: None if it is null or empty, or ABSENT
 _MOST_FIELDS = 2_000

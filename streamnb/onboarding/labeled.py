@@ -10,8 +10,8 @@ from streamnb.onboarding import names
 from streamnb.onboarding.columns import IDENTIFIER, Column, classify
 from streamnb.onboarding.flatten import Fields, Records, read_records
 from streamnb.onboarding.sample import Sample
+from streamnb.schema.event_settings import RETRACT, Envelope, Limits
 from streamnb.schema.paths import ABSENT
-from streamnb.schema.settings import RETRACT, Envelope, Limits
 from streamnb.schema.values import as_text, label_text
 from streamnb.transports.files.damage import RoundedIds
 

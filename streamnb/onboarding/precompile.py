@@ -3,11 +3,11 @@
 import orjson
 
 from streamnb.model import archive
-from streamnb.model.features.registry import TYPES
-from streamnb.model.mixers.registry import MIXERS
+from streamnb.model.features.feature_types import TYPES
+from streamnb.model.mixers.methods import MIXERS
 from streamnb.model.model import Model
 from streamnb.pipeline.pipeline import Pipeline
-from streamnb.pipeline.settings import PipelineSettings
+from streamnb.pipeline.pipeline_settings import PipelineSettings
 from streamnb.records import Batch, Record
 from streamnb.state.ledger import SqliteLedger
 

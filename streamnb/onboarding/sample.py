@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from streamnb.codecs.json_text import parse_documents
 from streamnb.errors import EventError, InputError, counted
-from streamnb.onboarding.numbers import looks_numeric
+from streamnb.onboarding.number_columns import looks_numeric
 from streamnb.records import Batch
+from streamnb.schema.event_settings import Limits
 from streamnb.schema.events import Document, RowErrors
 from streamnb.schema.paths import Unpacker
-from streamnb.schema.settings import Limits
 from streamnb.transports.files.chunk import JSON, NUMBER, FileOptions, Layout
 from streamnb.transports.files.source import Source
 

@@ -2,19 +2,19 @@
 
 from contextlib import closing
 
+from streamnb.admin.models import broker_errors
 from streamnb.codecs.framed.decoder import FieldUses
 from streamnb.codecs.framed.unframer import Unframer, in_batches
+from streamnb.deployment.schemas import fetch_usable
 from streamnb.errors import InputError, StreamnbError
 from streamnb.onboarding.sample import Sample, sample_of
 from streamnb.records import Record, RegisteredSchema
-from streamnb.runtime.models import broker_errors
-from streamnb.runtime.schemas import fetch_usable
-from streamnb.schema.settings import Limits
+from streamnb.schema.event_settings import Limits
 from streamnb.transports.kafka import topics
 from streamnb.transports.kafka.factory import make_client
+from streamnb.transports.kafka.kafka_settings import KafkaSettings
 from streamnb.transports.kafka.reader import Reader
-from streamnb.transports.kafka.settings import KafkaSettings
-from streamnb.transports.registry import Registry, RegistryError
+from streamnb.transports.schema_registry import Registry, RegistryError
 
 _MOST_RECORDS = 50_000
 _MOST_BYTES = 2**26

@@ -13,11 +13,11 @@ from streamnb.compiled import Array
 from streamnb.errors import counted, shown
 from streamnb.model.model import Model
 from streamnb.model.ops import Segment
-from streamnb.pipeline.health import FieldsByOp
-from streamnb.pipeline.joined import Joined, Repeat
+from streamnb.pipeline.health.input_health import FieldsByOp
+from streamnb.pipeline.join.joined import Joined, Repeat
 from streamnb.schema.events import EventBatch
 from streamnb.schema.fields import misspelling
-from streamnb.settings import did_you_mean
+from streamnb.sections import did_you_mean
 
 OUTCOMES = "predicted", "learned", "joined", "corrected", "retracted", "erased", "ignored", "rejected"
 _FIELD_NAMES_KEPT = 5000

@@ -10,15 +10,15 @@ from streamnb.codecs.predictions import NO_ALERTS, NO_LABELS, PredictionEncoder,
 from streamnb.compiled import Array
 from streamnb.model.explain import reasons
 from streamnb.model.ops import Segment
-from streamnb.pipeline.alerts import Alerts
-from streamnb.pipeline.health import Watched
-from streamnb.pipeline.joined import Joined
-from streamnb.pipeline.prequential import Decision
-from streamnb.pipeline.review import Review
-from streamnb.pipeline.settings import PipelineSettings
+from streamnb.pipeline.decide.alerts import Alerts
+from streamnb.pipeline.decide.review import Review
+from streamnb.pipeline.health.input_health import Watched
+from streamnb.pipeline.join.joined import Joined
+from streamnb.pipeline.pipeline_settings import PipelineSettings
+from streamnb.pipeline.quality.prequential import Decision
 from streamnb.schema.decoded import Decoded
 from streamnb.schema.steps import NO_CLASS, STEP, WARMING_UP
-from streamnb.settings import Table
+from streamnb.sections import Table
 
 _NUMBER_BYTES = 25  # of a probability in JSON
 _REASON_BYTES = 400

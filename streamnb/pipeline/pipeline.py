@@ -21,18 +21,18 @@ from streamnb.model.ops import EarlierOp, EvidenceSnapshot, Segment
 from streamnb.model.stats.arrays import Statistics
 from streamnb.model.warm_up import Step, warm_up_steps, warm_up_unlearning
 from streamnb.model.workspace import new_pace
-from streamnb.pipeline.alerts import Alerts, alert_classes
+from streamnb.pipeline.decide.alerts import Alerts, alert_classes
+from streamnb.pipeline.decide.review import Queued, Review
 from streamnb.pipeline.emit import Emitter, Predictions, warming_up
-from streamnb.pipeline.health import InputHealth, Watched
-from streamnb.pipeline.join import Joiner
-from streamnb.pipeline.joined import Joined, Stamp, mask_readings
-from streamnb.pipeline.kinds import Origin
-from streamnb.pipeline.ledger import Ledger, LedgerStore
-from streamnb.pipeline.prequential import Decision, PrequentialMetrics, Roles
-from streamnb.pipeline.repeats import Seen, packed
+from streamnb.pipeline.health.input_health import InputHealth, Watched
+from streamnb.pipeline.join.joined import Joined, Stamp, mask_readings
+from streamnb.pipeline.join.joiner import Joiner
+from streamnb.pipeline.join.kinds import Origin
+from streamnb.pipeline.join.ledger import Ledger, LedgerStore
+from streamnb.pipeline.join.repeats import Seen, packed
+from streamnb.pipeline.pipeline_settings import PipelineSettings
+from streamnb.pipeline.quality.prequential import Decision, PrequentialMetrics, Roles
 from streamnb.pipeline.results import Lesson, RaisedAlert, Results
-from streamnb.pipeline.review import Queued, Review
-from streamnb.pipeline.settings import PipelineSettings
 from streamnb.pipeline.stateful import Pace, PipelineState, Stateful
 from streamnb.records import Batch
 from streamnb.schema.decoded import Codec, Decoded
@@ -135,7 +135,7 @@ class Pipeline:
             warm_up_unlearning(self.model)
 
     def warm_up_steps(self) -> list[Step]:
-        """The slowest to compile are at the two ends; see `runtime.warm_up`."""
+        """The slowest to compile are at the two ends; see `worker.compiling`."""
         features, others = warm_up_steps(self.model)
         own = self.codec.warm_up, self.seen.warm_up, self.metrics.warm_up, self.emitter.warm_up, self.health.warm_up
         return [*features, *own, *others]

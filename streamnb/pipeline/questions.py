@@ -9,9 +9,9 @@ from streamnb.model.admission import Admission
 from streamnb.model.explain import reasons
 from streamnb.model.features.base import Contribution
 from streamnb.model.ops import Ops
-from streamnb.pipeline.joined import Joined, mask_readings
+from streamnb.pipeline.join.joined import Joined, mask_readings
+from streamnb.pipeline.join.plain_join import retractions_refused
 from streamnb.pipeline.pipeline import Pipeline
-from streamnb.pipeline.plain_join import retractions_refused
 from streamnb.records import Batch
 from streamnb.schema.decoded import Decoded
 from streamnb.schema.events import Event, EventBatch, RowErrors

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from streamnb.model.ops import AppliedLabel, EvidenceSnapshot
 from streamnb.pipeline.counters import Counters
-from streamnb.pipeline.joined import WaitChange
+from streamnb.pipeline.join.joined import WaitChange
 from streamnb.records import Output
 
 

@@ -4,8 +4,8 @@ from typing import NamedTuple, Protocol
 
 from streamnb.model.stats.arrays import Statistics
 from streamnb.model.workspace import new_pace
-from streamnb.pipeline.settings import PipelineSettings
-from streamnb.settings import Table
+from streamnb.pipeline.pipeline_settings import PipelineSettings
+from streamnb.sections import Table
 
 
 class Stateful(Protocol):

@@ -3,11 +3,11 @@
 from typing import Literal, NamedTuple
 
 from streamnb.errors import counted
-from streamnb.pipeline.sampling import Basis
-from streamnb.pipeline.scores import base_rate_loss, beats_base_rate, log_loss
-from streamnb.pipeline.trend import LEAST_LABELS, Trend
-from streamnb.runtime.status import Status
-from streamnb.runtime.summary import Summary
+from streamnb.pipeline.quality.sampling import Basis
+from streamnb.pipeline.quality.scores import base_rate_loss, beats_base_rate, log_loss
+from streamnb.pipeline.quality.trend import LEAST_LABELS, Trend
+from streamnb.worker.status import Status
+from streamnb.worker.summary import Summary
 
 STALE_AFTER_S = 5.0
 RECENT_S = 600

@@ -7,11 +7,11 @@ import numpy as np
 from streamnb.compiled import Array
 from streamnb.errors import counted
 from streamnb.model.describe import Description
-from streamnb.pipeline.health_report import HealthReport
+from streamnb.pipeline.health.health_report import HealthReport
 from streamnb.pipeline.model_view import Distribution, ModelView
-from streamnb.pipeline.prequential import CurvePoint, Decision, Graded
-from streamnb.pipeline.scores import base_rate_loss, confusion, reliability
-from streamnb.pipeline.settings import AlertSettings
+from streamnb.pipeline.pipeline_settings import AlertSettings
+from streamnb.pipeline.quality.prequential import CurvePoint, Decision, Graded
+from streamnb.pipeline.quality.scores import base_rate_loss, confusion, reliability
 from streamnb.report.charts import Chart, DotStyle, Mark, axis
 from streamnb.report.words import span
 

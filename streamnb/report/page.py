@@ -11,18 +11,18 @@ from importlib.resources import files
 from typing import TYPE_CHECKING
 
 from streamnb import __version__
-from streamnb.pipeline.health_report import HealthReport
+from streamnb.evaluation.replay import Evaluation
+from streamnb.pipeline.health.health_report import HealthReport
 from streamnb.pipeline.model_view import ModelView, model_view, terms_of
-from streamnb.pipeline.prequential import CurvePoint
-from streamnb.pipeline.sampling import Sample
-from streamnb.pipeline.scores import alert_scores, base_rate_loss, scores, watched_or_rarest
-from streamnb.pipeline.settings import AlertSettings
+from streamnb.pipeline.pipeline_settings import AlertSettings
+from streamnb.pipeline.quality.prequential import CurvePoint
+from streamnb.pipeline.quality.sampling import Sample
+from streamnb.pipeline.quality.scores import alert_scores, base_rate_loss, scores, watched_or_rarest
 from streamnb.report import figures
 from streamnb.report.answers import Answer, Problem
-from streamnb.runtime.evaluation import Evaluation
-from streamnb.runtime.recent import RecentAlert
-from streamnb.runtime.summary import Summary
-from streamnb.settings import Table, quoted
+from streamnb.sections import Table, quoted
+from streamnb.worker.recent import RecentAlert
+from streamnb.worker.summary import Summary
 
 if TYPE_CHECKING:
     import jinja2

@@ -4,8 +4,8 @@ import math
 from contextlib import suppress
 
 from streamnb.model.features.base import Observed
-from streamnb.pipeline.health_kernel import MISSING, UNKNOWN
-from streamnb.pipeline.health_report import Finding, HealthReport, Range
+from streamnb.pipeline.health.health_kernel import MISSING, UNKNOWN
+from streamnb.pipeline.health.health_report import Finding, HealthReport, Range
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.pipeline.questions import Explained
 from streamnb.schema.values import reading

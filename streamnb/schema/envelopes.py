@@ -14,10 +14,10 @@ import orjson
 
 from streamnb.errors import EventError, shown
 from streamnb.schema.connect_types import members, scaled_decimal, typed
+from streamnb.schema.event_settings import Envelope
 from streamnb.schema.events import Document
 from streamnb.schema.logical_types import from_mongodb
 from streamnb.schema.paths import Unpacker
-from streamnb.schema.settings import Envelope
 
 _WITH_A_ROW = ("c", "r", "u")  # Debezium's operations: create, read in a snapshot, and update
 _WITH_NO_ROW = ("d", "t", "m")  # delete, truncate, and a message in the database's log

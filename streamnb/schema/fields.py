@@ -11,13 +11,13 @@ from itertools import islice
 
 from streamnb.errors import EventError, shown
 from streamnb.schema.envelopes import Contents, recognise, unwrap
+from streamnb.schema.event_settings import EventSettings, FieldOptions, Limits
 from streamnb.schema.events import Document, Event, EventBatch, RowErrors
 from streamnb.schema.paths import LONGEST_NAME, Unpacker, is_path, root, without_list_steps
 from streamnb.schema.read_columns import ColumnReader, ReadEvents
 from streamnb.schema.reading import EventReader
-from streamnb.schema.settings import EventSettings, FieldOptions, Limits
 from streamnb.schema.values import whole_characters
-from streamnb.settings import did_you_mean
+from streamnb.sections import did_you_mean
 
 _NAMES_KEPT = 10_000
 _BASE64_DECIMAL = re.compile(r"must be a number, not '(?:[A-Za-z0-9+/=]{4})+'$")

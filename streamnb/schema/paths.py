@@ -18,8 +18,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from streamnb.errors import EventError
+from streamnb.schema.event_settings import Limits
 from streamnb.schema.lenient_json import loads
-from streamnb.schema.settings import Limits
 from streamnb.schema.values import as_text
 
 ABSENT = object()  # as opposed to null

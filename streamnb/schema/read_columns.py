@@ -9,12 +9,12 @@ from collections.abc import Sequence, Set
 import numpy as np
 
 from streamnb.compiled import Array
+from streamnb.schema.event_settings import ERASE
 from streamnb.schema.events import EventBatch, FieldNames, LazyRows
 from streamnb.schema.number_matrix import number_matrix
 from streamnb.schema.paths import ABSENT, Unpacker
 from streamnb.schema.placeholders import Placeholders
 from streamnb.schema.reading import EventReader, Reading, is_empty
-from streamnb.schema.settings import ERASE
 
 
 class ColumnReader:

@@ -10,10 +10,10 @@ whatever the config has become, which is what lets those three keys be edited wi
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from streamnb.schema.event_settings import ERASE, EventSettings, FieldOptions
 from streamnb.schema.events import Changes, Document, Event
 from streamnb.schema.paths import ABSENT, LONGEST_NAME, Unpacker, find, reach
 from streamnb.schema.placeholders import Placeholders
-from streamnb.schema.settings import ERASE, EventSettings, FieldOptions
 from streamnb.schema.values import trimmed
 
 _NAMES_KEPT = 10_000

@@ -24,7 +24,7 @@ import orjson
 from crc32c import crc32c
 
 from streamnb.model.ops import AppliedLabel, EvidenceSnapshot
-from streamnb.pipeline.ledger import Entry, LedgerIndex, Mark, Scored, WaitingLabel, erased_key
+from streamnb.pipeline.join.ledger import Entry, LedgerIndex, Mark, Scored, WaitingLabel, erased_key
 from streamnb.records import Record
 
 EDITS = """

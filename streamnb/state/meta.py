@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 from streamnb.records import RegisteredSchema
-from streamnb.settings import Table
+from streamnb.sections import Table
 
 
 class KafkaPositions(BaseModel, defer_build=True):

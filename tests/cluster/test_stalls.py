@@ -27,7 +27,8 @@ INIT_PRODUCER_ID = 22
 # The real command, with its long deadlines cut to seconds.
 IMPATIENT = """
 from streamnb.cli import main
-from streamnb.runtime import connections, liveness
+from streamnb.deployment import kafka_connections as connections
+from streamnb.worker import liveness
 liveness.Liveness.allow_for = lambda *_: None
 liveness.DEADLINE_S = {deadline}
 liveness.STALLED_AFTER_S = 1

@@ -14,9 +14,9 @@ from streamnb.model import archive
 from streamnb.model.describe import describe
 from streamnb.model.model import Model
 from streamnb.pipeline.pipeline import Pipeline
-from streamnb.pipeline.settings import PipelineSettings
+from streamnb.pipeline.pipeline_settings import PipelineSettings
 from streamnb.records import Batch, Record
-from streamnb.schema.numbers import NumberReader
+from streamnb.schema.number_reader import NumberReader
 from streamnb.schema.values import HUGE
 from streamnb.state.ledger import SqliteLedger
 from tests.support.envelopes import TIMESTAMP, change, change_with_schema, cloud_event, connect, decimal, packed

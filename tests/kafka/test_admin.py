@@ -16,7 +16,7 @@ from streamnb.errors import StreamnbError
 from streamnb.transports.kafka import confluent, topics
 from streamnb.transports.kafka.client import RecoverableError, TopicInfo
 from streamnb.transports.kafka.factory import make_client
-from streamnb.transports.kafka.settings import KafkaSettings
+from streamnb.transports.kafka.kafka_settings import KafkaSettings
 from tests.kafka.test_worker import RUN, SIZE
 from tests.support.commands import wait_for
 

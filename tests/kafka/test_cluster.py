@@ -8,8 +8,8 @@ from contextlib import ExitStack
 import pytest
 
 from streamnb import Classifier
-from streamnb.runtime.cluster.session import ClusterSession
-from streamnb.runtime.sessions.kafka import KafkaSession
+from streamnb.deployment.cluster.session import ClusterSession
+from streamnb.deployment.kafka import KafkaSession
 from tests.kafka.test_worker import RUN, SIZE
 from tests.support.commands import wait_for
 from tests.support.deployment import QUICK

@@ -7,8 +7,8 @@ import orjson
 from confluent_kafka import Producer
 
 from streamnb.transports.kafka import confluent
+from streamnb.transports.kafka.kafka_settings import KafkaSettings
 from streamnb.transports.kafka.reader import Reader
-from streamnb.transports.kafka.settings import KafkaSettings
 from tests.support.deployment import Deployment
 
 PARTITIONS = 24

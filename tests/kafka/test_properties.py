@@ -17,7 +17,7 @@ from streamnb.transports.kafka import topics
 from streamnb.transports.kafka.client import RecoverableError
 from streamnb.transports.kafka.factory import make_client
 from streamnb.transports.kafka.kafka_python_options import options
-from streamnb.transports.kafka.settings import KafkaSettings
+from streamnb.transports.kafka.kafka_settings import KafkaSettings
 from tests.kafka.test_worker import secure
 from tests.support.broker import PASSWORD, USER
 from tests.support.commands import free_port

@@ -9,7 +9,7 @@ from sklearn.naive_bayes import BernoulliNB, CategoricalNB, ComplementNB, Gaussi
 
 from benchmarks.streams import STREAMS
 from streamnb import Classifier
-from streamnb.model.features.registry import TYPES
+from streamnb.model.features.feature_types import TYPES
 from tests.model.test_conformance import KINDS
 from tests.support.needs import needs_data
 

@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 from streamnb.config import load_config
-from streamnb.model.features.registry import TYPES
-from streamnb.monitoring.live_page import LivePage
-from streamnb.runtime.local_state import LocalState
-from streamnb.runtime.recent import Recent
-from streamnb.runtime.status import Status
+from streamnb.model.features.feature_types import TYPES
+from streamnb.server.live_page import LivePage
+from streamnb.worker.local_state import LocalState
+from streamnb.worker.recent import Recent
+from streamnb.worker.status import Status
 from tests.model.toy_feature import WeekdayOptions
 from tests.support.commands import write_config, write_events
 

@@ -15,8 +15,8 @@ from playwright.sync_api import sync_playwright
 from tornado.httputil import HTTPHeaders, HTTPServerRequest, RequestStartLine
 
 from streamnb.config import HttpSettings
-from streamnb.monitoring.access import Access
-from streamnb.monitoring.routes import API_ROUTES, ROUTES
+from streamnb.server.access import Access
+from streamnb.server.routes import API_ROUTES, ROUTES
 from tests.service.test_api import EVENT, Server
 from tests.support import forum
 from tests.support.commands import Process

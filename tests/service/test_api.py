@@ -18,9 +18,9 @@ from jsonschema import Draft202012Validator
 from openapi_spec_validator import validate
 
 from streamnb import Classifier
-from streamnb.monitoring.connections import MOST_CONNECTIONS, TIMEOUT_S
-from streamnb.monitoring.openapi import specification
-from streamnb.monitoring.routes import API_ROUTES
+from streamnb.server.connections import MOST_CONNECTIONS, TIMEOUT_S
+from streamnb.server.openapi import specification
+from streamnb.server.routes import API_ROUTES
 from tests.support import forum
 from tests.support.commands import ROOT, Process, wait_for
 

@@ -15,12 +15,12 @@ import orjson
 import pytest
 
 from streamnb import Classifier
+from streamnb.admin.models import read_model
 from streamnb.config import Config
-from streamnb.runtime.cluster.session import ClusterSession
-from streamnb.runtime.models import read_model
-from streamnb.runtime.status import Status
-from streamnb.runtime.worker import Worker
+from streamnb.deployment.cluster.session import ClusterSession
 from streamnb.transports.kafka.client import RecoverableError
+from streamnb.worker.loop import Worker
+from streamnb.worker.status import Status
 from tests.support.commands import as_bytes
 from tests.support.fake_kafka import FakeKafka
 from tests.support.fuse import Frozen, Fuse, Killed
@@ -40,7 +40,7 @@ def _small_and_timeless(monkeypatch, tmp_path):
     monkeypatch.setattr("streamnb.transports.kafka.chunked.CHUNK_BYTES", CHUNK_BYTES)
     monkeypatch.setattr("streamnb.transports.kafka.backwards.PASS_BYTES", 2 * CHUNK_BYTES)
     monkeypatch.setattr("streamnb.transports.kafka.reader._SILENCE_SECONDS", float("inf"))
-    monkeypatch.setattr("streamnb.runtime.cluster.exchange._SETTLE_SECONDS", 0)
+    monkeypatch.setattr("streamnb.deployment.cluster.exchange._SETTLE_SECONDS", 0)
     monkeypatch.setattr(Status, "sleep", lambda self, seconds: None)
 
 
@@ -103,7 +103,7 @@ class Scenario:
         self.check_model()
 
     def check_model(self):
-        with mock.patch("streamnb.runtime.models.make_client", lambda *_: self.kafka.client()):
+        with mock.patch("streamnb.admin.models.make_client", lambda *_: self.kafka.client()):
             model_file = read_model(config_for()).data
         with open("model.npz", "wb") as file:
             file.write(model_file)

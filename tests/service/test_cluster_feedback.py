@@ -6,9 +6,9 @@ from itertools import permutations
 import pytest
 
 from streamnb.config import Config
+from streamnb.deployment.cluster.session import ClusterSession
 from streamnb.model.describe import describe
-from streamnb.runtime.cluster.session import ClusterSession
-from streamnb.runtime.status import Status
+from streamnb.worker.status import Status
 from tests.support.commands import as_bytes
 from tests.support.fake_kafka import FakeKafka
 from tests.support.fuse import Fuse
@@ -81,8 +81,8 @@ class Cluster:
 @pytest.fixture(autouse=True)
 def _timeless(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("streamnb.runtime.cluster.exchange._SETTLE_SECONDS", 0)
-    monkeypatch.setattr("streamnb.runtime.cluster.session.warm_up", lambda *_: None)
+    monkeypatch.setattr("streamnb.deployment.cluster.exchange._SETTLE_SECONDS", 0)
+    monkeypatch.setattr("streamnb.deployment.cluster.session.warm_up", lambda *_: None)
 
 
 STORIES = {
@@ -188,7 +188,7 @@ def test_an_id_that_is_used_again_after_the_window_is_another_event():
 
 @pytest.mark.parametrize("limit", ["_RECENT_BYTES", "_LARGEST_KEPT_BODY"])
 def test_a_rival_that_has_left_memory_is_read_again(monkeypatch, limit):
-    monkeypatch.setattr(f"streamnb.runtime.cluster.log.{limit}", 0)
+    monkeypatch.setattr(f"streamnb.deployment.cluster.log.{limit}", 0)
     cluster = Cluster()
     cluster.send(0, EVENT | GOOD)
     cluster.send(1, EVENT | BAD)

@@ -10,17 +10,17 @@ from unittest import mock
 import pytest
 
 from streamnb.config import Config
+from streamnb.deployment.cluster import envelope
+from streamnb.deployment.cluster.log import ClusterLog
+from streamnb.deployment.cluster.session import ClusterSession
 from streamnb.errors import StateError
 from streamnb.records import Record
-from streamnb.runtime.cluster import envelope
-from streamnb.runtime.cluster.log import ClusterLog
-from streamnb.runtime.cluster.session import ClusterSession
-from streamnb.runtime.status import Status
 from streamnb.transports.kafka.backwards import PASS_BYTES, BackwardReader
 from streamnb.transports.kafka.chunked import CHUNK_BYTES, Chunks, Reassembler
 from streamnb.transports.kafka.client import RecoverableError
 from streamnb.transports.kafka.delivery import Committer
 from streamnb.transports.kafka.reader import Reader
+from streamnb.worker.status import Status
 from tests.support.commands import as_bytes
 from tests.support.fake_kafka import FakeKafka
 from tests.support.fuse import Fuse
@@ -82,7 +82,7 @@ def test_no_checkpoint_is_taken_inside_a_message(kafka):
     serve(kafka, session)
     kafka.append("in", 0, None, as_bytes(labeled(1, padding="x" * 2 * CHUNK_BYTES)))
     session.deliver(session.pipeline.process(session.poll()))
-    with mock.patch("streamnb.runtime.cluster.log._FOLLOW_SECONDS", -1):  # so that it stops after one chunk
+    with mock.patch("streamnb.deployment.cluster.log._FOLLOW_SECONDS", -1):  # so that it stops after one chunk
         session.poll()
     assert session.pipeline.model.labels_seen == 0
     session.checkpoint()
@@ -135,7 +135,7 @@ def test_a_gap_in_the_log_is_refused(kafka):
 
 def test_checkpoints_that_keep_failing_are_put_off(kafka, caplog, monkeypatch):
     clock = SimpleNamespace(now=0, time=time.time, monotonic=lambda: clock.now)
-    monkeypatch.setattr("streamnb.runtime.cluster.checkpointer.time", clock)
+    monkeypatch.setattr("streamnb.deployment.cluster.checkpointer.time", clock)
 
     def time_out(*_):
         clock.now += 10

@@ -10,15 +10,15 @@ from pathlib import Path
 import orjson
 import pytest
 
+from streamnb.admin import retraining
 from streamnb.config import Config
+from streamnb.deployment.cluster.log import ClusterLog
+from streamnb.deployment.cluster.session import ClusterSession
 from streamnb.model import archive
 from streamnb.model.describe import describe
 from streamnb.model.joint.tree_kernel import CLASS
-from streamnb.runtime import retraining
-from streamnb.runtime.cluster.log import ClusterLog
-from streamnb.runtime.cluster.session import ClusterSession
-from streamnb.runtime.status import Status
-from streamnb.runtime.worker import Worker
+from streamnb.worker.loop import Worker
+from streamnb.worker.status import Status
 from tests.fuzz.targets import EVENTS
 from tests.model.test_channels import FEATURES, with_feedback
 from tests.service.test_memory import hungry
@@ -204,7 +204,7 @@ def test_labels_that_come_during_retraining_are_not_lost(kafka, monkeypatch):
         return relearn(*arguments)
 
     monkeypatch.setattr(retraining, "_relearn", while_a_worker_goes_on)
-    monkeypatch.setattr("streamnb.runtime.cluster.survey.make_client", lambda *_: kafka.client())
+    monkeypatch.setattr("streamnb.deployment.cluster.survey.make_client", lambda *_: kafka.client())
     connection = {"bootstrap_servers": "none", "input_topics": ["in"], "output_topic": "out", "cluster": True}
     edited = tables | {"features": {"y": {"type": "categorical", "from": "x"}, "x": "categorical"}}
     retraining.retrain(Config.read({"name": "test", "feedback": {}, "kafka": connection} | edited), force=False)

@@ -6,8 +6,8 @@ from unittest import mock
 import pytest
 
 from streamnb.config import Config
+from streamnb.deployment.kafka import KafkaSession
 from streamnb.errors import StateError
-from streamnb.runtime.sessions.kafka import KafkaSession
 from streamnb.transports.kafka.client import RecoverableError
 from streamnb.transports.kafka.delivery import Committer, Sending
 from streamnb.transports.kafka.reader import Reader
@@ -43,7 +43,7 @@ def test_offsets_do_not_move_past_a_message_that_the_broker_refused(transactiona
 
 
 def test_a_second_worker_is_refused_before_it_could_fence_the_first(kafka, tmp_path, monkeypatch):
-    monkeypatch.setattr("streamnb.runtime.sessions.kafka._EXPIRY_MARGIN_SECONDS", 0)
+    monkeypatch.setattr("streamnb.deployment.kafka._EXPIRY_MARGIN_SECONDS", 0)
     first = kafka.client().consumer("test")
     first.join()
     client = mock.Mock(wraps=kafka.client())
@@ -64,7 +64,7 @@ def test_batches_shrink_until_they_fit_in_a_transaction(kafka, tmp_path, monkeyp
         return commit(self, sendings, *arguments)
 
     monkeypatch.setattr(Committer, "commit", commit_if_small)
-    monkeypatch.setattr("streamnb.runtime.status.Status.sleep", mock.Mock())
+    monkeypatch.setattr("streamnb.worker.status.Status.sleep", mock.Mock())
     monkeypatch.setattr(kafka.random, "randint", lambda low, high: high)  # every poll is a full one
     for number in range(40):
         kafka.append("in", 0, None, as_bytes({"id": number, "size": 1}))

@@ -11,7 +11,7 @@ import pytest
 from streamnb.codecs.digests import digests
 from streamnb.errors import EventError
 from streamnb.pipeline import questions
-from streamnb.pipeline.repeats import Seen
+from streamnb.pipeline.join.repeats import Seen
 from streamnb.records import Batch
 from tests.service.test_feedback import tangle
 from tests.support.commands import Process, write_config, write_events
@@ -61,7 +61,7 @@ def test_digests_of_any_bytes_stay_within_bounds():
 
 
 def test_only_the_last_digests_are_kept(monkeypatch):
-    monkeypatch.setattr("streamnb.pipeline.repeats.KEPT", 5)
+    monkeypatch.setattr("streamnb.pipeline.join.repeats.KEPT", 5)
     in_one_bucket = np.arange(8) << 32
     seen = Seen()
     seen.add(in_one_bucket)
@@ -113,7 +113,7 @@ def test_repeats_do_not_depend_on_batches_or_restarts(feedback, monkeypatch):
         run.feed(records[cut:], batch)
         return run.output, run.saved, run.dead, run.outcomes, run.counters.repeats
 
-    monkeypatch.setattr("streamnb.pipeline.repeats.KEPT", 12)
+    monkeypatch.setattr("streamnb.pipeline.join.repeats.KEPT", 12)
     rng = random.Random(0)
     records = []
     for record in tangle(0, 400):

@@ -14,12 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamnb.config import Config
-from streamnb.runtime.inputs import open_source
-from streamnb.runtime.local_state import LocalState
-from streamnb.runtime.sessions.file import DEAD_LETTERS, FileSession
-from streamnb.runtime.sessions.kafka import KafkaSession
-from streamnb.runtime.status import Status
-from streamnb.runtime.worker import Worker
+from streamnb.deployment.file import DEAD_LETTERS, FileSession
+from streamnb.deployment.inputs import open_source
+from streamnb.deployment.kafka import KafkaSession
 from streamnb.state.history import History
 from streamnb.state.inbox import LocalInbox
 from streamnb.state.journal import Journal
@@ -27,6 +24,9 @@ from streamnb.state.store import Store, read_checkpoint
 from streamnb.transports.files.chunk import FileOptions
 from streamnb.transports.files.sink import Sink
 from streamnb.transports.kafka.client import RecoverableError
+from streamnb.worker.local_state import LocalState
+from streamnb.worker.loop import Worker
+from streamnb.worker.status import Status
 from tests.support.commands import as_bytes, write_events
 from tests.support.fake_kafka import FakeKafka
 from tests.support.fuse import Fuse, Killed

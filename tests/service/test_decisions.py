@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 from benchmarks.streams import STREAMS
-from streamnb.pipeline.alerts import Alerts
-from streamnb.pipeline.budget import BURST, RANK, Budget
-from streamnb.pipeline.prequential import Graded
-from streamnb.pipeline.scores import scores
-from streamnb.pipeline.settings import AlertSettings
-from streamnb.runtime.activity import Activity
-from streamnb.runtime.warnings import RateLimitedWarnings
+from streamnb.pipeline.decide.alerts import Alerts
+from streamnb.pipeline.decide.budget import BURST, RANK, Budget
+from streamnb.pipeline.pipeline_settings import AlertSettings
+from streamnb.pipeline.quality.prequential import Graded
+from streamnb.pipeline.quality.scores import scores
 from streamnb.schema.steps import STEP, WARMING_UP
+from streamnb.worker.activity import Activity
+from streamnb.worker.warnings import RateLimitedWarnings
 from tests.support.needs import needs_data
 from tests.support.pipelines import Driven
 

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from streamnb.pipeline.counters import OUTCOMES
-from streamnb.pipeline.settings import FeedbackSettings
+from streamnb.pipeline.pipeline_settings import FeedbackSettings
 from tests.support.pipelines import Driven
 from tests.support.traffic import FEATURES, TEXTBOOK, Traffic
 

@@ -7,8 +7,8 @@ import pytest
 
 from benchmarks.input_health import FAULTS, events_until_named, without_labels
 from benchmarks.streams import STREAMS
-from streamnb.pipeline.prequential import CurvePoint
-from streamnb.pipeline.trend import trend
+from streamnb.pipeline.quality.prequential import CurvePoint
+from streamnb.pipeline.quality.trend import trend
 from streamnb.report import words
 from tests.support.needs import needs_data
 from tests.support.pipelines import Driven

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from streamnb.onboarding.alert import suggest_alert
-from streamnb.onboarding.numbers import fault_codes
+from streamnb.onboarding.number_columns import fault_codes
 from tests.support.commands import write_events
 from tests.support.drafts import drafted, measures, parts, write_table
 

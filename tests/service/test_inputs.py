@@ -109,7 +109,7 @@ def results(cli, monkeypatch):
 
     def of(state, path, *options):
         kafka = FakeKafka(random.Random(0), Fuse())
-        monkeypatch.setattr("streamnb.runtime.publish.make_client", lambda *_: kafka.client())
+        monkeypatch.setattr("streamnb.admin.publish.make_client", lambda *_: kafka.client())
         features = {"weight": "number", "temp": "number", "note": "text", "shift": "categorical"}
         topics = {"bootstrap_servers": "127.0.0.1:9", "input_topics": ["parts"], "output_topic": "out"}
         write_config(

@@ -9,7 +9,7 @@ import orjson
 import pytest
 
 from benchmarks.streams import DATA
-from streamnb.runtime.label_order import label_order
+from streamnb.evaluation.label_order import label_order
 from tests.service.test_evaluate import CONFIG, evaluate, late
 from tests.support.commands import write_config, write_events
 from tests.support.needs import needs_data

@@ -4,10 +4,10 @@ import random
 from contextlib import nullcontext
 from unittest.mock import Mock
 
-from streamnb.monitoring.live_page import LivePage
-from streamnb.runtime.recent import RecentAlert
-from streamnb.runtime.status import Status
-from streamnb.runtime.summary import summarise
+from streamnb.server.live_page import LivePage
+from streamnb.worker.recent import RecentAlert
+from streamnb.worker.status import Status
+from streamnb.worker.summary import summarise
 from tests.support.pipelines import Driven
 
 

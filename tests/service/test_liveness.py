@@ -12,16 +12,16 @@ from unittest import mock
 import numba
 import pytest
 
-from streamnb.runtime.liveness import DEADLINE_S, Liveness
-from streamnb.runtime.status import Status, Stopped
-from streamnb.runtime.worker import Worker
 from streamnb.transports.kafka import confluent
 from streamnb.transports.kafka.client import RecoverableError
+from streamnb.worker.liveness import DEADLINE_S, Liveness
+from streamnb.worker.loop import Worker
+from streamnb.worker.status import Status, Stopped
 from tests.support.commands import Process, write_config, write_events
 
 IMPATIENT = """
 from streamnb.cli import main
-from streamnb.runtime import liveness
+from streamnb.worker import liveness
 liveness.DEADLINE_S = 1
 liveness.STALLED_AFTER_S = 0.2
 main()
@@ -31,7 +31,7 @@ main()
 @pytest.fixture
 def clock(monkeypatch):
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
-    monkeypatch.setattr("streamnb.runtime.liveness.time", clock)
+    monkeypatch.setattr("streamnb.worker.liveness.time", clock)
     return clock
 
 

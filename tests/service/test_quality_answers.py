@@ -9,12 +9,12 @@ import pytest
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from streamnb.monitoring.live_page import LivePage
 from streamnb.monitoring.metrics import registry
-from streamnb.pipeline.prequential import CurvePoint, Graded
-from streamnb.pipeline.scores import scores
-from streamnb.pipeline.trend import trend
-from streamnb.runtime.status import Status
+from streamnb.pipeline.quality.prequential import CurvePoint, Graded
+from streamnb.pipeline.quality.scores import scores
+from streamnb.pipeline.quality.trend import trend
+from streamnb.server.live_page import LivePage
+from streamnb.worker.status import Status
 from tests.service.test_decisions import readings
 from tests.support.pipelines import Driven
 

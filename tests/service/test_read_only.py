@@ -12,7 +12,7 @@ from pathlib import Path
 import numba
 import pytest
 
-from streamnb.runtime.warm_up import warm_up
+from streamnb.worker.compiling import warm_up
 from tests.support.commands import STREAMNB, write_config, write_events
 from tests.support.needs import need
 from tests.support.pipelines import Driven

@@ -9,9 +9,9 @@ import pytest
 
 from streamnb import Classifier, ConfigError
 from streamnb.config import Config
+from streamnb.deployment.cluster.session import ClusterSession
 from streamnb.model import archive
-from streamnb.runtime.cluster.session import ClusterSession
-from streamnb.runtime.status import Status
+from streamnb.worker.status import Status
 from tests.service.test_feedback import tangle
 from tests.support.commands import as_bytes, write_config, write_events
 from tests.support.envelopes import change

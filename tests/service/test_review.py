@@ -7,7 +7,7 @@ import pytest
 from benchmarks.decisions import budget_spent, review_losses
 from benchmarks.streams import STREAMS
 from streamnb import ConfigError
-from streamnb.pipeline.scores import alert_scores
+from streamnb.pipeline.quality.scores import alert_scores
 from tests.support.needs import needs_data
 from tests.support.pipelines import Driven, labeled
 

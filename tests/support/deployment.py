@@ -221,8 +221,8 @@ class Deployment:
 
     def model(self):
         from streamnb import Classifier
+        from streamnb.admin.models import read_model
         from streamnb.config import load_config
-        from streamnb.runtime.models import read_model
 
         path = self.directory / "model.npz"
         path.write_bytes(read_model(load_config(self.config)).data)

@@ -11,7 +11,7 @@ from streamnb.model.migrate import migrate
 from streamnb.model.model import Model
 from streamnb.pipeline.counters import Counters
 from streamnb.pipeline.pipeline import Pipeline
-from streamnb.pipeline.settings import PipelineSettings
+from streamnb.pipeline.pipeline_settings import PipelineSettings
 from streamnb.records import Batch, Record
 from streamnb.state.ledger import SqliteLedger
 from tests.support.commands import as_bytes

@@ -13,7 +13,7 @@ from streamnb.codecs.framed.decoder import FieldUses, UnusableSchema
 from streamnb.codecs.framed.unframer import Unframer, in_batches
 from streamnb.errors import ConfigError, EventError
 from streamnb.records import Batch, Record
-from streamnb.schema.settings import Limits
+from streamnb.schema.event_settings import Limits
 from tests.support.commands import ROOT
 from tests.support.envelopes import DECIMAL, TIMESTAMP
 from tests.support.framing import Proto, avro_bytes, avro_record, prefix, registered

@@ -6,10 +6,10 @@ from unittest import mock
 import orjson
 import pytest
 
+from streamnb.deployment.schemas import Schemas
 from streamnb.errors import ConfigError
-from streamnb.runtime.schemas import Schemas
-from streamnb.runtime.worker import Worker
-from streamnb.transports.registry import Registry
+from streamnb.transports.schema_registry import Registry
+from streamnb.worker.loop import Worker
 from tests.support.fake_registry import MAKES, FakeRegistry
 from tests.support.framing import Proto, avro_bytes, avro_record, prefix
 from tests.wire.test_workers import MODES, Plant, _timeless, during_a_pause, never_pausing, registry  # noqa: F401

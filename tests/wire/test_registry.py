@@ -3,7 +3,7 @@
 import pytest
 
 from streamnb.errors import ConfigError
-from streamnb.transports.registry import Registry, RegistryError, RegistrySettings
+from streamnb.transports.schema_registry import Registry, RegistryError, RegistrySettings
 from tests.support.fake_registry import FakeRegistry
 
 

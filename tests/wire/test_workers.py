@@ -12,11 +12,11 @@ import orjson
 import pytest
 
 from streamnb.config import Config
-from streamnb.runtime.cluster.session import ClusterSession
-from streamnb.runtime.local_state import LocalState
-from streamnb.runtime.sessions.kafka import KafkaSession
-from streamnb.runtime.status import Status
-from streamnb.runtime.worker import Worker
+from streamnb.deployment.cluster.session import ClusterSession
+from streamnb.deployment.kafka import KafkaSession
+from streamnb.worker.local_state import LocalState
+from streamnb.worker.loop import Worker
+from streamnb.worker.status import Status
 from tests.support.commands import as_bytes
 from tests.support.fake_kafka import FakeKafka
 from tests.support.fake_registry import FakeRegistry
@@ -99,7 +99,7 @@ def _timeless(monkeypatch):
 
 def during_a_pause(monkeypatch, look):
     """Calls `look` with the status at each of a paused worker's waits."""
-    monkeypatch.setattr("streamnb.runtime.schemas._RETRY_SECONDS", 123)
+    monkeypatch.setattr("streamnb.deployment.schemas._RETRY_SECONDS", 123)
     monkeypatch.setattr(Status, "sleep", lambda status, seconds: look(status) if seconds == 123 else None)
 
 

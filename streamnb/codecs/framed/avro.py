@@ -22,7 +22,7 @@ from streamnb.codecs.framed.decoder import PREFIX_BYTES, FieldUses, UnusableSche
 from streamnb.errors import EventError
 from streamnb.records import RegisteredSchema
 from streamnb.schema import logical_types
-from streamnb.schema.settings import Limits
+from streamnb.schema.event_settings import Limits
 
 _OURS = "streamnb."  # fastavro's table of logical types is global, so ours have names that no other program uses
 _WRAPPER = "value"

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from streamnb.codecs.framed.decoder import PREFIX_BYTES, cut_short, mismatch, read_zigzag, too_deep, too_large
-from streamnb.schema.settings import Limits
+from streamnb.schema.event_settings import Limits
 
 AvroSchema = Any  # as JSON holds it: a name, a list or an object
 _WIDTHS = {"null": 0, "boolean": 1, "float": 4, "double": 8}

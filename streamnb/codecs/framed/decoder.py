@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple, Protocol
 
 from streamnb.errors import EventError, StreamnbError
-from streamnb.schema.settings import Limits
+from streamnb.schema.event_settings import Limits
 
 PREFIX_BYTES = 5  # a zero, and the schema's id as a big-endian 32-bit integer
 

@@ -14,8 +14,8 @@ from streamnb.codecs.json_text import check_limits, loads
 from streamnb.errors import EventError
 from streamnb.records import RegisteredSchema
 from streamnb.schema import connect_types
+from streamnb.schema.event_settings import Limits
 from streamnb.schema.paths import Unpacker
-from streamnb.schema.settings import Limits
 
 _MOST_PARTS = 200_000  # of a schema with its `$ref`s written out, which can be exponential in its length
 _ConnectSchema = dict[str, object]

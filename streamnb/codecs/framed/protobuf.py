@@ -33,8 +33,8 @@ from streamnb.codecs.framed.protobuf_bounds import ProtobufBounds
 from streamnb.errors import ConfigError, shown
 from streamnb.records import RegisteredSchema
 from streamnb.schema import logical_types
+from streamnb.schema.event_settings import ERASE, RETRACT, Limits
 from streamnb.schema.paths import root
-from streamnb.schema.settings import ERASE, RETRACT, Limits
 
 _Convert = Callable[[Any], object]  # from a field's value as the library gives it
 _TIMESTAMP = "google.protobuf.Timestamp"

@@ -9,7 +9,7 @@ up. It may need as much as the largest JSON event can, which is about `_MEMORY_P
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 
 from streamnb.codecs.framed.decoder import cut_short, mismatch, read_varint, too_deep, too_large
-from streamnb.schema.settings import Limits
+from streamnb.schema.event_settings import Limits
 
 _MEMORY_PER_BYTE = 32
 _LEAST_MEMORY = 2**20  # so that a small limit does not refuse every record of a wide schema

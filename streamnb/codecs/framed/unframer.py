@@ -6,7 +6,7 @@ byte, so framed and plain records can share a topic. The rules:
 1. *Everything after this module sees JSON.* The ledger and a cluster's log keep that text, so a stored event needs no
    schema, and it is read the second time exactly as it was the first.
 2. *The record itself is not changed.* A dead letter has the bytes that came, and a prediction has its event's key.
-3. *The result depends only on the records and on the schemas given.* Nothing is fetched here; see `runtime.schemas`.
+3. *The result depends only on the records and on the schemas given.* Nothing is fetched here; see `deployment.schemas`.
 4. *Each record is read with its writer's schema*, and fields are then found by name. That is all that evolution needs.
 5. *A few bytes can stand for gigabytes.* So each decoder checks the limits before it builds anything, and a batch is
    cut short once its text is large.
@@ -24,7 +24,7 @@ from streamnb.codecs.framed.json_schema import JsonSchemaDecoder
 from streamnb.codecs.json_text import loads
 from streamnb.errors import EventError, missing_extra, shown
 from streamnb.records import Batch, Record, RegisteredSchema
-from streamnb.schema.settings import Limits
+from streamnb.schema.event_settings import Limits
 
 _BATCH_BYTES = 2**24
 _LARGEST_ID = 2**31 - 1  # a registry takes a larger one for a bad URL, and not for an unknown schema

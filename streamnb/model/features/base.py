@@ -24,9 +24,9 @@ from streamnb.compiled import Array
 from streamnb.errors import ConfigError
 from streamnb.model.stats.arrays import Statistics
 from streamnb.model.workspace import UndoRecord, Words, Workspace
+from streamnb.schema.event_settings import FieldOptions, Limits
 from streamnb.schema.events import EventBatch
-from streamnb.schema.settings import FieldOptions, Limits
-from streamnb.settings import Table
+from streamnb.sections import Table
 
 Alpha = Annotated[float, Field(ge=0, le=1e9)]
 _IMPOSSIBLE = -745.0  # stands in for the logarithm of zero, which JSON cannot hold

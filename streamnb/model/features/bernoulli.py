@@ -23,7 +23,7 @@ from streamnb.model.stats.arrays import Statistics, with_class
 from streamnb.model.workspace import VALUES, Workspace
 from streamnb.schema.events import EventBatch
 from streamnb.schema.values import truth
-from streamnb.settings import Table
+from streamnb.sections import Table
 
 _CELLS: dict[object, int] = {True: 1, False: 0, None: -1}
 

@@ -18,7 +18,7 @@ from streamnb.model.text.categories import CategoryReader
 from streamnb.model.workspace import Workspace
 from streamnb.schema.events import EventBatch
 from streamnb.schema.values import as_text, folded
-from streamnb.settings import Table
+from streamnb.sections import Table
 
 
 class CategoricalOptions(CountOptions):

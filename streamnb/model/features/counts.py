@@ -35,7 +35,7 @@ from streamnb.model.stats.token_table import ENTRY_BYTES, PAYLOAD, TokenTable
 from streamnb.model.text.documents import AFTER, END, LONGEST_TOKEN
 from streamnb.model.workspace import NOT_KEPT, TokenTerms, Words, Workspace
 from streamnb.schema.events import EventBatch
-from streamnb.settings import Table
+from streamnb.sections import Table
 
 EACH_ONCE = np.empty(0)
 _NO_LIST = np.empty(0)

@@ -21,7 +21,7 @@ from streamnb.model.workspace import Workspace
 from streamnb.schema.events import EventBatch
 from streamnb.schema.steps import EVIDENCE
 from streamnb.schema.values import HUGE
-from streamnb.settings import Table
+from streamnb.sections import Table
 
 _BUCKETS = 16  # each spans a factor of 256, and the last ends at HUGE
 _UNIT = np.dtype([("channel", np.int64), ("ddof", np.float64), ("created_seq", np.int64)])

@@ -10,8 +10,8 @@ from streamnb.model.features import group_kernel
 from streamnb.model.features.base import Context, Feature, Size, SomeFeature, TableSize, Undo
 from streamnb.model.features.group_kernel import AGE, FAULT_CODES, RESUME, STANDARDISED, WIDTH
 from streamnb.model.features.groups import GroupReader
-from streamnb.model.features.numbers import Numbers
 from streamnb.model.features.readings import ReadingOptions
+from streamnb.model.features.weighted_number import Numbers
 from streamnb.model.stats import fault_codes
 from streamnb.model.stats import moments as welford
 from streamnb.model.stats.arrays import Statistics
@@ -21,7 +21,7 @@ from streamnb.model.workspace import Workspace
 from streamnb.schema.events import EventBatch
 from streamnb.schema.steps import STEP
 from streamnb.schema.values import HUGE
-from streamnb.settings import Table
+from streamnb.sections import Table
 
 _PREFIX = "group_"  # of the table's stored arrays
 _GROUP_BYTES = ENTRY_BYTES + 8 * WIDTH

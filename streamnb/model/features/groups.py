@@ -10,7 +10,7 @@ from streamnb.model.text import documents
 from streamnb.model.text.categories import CategoryReader
 from streamnb.model.text.documents import BETWEEN_FIELDS
 from streamnb.schema.events import EventBatch
-from streamnb.settings import ONE_OR_MORE
+from streamnb.sections import ONE_OR_MORE
 
 Per = Annotated[list[Annotated[str, Field(pattern=r"^[^*]+$")]], Field(min_length=1, max_length=8), ONE_OR_MORE]
 

@@ -13,7 +13,7 @@ from streamnb.model.stats.arrays import Statistics
 from streamnb.model.text import documents
 from streamnb.schema.events import EventBatch
 from streamnb.schema.values import as_text, reading
-from streamnb.settings import Table
+from streamnb.sections import Table
 
 
 class BagOptions(CountOptions):

@@ -6,9 +6,9 @@ from streamnb.model.features.base import Context, ModelClass
 from streamnb.model.features.gaussian import Gaussians
 from streamnb.model.features.grouped_number import GroupedNumber
 from streamnb.model.features.groups import Per, check_per
-from streamnb.model.features.numbers import Numbers
 from streamnb.model.features.readings import ReadingOptions
-from streamnb.settings import Table
+from streamnb.model.features.weighted_number import Numbers
+from streamnb.sections import Table
 
 
 class NumberOptions(ReadingOptions):

@@ -9,7 +9,7 @@ from streamnb.compiled import Array
 from streamnb.model.features.base import Context, Feature, FeatureModel, FeatureOptions, Observed, Options, SomeFeature
 from streamnb.model.stats.arrays import Statistics
 from streamnb.schema.events import EventBatch
-from streamnb.schema.numbers import NumberReader
+from streamnb.schema.number_reader import NumberReader
 from streamnb.schema.values import HUGE, reading
 
 

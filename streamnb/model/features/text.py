@@ -20,7 +20,7 @@ from streamnb.model.text.markup_format_2 import as_it_was_read
 from streamnb.model.text.tokenizer import Tokenizer, TokenizerOptions, reducers
 from streamnb.schema.events import Event, EventBatch
 from streamnb.schema.values import as_text, whole_characters
-from streamnb.settings import Table
+from streamnb.sections import Table
 
 _EVENT_MODELS = {"multinomial": MULTINOMIAL, "complement": COMPLEMENT, "bernoulli": BERNOULLI}
 

@@ -15,9 +15,9 @@ from streamnb.model.stats import moments as welford
 from streamnb.model.stats.arrays import Statistics
 from streamnb.model.workspace import Workspace
 from streamnb.schema.events import EventBatch
-from streamnb.schema.numbers import as_matrix
+from streamnb.schema.number_reader import as_matrix
 from streamnb.schema.values import HUGE, reading
-from streamnb.settings import Table
+from streamnb.sections import Table
 
 _POSITIONS_OBSERVED = 256
 

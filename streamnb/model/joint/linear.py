@@ -9,7 +9,7 @@ from streamnb.compiled import Array
 from streamnb.model.features.base import Contribution, FeatureOptions, Rivals, SomeFeature, Undo
 from streamnb.model.joint import linear_kernel
 from streamnb.model.joint.base import JointChannel, JointModel, byte_budget, power_of_two
-from streamnb.model.joint.linear_kernel import SOURCE, WEIGHTS, Table
+from streamnb.model.joint.linear_kernel import SOURCE, WEIGHTS, MemberTable
 from streamnb.model.joint.members import GROUP, GROUP_WORDS, WAYS, WORDS
 from streamnb.model.spec import Spec
 from streamnb.model.stats.arrays import Statistics, with_class
@@ -138,7 +138,7 @@ class Linear(JointModel):
         rows = np.zeros((size, WEIGHTS + classes), np.float32)
         tags = np.zeros(size, np.uint32)
         others = {name: stored[name].copy() for name in ("gain", "labels", *_BY_CLASS)}
-        self._table = Table(rows, tags, np.zeros(size, np.uint8), **others)
+        self._table = MemberTable(rows, tags, np.zeros(size, np.uint8), **others)
         if len(stored["tags"]):
             copies = (np.array(stored[name], order="C") for name in ("rows", "owners"))
             linear_kernel.fill(self._table[:], stored["tags"].astype(np.uint32), *copies)

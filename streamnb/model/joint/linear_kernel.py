@@ -40,7 +40,7 @@ _LEAST_ERROR_TO_ADD = 0.01
 _LARGEST_GAIN = 2.0**20
 
 
-class Table(NamedTuple):
+class MemberTable(NamedTuple):
     rows: Array  # float32. A bucket's rows are together, the free ones last
     tags: Array  # by row, and apart from them, so that a search reads one cache line
     owners: Array  # by row, the low byte of its feature's channel
@@ -58,12 +58,12 @@ class Texts(NamedTuple):
     sources: Array  # of SOURCE
 
 
-PlainTable = tuple[Array, Array, Array, Array, Array, Array, Array, Array]
+PlainMemberTable = tuple[Array, Array, Array, Array, Array, Array, Array, Array]
 _PlainTexts = tuple[bytes, bytes, bytes, Array]
 
 
 @helper
-def _find(table: Table, tag: int) -> int:
+def _find(table: MemberTable, tag: int) -> int:
     """Its row, or -1. This has no branch, which would be mispredicted for every other member."""
     first = sets.bucket(table.tags, tag)
     matches = 0  # a bit for each way, of which at most one is set
@@ -74,7 +74,7 @@ def _find(table: Table, tag: int) -> int:
 
 
 @helper
-def _make_room(table: Table, tag: int, owner: int) -> int:
+def _make_room(table: MemberTable, tag: int, owner: int) -> int:
     first = sets.bucket(table.tags, tag)
     place = first
     for row in range(first, first + WAYS):
@@ -90,7 +90,7 @@ def _make_room(table: Table, tag: int, owner: int) -> int:
 
 
 @helper
-def _remove(table: Table, place: int) -> None:
+def _remove(table: MemberTable, place: int) -> None:
     last = place | (WAYS - 1)
     for row in range(place, last):
         table.tags[row] = table.tags[row + 1]
@@ -102,7 +102,7 @@ def _remove(table: Table, place: int) -> None:
 
 
 @helper
-def _add_weights(table: Table, places: Array, scale: float, logits: Array) -> None:
+def _add_weights(table: MemberTable, places: Array, scale: float, logits: Array) -> None:
     if len(logits) == 2:  # the usual case, in which the sums can stay in registers
         first, second = logits[0], logits[1]
         for place in places:
@@ -117,7 +117,7 @@ def _add_weights(table: Table, places: Array, scale: float, logits: Array) -> No
 
 
 @helper
-def _score_set(table: Table, members: Array, places: Array, logits: Array, terms: Array) -> int:
+def _score_set(table: MemberTable, members: Array, places: Array, logits: Array, terms: Array) -> int:
     """Look a set's members up, and add their weights. Returns how many are known.
 
     `terms` is [word, (..., *classes)] with the group's last, or is empty.
@@ -143,7 +143,7 @@ def _score_set(table: Table, members: Array, places: Array, logits: Array, terms
 
 @helper
 def _score_row(
-    table: Table, texts: Texts, row: int, scratch: Scratch, logits: Array, terms: Array, written: Array
+    table: MemberTable, texts: Texts, row: int, scratch: Scratch, logits: Array, terms: Array, written: Array
 ) -> tuple[int, int]:
     """Read the next document of each source. Returns how many sets there are, and how many of their members are known.
 
@@ -186,7 +186,7 @@ def _score_row(
 
 
 @helper
-def _forget(table: Table, decay: float) -> None:
+def _forget(table: MemberTable, decay: float) -> None:
     apply_decay(table.class_weights, decay)
     table.gain[0] /= decay
     if table.gain[0] > _LARGEST_GAIN:
@@ -205,7 +205,7 @@ def _squared_length(vector: Array) -> float:
 
 
 @helper
-def _learn(table: Table, members: Array, channel: int, residual: Array, adds_members: bool) -> None:
+def _learn(table: MemberTable, members: Array, channel: int, residual: Array, adds_members: bool) -> None:
     gain = table.gain[0]
     squares = _squared_length(residual)
     x = 1.0 / math.sqrt(len(members))
@@ -222,7 +222,7 @@ def _learn(table: Table, members: Array, channel: int, residual: Array, adds_mem
 
 
 @helper
-def _unlearn(table: Table, members: Array, residual: Array, remaining: float) -> None:
+def _unlearn(table: MemberTable, members: Array, residual: Array, remaining: float) -> None:
     gain = table.gain[0]
     squares = _squared_length(residual)
     x = 1.0 / math.sqrt(len(members))
@@ -262,7 +262,7 @@ def _scratch(texts: Texts, tags: Array) -> Scratch:
 
 @kernel
 def score_and_learn(
-    arrays: PlainTable,
+    arrays: PlainMemberTable,
     column: _PlainTexts,
     steps: Array,
     evidence: Array,
@@ -275,7 +275,7 @@ def score_and_learn(
 
     `residuals` is [row, (classes, *their residuals)], for undo records. It and `terms` may be empty.
     """
-    table = Table(*arrays)
+    table = MemberTable(*arrays)
     words, characters, groups, sources = column
     texts = Texts(
         np.frombuffer(words, np.uint8), np.frombuffer(characters, np.uint8), np.frombuffer(groups, np.uint8), sources
@@ -315,9 +315,9 @@ def score_and_learn(
 
 
 @kernel
-def unlearn(arrays: PlainTable, column: _PlainTexts, residual: Array, remaining: float) -> None:
+def unlearn(arrays: PlainMemberTable, column: _PlainTexts, residual: Array, remaining: float) -> None:
     """`remaining` is the share of the label that forgetting has left."""
-    table = Table(*arrays)
+    table = MemberTable(*arrays)
     words, characters, groups, sources = column
     texts = Texts(
         np.frombuffer(words, np.uint8), np.frombuffer(characters, np.uint8), np.frombuffer(groups, np.uint8), sources
@@ -332,9 +332,9 @@ def unlearn(arrays: PlainTable, column: _PlainTexts, residual: Array, remaining:
 
 
 @kernel
-def fill(arrays: PlainTable, tags: Array, values: Array, owners: Array) -> None:
+def fill(arrays: PlainMemberTable, tags: Array, values: Array, owners: Array) -> None:
     """Put stored rows into an empty table. If that is smaller than theirs was, the best-taught stay."""
-    table = Table(*arrays)
+    table = MemberTable(*arrays)
     for i in range(len(tags)):
         first = sets.bucket(table.tags, tags[i])
         has_room = table.tags[first + WAYS - 1] == 0

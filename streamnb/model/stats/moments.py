@@ -14,7 +14,7 @@ import numpy as np
 
 from streamnb.compiled import Array, helper
 from streamnb.model.stats.maths import apply_decay
-from streamnb.settings import Table
+from streamnb.sections import Table
 
 WEIGHT, MEAN, SQUARES, COUNT = range(4)
 _LIKELY_DEVIATIONS = 2.5

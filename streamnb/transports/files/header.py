@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from streamnb.errors import InputError, shown
-from streamnb.settings import did_you_mean
+from streamnb.sections import did_you_mean
 from streamnb.transports.files.decimals import is_placeholder, readings
 from streamnb.transports.files.rows import MAX_CELLS, Dialect
 

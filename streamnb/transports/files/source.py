@@ -16,7 +16,7 @@ from streamnb.transports.files.formats import find_format
 from streamnb.transports.files.grid import DelimitedText
 from streamnb.transports.files.json_list import read_list
 from streamnb.transports.files.lines import read_lines
-from streamnb.transports.files.table import Table
+from streamnb.transports.files.table import TableReader
 
 if TYPE_CHECKING:
     from streamnb.transports.files.parquet import Parquet
@@ -34,7 +34,7 @@ class Source:
         self._encoding = _codec_name(options.encoding)
         self._form = "jsonl"
         self._file: Snapshot | None = None  # None for JSON Lines on stdin, which are read as they arrive
-        self._table: Table | None = None
+        self._table: TableReader | None = None
         self._workbook: Workbook | None = None
         self._parquet: Parquet | None = None
         self._directory = Path(path) if not self.is_stdin and Path(path).is_dir() else None
@@ -62,11 +62,11 @@ class Source:
             assert self._file
             if self._form == "xlsx":
                 self._workbook = self._workbook or _open_workbook(self._file, self._options.sheet, max_row_characters)
-                self._table = Table(self._workbook, self._options, layout)
+                self._table = TableReader(self._workbook, self._options, layout)
             else:
                 has_escapes = self._options.backslash_escapes
                 text = DelimitedText(self._file.blocks, self._encoding, self._form, has_escapes, max_row_characters)
-                self._table = Table(text, self._options, layout)
+                self._table = TableReader(text, self._options, layout)
 
     @property
     def is_table(self) -> bool:

@@ -30,7 +30,7 @@ class _Special(NamedTuple):
     ids: dict[int, str]
 
 
-class Table:
+class TableReader:
     def __init__(self, grid: Grid, options: FileOptions, layout: Layout) -> None:
         self._grid = grid
         self._layout = layout

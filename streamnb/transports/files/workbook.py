@@ -11,7 +11,7 @@ from itertools import islice
 import orjson
 
 from streamnb.errors import InputError, shown
-from streamnb.settings import did_you_mean
+from streamnb.sections import did_you_mean
 from streamnb.transports.files import xlsx
 from streamnb.transports.files.blocks import Snapshot
 from streamnb.transports.files.decimals import Exact

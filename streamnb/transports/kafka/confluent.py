@@ -45,7 +45,7 @@ from streamnb.transports.kafka.confluent_options import (
     wide_fetch_options,
 )
 from streamnb.transports.kafka.fetch_width import FetchWidth
-from streamnb.transports.kafka.settings import KafkaSettings
+from streamnb.transports.kafka.kafka_settings import KafkaSettings
 
 _NO_ACCESS = Access()
 _CLOSE_TIMEOUT_S = 5.0

@@ -5,7 +5,7 @@ from typing import Any
 
 from streamnb.errors import ConfigError
 from streamnb.transports.kafka.adapters import METADATA_REFRESH_MS
-from streamnb.transports.kafka.settings import KafkaSettings
+from streamnb.transports.kafka.kafka_settings import KafkaSettings
 
 Options = dict[str, Any]
 # librdkafka unpacks a whole fetch at once, and zstd can pack 4 MiB into 200 bytes. So only a small fetch bounds the

@@ -20,7 +20,7 @@ import orjson
 from streamnb.records import DeadLetter, Headers, Offsets, Output, Record
 from streamnb.transports.kafka import topics
 from streamnb.transports.kafka.client import Admin, Client, Consumer, Message
-from streamnb.transports.kafka.settings import KafkaSettings
+from streamnb.transports.kafka.kafka_settings import KafkaSettings
 from streamnb.transports.kafka.sizes import MIB, on_the_wire, total_on_the_wire
 
 _PRODUCER_BATCH_BYTES = MIB // 4

@@ -2,8 +2,8 @@
 
 from streamnb.errors import missing_extra
 from streamnb.transports.kafka.client import Client
+from streamnb.transports.kafka.kafka_settings import KafkaSettings
 from streamnb.transports.kafka.properties import check_files, check_security
-from streamnb.transports.kafka.settings import KafkaSettings
 
 
 def make_client(settings: KafkaSettings, name: str) -> Client:

@@ -29,7 +29,7 @@ from streamnb.transports.kafka.client import (
 )
 from streamnb.transports.kafka.kafka_python_internals import Fetches, force_close, keep_joining
 from streamnb.transports.kafka.kafka_python_options import options
-from streamnb.transports.kafka.settings import KafkaSettings
+from streamnb.transports.kafka.kafka_settings import KafkaSettings
 from streamnb.transports.kafka.sizes import MIB
 
 _NO_ACCESS = Access()

@@ -12,9 +12,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from streamnb.errors import ConfigError
-from streamnb.settings import did_you_mean
+from streamnb.sections import did_you_mean
+from streamnb.transports.kafka.kafka_settings import KafkaSettings
 from streamnb.transports.kafka.properties import PROBE, Properties
-from streamnb.transports.kafka.settings import KafkaSettings
 
 _USE_CONFLUENT = 'set client = "confluent" under [kafka]'
 _NUMBERS = [

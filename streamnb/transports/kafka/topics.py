@@ -10,7 +10,7 @@ from typing import NamedTuple
 from streamnb.errors import StateError, StreamnbError, counted
 from streamnb.records import Offsets, Partition
 from streamnb.transports.kafka.client import Admin, Client, Denied, Operation, RecoverableError, TopicInfo
-from streamnb.transports.kafka.settings import KafkaSettings
+from streamnb.transports.kafka.kafka_settings import KafkaSettings
 
 log = logging.getLogger("streamnb")
 Topics = dict[str, TopicInfo]

@@ -1,0 +1,210 @@
+"""A new owner's ledger and board: events from its partitions, and all that was said of them from the cluster's log.
+
+The input alone cannot say which labels stand: they may be in other partitions, and a restore may have undone some.
+The log alone lacks the events that have no label yet. Snapshots are in neither, so a late label for a rebuilt event
+teaches the features but not the mixer.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from streamnb.deployment.cluster.board import Board, Verdict, in_portions
+from streamnb.deployment.cluster.exchange import TICKS
+from streamnb.deployment.cluster.lessons import Posted
+from streamnb.deployment.cluster.messages import Wait, Word
+from streamnb.deployment.cluster.replica import Replica
+from streamnb.model.admission import Admission
+from streamnb.pipeline.join.ledger import id_hash
+from streamnb.pipeline.pipeline import Pipeline
+from streamnb.records import Batch, Offsets, Partition, Record, offsets_from_json
+from streamnb.schema.sources import id_of
+
+
+class _Place(NamedTuple):
+    partition: Partition
+    offset: int
+    timestamp: int
+
+
+class _Last(NamedTuple):
+    """Of the words and waits on one id."""
+
+    time: int
+    highest: int  # of all that have been met
+    heard: int  # where its rivals begin
+    is_open: bool
+
+
+class Rebuild:
+    def __init__(self, pipeline: Pipeline, board: Board, ends: Offsets, records_to_wait: int) -> None:
+        """`ends` are the offsets from which the partitions will be read."""
+        self._pipeline = pipeline
+        self._board = board
+        self._ledger = board.ledger
+        self._ends = ends
+        self._records_to_wait = records_to_wait
+        self._firsts: Offsets = {}  # of each partition's first remembered event
+        self._events: dict[str, _Place] = {}
+        self._judged: dict[str, bool] = {}  # those that have a verdict, and whether it was about an earlier event
+        self._last: dict[str, _Last] = {}
+
+    def add_events(self, records: Batch) -> None:
+        """Oldest first."""
+        pipeline = self._pipeline
+        for batch in pipeline.slices(records):
+            decoded = pipeline.codec.decode(batch, feedback=True)
+            for row in pipeline.joiner.reenter_events(decoded, Admission(pipeline.model, counts_bytes=False)):
+                record = batch.record(row)
+                self._events[decoded.keys[row]] = _Place(record[:2], record.offset, record.timestamp)
+                self._firsts.setdefault(record[:2], record.offset)
+
+    def add_feedback(self, newest_first: Iterable[Posted], replica: Replica) -> None:
+        """An id's last word counts. Going backwards that is the first one met, unless a rival outranks it."""
+        board = self._board
+        for key in list(board.waits):
+            board.end_wait(key)
+        board.erasures.clear()
+        now = replica.progress
+        reached = now | self._ends  # how far back in the input the messages read so far go
+        for posted in _in_order_of_effect(newest_first):
+            message = posted.message
+            if message.lessons or message.waits or message.erasures:
+                board.last_word_at = max(board.last_word_at, posted.offset)
+            offsets = offsets_from_json(message.offsets)
+            is_open = posted.offset >= replica.meta.settled and bool(message.writer or not offsets)
+            behind = sum(now.values()) - sum(reached.get(partition, 0) for partition in now)
+            is_recent = is_open or behind <= max(board.window, self._records_to_wait)
+            own_behind = sum(end - reached[partition] for partition, end in self._ends.items())
+            if is_recent or own_behind <= self._records_to_wait:
+                self._add_waits(posted, is_open)
+            elif all(reached[partition] <= first for partition, first in self._firsts.items()):
+                break
+            if not any(start <= posted.offset < stop for start, stop in replica.meta.rolled_back_ranges):
+                self._add_verdicts(posted, offsets, sum(now.values()) - behind, is_recent)
+            self._erase(posted.words.values(), offsets)
+            for hashed_id, digest in message.marks:
+                self._ledger.mark(hashed_id, [digest])
+            reached |= offsets
+        board.waits = dict(reversed(board.waits.items()))
+        board.erasures = dict(reversed(board.erasures.items()))
+        self._erase_marked()
+        self._tell_ledger()
+        board.forget_old(sum(now.values()))
+
+    def erasures_to_apply(self) -> Iterator[str]:
+        """Yield the keys of rebuilt events whose erasures, from other partitions, have yet to be answered."""
+        for key, (erasure, _) in self._board.erasures.items():
+            named = [key, id_of(key), *self._ledger.namesakes.get(key, ())]
+            places = [self._events[each] for each in named if each in self._events]
+            if erasure.record and any(list(place.partition) != erasure.record[:2] for place in places):
+                yield key
+
+    def _add_waits(self, posted: Posted, is_open: bool) -> None:
+        board = self._board
+        for wait in reversed(posted.message.waits):
+            # A retraction that is settled has no more to find.
+            self._add_last(self._trimmed(wait), posted, bool(wait.record and (wait.label or is_open)))
+        for key, word in posted.words.items():
+            if posted.message.as_of is None:
+                self._add_last(Wait(key, 0, None, None, None, word.time), posted, False)
+        for erasure in reversed(posted.message.erasures if is_open else ()):
+            board.erasures.setdefault(erasure.key, (erasure, posted.offset))
+
+    def _add_last(self, wait: Wait, posted: Posted, is_open: bool) -> None:
+        last = self._last.get(wait.key)
+        if last and wait.time <= last.time:
+            return
+        # A wait stands through later words of a lower time, such as that of the labeled event which it corrects.
+        if last and posted.offset < last.heard and not (is_open and wait.time > last.highest):
+            self._last[wait.key] = last._replace(highest=max(last.highest, wait.time))
+            return
+        heard, highest = (last.heard, max(last.highest, wait.time)) if last else (posted.message.heard, wait.time)
+        self._last[wait.key] = _Last(wait.time, highest, heard, is_open)
+        if is_open:
+            self._board.begin_wait(wait, posted.offset)
+        elif last and last.is_open:
+            self._board.end_wait(wait.key)
+
+    def _trimmed(self, wait: Wait) -> Wait:
+        if "\0" not in wait.key or not wait.record:
+            return wait
+        return wait._replace(key=self._pipeline.codec.trimmed_key(wait.key, Record.from_json(wait.record).value or b""))
+
+    def _add_verdicts(self, posted: Posted, offsets: Offsets, progress: int, is_recent: bool) -> None:
+        """A label keeps the log's bytes, since its event may have been edited, or be read differently now."""
+        message = posted.message
+        verdicts = []
+        for stored_key, last in posted.last_lessons().items():
+            key = self._pipeline.codec.trimmed_key(stored_key, last.value)
+            if key not in self._ledger.numbers and key in self._ledger.namesakes:
+                self._drop_source(key, last.value)
+            if is_recent or key in self._events:
+                word = posted.words[stored_key]._replace(key=key)
+                verdicts.append(Verdict.of(word, last, message, posted.offset, False))
+        later = self._board.ranks(each.key for each in verdicts)
+        standing = []
+        for verdict in verdicts:
+            key = verdict.key
+            rival = later.get(key)
+            if rival is None:
+                standing.append(verdict._replace(heard=message.heard) if message.writer else verdict)
+            elif posted.offset >= rival.heard and verdict.rank > rival.rank:
+                standing.append(verdict._replace(heard=rival.heard))
+            if key in self._events and key not in self._judged:
+                partition, offset, _ = self._events[key]
+                came_after = offset >= offsets.get(partition, offset + 1)
+                self._judged[key] = came_after and not (is_recent and self._is_same_event(key, verdict.value))
+        self._board.keep(standing, progress)
+
+    def _drop_source(self, identifier: str, value: bytes) -> None:
+        """A lesson of format 1 or 2 has no source in its key, so its event goes on without one."""
+        for key in self._ledger.namesakes[identifier]:
+            if key in self._events and key not in self._judged and self._is_same_event(key, value):
+                self._ledger.drop_source(key)
+                self._events[identifier] = self._events.pop(key)
+                return
+
+    def _is_same_event(self, key: str, value: bytes) -> bool:
+        """Tell a repeat in another partition from an id that is used again."""
+        number = self._ledger.numbers.get(key)
+        if number is None or not value:
+            return False
+        values = [self._ledger.store.recall([number], 1)[number].first_value, value]
+        own, judged = self._pipeline.codec.decode_stored(values)
+        return not self._pipeline.model.fields.differ(own, judged, list(own | judged))
+
+    def _erase(self, words: Iterable[Word], offsets: Offsets) -> None:
+        ledger = self._ledger
+        for key, time, _, _, is_erased in words:
+            if is_erased and key in self._events and key in ledger.numbers:
+                partition, offset, timestamp = self._events[key]
+                if offset < offsets[partition] if partition in offsets else timestamp <= time // TICKS:
+                    ledger.store.erase(ledger.erase(key))
+
+    def _erase_marked(self) -> None:
+        """Take out the repeats of erased events, which were ignored when they came."""
+        ledger = self._ledger
+        for key in [key for key in self._events if id_hash(key) in ledger.marks] if ledger.marks else ():
+            if (number := ledger.numbers.get(key)) is not None:
+                value = ledger.store.recall([number], 1)[number].first_value
+                if not ledger.marks_of(key).isdisjoint(self._pipeline.codec.marks(key, value)):
+                    ledger.store.erase(ledger.erase(key))
+
+    def _tell_ledger(self) -> None:
+        keys = [key for key, was_earlier in self._judged.items() if not was_earlier]
+        for portion in in_portions(self._board.verdicts(keys)):
+            self._board.tell_ledger(portion)
+        self._board.mark_told(key for key in self._judged if key in self._ledger.numbers)
+
+
+def _in_order_of_effect(newest_first: Iterable[Posted]) -> Iterator[Posted]:
+    """`retrain` restates the labels as of when it began, which must not override those that came while it ran."""
+    held: list[Posted] = []
+    for posted in newest_first:
+        while held and posted.offset < (held[0].message.as_of or 0):
+            yield held.pop(0)
+        if posted.message.as_of is None:
+            yield posted
+        else:
+            held.append(posted)
+    yield from held

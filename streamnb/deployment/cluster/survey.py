@@ -1,0 +1,74 @@
+"""The whole cluster's ledger, for a command. No worker holds it, so it is rebuilt for all partitions.
+
+The survey joins no group, and so disturbs no worker.
+"""
+
+from contextlib import ExitStack, closing
+from typing import NamedTuple
+from uuid import uuid4
+
+from streamnb.codecs.framed.unframer import in_batches
+from streamnb.config import Config
+from streamnb.deployment.cluster.board import Board
+from streamnb.deployment.cluster.intake import Intake
+from streamnb.deployment.cluster.log import ClusterLog
+from streamnb.deployment.cluster.rebuild import Rebuild
+from streamnb.deployment.kafka_connections import KafkaConnections, kafka_settings
+from streamnb.deployment.schemas import Schemas
+from streamnb.errors import StateError
+from streamnb.model.model import Model
+from streamnb.pipeline.join.ledger import Ledger
+from streamnb.pipeline.pipeline import Mode, Pipeline
+from streamnb.pipeline.pipeline_settings import FeedbackSettings
+from streamnb.state.ledger import SqliteLedger
+from streamnb.transports.kafka.factory import make_client
+from streamnb.worker.status import Status
+
+
+class Surveyed(NamedTuple):
+    model: Model
+    store: SqliteLedger
+    offset: int  # of the log, up to which the model and the labels go
+
+
+class Survey:
+    def __init__(self, config: Config, resources: ExitStack) -> None:
+        self._config = config
+        self._resources = resources
+        self._status = status = Status(config.name)
+        self._client = client = make_client(kafka_settings(config), config.name)
+        self.kafka = KafkaConnections(client, config, status, resources)
+        self.log = ClusterLog(client, self.kafka.admin, config.name, status.tick, resources)
+        if not self.log.exists() or self.log.load().model is None:
+            raise StateError(f"there is no model in the cluster {config.name!r} yet; `streamnb run` makes one")
+        self.kafka.open_producer(uuid4().hex)
+        self._schemas = Schemas(config, status)
+        self._schemas.start(self.log.replica.schemas, lambda schemas: None)
+        self._intake = Intake(self.kafka, self.log, status)
+
+    def ledger(self) -> Surveyed:
+        self.log.catch_up()
+        replica = self.log.replica
+        assert replica.model
+        offset = replica.meta.offset
+        store = self._resources.enter_context(closing(SqliteLedger.temporary()))
+        feedback = self._config.feedback or FeedbackSettings()
+        pipeline = Pipeline(self._config, replica.model, mode=Mode.FORWARD)
+        with ExitStack() as resources:
+            consumer = resources.enter_context(closing(self._client.consumer(None)))
+            ends = self._intake.look_on(consumer)
+            # Each worker may hold a whole window, and there may be one for each partition.
+            whole = feedback.model_copy(
+                update={"window": feedback.window * len(ends), "wait": feedback.records_to_wait}
+            )
+            ledger = Ledger(store, whole)
+            pipeline.use_ledger(ledger, self._intake.original)
+            board = resources.enter_context(closing(Board(ledger, feedback.window)))
+            rebuild = Rebuild(pipeline, board, ends, feedback.records_to_wait)
+            for batch in in_batches(self._intake.read_back(ends, feedback.window), self._schemas.past_batch):
+                rebuild.add_events(batch)
+            rebuild.add_feedback(self.log.lessons_backwards(range(offset)), replica)
+            for key, (wait, _, _) in board.waits.items():
+                if wait.label:
+                    ledger.hold(key, wait.label, wait.weight, board.waiting_record(key))
+        return Surveyed(replica.model, store, offset)

@@ -1,0 +1,1 @@
+"""How good a config would be: test-then-train on a file, and comparisons."""

@@ -1,0 +1,267 @@
+"""Test-then-train on a labeled file, through the real pipeline and with no state."""
+
+import logging
+import tempfile
+from bisect import bisect_left
+from collections.abc import Iterable
+from itertools import chain, count
+from typing import NamedTuple, NotRequired, TypedDict
+
+import numpy as np
+
+from streamnb.codecs.json_events import JsonCodec
+from streamnb.compiled import Array
+from streamnb.errors import InputError, shown
+from streamnb.evaluation import reordering
+from streamnb.evaluation.label_order import LabelOrder, Order, label_order
+from streamnb.model.classes import Classes
+from streamnb.model.model import Model
+from streamnb.pipeline.counters import Counters
+from streamnb.pipeline.decide.alerts import alert_classes
+from streamnb.pipeline.emit import Predictions
+from streamnb.pipeline.join.joined import Joined
+from streamnb.pipeline.pipeline import Mode, Pipeline
+from streamnb.pipeline.pipeline_settings import FeedbackSettings, OutputSettings, PipelineSettings
+from streamnb.pipeline.quality.baselines import Baselines, baselines
+from streamnb.pipeline.quality.prequential import Graded, widened
+from streamnb.pipeline.quality.scores import AlertScores, Scores, alert_scores, scores
+from streamnb.records import Batch, DeadLetter
+from streamnb.schema.decoded import Decoded
+from streamnb.state.ledger import SqliteLedger
+from streamnb.worker.activity import Activity
+from streamnb.worker.compiling import warm_up
+from streamnb.worker.recent import LARGEST_EXPLAINED
+from streamnb.worker.warnings import RateLimitedWarnings
+
+log = logging.getLogger("streamnb")
+_EVENTS_KEPT = 300  # for the report to explain
+_OnClass = TypedDict("_OnClass", {"class": str})
+
+
+class AlertFigures(AlertScores, _OnClass):
+    pass
+
+
+class Figures(Scores):
+    """As `evaluate --json` prints them."""
+
+    events: int
+    scored: int
+    rejected: int
+    order: Order  # of the file's labels
+    delay: int  # by which the labels were held back, in events
+    baselines: Baselines
+    alert: NotRequired[AlertFigures]
+
+
+class Evaluation(NamedTuple):
+    figures: Figures
+    graded: Graded
+    pipeline: Pipeline
+    lines: list[int]  # of the graded events, in their file
+    counters: Counters
+    rejections: dict[str, DeadLetter]  # the first for each reason
+    sample: list[bytes]  # of the events, and then of the alerts, as the ledger stores them
+    alert_sample: list[bytes]
+    telling_delay: int  # that the file's order calls for; 0 if it gives no label away
+
+
+class _Sample:
+    """Evenly spread: when it is full, every other one is dropped, and half as many are taken."""
+
+    def __init__(self) -> None:
+        self.values: list[bytes] = []
+        self._step = 1
+        self._offered = 0
+
+    def add(self, values: list[bytes]) -> None:
+        for value in values:
+            if self._offered % self._step == 0 and len(value) <= LARGEST_EXPLAINED:
+                self.values.append(value)
+            self._offered += 1
+            if len(self.values) > _EVENTS_KEPT:
+                self.values = self.values[::2]
+                self._step *= 2
+
+
+class _Transcript:
+    """Every prediction, with the label that its event ended up with. The join says which event a label is for."""
+
+    def __init__(self) -> None:
+        self.labels: list[str | None] = []
+        self.probabilities: list[Array] = []
+        self.decisions: list[Array] = []
+        self.lines: list[int] = []
+        self.late_labels = 0  # that came after another event than their own
+        self._places: list[int] = []  # of each event's prediction, by the event's number in the ledger
+        self._labeled_places: dict[int, int] = {}  # of the version that has the label, where it has been edited
+
+    def add(self, decoded: Decoded, joined: Joined, segments: list[Predictions]) -> None:
+        ops = [op for predictions in segments for op in predictions.ops]
+        first = len(self.labels)
+        places = dict(zip(ops, count(first))) if joined.new_events or joined.edits else {}
+        self._places += [places[op] for op in joined.new_events]
+        self.labels += [joined.ops.labels[op] for op in ops]
+        self.lines += [decoded.batch.record(joined.rows[op]).offset for op in ops]
+        for predictions in segments:
+            self.probabilities.append(predictions.probabilities)
+            self.decisions.append(predictions.decisions)
+        for op in sorted([*joined.feedback, *joined.edits]):
+            if op in joined.edits:
+                number = joined.edits[op].number
+                if self.labels[self._places[number]] is not None:
+                    self._labeled_places[number] = self._places[number]
+                self._places[number] = places[op]
+            else:
+                number = joined.relabeled[op].entry.number
+                label = joined.ops.labels[op]
+                place = self._labeled_places.get(number, self._places[number])
+                self.labels[place] = label
+                self.late_labels += place + 1 < first + bisect_left(ops, op)
+                if label is None:
+                    self._labeled_places.pop(number, None)
+
+
+def evaluate(
+    settings: PipelineSettings,
+    train: Iterable[Batch],
+    test: Iterable[Batch] | None = None,
+    delay: int | None = 0,
+    shuffle: bool = False,
+    skip: float = 0,
+) -> Evaluation:
+    """Score each event before its label is learned, or else score `test` after all of `train`.
+
+    With a `delay` of None, labels come late if the file's order would otherwise give them away. `skip` is the share of
+    the first predictions that is left out of the figures.
+    """
+    if delay is not None or shuffle or test is not None:
+        return _evaluate(settings, train, test, delay or 0, shuffle, skip)
+    with tempfile.TemporaryFile() as copy:
+        at_once = _evaluate(settings, reordering.recorded(train, copy), None, 0, False, skip)
+        if not (delay := at_once.telling_delay):
+            return at_once
+        del at_once  # so that memory never holds two models
+        return _evaluate(settings, reordering.replayed(copy), None, delay, False, skip, warns=False)
+
+
+def _evaluate(
+    settings: PipelineSettings,
+    train: Iterable[Batch],
+    test: Iterable[Batch] | None,
+    delay: int,
+    shuffle: bool,
+    skip: float,
+    warns: bool = True,
+) -> Evaluation:
+    model = Model.new(settings.spec)
+    codec = JsonCodec(model.fields, settings.events, settings.limits)
+    batches = reordering.shuffled(train) if shuffle else iter(train)
+    first = next((batch for batch in batches if batch.values), Batch.of([]))
+    batches = chain([first], batches)
+    feedback = settings.feedback or (FeedbackSettings() if settings.events.unwrap == "debezium" else None)
+    if not any(codec.decode(first, feedback=True).keys):
+        feedback = None
+    adds_ids = bool(delay) and feedback is None
+    if delay:
+        batches = reordering.delayed(batches, delay, codec, model.fields, own_ids=not adds_ids)
+        feedback = _with_room_for(delay, feedback)
+    review = settings.review if feedback and not delay else None  # delayed labels are not those that it asked for
+    settings = settings.model_copy(
+        update={"output": OutputSettings.read({"labeled": True}), "feedback": feedback, "review": review}
+    )
+    pipeline = Pipeline(settings, model, SqliteLedger.temporary())
+    activity = Activity()
+    warnings = RateLimitedWarnings(activity)
+    rejections: dict[str, DeadLetter] = {}
+    sample = _Sample()
+    alert_sample = _Sample()
+    warm_up(pipeline)
+
+    def run(through: Pipeline, stream: Iterable[Batch]) -> _Transcript:
+        transcript = _Transcript()
+        through.observe = transcript.add
+        stream = (batch._replace(is_from_a_file=True) for batch in stream)
+        for results in chain.from_iterable(map(through.process_all, stream)):
+            if adds_ids:  # such a label's event was rejected, and has been counted
+                results.output.dead[:] = [letter for letter in results.output.dead if letter.reason != "unknown_id"]
+                results.counters.outcomes["rejected"] = len(results.output.dead)
+                del results.counters.reasons["unknown_id"]
+            activity.counters.add(results.counters)
+            if warns:
+                warnings.rejections(results)
+            for letter in results.output.dead:
+                rejections.setdefault(letter.reason, letter)
+            sample.add(results.sample)
+            alert_sample.add([alert.event for alert in results.raised])
+        return transcript
+
+    transcript = run(pipeline, batches)
+    order = label_order([transcript.labels[place] for place in np.argsort(transcript.lines, kind="stable")])
+    # A recording of a live stream has the delays that its labels really had.
+    is_history = 2 * transcript.late_labels < len(transcript.labels) - transcript.labels.count(None)
+    if warns:
+        warnings.review(pipeline, final=True)
+        _warn_of_order(order, shuffle)
+    if delay >= len(transcript.labels) > 0 and test is None:
+        log.warning("--delay is longer than the file, so every event was scored before anything was learned")
+    if test is not None and model.labels_seen:
+        transcript = run(Pipeline(settings, model, mode=Mode.SCORE), test)
+    counters = activity.counters
+    figures, graded, lines = _measure(
+        transcript, pipeline, test is not None, order.kind, delay, skip, counters.outcomes["rejected"]
+    )
+    samples = sample.values, alert_sample.values
+    return Evaluation(
+        figures, graded, pipeline, lines, counters, rejections, *samples, order.delay if is_history else 0
+    )
+
+
+def _with_room_for(delay: int, feedback: FeedbackSettings | None) -> FeedbackSettings:
+    """So that the delay makes no label miss its event."""
+    if feedback is None:
+        return FeedbackSettings(window=2 * delay + 2, wait=0)
+    return feedback.model_copy(update={"window": feedback.window + delay, "wait": feedback.records_to_wait})
+
+
+def _measure(
+    transcript: _Transcript, pipeline: Pipeline, held_out: bool, order: Order, delay: int, skip: float, rejected: int
+) -> tuple[Figures, Graded, list[int]]:
+    model = pipeline.model
+    labeled = np.array([label is not None for label in transcript.labels], bool)
+    classes = Classes(model.classes.names)  # a test file may hold classes that the model never met
+    truths = np.array([classes.add(label) for label in transcript.labels if label is not None], np.int64)
+    parts = [widened(each, len(classes)) for each in transcript.probabilities]
+    probabilities = np.concatenate([np.empty((0, len(classes))), *parts])[labeled]
+    scored = probabilities.any(axis=1) & (np.arange(len(truths)) >= int(skip * len(truths)))
+    if not scored.any():
+        fields = " or ".join(map(shown, model.spec.events.label_fields))
+        raise InputError(f"nothing to score: too few good events have a label in {fields} (events.label)")
+    graded = Graded(truths[scored], probabilities[scored], np.concatenate(transcript.decisions)[labeled][scored])
+    alert = pipeline.settings.alert
+    watched = alert_classes(alert, range(len(classes)), classes.names) if alert else []
+    figures: Figures = {
+        "events": len(labeled),
+        "scored": int(scored.sum()),
+        **scores(graded, classes.names, watched),  # type: ignore[typeddict-item]
+        "baselines": baselines(truths, scored, classes.names, delay, model.mixer.labels if held_out else None),
+        "rejected": rejected,
+        "order": order,
+        "delay": delay,
+    }
+    if alert:
+        figures["alert"] = {"class": alert.title, **alert_scores(graded, watched)}
+    return figures, graded, np.array(transcript.lines)[labeled][scored].tolist()
+
+
+def _warn_of_order(order: LabelOrder, is_shuffled: bool) -> None:
+    if order.kind == "sorted" and not is_shuffled:
+        log.warning(
+            "the file is sorted by class, which misleads an online learner and these figures. Unless the events "
+            "really came in that order, use --shuffle"
+        )
+    elif order.kind == "runs" and is_shuffled:
+        log.warning(
+            "the file's labels come in runs, so shuffling lets the model learn each event's neighbours first. A live "
+            "stream in the file's order will do worse than these figures"
+        )

@@ -1,0 +1,1 @@
+"""Which events raise an alert, and which go to people for review."""

@@ -1,0 +1,1 @@
+"""Input health: whether each feature's values are as they have been."""

@@ -1,0 +1,1 @@
+"""Joining labels to their events, by id. `joiner` has the rules."""

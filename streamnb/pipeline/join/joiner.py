@@ -1,0 +1,153 @@
+"""The join: records in, ops out. It is a windowed stream-to-stream join of labels to events, by id.
+
+Without `[feedback]` there is no ledger, and each good record is one op, unless it has a label and an id and is one of
+the `repeats`. With it, a record is of one of the `kinds`:
+
+- A *tombstone*, an *idle* record or an *erased* one is ignored.
+- A *retraction* takes its event's label back, or cancels a waiting one.
+- An *erasure* does the same, and then has the model and the ledger drop what is left of the event.
+- A *label* is learned with the remembered features, in place of the label before it. If it only repeats that label,
+  it is ignored.
+- An *early label* waits, in place of any earlier one.
+- An *edit* is scored, and becomes the remembered version of its event.
+- An *event* is scored. If its id is new it is remembered, and learned if it has a label or one is waiting.
+
+The rules, and why:
+
+1. **An event counts once, under its last label.** Producers retry and people change their minds, and neither may
+   teach the model twice.
+2. **A label is a verdict on one version of an event**: the first, or under `on_repeat = "replace"` the latest when
+   it came. It stays with that version, or an approved comment could be edited into spam that is learned as ham. It
+   is taken back from the very bytes that it was learned from, however the config has come to read events since.
+3. **Time is counted in records, not in seconds.** So a replay expires exactly what the first run did. An
+   erasure takes no time, so that applying one can make no dead letter.
+4. **Check, then change.** A rejected record leaves the ledger as it was, apart from the count of records.
+5. **The join knows no model.** It asks a `Gate` whether an event or a label is acceptable, and that is all. So it
+   serves one worker, a cluster, a rebuild and `evaluate` alike.
+6. **It may stop after any record**, and says how many it took. It stops when the model must catch up before the
+   gate can go on, when the remembered events that it has fetched take much memory, and after an erasure.
+7. **A file's row is taken once.** Exports overlap, and an old row must not undo the correction that came after it. A
+   live record may mean to change something back, and so may a bare label or retraction, so those always apply.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import compress
+
+from streamnb.compiled import Array
+from streamnb.errors import EventError
+from streamnb.model.ops import EvidenceSnapshot, Segment
+from streamnb.pipeline.join.feedback_join import FeedbackJoin, erase
+from streamnb.pipeline.join.joined import Draw, Gate, Joined, Stamp
+from streamnb.pipeline.join.kinds import Kind, Kinds, Origin
+from streamnb.pipeline.join.ledger import Ledger, Scored
+from streamnb.pipeline.join.plain_join import join_without_ledger
+from streamnb.pipeline.join.repeats import Seen, Sieve
+from streamnb.schema.decoded import Codec, Decoded
+from streamnb.schema.events import Event
+from streamnb.schema.fields import Fields
+
+
+class Joiner:
+    def __init__(
+        self, ledger: Ledger | None, seen: Seen, codec: Codec, fields: Fields, origin: Origin, draw: Draw | None
+    ) -> None:
+        self.ledger = ledger
+        self.prepare: Callable[[Decoded], None] | None = None  # may bring the ledger up to date before each join
+        self._seen = seen
+        self._draw = draw
+        self._origin = origin
+        self._codec = codec
+        self._fields = fields
+
+    def join(self, decoded: Decoded, gate: Gate, stamp: Stamp, learns: bool = True) -> Joined:
+        """Then apply the ops, calling `remember_events` for each segment and `remember_labels` at the end.
+
+        Unless it `learns`, labels are neither checked nor admitted.
+        """
+        if self.prepare:
+            self.prepare(decoded)
+        ledger = self.ledger
+        rows: Sequence[int] = range(len(decoded.labels) if learns else 0)
+        if not (ledger and ledger.replaces):  # or a record with no label can change something too
+            rows = list(compress(rows, decoded.labels))
+        sieve = Sieve(self._seen, *self._codec.digests(decoded, rows)) if rows else Sieve()
+        if ledger is None:
+            joined = join_without_ledger(decoded, self._fields, gate, learns, sieve)
+        else:
+            one_pass = FeedbackJoin(ledger, sieve, self._codec, self._fields, decoded, gate, stamp, self._draw)
+            joined = one_pass.run(self._origin)
+        joined.digests = sieve.taken
+        return joined
+
+    def remember_events(self, decoded: Decoded, joined: Joined, segment: Segment, decisions: Array) -> None:
+        """Store the segment's new and edited events, with what the model made of them. `decisions` is by op."""
+        first = bisect_left(joined.new_events, segment.start)
+        own = joined.new_events[first : bisect_left(joined.new_events, segment.start + len(segment.events))]
+        if self.ledger and own:
+            rows = [joined.rows[op] for op in own]
+            self.ledger.store.add(
+                joined.first_number + first,
+                [decoded.keys[row] for row in rows],
+                decoded.stored(rows),
+                Scored(segment.snapshots(own), decisions[own]),
+            )
+        edits = [op for op in joined.edits if segment.start <= op < segment.start + len(segment.events)]
+        if self.ledger and edits:
+            snapshots = segment.snapshots(edits)
+            for op, values, labels_seen in zip(edits, snapshots.values, snapshots.labels_seen.tolist()):
+                self.ledger.store.replace(*joined.edits[op], EvidenceSnapshot(values, labels_seen), int(decisions[op]))
+
+    def remember_labels(self, joined: Joined, update_seq: int) -> None:
+        if self.ledger is None:
+            return
+        if joined.relabeled:
+            # Only the last word on an event is kept: a checkpoint never falls inside a batch.
+            entries = [each.entry for each in joined.relabeled.values()]
+            labels = {each.number: each.applied for each in entries}
+            values = {each.number: each.labeled_value for each in entries if each.labeled_value != each.first_value}
+            self.ledger.store.relabel(labels, update_seq, values)
+        if joined.erased:
+            self.ledger.store.erase(joined.erased.number)
+        self.ledger.forget_expired()
+
+    def reenter_events(self, decoded: Decoded, gate: Gate) -> list[int]:
+        """For records that were joined before: remember the same events again, unlabeled. Returns their rows."""
+        ledger = self.ledger
+        assert ledger
+        rows: list[int] = []
+        unstored: list[int] = []
+
+        def store() -> None:
+            keys = [decoded.keys[row] for row in unstored]
+            ledger.store.add(ledger.next_number - len(keys), keys, decoded.stored(unstored), None)
+            unstored.clear()
+
+        def remembered(number: int) -> Event:
+            store()
+            return self._codec.decode_stored([ledger.store.recall([number], 1)[number].value])[0]
+
+        unusable = gate.unusable_rows(decoded.events)
+        kinds = Kinds(ledger, self._codec, self._fields, decoded, unusable, remembered, self._origin)
+        for row, label in enumerate(decoded.labels):
+            if decoded.keys[row] in ledger.numbers and not ledger.replaces and row not in decoded.erasures:
+                continue
+            with suppress(EventError):  # it was rejected then, too
+                kind = kinds.kind(row)
+                key = decoded.keys[row]
+                is_new = kind is Kind.EVENT and key not in ledger.numbers
+                if label is not None and (is_new or kind is Kind.EDIT):
+                    gate.admit(label, decoded.events.rows[row])
+                if is_new:
+                    ledger.enter(key)
+                    rows.append(row)
+                    unstored.append(row)
+                elif kind is Kind.ERASURE and key in ledger.numbers:
+                    store()
+                    number = ledger.numbers[key]
+                    ledger.store.erase(erase(ledger, self._codec, key, ledger.store.recall([number], 1)[number]).number)
+                elif kind is Kind.EDIT:
+                    ledger.store.replace(ledger.numbers[key], decoded.stored([row])[0], None)
+        store()
+        return rows

@@ -1,0 +1,194 @@
+"""What a record is to the join.
+
+- A *tombstone* has no value, or is an envelope with no event in it.
+- A *retraction* says `"retract": true`.
+- An *erasure* says `"erase": true`, and has no feature.
+- A *label* has a remembered id.
+- An *early label* has an id that is not remembered, and no feature. On a label topic it may carry anything.
+- An *edit* gives a remembered event other features, under `on_repeat = "replace"`. It may bring a label too.
+- An *idle* record is a database's update that brings no label and changes no feature, or a null on a label topic.
+- An *erased* record has the id and the content of an erased event.
+- An *event* is anything else.
+
+A record's kind depends on the remembered events and never on their labels. A cluster's rebuild relies on that: it
+goes through the events first, and only then learns which labels stand.
+
+A CloudEvent is known by its source and its id, but feedback seldom comes from the event's source. So a record that
+names no source, or feedback whose envelope names one that has sent no event, is about the one event that has its id.
+If several have, it is rejected rather than guessed at.
+"""
+
+from collections.abc import Callable
+from enum import Enum, auto
+from pathlib import PurePath
+
+from streamnb.errors import EventError, shown
+from streamnb.pipeline.join.ledger import Ledger, id_hash
+from streamnb.records import Record
+from streamnb.schema.decoded import Codec, Decoded
+from streamnb.schema.events import Event, RowErrors
+from streamnb.schema.fields import Fields
+from streamnb.schema.sources import SEPARATOR, SOURCE, id_of, source_of
+
+Origin = Callable[[Record], Record]  # a record as it was in the input, if it has been forwarded since
+
+
+class Kind(Enum):
+    TOMBSTONE = auto()
+    RETRACTION = auto()
+    ERASURE = auto()
+    LABEL = auto()
+    EARLY_LABEL = auto()
+    EDIT = auto()
+    IDLE = auto()
+    ERASED = auto()
+    EVENT = auto()
+
+
+class Kinds:
+    """Tells the kinds of a batch's records apart."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        codec: Codec,
+        fields: Fields,
+        decoded: Decoded,
+        unusable: RowErrors,
+        remembered: Callable[[int], Event],
+        origin: Origin,
+    ) -> None:
+        """`remembered` gives an event of the ledger, by its number."""
+        self._ledger = ledger
+        self._codec = codec
+        self._fields = fields
+        self._decoded = decoded
+        self._errors = decoded.feedback_errors | decoded.label_errors | decoded.record_errors
+        self._unusable = unusable  # only matters to an event: feedback needs no features
+        self._remembered = remembered
+        self._has_sources = bool(ledger.sources) or SEPARATOR in "".join(decoded.keys)
+        self._on_label_topics: set[int] = set()
+        if ledger.label_topics:
+            records = map(origin, map(decoded.batch.record, range(len(decoded.labels))))
+            self._on_label_topics = {row for row, record in enumerate(records) if self._is_on_label_topic(record)}
+
+    def kind(self, row: int) -> Kind:
+        """Given the ledger as it is now. Raises the error of a record that is to be rejected.
+
+        It also makes the record's key that of the remembered event which it is about, where the two differ.
+        """
+        decoded = self._decoded
+        if decoded.is_tombstone(row):
+            return Kind.TOMBSTONE
+        if row in self._errors:
+            raise self._errors[row].with_traceback(None)
+        if self._has_sources:
+            decoded.keys[row] = self._key_of_event(row)
+        if row in decoded.erasures:
+            return Kind.ERASURE
+        if row in decoded.retractions:
+            return Kind.RETRACTION
+        if self._ledger.marks and self._was_erased(row):
+            return Kind.ERASED
+        number = self._ledger.numbers.get(decoded.keys[row])
+        is_labeled = decoded.labels[row] is not None
+        event = decoded.events.rows[row]
+        if is_labeled and number is not None and not self._ledger.replaces:
+            return Kind.LABEL
+        if row in self._on_label_topics or (is_labeled and not self.has_features(row)):
+            if not is_labeled:
+                return self._without_a_label(event)
+            return Kind.EARLY_LABEL if number is None else Kind.LABEL
+        kind = Kind.EVENT if number is None else self._of_repeat(row, number, is_labeled)
+        if row in self._unusable and kind in (Kind.EVENT, Kind.EDIT):
+            raise EventError(*self._unusable[row].args)
+        return kind
+
+    def plain_keys(self) -> list[str]:
+        """The key of each record that is an unlabeled event if its id is new; "" for the others, and at the end."""
+        decoded = self._decoded
+        if self._has_sources:
+            return [""] * (len(decoded.keys) + 1)
+        keys = ["" if label else key for key, label in zip(decoded.keys, decoded.labels)]
+        if marks := self._ledger.marks:
+            keys = ["" if id_hash(key) in marks else key for key in keys]
+        special = decoded.retractions | decoded.erasures | decoded.deletes | self._on_label_topics
+        for row in [*self._errors, *self._unusable, *special]:
+            keys[row] = ""
+        keys.append("")
+        return keys
+
+    def has_features(self, row: int) -> bool:
+        return self._fields.has_feature_value(self._decoded.events.rows[row])
+
+    def differs(self, row: int, number: int) -> bool:
+        """Whether a record gives a feature another value than a remembered event has."""
+        event = self._decoded.events.rows[row]
+        remembered = self._remembered(number)
+        if row in self._decoded.updates:  # it leaves out a large value that has not changed
+            names = list(event)
+        elif self._decoded.labels[row] is not None:  # a verdict may repeat a few of its event's fields
+            names = [name for name, value in event.items() if value is not None]
+        else:
+            names = list(remembered | event)
+        return self._fields.differ(remembered, event, names)
+
+    def is_different(self, row: int, number: int) -> bool:
+        """Likewise, except that a label topic's record is no repeat, whatever it carries."""
+        return row not in self._on_label_topics and self.differs(row, number)
+
+    def _key_of_event(self, row: int) -> str:
+        ledger = self._ledger
+        decoded = self._decoded
+        key = decoded.keys[row]
+        if key in ledger.numbers:
+            return key
+        identifier = id_of(key)
+        is_order = row in decoded.retractions or row in decoded.erasures or row in self._on_label_topics
+        is_feedback = is_order or not self.has_features(row)
+        if identifier != key:
+            number = ledger.numbers.get(identifier)  # an event with no source, as formats 1 and 2 kept them all
+            if number is not None and (is_feedback or not self.differs(row, number)):
+                return identifier
+            sends_events = source_of(key) in ledger.sources or source_of(key) in ledger.sources_elsewhere
+            if sends_events or not is_feedback or row not in decoded.implied_sources:
+                return key
+        namesakes = ledger.namesakes.get(identifier, [key])
+        if len(namesakes) == 1:
+            return namesakes[0]
+        alike = [] if is_feedback else [each for each in namesakes if not self.differs(row, ledger.numbers[each])]
+        if len(alike) == 1:
+            return alike[0]
+        if not is_feedback and decoded.labels[row] is None:
+            return key
+        raise EventError("ambiguous_id", f"{len(namesakes)} sources have an event with this id; name one in {SOURCE!r}")
+
+    def _was_erased(self, row: int) -> bool:
+        key = self._decoded.keys[row]
+        marks = self._ledger.marks_of(key)
+        if not marks or not self.has_features(row):
+            return False
+        return not marks.isdisjoint(self._codec.marks(key, *self._decoded.stored([row])))
+
+    def _of_repeat(self, row: int, number: int, is_labeled: bool) -> Kind:
+        is_update = row in self._decoded.updates
+        if not (is_update or self._ledger.replaces):
+            return Kind.EVENT
+        if self.differs(row, number):
+            return Kind.EDIT if self._ledger.replaces else Kind.EVENT
+        if is_labeled:
+            return Kind.LABEL
+        return Kind.IDLE if is_update else Kind.EVENT
+
+    def _without_a_label(self, event: Event) -> Kind:
+        """A null is a verdict still to come. No such field at all is more likely a wrong name."""
+        name = self._fields.label_field
+        if name in event:
+            return Kind.IDLE
+        raise EventError("missing_label", f"a record of feedback.label_topics needs a label in {shown(name)}")
+
+    def _is_on_label_topic(self, record: Record) -> bool:
+        topics = self._ledger.label_topics
+        if record.topic in topics:
+            return True
+        return record.partition < 0 and PurePath(record.topic).name.partition(".")[0] in topics  # a file

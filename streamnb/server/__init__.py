@@ -1,0 +1,1 @@
+"""HTTP: who may ask, the routes, the API and its specification, and the live page."""

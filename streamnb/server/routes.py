@@ -1,0 +1,319 @@
+"""The routes. A body is streamed, so that a request can be refused before any of it is held."""
+
+import asyncio
+import codecs
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from types import TracebackType
+from typing import Any
+
+import orjson
+from prometheus_client import CollectorRegistry
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from tornado.web import HTTPError, RequestHandler, stream_request_body
+
+from streamnb.errors import EventError, shown
+from streamnb.monitoring.metrics import HttpMetrics
+from streamnb.pipeline.decide.review import QUEUE_LENGTH
+from streamnb.schema.values import truth
+from streamnb.server.access import Access, Refusal
+from streamnb.server.api import Api, Unavailable
+from streamnb.server.connections import IDLE_S
+from streamnb.server.live_page import LivePage
+from streamnb.server.openapi import specification
+from streamnb.worker.status import Status
+
+log = logging.getLogger("streamnb")
+_JSON = "application/json"
+_TEXT = "text/plain; charset=utf-8"
+_MOST_HELD_BYTES = 2**26  # of all bodies together, beyond one of the largest size
+_CODES = {"too_large": 413, "bad_json": 400, "too_deep": 400, "not_an_object": 400, "bad_parameter": 400}
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Keep-Alive": f"timeout={IDLE_S}",
+    # No other site may frame a page, or load an answer as a script or a picture.
+    "Content-Security-Policy": "frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+@dataclass
+class Site:
+    status: Status
+    access: Access
+    page: LivePage
+    registry: CollectorRegistry
+    http_metrics: HttpMetrics
+    api: Api | None
+    held_bytes: int = 0
+    # Slow work that is not the API's. Each has a thread of its own, so that a page cannot hold up a scrape.
+    scraping: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1, "metrics"))
+    rendering: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1, "page"))
+
+
+@stream_request_body
+class Route(RequestHandler):
+    """Refuses what `refusal` finds as soon as the headers are in. A route is guarded unless it says that it is open."""
+
+    site: Site
+    methods: tuple[str, ...] = ("GET", "HEAD")
+    is_open = False
+    is_page = True  # for people, so a refusal is plain text
+
+    def initialize(self, site: Site) -> None:
+        self.site = site
+        self._is_refused = False
+
+    def set_default_headers(self) -> None:
+        for name, value in _HEADERS.items():
+            self.set_header(name, value)
+        self.clear_header("Server")
+
+    def compute_etag(self) -> None:
+        return None
+
+    def prepare(self) -> None:
+        if refusal := self.refusal():
+            self.refuse_early(refusal)
+
+    def refusal(self) -> Refusal | None:
+        if self.request.method not in self.methods:
+            return self._wrong_method()
+        return None if self.is_open else self.site.access.refusal(self.request, self.is_page)
+
+    def data_received(self, chunk: bytes) -> None:
+        """Only the API takes a body."""
+
+    async def respond(self) -> None:
+        """Answer a request that was not refused, once all of it has come."""
+        raise NotImplementedError
+
+    async def get(self) -> None:
+        if not self._is_refused:
+            await self.respond()
+
+    head = post = put = patch = delete = options = get
+
+    def answer(self, code: int, content_type: str, body: bytes) -> None:
+        self.set_status(code)
+        self.set_header("Content-Type", content_type)
+        self.finish(body)
+
+    def refuse(self, refusal: Refusal) -> None:
+        body = f"{refusal.message}\n".encode()
+        if not self.is_page:
+            body = orjson.dumps({"reason": refusal.reason, "message": refusal.message}) + b"\n"
+        self.set_status(refusal.code)
+        self.set_header("Content-Type", _TEXT if self.is_page else _JSON)
+        self.set_header("Content-Length", len(body))
+        for name, value in refusal.headers:
+            self.set_header(name, value)
+        if refusal.code == 503:
+            self.set_header("Retry-After", 1)
+        self.write(body)
+
+    def refuse_early(self, refusal: Refusal) -> None:
+        """The rest of the body is read and dropped, or a client that is still sending would never see the answer."""
+        self._is_refused = True
+        self.refuse(refusal)
+        if "Expect" in self.request.headers:  # it has sent no body, and now will not
+            self._say_that_it_closes()
+            self.finish()
+        else:
+            self.flush()
+
+    def write_error(self, status_code: int, **_: Any) -> None:
+        self._say_that_it_closes()
+        self.refuse(self._wrong_method() if status_code == 405 else Refusal(status_code, "failed", "see the log"))
+
+    def log_exception(
+        self, typ: type[BaseException] | None, value: BaseException | None, tb: TracebackType | None
+    ) -> None:
+        if not isinstance(value, HTTPError):
+            log.error("a request for %s failed: %r", self.request.path, value)
+
+    def _wrong_method(self) -> Refusal:
+        allowed = ", ".join(self.methods)
+        return Refusal(405, "method_not_allowed", f"this route takes {allowed}", (("Allow", allowed),))
+
+    def _say_that_it_closes(self) -> None:
+        """Tornado closes a connection whose body it has not read, and a pool must not send on that one."""
+        self.clear_header("Keep-Alive")
+        self.set_header("Connection", "close")
+
+
+class NotFound(Route):
+    def refusal(self) -> Refusal:
+        self.is_page = not self.request.path.startswith("/v1/")
+        hint = "try /, /metrics, /livez or /readyz"
+        if not self.is_page:
+            hint = "see /v1/openapi.json" if self.site.api else "the API is off: set api = true under [http]"
+        return Refusal(404, "not_found", f"not found; {hint}")
+
+
+class Probe(Route):
+    is_open = True
+
+    async def respond(self) -> None:
+        status = self.site.status
+        if self.request.path == "/livez":
+            is_healthy, complaint = status.liveness.is_alive, "stalled"
+        else:
+            is_healthy, complaint = status.is_ready, "not ready"
+            if status.inbox_fault:
+                complaint += ": the API cannot store records"
+        if stall := status.liveness.stall:
+            complaint += f": no progress for {stall.seconds:.0f} s ({stall.reason})"
+        self.answer(200 if is_healthy else 503, _TEXT, b"ok\n" if is_healthy else f"{complaint}\n".encode())
+
+
+class Metrics(Route):
+    is_open = True
+
+    async def respond(self) -> None:
+        text = await asyncio.wrap_future(self.site.scraping.submit(generate_latest, self.site.registry))
+        self.answer(200, CONTENT_TYPE_PLAIN_0_0_4, text)
+
+
+class Page(Route):
+    async def respond(self) -> None:
+        page = await asyncio.wrap_future(
+            self.site.rendering.submit(self.site.page.render, self.get_argument("have", None))
+        )
+        self.answer(200, "text/html; charset=utf-8", page)
+
+
+class ApiRoute(Route):
+    api: Api
+    is_page = False
+    parameters: tuple[str, ...] = ()
+    success = 200
+
+    def initialize(self, site: Site) -> None:
+        super().initialize(site)
+        assert site.api
+        self.api = site.api
+        self._chunks: list[bytes] = []
+        self._size = 0
+
+    def refusal(self) -> Refusal | None:
+        return super().refusal() or self._parameter_refusal() or self._body_refusal()
+
+    def data_received(self, chunk: bytes) -> None:
+        if self._is_refused:
+            return
+        if refusal := self._size_refusal(len(chunk)):
+            self._release()
+            self.refuse_early(refusal)
+            return
+        self._chunks.append(chunk)
+        self._size += len(chunk)
+        self.site.held_bytes += len(chunk)
+
+    async def respond(self) -> None:
+        try:
+            self.answer(self.success, _JSON, await self.work(b"".join(self._chunks).removeprefix(codecs.BOM_UTF8)))
+        except EventError as error:
+            self.refuse(Refusal(_CODES.get(error.reason, 422), error.reason, error.message))
+        except Unavailable as error:
+            self.refuse(Refusal(503, *error.args))
+
+    async def work(self, body: bytes) -> bytes:
+        raise NotImplementedError
+
+    def on_connection_close(self) -> None:
+        self._release()
+        super().on_connection_close()
+
+    def on_finish(self) -> None:
+        self._release()
+        self.site.http_metrics.count(self.request.path, self.get_status(), self.request.request_time())
+
+    def whole_number(self, name: str, least: int, most: int) -> int | None:
+        if name not in self.request.query_arguments:
+            return None
+        (text,) = self.request.query_arguments[name]
+        if not (text.isdigit() and len(text) < 10 and least <= int(text) <= most):
+            raise EventError("bad_parameter", f"{name} must be a whole number from {least} to {most}")
+        return int(text)
+
+    def flag(self, name: str) -> bool:
+        (text,) = self.request.query_arguments.get(name, [b"false"])
+        with suppress(ValueError):
+            if (value := truth(text.decode())) is not None:
+                return value
+        raise EventError("bad_parameter", f"{name} must be true or false")
+
+    def _parameter_refusal(self) -> Refusal | None:
+        for name, values in self.request.query_arguments.items():
+            if name not in self.parameters:
+                known = " and ".join(self.parameters) or "none"
+                return Refusal(400, "bad_parameter", f"unknown parameter {shown(name)}; this route takes {known}")
+            if len(values) > 1:
+                return Refusal(400, "bad_parameter", f"{name} is given more than once")
+        return None
+
+    def _body_refusal(self) -> Refusal | None:
+        headers = self.request.headers
+        if self.request.method == "POST":
+            # No browser sends this type to another site unless the server agrees, and this one never does.
+            if headers.get("Content-Type", "").partition(";")[0].strip().lower() != _JSON:
+                message = f"send the header Content-Type: {_JSON}"
+                return Refusal(415, "unsupported_media_type", message, (("Accept", _JSON),))
+            if (coding := headers.get("Content-Encoding", "").lower()) not in ("", "identity"):
+                message = f"the body's Content-Encoding is {shown(coding)}; send it uncompressed"
+                return Refusal(415, "unsupported_media_type", message, (("Accept-Encoding", "identity"),))
+        length = headers.get("Content-Length", "")
+        return self._size_refusal(int(length)) if length.isdecimal() and len(length) < 20 else None
+
+    def _size_refusal(self, more_bytes: int) -> Refusal | None:
+        most = self.api.most_bytes
+        if self._size + more_bytes > most:
+            return Refusal(413, "too_large", f"a request's body may have at most {most:,} bytes")
+        if self.site.held_bytes + more_bytes > most + _MOST_HELD_BYTES:
+            return Refusal(503, "overloaded", "too many large requests are under way")
+        return None
+
+    def _release(self) -> None:
+        self.site.held_bytes -= self._size
+        self._size = 0
+
+
+class Predict(ApiRoute):
+    methods = ("POST",)
+    parameters = ("explain", "remember")
+
+    async def work(self, body: bytes) -> bytes:
+        return await self.api.predict(body, self.whole_number("explain", 0, 1000), self.flag("remember"))
+
+
+class Events(ApiRoute):
+    methods = ("POST",)
+    success = 202
+
+    async def work(self, body: bytes) -> bytes:
+        return b'{"accepted":%d}\n' % await self.api.submit(body)
+
+
+class Review(ApiRoute):
+    parameters = ("limit",)
+
+    async def work(self, body: bytes) -> bytes:
+        return await self.api.review(self.whole_number("limit", 1, QUEUE_LENGTH) or 100)
+
+
+class OpenApi(ApiRoute):
+    async def work(self, body: bytes) -> bytes:
+        return orjson.dumps(specification())
+
+
+ROUTES: dict[str, type[Route]] = {"/": Page, "/metrics": Metrics, "/livez": Probe, "/readyz": Probe}
+API_ROUTES: dict[str, type[Route]] = {
+    "/v1/predict": Predict,
+    "/v1/events": Events,
+    "/v1/review": Review,
+    "/v1/openapi.json": OpenApi,
+}

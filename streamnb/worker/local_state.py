@@ -1,0 +1,134 @@
+"""A pipeline, and the state directory in which it is kept."""
+
+import logging
+import sqlite3
+import time
+from collections.abc import Callable, Collection
+from uuid import uuid4
+
+from streamnb.config import Config
+from streamnb.errors import ConfigError, StateError
+from streamnb.model import archive
+from streamnb.model.model import Model
+from streamnb.model.upgrade import upgrade_tables
+from streamnb.pipeline.pipeline import Pipeline
+from streamnb.pipeline.pipeline_settings import PipelineSettings
+from streamnb.pipeline.stateful import PipelineState
+from streamnb.state import requests
+from streamnb.state.meta import CheckpointMeta
+from streamnb.state.store import Store
+from streamnb.worker.compiling import warm_up
+from streamnb.worker.config_edit import ConfigEdit
+from streamnb.worker.ownership import check_owner, check_rename, owner_of
+from streamnb.worker.status import Status
+
+log = logging.getLogger("streamnb")
+_LEDGER_BYTES_PER_CHECKPOINT = 2**25
+_SCRUBBING_SHARE = 0.05  # of the time, at most, unless a command asks
+
+
+class LocalState:
+    pipeline: Pipeline
+    meta: CheckpointMeta  # sessions keep their positions here
+
+    def __init__(self, config: Config, status: Status, reset: Collection[str] = ()) -> None:
+        self.config = config
+        self.activity = status.activity
+        self._has_api = status.has_api
+        self._edit = ConfigEdit(config.spec, reset)
+        self.store = Store(config.state_directory, config.state.keep_days)
+        self._saved_seq: int | None = None  # the model's when it was last saved; None if it has been replaced since
+        self._next_scrub = 0.0
+
+    @property
+    def wants_checkpoint(self) -> bool:
+        return self.store.ledger.changes > _LEDGER_BYTES_PER_CHECKPOINT or self._is_wanted_sooner()
+
+    def _is_wanted_sooner(self) -> bool:
+        has_erased = self.store.ledger.erasures and time.monotonic() >= self._next_scrub
+        return bool(has_erased) or requests.is_requested(self.store.directory)
+
+    def load(self, check_config: bool = True, renames: bool = False) -> None:
+        """The last checkpoint, under the config that it was made with: a replay must do what was done then."""
+        vars(self).pop("pipeline", None)  # so that memory never holds two models
+        self._saved_seq = None
+        checkpoint = self.store.load()
+        if checkpoint is None:
+            self.meta = CheckpointMeta(
+                id=uuid4().hex, settings=self.config.pipeline_table(), owner=owner_of(self.config)
+            )
+            self._start(self.config, Model.new(self.config.spec), None)
+            return
+        self.meta = checkpoint.meta
+        (check_rename if renames else check_owner)(self.config, self.meta)
+        self.meta.owner = owner_of(self.config)
+        model = archive.loads(checkpoint.model, f"the model in {self.store.directory}")
+        if check_config:
+            self._edit.check(model)  # a bad edit is refused before anything is connected
+        settings = self._stored_settings()
+        self._start(settings, model, PipelineState(settings, checkpoint.pipeline))
+
+    def adopt_config(self) -> None:
+        """Apply any edits. A checkpoint must follow before the next batch."""
+        model = self.pipeline.model
+        if self._edit.changes(model) or self.meta.settings != self.config.pipeline_table():
+            self._edit.announce(model, has_ledger=self.config.feedback is not None)
+            self._restart(self._edit.apply(model), self.pipeline.state())
+
+    def replace_model(self, data: bytes, model: Model) -> bool:
+        """Returns whether the model is one of this state's own earlier ones."""
+        update_seq = self.store.rewind(data)
+        if update_seq is not None and self.meta.files:
+            self.meta.files.rewind(update_seq)
+        self._restart(model, self.pipeline.state(for_another_model=True))
+        return update_seq is not None
+
+    def adopt_retrained(self, model: Model) -> None:
+        """The ledger holds its labels already."""
+        self.store.ledger.rewind(model.update_seq)
+        self._restart(model, self.pipeline.state(for_another_model=True))
+
+    def save(self, final: bool = False, then: Callable[[], None] = lambda: None) -> None:
+        """`then` is called once the checkpoint is durable, and before a command is told so."""
+        model = self.pipeline.model
+        is_requested = requests.is_requested(self.store.directory)
+        self.meta.needs_scrubbing |= self.store.ledger.erasures > 0
+        with model.turns:
+            arrays = self.pipeline.state().arrays
+        data = None if model.update_seq == self._saved_seq else archive.dumps(model)
+        self.store.save(data, model.update_seq, arrays, self.meta)
+        self._saved_seq = model.update_seq
+        self._edit = self._edit._replace(reset=())
+        self.activity.checkpoint_time = time.time()
+        then()
+        if self.meta.needs_scrubbing and (final or is_requested or time.monotonic() >= self._next_scrub):
+            self._scrub()
+        if is_requested:
+            requests.answer(self.store.directory)
+
+    def _scrub(self) -> None:
+        """SQLite leaves what is deleted in the file until the space is used again."""
+        began = time.monotonic()
+        try:
+            self.meta.needs_scrubbing = not self.store.scrub()
+        except sqlite3.OperationalError as error:
+            log.warning(
+                "erased events may remain in the checkpoint's free space, which could not be cleared: %s", error
+            )
+        self._next_scrub = time.monotonic() + max((time.monotonic() - began) / _SCRUBBING_SHARE, 1)
+
+    def _restart(self, model: Model, stored: PipelineState) -> None:
+        del self.pipeline  # its ledger's index is large, and is about to be built again
+        self._saved_seq = None
+        self.meta.settings = self.config.pipeline_table()
+        self._start(self.config, model, stored)
+
+    def _start(self, settings: PipelineSettings, model: Model, stored: PipelineState | None) -> None:
+        self.pipeline = Pipeline(settings, model, self.store.ledger, stored)
+        warm_up(self.pipeline, self._has_api)
+
+    def _stored_settings(self) -> PipelineSettings:
+        try:
+            return PipelineSettings.read(upgrade_tables(self.meta.settings))
+        except ConfigError as error:
+            raise StateError(f"the checkpoint in {self.store.directory} cannot be used here: {error}") from None
