@@ -29,11 +29,10 @@ BATCH, TURN = 256, 2048
 EVENTS = {"ai4i2020": 10_000, "sms-spam": 5574, "20news-train": 4000, "secom": 1567}
 
 
-def streamnb(stream, events, emit_labeled, model=None):
+def streamnb(stream, events, emit_labeled, model=None, **tables):
     """The service's own path, with validation, quality figures and metric counts."""
-    settings = PipelineSettings.read(
-        stream.config(events) | {"output": {"labeled": emit_labeled}, "model": model or {}}
-    )
+    config = stream.config(events) | {"output": {"labeled": emit_labeled}, "model": model or {}}
+    settings = PipelineSettings.read(config | tables)
     pipeline, counters = Pipeline(settings, Model.new(settings.spec)), Counters()
 
     def run(lines):

@@ -3,10 +3,17 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from streamnb.model.ops import AppliedLabel, EvidenceSnapshot
 from streamnb.pipeline.counters import Counters
-from streamnb.pipeline.join.joined import WaitChange
+from streamnb.pipeline.emit import Predictions
+from streamnb.pipeline.join.joined import Joined, WaitChange
 from streamnb.records import Output
+from streamnb.schema.decoded import Decoded
+
+_ALERTS_SHOWN = 100  # of each segment
+_SAMPLE_EVERY = 16
 
 
 class Lesson(NamedTuple):
@@ -42,3 +49,58 @@ class Results:
     sample: list[bytes] = field(default_factory=list)  # of the events, as the ledger stores them
     erased: list[str] = field(default_factory=list)  # keys
     size: int = 0  # the bytes of all that, roughly
+
+    def add_predictions(
+        self, decoded: Decoded, joined: Joined, predictions: Predictions, lines: bytes
+    ) -> dict[int, RaisedAlert]:
+        """Add one segment's. Returns those that are chosen for review, by op."""
+        output = self.output
+        alerts = np.flatnonzero(predictions.alerts).tolist()
+        output.alerts.extend([len(output.rows) + place for place in alerts])
+        output.reviews.extend([len(output.rows) + place for place in predictions.reviews])
+        if self.records or type(joined.rows) is not range:
+            output.rows.extend([self.records + joined.rows[op] for op in predictions.ops])
+        else:
+            output.rows.extend(predictions.ops)
+        output.chunks.append(lines)
+        self.size += len(lines)
+        self.counters.alerts += len(alerts)
+        self.counters.reviews += len(predictions.reviews)
+        split = lines.split(b"\n") if alerts or predictions.reviews else []
+
+        def described(place: int) -> RaisedAlert:
+            row = joined.rows[predictions.ops[place]]
+            return RaisedAlert(decoded.keys[row] if decoded.keys else "", split[place], decoded.stored([row])[0])
+
+        self.raised += map(described, alerts[-_ALERTS_SHOWN:])
+        return {predictions.ops[place]: described(place) for place in predictions.reviews}
+
+    def add_lessons(self, decoded: Decoded, joined: Joined) -> None:
+        ops = joined.ops
+        for op, label in enumerate(ops.labels):
+            if label is None and op not in ops.unlearn and op not in ops.erase:
+                continue
+            row = joined.rows[op]
+            key, _, value = joined.relabeled.get(op) or (None, None, decoded.stored([row])[0])
+            if key is None and row in joined.digests:
+                self.digests[self.records + row] = joined.digests[row]
+            snapshot = ops.late.get(op)
+            if not isinstance(snapshot, EvidenceSnapshot) or len(snapshot.values) == 1:
+                snapshot = None  # probabilities alone teach nothing
+            weight = ops.weights[op] if ops.weights else 1.0
+            change = label, weight, ops.unlearn.get(op), op in ops.late, snapshot, op in ops.erase
+            self.lessons.append(Lesson(self.records + row, key, value, *change))
+            self.size += len(value) + (snapshot.values.nbytes if snapshot else 0)
+
+    def add_outcomes(self, decoded: Decoded, joined: Joined) -> None:
+        """Add what else became of a slice's records."""
+        sampled = range(0, len(joined.rows), max(_SAMPLE_EVERY, len(joined.rows) // 64))
+        self.sample += decoded.stored([joined.rows[op] for op in sampled if op not in joined.feedback])
+        if joined.erased:
+            self.erased.append(joined.erased.key)
+            self.raised = [alert for alert in self.raised if alert.key != joined.erased.key]
+            self.sample.clear()
+        self.waits += joined.waits
+        self.output.dead.extend(joined.dead)
+        self.size += sum(len(letter.record.value or b"") for letter in joined.dead)
+        self.counters.count_outcomes(joined)

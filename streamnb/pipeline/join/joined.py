@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
+from streamnb.compiled import Array
 from streamnb.errors import EventError
 from streamnb.model.ops import EarlierOp, Ops
 from streamnb.pipeline.join.ledger import Entry
@@ -104,6 +107,14 @@ class Joined:
     edits: dict[int, Edit] = field(default_factory=dict)  # by op: those whose events replace remembered ones
     first_number: int = 0  # of those events
     erased: Erased | None = None  # by the last record that was taken
+
+    def ops_of_events(self) -> Array | None:
+        """The ops that are on no remembered event. None if that is all of them."""
+        if not self.feedback:
+            return None
+        is_event = np.ones(len(self.ops.labels), np.bool_)
+        is_event[list(self.feedback)] = False
+        return np.flatnonzero(is_event)
 
 
 def mask_readings(decoded: Decoded, joined: Joined, masks: dict[int, list[str]]) -> None:
