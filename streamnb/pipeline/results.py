@@ -46,7 +46,7 @@ class Results:
     waits: list[WaitChange] = field(default_factory=list)
     # These three are for the status page.
     raised: list[RaisedAlert] = field(default_factory=list)  # the last few of each segment
-    sample: list[bytes] = field(default_factory=list)  # of the events, as the ledger stores them
+    sample: list[bytes] = field(default_factory=list)  # of the events, for `Codec.read_again`
     erased: list[str] = field(default_factory=list)  # keys
     size: int = 0  # the bytes of all that, roughly
 
@@ -95,7 +95,7 @@ class Results:
     def add_outcomes(self, decoded: Decoded, joined: Joined) -> None:
         """Add what else became of a slice's records."""
         sampled = range(0, len(joined.rows), max(_SAMPLE_EVERY, len(joined.rows) // 64))
-        self.sample += decoded.stored([joined.rows[op] for op in sampled if op not in joined.feedback])
+        self.sample += decoded.to_read_again([joined.rows[op] for op in sampled if op not in joined.feedback])
         if joined.erased:
             self.erased.append(joined.erased.key)
             self.raised = [alert for alert in self.raised if alert.key != joined.erased.key]

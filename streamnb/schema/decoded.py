@@ -44,6 +44,10 @@ class Decoded:
             return [values[row] for row in rows]
         return [self._stored(row, values[row]) for row in rows]
 
+    def to_read_again(self, rows: list[int]) -> list[bytes]:
+        """Likewise, for `Codec.read_again` alone, which can do without the changes. That is quicker."""
+        return [self.batch.values[row] or b"" for row in rows] if not self.rewritten else self.stored(rows)
+
     def document_and_changes(self, row: int) -> tuple[Document, Changes]:
         if isinstance(self.events, ReadEvents):
             return self.events.documents.rows[row], self.events.reading(row).changes

@@ -40,12 +40,20 @@ class Placeholders:
             if self._reads_numbers:
                 with suppress(ValueError):
                     return float(text) in self.codes
-            if len(text) > self._longest and text.isascii() and not text.endswith("0"):  # folding cannot shorten it
-                return False
             return class_key(text) in self._words
         if isinstance(value, Decimal | numbers.Real) and not isinstance(value, bool):
             return float(value) in self.codes
         return False
+
+    def among(self, texts: Iterable[str]) -> set[str]:
+        """Those that it holds. Folding and trimming cannot shorten most texts, so a long one needs no closer look."""
+        longest = _LONGEST if self._reads_numbers else self._longest
+        doubtful = (
+            text
+            for text in texts
+            if len(text) <= longest or not text.isascii() or text[0] <= " " or text[-1] <= " " or text[-1] == "0"
+        )
+        return set(filter(self.holds, doubtful))
 
     def without(self, items: object) -> object:
         """A list with None for each placeholder. Anything else, or a list with none, is given back itself."""

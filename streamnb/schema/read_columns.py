@@ -5,6 +5,7 @@ only for an event that someone wants whole, or that the columns leave in doubt. 
 """
 
 from collections.abc import Sequence, Set
+from typing import cast
 
 import numpy as np
 
@@ -155,5 +156,8 @@ def _blanked(values: list[object], placeholders: Placeholders | None, blanks_emp
     if not {str, type(None), type(ABSENT)}.issuperset(map(type, values)):
         codes = placeholders.codes if placeholders else ()
         return [each if type(each) in (float, int) and each not in codes else cleaned(each) for each in values]
-    blank = {each for each in set(values) if type(each) is str and cleaned(each) is None}
+    texts = cast(set[str], set(values) - {None, ABSENT})
+    blank = placeholders.among(texts) if placeholders else set()
+    if blanks_empty:
+        blank.update(text for text in texts if not text[:1].isalnum() and is_empty(text))
     return [None if each in blank else each for each in values] if blank else values
