@@ -98,7 +98,7 @@ class Mixer:
         rise = sum(
             rate * gradients[j] ** 2 / math.sqrt(1 + self.steady.squares[j] + gradients[j] ** 2) for j in self.anchor
         )
-        share = min(1, 0.3 * allowance * max(-gradients[label], 1e-12) / rise) if rise else 1
+        share = min(1, (0.3 if delay else 0.5) * allowance * max(-gradients[label], 1e-12) / rise) if rise else 1
         self.steady.descend({key: share * gradient for key, gradient in gradients.items()}, rate)
         weights = self.steady.values
         distance = math.dist([weights[j] for j in self.anchor], self.anchor.values())

@@ -19,7 +19,7 @@ from streamnb.model.mixers.base import ANCHOR, CHANNEL_WEIGHT, EXCESS, LATENESS,
 from streamnb.model.stats.excess import share_in_a_run
 
 _LONG_RUN = 2000.0  # labels
-_MOST_LOGIT = 0.3
+_MOST_LOGIT, _MOST_LOGIT_IF_LATE = 0.5, 0.3
 _EXCESS_PER_DELAY = 0.02
 _RADIUS = 0.3  # as a share of the anchor's length
 
@@ -37,15 +37,20 @@ def share_of_a_run(by_class: Array, progress: Array, residual: Array, label: int
 
 
 @helper
+def most_logit(trained: float, is_late: bool) -> float:
+    return (_MOST_LOGIT_IF_LATE if is_late else _MOST_LOGIT) * _allowance(trained)
+
+
+@helper
 def share_of_one_step(
-    by_channel: Array, gradients: Array, share: float, error: float, rate: float, trained: float
+    by_channel: Array, gradients: Array, share: float, error: float, rate: float, most: float
 ) -> float:
-    """Cut that `share` of the gradients further, if its step would raise the label's own logit too far."""
+    """Cut that `share` of the gradients further, if its step would raise the label's own logit by over `most`."""
     rise = 0.0  # times the error
     for j in range(len(gradients)):
         square = (share * gradients[j]) ** 2
         rise += rate * square / math.sqrt(1.0 + by_channel[CHANNEL_WEIGHT + 1, j] + square)
-    most = _MOST_LOGIT * _allowance(trained) * max(share * error, 1e-12)
+    most *= max(share * error, 1e-12)
     return share * most / rise if rise > most else share
 
 
