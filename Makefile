@@ -1,29 +1,40 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --durations 10
+# A marker expression that narrows a slow suite. For example: make test-slow ONLY=full
+AND_ONLY := $(if $(ONLY), and ($(ONLY)))
 
-.PHONY: demo test test-slow test-cluster test-registry test-install lint soak fuzz bench bench-quality bench-kafka
+.PHONY: demo test test-gate test-slow test-cluster test-registry test-install test-kernels lint soak fuzz bench bench-quality bench-kafka
 
 demo: .venv/has-core
 	@$(BIN)/streamnb demo
 
 test: .venv/has-test
-	$(BIN)/pytest -n 3 --dist worksteal --ignore tests/cluster --ignore tests/registry -m "not slow and not install"
+	$(PYTEST) -n 3 --dist worksteal -m "not slow and not install"
+
+# The slow tests that every run of CI includes, from all the suites below.
+test-gate: .venv/has-test
+	$(PYTEST) -n 3 --dist worksteal -m "slow and not full"
 
 # One real broker, Prometheus, crashes at each step in turn, and files of hundreds of megabytes.
 test-slow: .venv/has-test
-	$(BIN)/pytest -n 3 --dist worksteal --ignore tests/cluster --ignore tests/registry -m slow
+	$(PYTEST) -n 3 --dist worksteal --ignore tests/cluster --ignore tests/registry -m "slow$(AND_ONLY)"
 
 # Three brokers with stock defaults, SCRAM and ACLs. Each failover takes the brokers' own timeouts, so this is slow.
 test-cluster: .venv/has-test
-	$(BIN)/pytest tests/cluster -n 2 --dist loadgroup --durations 10
+	$(PYTEST) tests/cluster -n 2 --dist loadgroup -m "slow$(AND_ONLY)"
 
 # A real schema registry and Kafka Connect's converter, beside one broker.
 test-registry: .venv/has-test
-	$(BIN)/pytest tests/registry
+	$(PYTEST) tests/registry -m "slow$(AND_ONLY)"
 
 # Installs a built wheel, and a git URL, outside the checkout. Each compiles afresh, so this is not part of `test`.
 test-install: .venv/has-test
-	$(BIN)/pytest -n 2 -m install
+	$(PYTEST) tests/test_install.py -n 2 -m "install$(AND_ONLY)"
+
+# Fills the tests' cache of kernels, as any run of pytest does first. CI does it beside other work: it takes one core.
+test-kernels: .venv/has-test
+	$(BIN)/python -c 'from tests.conftest import compile_kernels; compile_kernels()'
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

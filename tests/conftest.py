@@ -22,16 +22,28 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+def compile_kernels():
+    subprocess.run([sys.executable, "-m", "streamnb.onboarding.precompile"], check=True)
+
+
 def pytest_sessionstart(session):
-    """Compile once, rather than in every test process at the same time."""
-    if not hasattr(session.config, "workerinput") and not session.config.option.collectonly:
-        subprocess.run([sys.executable, "-m", "streamnb.onboarding.precompile"], check=True)
+    """Compile once, rather than in every test process at the same time. An installed copy compiles for itself."""
+    option = session.config.option
+    if not (hasattr(session.config, "workerinput") or option.collectonly or option.markexpr.startswith("install")):
+        compile_kernels()
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "broker" in item.fixturenames:
+        if "broker" in item.fixturenames or item.path.parent.name in ("cluster", "registry"):
             item.add_marker("slow")
+        if (item.get_closest_marker("slow") or item.get_closest_marker("install")) and not _is_in_gate(item):
+            item.add_marker("full")
+
+
+def _is_in_gate(item):
+    gate = item.get_closest_marker("gate")
+    return gate is not None and all(item.callspec.params[name] == value for name, value in gate.kwargs.items())
 
 
 @pytest.fixture(scope="session")

@@ -74,6 +74,7 @@ def test_a_released_model_keeps_its_text_options_and_takes_up_the_joint_channels
     assert before.items() <= read_header("now.npz")["spec"]["features"]["t"].items()
 
 
+@pytest.mark.gate
 def test_a_released_clusters_lessons_give_the_model_of_its_checkpoint(broker, cli, released):
     records = orjson.loads((released / "cluster.json").read_bytes())
     features = tomllib.loads((released / "weighted.toml").read_text())["features"]

@@ -7,6 +7,7 @@ from tests.support.commands import ROOT
 
 
 @pytest.mark.install
+@pytest.mark.gate(origin="wheel")
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_the_demo_runs_when_installed_outside_the_checkout(origin, tmp_path):
     def run(*command):

@@ -24,6 +24,7 @@ FORMAT_2 = Path(__file__).parent / "fixtures" / "upgrade-5298681.tar.gz"
 ANSWER = {"id", "labels_seen", "prediction", "probabilities", "alert"}
 COUNTED = {"id", "labels_seen"}
 
+pytestmark = pytest.mark.gate
 each_method = pytest.mark.parametrize("method", ["textbook", "weighted"])
 
 

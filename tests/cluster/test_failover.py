@@ -2,6 +2,8 @@
 
 from contextlib import ExitStack
 
+import pytest
+
 from tests.cluster.permissions import documented_acls
 from tests.support.commands import side_by_side
 from tests.support.live_stream import MODES, LiveStream
@@ -16,6 +18,7 @@ def roles(kafka, deployment):
     return found | {f"coordinator of {deployment.name}": {kafka.transaction_coordinator(deployment.name)}}
 
 
+@pytest.mark.gate(client="kafka-python")
 def test_nothing_is_lost_or_doubled_when_leaders_and_coordinators_die(kafka, deploy_with, client):
     """Every mode runs at once. Nodes are killed, one at a time, until each deployment has lost each role."""
     deployments = [deploy_with(client, 3, kafka=settings) for settings in MODES.values()]

@@ -9,7 +9,7 @@ import yaml
 from tests.support.commands import ROOT, Process, wait_for, write_config
 from tests.support.prometheus import PANELS, prometheus
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.gate]
 SENSORS = [f"s{number:03}" for number in range(200)]
 
 

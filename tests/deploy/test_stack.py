@@ -70,6 +70,7 @@ def test_the_published_page_has_a_password_that_is_printed_unless_the_user_chose
             worker.stop()
 
 
+@pytest.mark.gate
 def test_every_dashboard_query_has_data_and_every_rules_metric_exists(broker, tmp_path):
     promtool = need(shutil.which("prometheus") and shutil.which("promtool"), "Prometheus")
     subprocess.run([promtool, "check", "config", DEPLOY / "prometheus" / "prometheus.yml"], check=True)

@@ -12,6 +12,8 @@ from tests.support.deployment import QUICK
 from tests.support.live_stream import LiveStream
 from tests.support.traffic import TEXTBOOK, Traffic
 
+pytestmark = pytest.mark.gate
+
 # The real command, but the batch that follows the sixth label stalls once it has been learned.
 STALLING = """
 import time

@@ -10,6 +10,7 @@ from streamnb.transports.kafka.factory import make_client
 from tests.kafka.test_worker import SIZE
 
 
+@pytest.mark.gate
 def test_a_producer_that_is_fenced_with_records_in_its_queue(deploy):
     """confluent-kafka may give those records' reports while the fatal error is pending. It is a race."""
     deployment = deploy(**SIZE)

@@ -72,6 +72,7 @@ def test_a_killed_workers_events_can_be_erased(broker, tmp_path):
 
 
 @pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.gate
 def test_the_first_erasure_stalls_no_worker_of_a_cluster(broker, tmp_path, client):
     """It creates the inbox, which the workers must take up without starting afresh."""
     deployment = Deployment(broker, tmp_path, client, 2, kafka=MODES["cluster"], **forum.TABLES)

@@ -4,6 +4,7 @@ import random
 import time
 from contextlib import ExitStack
 
+import pytest
 from confluent_kafka import Producer
 
 from tests.kafka.test_worker import RUN
@@ -61,6 +62,7 @@ def wait_until_shared(workers, deployment):
         worker.until(is_shared, "the partitions to be shared")
 
 
+@pytest.mark.gate
 def test_all_feedback_finds_its_event_through_a_kill_and_a_new_partition(deploy, cli):
     deployment = deploy(partitions=4, kafka=CLUSTER, **TEXTBOOK)
     verdicts = f"{deployment.name}-verdicts"

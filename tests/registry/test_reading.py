@@ -70,6 +70,7 @@ def from_plain_json(broker, tmp_path_factory):
 
 @pytest.mark.parametrize("client", CLIENTS)
 @pytest.mark.parametrize("form", milling.FORMATS)
+@pytest.mark.gate(form="avro", client="kafka-python")
 def test_the_same_predictions_as_plain_json(form, client, broker, registry, link, from_plain_json, tmp_path):
     """Through late labels, a kill, an outage that spans the restart, and a change of schema during the outage."""
     deployment = Deployment(broker, tmp_path, client, **TABLES)

@@ -27,7 +27,7 @@ from tests.support.fuse import Frozen, Fuse, Killed
 from tests.support.pipelines import cut_batches_short
 from tests.support.traffic import TEXTBOOK, Traffic
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.gate]
 
 FAILURES = [Killed, RecoverableError, Frozen]
 PARTITIONS = 3

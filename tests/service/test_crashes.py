@@ -33,7 +33,7 @@ from tests.support.fuse import Fuse, Killed
 from tests.support.pipelines import Driven, cut_batches_short
 from tests.support.traffic import FEATURES, Traffic
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.gate]
 
 # The weighted method, a budget and a small window all make the result depend on the exact order of records.
 TABLES = {"features": FEATURES, "feedback": {"window": 40, "wait": 15}, "alert": {"class": "bad", "budget": 0.2}}
