@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from itertools import groupby
 
-from streamnb.admin.models import broker_errors
 from streamnb.codecs.json_events import JsonCodec
 from streamnb.config import Config
+from streamnb.deployment.interface import broker_errors
 from streamnb.deployment.kafka_connections import kafka_settings
 from streamnb.records import FILE_HEADER, Batch
 from streamnb.schema.values import as_text

@@ -1,38 +1,23 @@
 """A deployment's ledger from outside its loop, and the labeled events in it."""
 
-import os
-import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
 import orjson
 
-from streamnb.admin.models import broker_errors
 from streamnb.codecs.json_events import JsonCodec
 from streamnb.config import Config, load_config
-from streamnb.deployment.cluster.survey import Survey
+from streamnb.deployment.choice import deployment_of
+from streamnb.deployment.interface import LabeledEvent
 from streamnb.errors import ConfigError
-from streamnb.model import archive
-from streamnb.model.model import Model
-from streamnb.model.ops import AppliedLabel
 from streamnb.schema.sources import id_of
 from streamnb.schema.values import is_digest
-from streamnb.state import requests
 from streamnb.state.ledger import SqliteLedger
-from streamnb.state.store import read_checkpoint, read_ledger
+from streamnb.state.store import read_checkpoint
 
 _PORTION = 1000
 _PORTION_BYTES = 2**22
-_CHECKPOINT_WAIT_SECONDS = 60
-
-
-class LabeledEvent(NamedTuple):
-    number: int
-    key: str
-    value: bytes  # the version that its label was given for
-    applied: AppliedLabel
 
 
 def load_for_ledger(path: Path, state: Path | None) -> Config:
@@ -45,10 +30,6 @@ def load_for_ledger(path: Path, state: Path | None) -> Config:
 def require_ledger(config: Config, command: str) -> None:
     if config.feedback is None:
         raise ConfigError(f"`{command}` works on the ledger, and only a config with a [feedback] table keeps one")
-
-
-def is_cluster(config: Config) -> bool:
-    return bool(config.kafka and config.kafka.cluster)
 
 
 def labeled_events(store: SqliteLedger) -> Iterator[list[LabeledEvent]]:
@@ -70,7 +51,7 @@ def export_labels(config: Config, file: IO[bytes]) -> tuple[int, int]:
     """As JSON Lines that the same config reads. Returns how many there are, and how many the model holds."""
     require_ledger(config, "export --labels")
     count = 0
-    with _opened(config) as (model, store):
+    with deployment_of(config) as deployment, deployment.ledger() as (model, store):
         names = model.spec.events
         codec = JsonCodec(model.fields, names, model.spec.limits)
         for portion in labeled_events(store):
@@ -84,17 +65,3 @@ def export_labels(config: Config, file: IO[bytes]) -> tuple[int, int]:
                 file.write(orjson.dumps(document, option=orjson.OPT_APPEND_NEWLINE))
             count += len(portion)
         return count, model.labels_seen
-
-
-@contextmanager
-def _opened(config: Config) -> Iterator[tuple[Model, SqliteLedger]]:
-    if is_cluster(config):
-        with broker_errors(), ExitStack() as resources:
-            surveyed = Survey(config, resources).ledger()
-            yield surveyed.model, surveyed.store
-        return
-    directory = config.state_directory
-    if os.access(directory, os.W_OK) and requests.is_running(directory):
-        requests.request_checkpoint(directory, time.monotonic() + _CHECKPOINT_WAIT_SECONDS)
-    with read_ledger(directory) as (checkpoint, store):
-        yield archive.loads(checkpoint.model, f"the model in {directory}"), store

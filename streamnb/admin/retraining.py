@@ -10,117 +10,36 @@ The rules, and why:
 4. **A cluster keeps running.** Its replicas teach the new model whatever reached the log while it was being made.
 """
 
-import time
-from collections.abc import Callable
-from contextlib import ExitStack
-from pathlib import Path
-from typing import NamedTuple
+from functools import partial
 
-from streamnb.admin.models import broker_errors, read_model, stopped_worker
-from streamnb.admin.remembered import LabeledEvent, is_cluster, labeled_events, require_ledger
+from streamnb.admin.remembered import labeled_events, require_ledger
 from streamnb.codecs.json_events import JsonCodec
 from streamnb.config import Config
-from streamnb.deployment.cluster.messages import HANDED_OVER, Lessons, LoggedLesson
-from streamnb.deployment.cluster.messages import Retrained as RetrainedMessage
-from streamnb.deployment.cluster.replica import model_file
-from streamnb.deployment.cluster.survey import Survey
+from streamnb.deployment.choice import deployment_of
+from streamnb.deployment.interface import Keep, LabeledEvent, Relearned, Retraining
 from streamnb.errors import StateError, counted, shown
-from streamnb.model import archive, ops
+from streamnb.model import ops
 from streamnb.model.admission import Admission
 from streamnb.model.model import Model
 from streamnb.model.ops import AppliedLabel
-from streamnb.model.undo_log import UndoLog, event_digest
 from streamnb.pipeline.join.plain_join import join_without_ledger
 from streamnb.pipeline.join.repeats import Sieve
 from streamnb.records import Batch, Record
 from streamnb.schema.decoded import Decoded
 from streamnb.schema.events import EventBatch
-from streamnb.state.history import History
 from streamnb.state.ledger import SqliteLedger
 
 
-class Retrained(NamedTuple):
-    labels: int
-    rejected: int
-    replaced: Path
-
-
-class _Relearned(NamedTuple):
-    earlier: LabeledEvent
-    value: bytes  # as today's config reads it
-    applied: AppliedLabel | None  # None if that config rejects it
-
-
-def retrain(config: Config, force: bool) -> Retrained:
+def retrain(config: Config, force: bool) -> Retraining:
     require_ledger(config, "retrain")
-    return _retrain_cluster(config, force) if is_cluster(config) else _retrain_local(config, force)
-
-
-def _retrain_local(config: Config, force: bool) -> Retrained:
-    read_model(config)  # says so if there is none
-    with stopped_worker(config) as local:
-        old = local.pipeline.model
-        store = local.store.ledger
-        first_seq = old.update_seq + 1
-
-        def keep(portion: list[_Relearned]) -> None:
-            labels = {each.earlier.number: each.applied for each in portion}
-            entries = {number: store.recall([number], 1)[number] for number in labels}
-            values = {each.earlier.number: each.value for each in portion}
-            store.relabel(
-                labels, first_seq, {n: value for n, value in values.items() if value != entries[n].first_value}
-            )
-
-        local.save()  # so that the replaced model is known as one of this state's own
-        model, rejected = _relearn(config, old, store, first_seq, force, keep)
-        replaced = local.store.history.keep_replaced(archive.dumps(old), time.time())
-        local.adopt_retrained(model)
-        local.save()
-        return Retrained(model.labels_seen, rejected, replaced)
-
-
-def _retrain_cluster(config: Config, force: bool) -> Retrained:
-    with broker_errors(), ExitStack() as resources:
-        survey = Survey(config, resources)
-        surveyed = survey.ledger()
-        undo_log = UndoLog()
-        messages = []
-
-        def keep(portion: list[_Relearned]) -> None:
-            """A ledger is rebuilt from the log, so that must say where a label now stands for other bytes, or fell."""
-            lessons = []
-            body = []
-            for earlier, value, applied in portion:
-                if applied:
-                    undo_log.add(event_digest(earlier.key, value), applied)
-                if applied is None or value != earlier.value or applied.age != earlier.applied.age:
-                    label, age = (applied.label, applied.age) if applied else (None, 0.0)
-                    weight = earlier.applied.weight
-                    lessons.append(
-                        LoggedLesson(earlier.key, HANDED_OVER, -1, label, weight, age, None, len(value), None)
-                    )
-                    body.append(value)
-            if lessons:
-                messages.append(survey.log.message(Lessons(lessons=lessons, as_of=surveyed.offset), b"".join(body)))
-
-        model, rejected = _relearn(config, surveyed.model, surveyed.store, 0, force, keep)
-        history = History(config.state_directory, config.state.keep_days)
-        replaced = history.keep_replaced(survey.log.replica.export(), time.time())
-        message = RetrainedMessage(retrained_at=surveyed.offset)
-        body = model_file(model, undo_log, survey.log.replica.seen.dump())
-        survey.kafka.committer.commit([*messages, survey.log.message(message, body)])
-        return Retrained(model.labels_seen, rejected, replaced)
+    with deployment_of(config) as deployment:
+        return deployment.retrain(partial(_relearn, config, force))
 
 
 def _relearn(
-    config: Config,
-    old: Model,
-    store: SqliteLedger,
-    first_seq: int,
-    force: bool,
-    keep: Callable[[list[_Relearned]], None],
+    config: Config, force: bool, old: Model, store: SqliteLedger, first_seq: int, keep: Keep
 ) -> tuple[Model, int]:
-    """Also returns how many labels were rejected."""
+    """Return the new model, and how many labels were rejected."""
     held = sum(1 for _ in store.standing_labels())
     if held < old.labels_seen and not force:
         raise StateError(
@@ -143,7 +62,7 @@ def _relearn(
     return model, held - model.labels_seen
 
 
-def _learn_some(model: Model, portion: list[LabeledEvent], complaints: list[str]) -> list[_Relearned]:
+def _learn_some(model: Model, portion: list[LabeledEvent], complaints: list[str]) -> list[Relearned]:
     """As many of the first as the join takes at once."""
     codec = JsonCodec(model.fields, model.spec.events, model.spec.limits)
     events, values = codec.read_again([each.value for each in portion])
@@ -156,4 +75,4 @@ def _learn_some(model: Model, portion: list[LabeledEvent], complaints: list[str]
     ops.learn(model, joined.ops)
     if not complaints:
         complaints += [f"{shown(portion[letter.record.offset].key)}: {letter.message}" for letter in joined.dead[:1]]
-    return [_Relearned(portion[row], values[row], applied.get(row)) for row in range(joined.records)]
+    return [Relearned(portion[row], values[row], applied.get(row)) for row in range(joined.records)]

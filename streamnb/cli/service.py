@@ -16,15 +16,14 @@ from streamnb.state.inbox import LocalInbox
 from streamnb.state.store import storage_errors
 from streamnb.transports.files.chunk import FileOptions
 from streamnb.worker.local_state import LocalState
-from streamnb.worker.loop import Session, Worker
+from streamnb.worker.loop import Worker
 from streamnb.worker.status import Status
 
 log = logging.getLogger("streamnb")
 
 
 def run_kafka(config: Config, listen: str | None, reset: Collection[str], until_end: bool, reconfigure: bool) -> None:
-    from streamnb.deployment.cluster.session import ClusterSession
-    from streamnb.deployment.kafka import KafkaSession
+    from streamnb.deployment.choice import deployment_of
     from streamnb.deployment.kafka_connections import kafka_settings
     from streamnb.deployment.kafka_inbox import KafkaInbox
     from streamnb.transports.kafka.factory import make_client
@@ -33,14 +32,12 @@ def run_kafka(config: Config, listen: str | None, reset: Collection[str], until_
     client = make_client(settings, config.name)
     http = (config.http or HttpSettings()).overridden(listen)
     inbox = KafkaInbox(client, settings, config.name)
-    with _service(config, http, inbox, any_port=not (listen or config.http)) as status, ExitStack() as resources:
+    with (
+        _service(config, http, inbox, any_port=not (listen or config.http)) as status,
+        deployment_of(config) as deployment,
+    ):
         status.liveness.allow_for(max(map(settings.seconds, ("transaction.timeout.ms", "session.timeout.ms"))))
-        if settings.cluster:
-            session: Session = ClusterSession(config, client, status, until_end, reconfigure, reset)
-        else:
-            local = LocalState(config, status, reset)
-            resources.callback(local.store.close)
-            session = KafkaSession(local, client, status, until_end)
+        session = deployment.session(client, status, until_end, reconfigure, reset)
         Worker(session, status, config.state.checkpoint_seconds).run()
         _log_outcomes(status)
 

@@ -2,9 +2,9 @@
 
 from contextlib import closing
 
-from streamnb.admin.models import broker_errors
 from streamnb.codecs.framed.decoder import FieldUses
 from streamnb.codecs.framed.unframer import Unframer, in_batches
+from streamnb.deployment.interface import broker_errors
 from streamnb.deployment.schemas import fetch_usable
 from streamnb.errors import InputError, StreamnbError
 from streamnb.onboarding.sample import Sample, sample_of

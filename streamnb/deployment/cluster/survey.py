@@ -13,9 +13,9 @@ from streamnb.deployment.cluster.board import Board
 from streamnb.deployment.cluster.intake import Intake
 from streamnb.deployment.cluster.log import ClusterLog
 from streamnb.deployment.cluster.rebuild import Rebuild
+from streamnb.deployment.interface import no_model
 from streamnb.deployment.kafka_connections import KafkaConnections, kafka_settings
 from streamnb.deployment.schemas import Schemas
-from streamnb.errors import StateError
 from streamnb.model.model import Model
 from streamnb.pipeline.join.ledger import Ledger
 from streamnb.pipeline.pipeline import Mode, Pipeline
@@ -40,7 +40,7 @@ class Survey:
         self.kafka = KafkaConnections(client, config, status, resources)
         self.log = ClusterLog(client, self.kafka.admin, config.name, status.tick, resources)
         if not self.log.exists() or self.log.load().model is None:
-            raise StateError(f"there is no model in the cluster {config.name!r} yet; `streamnb run` makes one")
+            raise no_model(f"the cluster {config.name!r}")
         self.kafka.open_producer(uuid4().hex)
         self._schemas = Schemas(config, status)
         self._schemas.start(self.log.replica.schemas, lambda schemas: None)
