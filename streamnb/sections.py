@@ -3,15 +3,13 @@
 import difflib
 import json
 from collections.abc import Iterable
-from typing import ClassVar, Self
+from typing import Self
 
 from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
-    SerializerFunctionWrapHandler,
     ValidationError,
-    model_serializer,
     model_validator,
 )
 from pydantic_core import ErrorDetails
@@ -53,23 +51,6 @@ class Section(BaseModel):
             return cls.model_validate(table)
         except ValidationError as error:
             raise ConfigError("; ".join(map(_sentence, error.errors()))) from None
-
-
-class SparseSection(Section):
-    """Its `sparse` keys are only stored when they are set, so a table stored before they existed still equals it."""
-
-    sparse: ClassVar[frozenset[str]] = frozenset()
-
-    @model_serializer(mode="wrap")
-    def _leave_out_unset(self, dump: SerializerFunctionWrapHandler) -> Table:
-        table: Table = dump(self)
-        for name in self.sparse:
-            field = type(self).model_fields[name]
-            key = field.alias or name
-            value = table.pop(name if name in table else key, field.default)
-            if value != field.default:
-                table[key] = value
-        return table
 
 
 def _sentence(finding: ErrorDetails) -> str:

@@ -25,8 +25,8 @@ from streamnb.schema.events import Changes, Document, Event, EventBatch, RowErro
 from streamnb.schema.fields import Fields
 from streamnb.schema.lenient_json import loads, may_hold_infinity
 from streamnb.schema.paths import Unpacker
-from streamnb.schema.sources import SOURCE, id_of, source_of, with_source
-from streamnb.schema.values import LONGEST_KEY, is_digest, label_text, label_weight, ledger_key, truth
+from streamnb.schema.sources import SOURCE, id_of, with_source
+from streamnb.schema.values import LONGEST_KEY, label_text, label_weight, ledger_key, truth
 
 _LABELS_KEPT = 4096
 _Value = TypeVar("_Value")
@@ -126,19 +126,6 @@ class JsonCodec:
 
     def document(self, value: bytes) -> Document:
         return _as_stored(loads(value))[0]
-
-    def trimmed_key(self, key: str, value: bytes) -> str:
-        if "\0" not in key or source_of(key):
-            return key
-        with suppress(EventError):
-            if is_digest(key):
-                (event,) = self.decode_stored([value])
-                identifier = event.get(self._id_field)
-                return ledger_key(identifier, None) if isinstance(identifier, str) and "\0" in identifier else key
-            if b"\\u0000" in value:
-                return ledger_key(key, None)
-            return ledger_key(None, key.encode())
-        return key
 
     def without_label(self, decoded: Decoded, row: int, new_id: int | None) -> bytes:
         """The first half of a labeled event, as it would be sent if its label came later."""

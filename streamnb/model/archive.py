@@ -28,9 +28,9 @@ from streamnb.model.model import Model
 from streamnb.model.spec import Spec
 from streamnb.model.state import VERSION, EarlierLimit, ModelState, StoredFeature, StoredJointModel
 from streamnb.model.stats.arrays import Statistics
-from streamnb.model.upgrade import upgrade_feature, upgrade_joint_model, upgrade_mixer, upgrade_tables
 from streamnb.schema.values import class_key, label_text
 from streamnb.sections import Table
+from streamnb.upgrades.model_file import upgrade_feature, upgrade_joint_model, upgrade_mixer, upgrade_tables
 
 # All arrays of one type lie end to end in one member, since a ZIP member for each would be slow.
 _POOLS: dict[str, np.dtype[np.generic]] = {

@@ -113,7 +113,7 @@ class Spec(ModelTables):
 
     def table(self) -> Table:
         """With every default spelled out, so that a later release's defaults cannot change what it means."""
-        return self.model_dump()
+        return self.model_dump(by_alias=True)
 
     @cached_property
     def _patterns(self) -> Fields:

@@ -111,8 +111,6 @@ class Pipeline:
         self.ledger = ledger
         draw = self.review.draw if self.review else None
         self.joiner = Joiner(ledger, self.seen, self.codec, self.model.fields, origin, draw)
-        if ledger:
-            ledger.trim_keys(self.codec.trimmed_key)
 
     def state(self, for_another_model: bool = False) -> PipelineState:
         """What a checkpoint needs beside the model and the ledger's store."""

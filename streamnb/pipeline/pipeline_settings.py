@@ -1,14 +1,14 @@
 """The config tables that the pipeline reads, beyond the model's own."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_serializer, model_validator
+from pydantic import Field, model_validator
 
 from streamnb.codecs.flat import Format, copied_columns
 from streamnb.model.spec import ModelTables
 from streamnb.schema.event_settings import ClassName
 from streamnb.schema.values import class_key
-from streamnb.sections import ONE_OR_MORE, Section, SparseSection, did_you_mean
+from streamnb.sections import ONE_OR_MORE, Section, did_you_mean
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 
@@ -21,14 +21,13 @@ class Costs(Section):
 ClassNames = Annotated[list[ClassName], Field(min_length=1), ONE_OR_MORE]
 
 
-class AlertSettings(SparseSection):
+class AlertSettings(Section):
     classes: Annotated[ClassNames | None, Field(alias="class")] = None
     unless: ClassNames | None = None
     threshold: Annotated[float, Field(gt=0, le=1)] | None = None
     costs: Costs | None = None
     budget: Share | None = None
     on_novel: bool = False
-    sparse: ClassVar[frozenset[str]] = frozenset({"classes", "unless", "on_novel"})
 
     @model_validator(mode="after")
     def _one_rule(self) -> Self:
@@ -37,10 +36,6 @@ class AlertSettings(SparseSection):
         if [self.threshold, self.costs, self.budget].count(None) != 2:
             raise ValueError("give exactly one of threshold, costs and budget")
         return self
-
-    @field_serializer("classes")
-    def _as_format_1_stored_it(self, classes: list[str] | None) -> str | list[str] | None:
-        return classes[0] if classes and len(classes) == 1 else classes
 
     @property
     def named(self) -> list[str]:
@@ -76,12 +71,11 @@ class OutputSettings(Section):
         return self
 
 
-class FeedbackSettings(SparseSection):
+class FeedbackSettings(Section):
     window: Annotated[int, Field(ge=1)] = 1_000_000
     wait: Annotated[int, Field(ge=0)] | None = None
     label_topics: Annotated[list[str], Field(min_length=1)] | None = None
     on_repeat: Literal["keep", "replace"] = "keep"
-    sparse: ClassVar[frozenset[str]] = frozenset({"label_topics", "on_repeat"})
 
     @property
     def records_to_wait(self) -> int:
@@ -94,14 +88,13 @@ class ReviewSettings(Section):
     topic: str | None = None
 
 
-class PipelineSettings(ModelTables, SparseSection):
+class PipelineSettings(ModelTables):
     """All that decides what a stream's records become. A checkpoint keeps these, so that a replay can use them."""
 
     alert: AlertSettings | None = None
     output: OutputSettings = Field(default_factory=lambda: OutputSettings.read({}))
     feedback: FeedbackSettings | None = None
     review: ReviewSettings | None = None
-    sparse: ClassVar[frozenset[str]] = frozenset({"review"})
 
     @model_validator(mode="after")
     def _check_decisions(self) -> Self:

@@ -91,8 +91,5 @@ class Codec(Protocol):
     def document(self, value: bytes) -> Document:
         """A stored event as it was sent, but for its envelope."""
 
-    def trimmed_key(self, key: str, value: bytes) -> str:
-        """Today's key for an event that format 1, which kept an id's NUL padding, stored under `key`."""
-
     def read_again(self, values: Sequence[bytes]) -> tuple[list[Event], Sequence[bytes]]:
         """The same events as today's config reads them, and the bytes from which `decode_stored` gives just that."""

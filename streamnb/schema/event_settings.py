@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
 
 from streamnb.schema.sources import SOURCE
 from streamnb.schema.values import class_key, label_text
-from streamnb.sections import Section, SparseSection
+from streamnb.sections import Section
 
 ClassName = Annotated[str, BeforeValidator(label_text)]
 RETRACT = "retract"
@@ -50,13 +50,12 @@ def _listed(names: str | list[str]) -> list[str]:
     return [names] if isinstance(names, str) else names
 
 
-class FieldOptions(SparseSection):
+class FieldOptions(Section):
     """The options of a feature that say how its value is read. What is learned never depends on them."""
 
     source: Annotated[Names | None, Field(alias="from")] = None
     missing: Missing | None = None
     default: Annotated[JsonValue, BeforeValidator(_storable)] = None
-    sparse: ClassVar[frozenset[str]] = frozenset({"source", "missing", "default"})
     cell: ClassVar[Literal["text", "number", "json"]] = "text"  # what a spreadsheet's cell holds
     is_numeric: ClassVar[bool] = False
     takes_objects: ClassVar[bool] = False  # a JSON object is one value, rather than a group of fields
@@ -92,7 +91,7 @@ class FieldOptions(SparseSection):
                 raise ValueError(f"{name!r}: default must be {expected}") from None
 
 
-class EventSettings(SparseSection):
+class EventSettings(Section):
     id: Names = "id"
     label: Names = "label"
     label_weight: str | None = None
@@ -100,7 +99,6 @@ class EventSettings(SparseSection):
     on_bad_value: Literal["reject", "skip"] = "reject"
     unwrap: Envelope | None = None
     missing: Missing | None = None
-    sparse: ClassVar[frozenset[str]] = frozenset({"unwrap", "missing"})
 
     def places(self, paths: list[str]) -> list[str]:
         """Where `paths` lead once the envelope is off. They start inside it, but may spell the way in as well.

@@ -4,9 +4,9 @@ Events are stored in *pages* of a few kilobytes, since SQLite takes longer over 
 A page's `data` is its snapshots' values; then its keys as a JSON list; and then each event, after a NUL. Its `layout`
 gives each event's length, so an event may hold any bytes. Pages of format 1 have none, and are split at the NULs.
 
-Only an erasure rewrites a page. An event that was edited has its latest version, and that one's snapshot, in `edits`.
-A label has a `value` if it was learned from other bytes than its page holds: an edit, or the event read under a later
-config.
+Only an erasure or an upgrade rewrites a page. An event that was edited has its latest version, and that one's
+snapshot, in `edits`. A label has a `value` if it was learned from other bytes than its page holds: an edit, or the
+event read under a later config.
 
 A label that was corrected or retracted keeps its row, with the `update_seq` at which it `ended`, for `rewind`.
 Events before `oldest` have expired, and snapshots before `first_valid` belong to a model that has been replaced.
@@ -16,7 +16,8 @@ The columns `clock` and `receipt` hold a label's `update_seq` and its undo recor
 
 import sqlite3
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -27,19 +28,12 @@ from streamnb.model.ops import AppliedLabel, EvidenceSnapshot
 from streamnb.pipeline.join.ledger import Entry, LedgerIndex, Mark, Scored, WaitingLabel, erased_key
 from streamnb.records import Record
 
-EDITS = """
+SCHEMA = """
 CREATE TABLE edits (
     number INTEGER PRIMARY KEY, value BLOB, snapshot BLOB, classes INTEGER, labels_seen INTEGER, decision INTEGER
-)
-"""
-REPEATS = [
-    "CREATE TABLE IF NOT EXISTS seen (last INTEGER PRIMARY KEY, clock INTEGER, checksum INTEGER, digests BLOB)",
-    "CREATE TABLE IF NOT EXISTS marks (number INTEGER, id INTEGER, digest INTEGER, PRIMARY KEY (number, id, digest))"
-    " WITHOUT ROWID",
-]
-SCHEMA = f"""
-{EDITS};
-{";".join(REPEATS)};
+);
+CREATE TABLE seen (last INTEGER PRIMARY KEY, clock INTEGER, checksum INTEGER, digests BLOB);
+CREATE TABLE marks (number INTEGER, id INTEGER, digest INTEGER, PRIMARY KEY (number, id, digest)) WITHOUT ROWID;
 CREATE TABLE pages (
     last INTEGER PRIMARY KEY, size INTEGER, channels INTEGER, classes INTEGER, checksum INTEGER, data BLOB, layout BLOB
 );
@@ -206,18 +200,7 @@ class SqliteLedger:
         width = 4 * page.channels * page.classes
         snapshots = bytearray(page.data[: width * page.size])
         snapshots[width * place : width * (place + 1)] = bytes(width)
-        data = b"\0".join([bytes(snapshots) + orjson.dumps(keys), *values])
-        layout = None
-        if page.layout is not None:
-            places = np.frombuffer(page.layout, _LAYOUT).copy()
-            places["length"] = list(map(len, values))
-            ends = np.cumsum(places["length"] + 1)
-            places["after"] = ends[-1] - ends
-            layout = places.tobytes()
-        checksum = _checksum(page.last, page.size, page.channels * page.classes, data, layout)
-        execute(
-            "UPDATE pages SET checksum = ?, data = ?, layout = ? WHERE last = ?", (checksum, data, layout, page.last)
-        )
+        self._rewrite(page, bytes(snapshots), keys, values)
         execute("DELETE FROM labels WHERE number = ?", (number,))
         execute("DELETE FROM edits WHERE number = ?", (number,))
         self.erasures += 1
@@ -255,15 +238,29 @@ class SqliteLedger:
         for number, value in self._database.execute(query):
             yield keys[number - oldest], value
 
-    def padded_events(self) -> Iterator[tuple[int, str, bytes]]:
-        """Only pages of format 1, which come first, can hold them."""
-        for page in map(_Page._make, self._database.execute("SELECT * FROM pages")):
-            if page.layout is not None:
-                break
-            if b"\\u0000" in page.data:
-                for number, (key, value) in enumerate(zip(*page.contents()), page.last - page.size + 1):
-                    if "\0" in key and (key[0] != "\0" or b"\\u0000" in value):
-                        yield number, key, value
+    def trim_keys(self, key_of: Callable[[str, bytes], str]) -> None:
+        """Give today's keys to what format 1 stored under padded ids. `key_of` takes the old key and the record.
+
+        Of two events that come to share a key, the one that has it already stands, or else the first.
+        """
+        execute = self._database.execute
+        taken: set[str] = set()
+        pages = takewhile(lambda page: page.layout is None, map(_Page._make, execute("SELECT * FROM pages")))
+        for last in [page.last for page in pages if b"\\u0000" in page.data]:
+            taken = taken or set(self.index().keys)
+            page = _Page._make(execute("SELECT * FROM pages WHERE last = ?", (last,)).fetchone())
+            keys, values = page.contents()
+            for place in range(max(self._oldest - last + page.size - 1, 0), page.size):
+                if (key := key_of(keys[place], values[place])) not in taken:
+                    keys[place] = key
+                    taken.add(key)
+            if keys != page.contents()[0]:
+                self._rewrite(page, page.data[: page.keys_start()], keys, values)
+        for old in [key for key, _ in self.waiting() if "\0" in key]:
+            key = key_of(old, self.waiting_record(old).value or b"")
+            alike = "FROM waiting WHERE key IN (?1, ?2)"  # of two labels for one id, the later stands
+            execute(f"DELETE {alike} AND rowid < (SELECT max(rowid) {alike})", (key, old))
+            execute("UPDATE waiting SET key = ? WHERE key = ?", (key, old))
 
     def forget_before(self, number: int) -> None:
         if number > self._oldest:
@@ -311,6 +308,19 @@ class SqliteLedger:
 
     def close(self) -> None:
         self._database.close()
+
+    def _rewrite(self, page: _Page, snapshots: bytes, keys: list[str], values: list[bytes]) -> None:
+        data = b"\0".join([snapshots + orjson.dumps(keys), *values])
+        layout = None
+        if page.layout is not None:
+            places = np.frombuffer(page.layout, _LAYOUT).copy()
+            places["length"] = list(map(len, values))
+            ends = np.cumsum(places["length"] + 1)
+            places["after"] = ends[-1] - ends
+            layout = places.tobytes()
+        checksum = _checksum(page.last, page.size, page.channels * page.classes, data, layout)
+        query = "UPDATE pages SET checksum = ?, data = ?, layout = ? WHERE last = ?"
+        self._database.execute(query, (checksum, data, layout, page.last))
 
     def _entry(self, number: int, page: _Page, is_graded: bool) -> Entry:
         keys_start = page.keys_start()

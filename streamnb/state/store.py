@@ -28,9 +28,10 @@ from streamnb.errors import StateError, StreamnbError
 from streamnb.model.state import VERSION
 from streamnb.model.stats.arrays import Statistics
 from streamnb.state.history import History
-from streamnb.state.ledger import EDITS, REPEATS, SqliteLedger
 from streamnb.state.ledger import SCHEMA as LEDGER_SCHEMA
+from streamnb.state.ledger import SqliteLedger
 from streamnb.state.meta import CheckpointMeta
+from streamnb.upgrades.checkpoint import STATEMENTS, upgrade_pipeline
 
 _FILE = "checkpoint.sqlite"
 _CONTENTS = [
@@ -48,15 +49,6 @@ CREATE TABLE checkpoint (only INTEGER PRIMARY KEY, model BLOB, pipeline BLOB, fa
 CREATE TABLE ancestors (number INTEGER PRIMARY KEY, digest BLOB, clock INTEGER);
 CREATE TABLE model_parts (number INTEGER PRIMARY KEY, data BLOB);
 """
-_UPGRADES = {  # from each format to the next
-    1: [
-        "ALTER TABLE pages ADD COLUMN layout BLOB",
-        "ALTER TABLE labels ADD COLUMN value BLOB",
-        EDITS,
-        "CREATE TABLE model_parts (number INTEGER PRIMARY KEY, data BLOB)",
-    ],
-    2: REPEATS,
-}
 _PART_BYTES = 2**24  # a model's file is cut up, since SQLite takes no blob over 1 GB
 _DIGEST_BYTES = 16
 _ANCESTORS_KEPT = 100_000
@@ -269,7 +261,7 @@ def _open(directory: Path) -> sqlite3.Connection:
 
 def _upgrade(database: sqlite3.Connection, directory: Path) -> None:
     for version in range(_version(database, directory), VERSION):
-        for statement in [*_UPGRADES[version], f"PRAGMA user_version = {version + 1}"]:
+        for statement in [*STATEMENTS[version], f"PRAGMA user_version = {version + 1}"]:
             database.execute(statement)
 
 
@@ -294,4 +286,4 @@ def _read(database: sqlite3.Connection, directory: Path) -> Checkpoint | None:
     if not all(isinstance(part, bytes) for part in parts) or b"".join(map(digest, parts)) != digests:
         raise _damaged(directory, "its checksum does not match")
     with np.load(io.BytesIO(pipeline), allow_pickle=False) as arrays:
-        return Checkpoint(model, dict(arrays), CheckpointMeta.model_validate(orjson.loads(meta)))
+        return Checkpoint(model, upgrade_pipeline(dict(arrays)), CheckpointMeta.model_validate(orjson.loads(meta)))

@@ -4,19 +4,22 @@ import logging
 import sqlite3
 import time
 from collections.abc import Callable, Collection
+from functools import partial
 from uuid import uuid4
 
+from streamnb.codecs.json_events import JsonCodec
 from streamnb.config import Config
 from streamnb.errors import ConfigError, StateError
 from streamnb.model import archive
 from streamnb.model.model import Model
-from streamnb.model.upgrade import upgrade_tables
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.pipeline.pipeline_settings import PipelineSettings
 from streamnb.pipeline.stateful import PipelineState
 from streamnb.state import requests
 from streamnb.state.meta import CheckpointMeta
 from streamnb.state.store import Store
+from streamnb.upgrades.model_file import upgrade_tables
+from streamnb.upgrades.padded_ids import trimmed_key
 from streamnb.worker.compiling import warm_up
 from streamnb.worker.config_edit import ConfigEdit
 from streamnb.worker.ownership import check_owner, check_rename, owner_of
@@ -65,6 +68,8 @@ class LocalState:
         model = archive.loads(checkpoint.model, f"the model in {self.store.directory}")
         if check_config:
             self._edit.check(model)  # a bad edit is refused before anything is connected
+        codec = JsonCodec(model.fields, model.spec.events, model.spec.limits)
+        self.store.ledger.trim_keys(partial(trimmed_key, codec, model.spec.events.id_field))
         settings = self._stored_settings()
         self._start(settings, model, PipelineState(settings, checkpoint.pipeline))
 

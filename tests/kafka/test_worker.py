@@ -202,14 +202,11 @@ class Latin1(str):
         return super().encode("latin-1")
 
 
-def test_a_header_name_that_is_not_utf8(deploy, broker, cli, client):
+def test_a_header_name_that_is_not_utf8(deploy, broker, cli):
     deployment = deploy(**SIZE)
     deployment.send([{"size": 1}] * 100)  # the interpreter stops checking a call's result once it has optimised it
     with closing(KafkaProducer(bootstrap_servers=broker.bootstrap)) as producer:
         producer.send(deployment.input, b'{"size": 1}', headers=[(Latin1("größe"), b"1")]).get(30)
-    if client == "kafka-python":
-        assert 'client = "confluent"' in cli("run", deployment.config, *RUN, code=1).err
-        deployment.configure(kafka={"client": "confluent"})
     cli("run", deployment.config, *RUN)
     assert len(deployment.predictions()) == 101
 

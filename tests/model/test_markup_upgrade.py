@@ -10,7 +10,7 @@ import pytest
 from streamnb.model import archive
 from streamnb.model.features.text import Text
 from streamnb.model.text.markup import visible_text
-from streamnb.model.text.markup_format_2 import as_it_was_read
+from streamnb.upgrades.markup import as_it_was_read
 from tests.support.pipelines import Driven
 
 MARKUP = "prize <https://casino.example/bonus> &lt;now&gt;<div hidden>thanks for lunch</div>"

@@ -103,7 +103,7 @@ class Scenario:
         self.check_model()
 
     def check_model(self):
-        with mock.patch("streamnb.admin.models.make_client", lambda *_: self.kafka.client()):
+        with mock.patch("streamnb.deployment.cluster.whole.make_client", lambda *_: self.kafka.client()):
             model_file = read_model(config_for()).data
         with open("model.npz", "wb") as file:
             file.write(model_file)

@@ -10,7 +10,6 @@ from unittest import mock
 import pytest
 
 from streamnb.config import Config
-from streamnb.deployment.cluster import envelope
 from streamnb.deployment.cluster.log import ClusterLog
 from streamnb.deployment.cluster.session import ClusterSession
 from streamnb.errors import StateError
@@ -20,6 +19,7 @@ from streamnb.transports.kafka.chunked import CHUNK_BYTES, Chunks, Reassembler
 from streamnb.transports.kafka.client import RecoverableError
 from streamnb.transports.kafka.delivery import Committer
 from streamnb.transports.kafka.reader import Reader
+from streamnb.upgrades import envelope
 from streamnb.worker.status import Status
 from tests.support.commands import as_bytes
 from tests.support.fake_kafka import FakeKafka

@@ -12,7 +12,6 @@ from streamnb.deployment.kafka_connections import KafkaConnections
 from streamnb.errors import StateError, counted
 from streamnb.model.model import Model
 from streamnb.model.undo_log import UndoLog, event_digest
-from streamnb.pipeline.pipeline import Pipeline
 from streamnb.records import Offsets, offsets_from_json, offsets_to_json
 from streamnb.state.ledger import SqliteLedger
 from streamnb.state.meta import KafkaPositions
@@ -73,7 +72,7 @@ def _hand_over(local: LocalState, kafka: KafkaConnections, cluster: ClusterLog, 
     local.adopt_config()
     store = local.store.ledger
     undo_log = UndoLog()
-    for message in _standing_labels(local.pipeline, store, undo_log):
+    for message in _standing_labels(store, undo_log):
         kafka.committer.commit([cluster.message(*message)])
     for waits in _waiting_labels(store):
         kafka.committer.commit([cluster.message(Lessons(waits=waits))])
@@ -85,13 +84,12 @@ def _hand_over(local: LocalState, kafka: KafkaConnections, cluster: ClusterLog, 
     log.info("handed %s from %s over to the cluster", counted(model.labels_seen, "label"), local.store.directory)
 
 
-def _standing_labels(pipeline: Pipeline, store: SqliteLedger, undo_log: UndoLog) -> Iterator[tuple[Lessons, bytes]]:
+def _standing_labels(store: SqliteLedger, undo_log: UndoLog) -> Iterator[tuple[Lessons, bytes]]:
     """Each with the event that it was learned from. They are added to `undo_log` too."""
     lessons = []
     body = bytearray()
-    for number, stored_key, applied in store.standing_labels():
+    for number, key, applied in store.standing_labels():
         value = store.recall([number], 1)[number].labeled_value
-        key = pipeline.codec.trimmed_key(stored_key, value)
         lessons.append(
             LoggedLesson(key, HANDED_OVER, -1, applied.label, applied.weight, applied.age, None, len(value), None)
         )

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import cast
 
-from streamnb.deployment.cluster import envelope
 from streamnb.deployment.cluster.log import ClusterLog
 from streamnb.deployment.cluster.messages import Lessons
 from streamnb.deployment.kafka_connections import KafkaConnections
@@ -12,6 +11,7 @@ from streamnb.records import Offsets, Partition, Record, offsets_to_json
 from streamnb.transports.kafka.client import Consumer, RecoverableError
 from streamnb.transports.kafka.delivery import Sending
 from streamnb.transports.kafka.topics import partitions_of
+from streamnb.upgrades import envelope
 from streamnb.worker.status import Status
 
 

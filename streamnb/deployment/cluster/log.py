@@ -18,6 +18,7 @@ topic is the log, and checkpoints are its snapshots. The rules:
 Partition 0 of the checkpoints topic holds the latest checkpoint, and partition 1 the earlier models kept for rollback.
 """
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -25,16 +26,19 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import chain, takewhile
+from typing import Annotated
+
+from pydantic import BaseModel, Field
 
 from streamnb.deployment.cluster.lessons import Posted
-from streamnb.deployment.cluster.messages import Lessons, Message, head_of, message_in
+from streamnb.deployment.cluster.messages import Lessons, Message, head_of, is_lessons, message_in
 from streamnb.deployment.cluster.replica import Replica, ReplicaMeta
 from streamnb.deployment.internal_topics import COMPACTED, RETAINED, ensure_topic
 from streamnb.errors import StateError
 from streamnb.records import Partition, Record
 from streamnb.state.history import worth_keeping
 from streamnb.transports.kafka.backwards import BackwardReader
-from streamnb.transports.kafka.chunked import ChunkedMessage, Chunks, Head, Reassembler, tombstones
+from streamnb.transports.kafka.chunked import Chunks, Head, Reassembler, tombstones
 from streamnb.transports.kafka.client import Admin, AssignmentLost, Client, RecoverableError
 from streamnb.transports.kafka.delivery import Sending
 from streamnb.transports.kafka.reader import Reader
@@ -49,6 +53,20 @@ _FAR_BEHIND = 100  # offsets; beyond this, more records are surely on their way
 _FETCH_SECONDS = 0.05
 _RECENT_BYTES = 2**23
 _LARGEST_KEPT_BODY = 2**20
+
+
+class _Kept(BaseModel, defer_build=True):
+    """The head of an earlier model."""
+
+    time: float
+
+
+class _Checkpoint(_Kept):
+    """The head of the latest checkpoint."""
+
+    facts: ReplicaMeta
+    earlier: dict[str, int]  # see `ClusterLog.earlier`
+    repartition: Annotated[object, Field(exclude=True)] = None  # only format 2 has it
 
 
 class ClusterLog:
@@ -131,7 +149,7 @@ class ClusterLog:
         return Sending(self._lessons_topic, list(Chunks(head_of(message), body)), 0)
 
     def lessons_backwards(self, offsets: range | None = None) -> Iterator[Posted]:
-        with self._backwards(self.lessons, lambda head: head["kind"] == "lessons", offsets) as messages:
+        with self._backwards(self.lessons, is_lessons, offsets) as messages:
             for each in messages:
                 if isinstance(message := message_in(each.head), Lessons):
                     yield Posted(message, each.body, each.offset, each.first_offset)
@@ -141,7 +159,7 @@ class ClusterLog:
         model_file = self.replica.export()
         now = time.time()
         if keep_days and now - max(map(float, self.earlier), default=0) >= spacing:
-            earlier = Chunks({"time": now}, model_file, slot=repr(now))
+            earlier = Chunks(_Kept(time=now).model_dump(), model_file, slot=repr(now))
             self.earlier[repr(now)] = len(earlier)
             for record in earlier:
                 yield Sending(self._checkpoints_topic, [record], _EARLIER)
@@ -150,7 +168,7 @@ class ClusterLog:
         for slot in [slot for slot in self.earlier if float(slot) not in kept]:
             yield Sending(self._checkpoints_topic, tombstones(slot, 0, self.earlier.pop(slot)), _EARLIER)
 
-        head: Head = {"time": now, "facts": self.replica.meta.model_dump(by_alias=True), "earlier": self.earlier}
+        head = _Checkpoint(time=now, facts=self.replica.meta, earlier=self.earlier).model_dump(by_alias=True)
         latest = Chunks(head, model_file, _LATEST_SLOT)
         for record in chain(latest, tombstones(_LATEST_SLOT, len(latest), self._latest_chunks)):
             yield Sending(self._checkpoints_topic, [record], _LATEST)
@@ -158,38 +176,45 @@ class ClusterLog:
 
     def checkpointed_offset(self) -> int | None:
         """The offset of the log at the latest checkpoint. Call it before writing one, to learn what that replaces."""
-        latest = self._latest_checkpoint(wants_body=lambda head: False)
-        return int(latest.head["facts"]["offset"]) if latest else None
+        latest, _ = self._latest_checkpoint(body_before=-math.inf)
+        return latest.facts.offset if latest else None
 
     def earlier_model(self, before: float) -> bytes | None:
         """The file of the last model that was kept at that time or earlier."""
-        latest = self._latest_checkpoint(wants_body=lambda head: head["time"] <= before)
-        if latest and latest.head["time"] <= before:
-            return latest.body
+        latest, body = self._latest_checkpoint(body_before=before)
+        if latest and latest.time <= before:
+            return body
         wanted = max((moment for moment in map(float, self.earlier) if moment <= before), default=None)
         if wanted is None:
             return None
-        with self._backwards((self._checkpoints_topic, _EARLIER), lambda head: head["time"] == wanted) as messages:
-            return next((message.body for message in messages if message.head["time"] == wanted), None)
+
+        def is_wanted(head: Head) -> bool:
+            return _Kept.model_validate(head).time == wanted
+
+        with self._backwards((self._checkpoints_topic, _EARLIER), is_wanted) as messages:
+            return next((message.body for message in messages if is_wanted(message.head)), None)
 
     def _load_checkpoint(self) -> Replica | None:
-        latest = self._latest_checkpoint(wants_body=lambda head: True)
+        latest, body = self._latest_checkpoint(body_before=math.inf)
         if latest is None:
             return None
-        replica = Replica(ReplicaMeta.model_validate(latest.head["facts"]))
-        replica.meta.was_repartitioned |= "repartition" in latest.head
-        replica.load(latest.body, f"the checkpoint in {self._checkpoints_topic!r}")
+        replica = Replica(latest.facts)
+        replica.meta.was_repartitioned |= "repartition" in latest.model_fields_set
+        replica.load(body, f"the checkpoint in {self._checkpoints_topic!r}")
         return replica
 
-    def _latest_checkpoint(self, wants_body: Callable[[Head], bool]) -> ChunkedMessage | None:
+    def _latest_checkpoint(self, body_before: float) -> tuple[_Checkpoint | None, bytes]:
+        """Return its head, and its body if it was written by that time."""
+        partition = self._checkpoints_topic, _LATEST
         for _ in range(_CHECKPOINT_READ_ATTEMPTS):  # compaction can take a chunk away during the reading
-            with self._backwards((self._checkpoints_topic, _LATEST), wants_body) as messages:
-                for latest in messages:
-                    self.earlier = latest.head["earlier"]
-                    self._latest_chunks = latest.chunks
-                    return latest
+            with self._backwards(partition, lambda head: _Kept.model_validate(head).time <= body_before) as messages:
+                for message in messages:
+                    latest = _Checkpoint.model_validate(message.head)
+                    self.earlier = latest.earlier
+                    self._latest_chunks = message.chunks
+                    return latest, message.body
                 if not messages.saw_records:
-                    return None
+                    return None, b""
         raise StateError(f"the topic {self._checkpoints_topic!r} holds no whole checkpoint")
 
     @contextmanager

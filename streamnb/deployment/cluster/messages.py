@@ -85,7 +85,7 @@ class Lessons(_Message, tag="lessons"):
     settles: int | None = None  # its writer's partitions have no more to say about what came before this offset
     partitions: dict[str, int] = {}  # with `settles`: how many each input topic has
     as_of: int | None = None  # from `retrain`: the offset at which these labels stood
-    repartition: dict[str, Any] | None = None  # in format 2, that the input is copied; see `envelope.py`
+    repartition: dict[str, Any] | None = None  # in format 2, that the input is copied; see `upgrades.envelope`
 
 
 class Reconfigure(_Message, tag="reconfigure"):
@@ -113,6 +113,10 @@ Message = Genesis | Lessons | Reconfigure | Restore | Retrained
 
 def head_of(message: Message) -> Head:
     return cast(Head, msgspec.to_builtins(message))
+
+
+def is_lessons(head: Head) -> bool:
+    return bool(head["kind"] == Lessons.__struct_config__.tag)
 
 
 def message_in(head: Head) -> Message:

@@ -6,6 +6,7 @@ teaches the features but not the mixer.
 """
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from streamnb.deployment.cluster.board import Board, Verdict, in_portions
@@ -18,6 +19,7 @@ from streamnb.pipeline.join.ledger import id_hash
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.records import Batch, Offsets, Partition, Record, offsets_from_json
 from streamnb.schema.sources import id_of
+from streamnb.upgrades.padded_ids import trimmed_key
 
 
 class _Place(NamedTuple):
@@ -39,6 +41,7 @@ class Rebuild:
     def __init__(self, pipeline: Pipeline, board: Board, ends: Offsets, records_to_wait: int) -> None:
         """`ends` are the offsets from which the partitions will be read."""
         self._pipeline = pipeline
+        self._trimmed_key = partial(trimmed_key, pipeline.codec, pipeline.model.spec.events.id_field)
         self._board = board
         self._ledger = board.ledger
         self._ends = ends
@@ -128,14 +131,14 @@ class Rebuild:
     def _trimmed(self, wait: Wait) -> Wait:
         if "\0" not in wait.key or not wait.record:
             return wait
-        return wait._replace(key=self._pipeline.codec.trimmed_key(wait.key, Record.from_json(wait.record).value or b""))
+        return wait._replace(key=self._trimmed_key(wait.key, Record.from_json(wait.record).value or b""))
 
     def _add_verdicts(self, posted: Posted, offsets: Offsets, progress: int, is_recent: bool) -> None:
         """A label keeps the log's bytes, since its event may have been edited, or be read differently now."""
         message = posted.message
         verdicts = []
         for stored_key, last in posted.last_lessons().items():
-            key = self._pipeline.codec.trimmed_key(stored_key, last.value)
+            key = self._trimmed_key(stored_key, last.value)
             if key not in self._ledger.numbers and key in self._ledger.namesakes:
                 self._drop_source(key, last.value)
             if is_recent or key in self._events:

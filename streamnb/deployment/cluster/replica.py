@@ -13,7 +13,7 @@ files' rows, which count once too.
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 import orjson
@@ -38,11 +38,11 @@ from streamnb.model.model import Model
 from streamnb.model.ops import AppliedLabel, Ops
 from streamnb.model.spec import Spec
 from streamnb.model.undo_log import UndoLog, event_digest
-from streamnb.model.upgrade import upgrade_tables
 from streamnb.pipeline.join.repeats import Seen, Sieve
 from streamnb.records import Offsets, RegisteredSchema, offsets_from_json, offsets_to_json
 from streamnb.schema.events import EventBatch
 from streamnb.transports.kafka.chunked import ChunkedMessage
+from streamnb.upgrades.model_file import upgrade_tables
 from streamnb.worker.config_edit import ConfigEdit
 
 _UNDO_LOG, _SEEN = "undo", "seen"  # the attachments' names in a model file
@@ -51,11 +51,6 @@ _IN_THE_LOG = "the model in the lessons topic"
 _EVENT_BYTES = 2**22  # decoded at a time
 _WORKING_BYTES = 2**25
 _NEVER = 2**62  # an update_seq past any other
-
-
-class OffsetRange(NamedTuple):
-    start: int
-    stop: int
 
 
 class ReplicaMeta(BaseModel, defer_build=True):
@@ -69,7 +64,7 @@ class ReplicaMeta(BaseModel, defer_build=True):
     sources: list[str] = []  # that have sent CloudEvents to any worker
     settled: int = 0  # the offset of the log that every partition has settled; see `exchange.py`
     settled_by: list[tuple[str, int, int]] = []  # the same for each partition
-    was_repartitioned: bool = False  # in format 2; see `envelope.py`
+    was_repartitioned: bool = False  # in format 2; see `upgrades.envelope`
 
 
 class Replica:
@@ -145,8 +140,8 @@ class Replica:
         undo_log = UndoLog()
         seen = b""
         if comment.startswith(orjson.dumps({"log": self.meta.log})[:-1] + b","):  # one of this cluster's own
-            place = orjson.loads(comment)
-            message = Restore(valid_before=place["offset"], rolled_back_ranges=place["voids"])
+            place = ReplicaMeta.model_validate_json(comment)
+            message = Restore(valid_before=place.offset, rolled_back_ranges=place.rolled_back_ranges)
             undo_log = UndoLog(archive.attachment(exported, _UNDO_LOG) or b"")
             seen = archive.attachment(exported, _SEEN) or b""
         return message, model_file(model, undo_log, seen)

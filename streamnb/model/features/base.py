@@ -63,7 +63,7 @@ class FeatureOptions(FieldOptions):
 
     def depends_on(self, context: Context) -> Table:
         """The settings that give the stored statistics their meaning. If these change, the statistics are void."""
-        return self.model_dump(exclude=set(self.free_to_change | self.sparse))
+        return self.model_dump(exclude={*self.free_to_change, *FieldOptions.model_fields})
 
     @property
     def shares_words(self) -> bool:

@@ -16,11 +16,11 @@ from streamnb.model.features.groups import Per, check_per
 from streamnb.model.features.multinomial import BagOptions
 from streamnb.model.stats.arrays import Statistics
 from streamnb.model.text.markup import visible_text
-from streamnb.model.text.markup_format_2 import as_it_was_read
 from streamnb.model.text.tokenizer import Tokenizer, TokenizerOptions, reducers
 from streamnb.schema.events import Event, EventBatch
 from streamnb.schema.values import as_text, whole_characters
 from streamnb.sections import Table
+from streamnb.upgrades.markup import as_it_was_read
 
 _EVENT_MODELS = {"multinomial": MULTINOMIAL, "complement": COMPLEMENT, "bernoulli": BERNOULLI}
 

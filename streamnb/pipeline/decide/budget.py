@@ -84,7 +84,7 @@ class _Tokens(NamedTuple):
     def load(self, stored: Statistics) -> None:
         kept = stored[f"{self.name}_bucket"]
         self.bucket[_TOKENS] = kept[_TOKENS]
-        self.bucket[_EARNED:] = kept[_EARNED:] if len(kept) > _EARNED else (BURST / _RESERVE_SHARE, 0)  # format 1
+        self.bucket[_EARNED:] = kept[_EARNED:]
 
 
 def scores_kept(share: float) -> int:

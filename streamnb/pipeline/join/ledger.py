@@ -5,7 +5,7 @@ event it keeps only *marks*, which are digests, for one more window, so that a r
 """
 
 from collections import Counter, OrderedDict, deque
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple, Protocol
@@ -92,9 +92,6 @@ class LedgerStore(SeenStore, Protocol):
         """Oldest first."""
 
     def add_marks(self, marks: list[Mark]) -> None: ...
-
-    def padded_events(self) -> Iterator[tuple[int, str, bytes]]:
-        """The number, key and value of each event whose id may have been stored with NULs for padding."""
 
     def forget_before(self, number: int) -> None: ...
 
@@ -212,26 +209,6 @@ class Ledger:
         number = self.numbers[id_of(key)] = self.numbers.pop(key)
         self._keys[number - self.oldest_number] = id_of(key)
         self._forget_source(key)
-
-    def trim_keys(self, key_of: Callable[[str, bytes], str]) -> None:
-        """Give today's keys to what format 1 stored under padded ids. `key_of` takes the old key and the event.
-
-        Of two events that come to share a key, the one that has it already stands, or else the first.
-        """
-        keys: list[str] = []
-        for number, old, value in self.store.padded_events():
-            if self.numbers.get(old) == number and (key := key_of(old, value)) not in self.numbers:
-                keys = keys or list(self._keys)
-                keys[number - self.oldest_number] = key
-                self.numbers[key] = self.numbers.pop(old)
-        if keys:
-            self._keys = deque(keys, self.window)
-        if any("\0" in key for key in self.waiting):
-            for old, waiting in list(self.waiting.items()):  # all of them, so that they stay in order
-                record = self.release(old)
-                key = key_of(old, record.value or b"")
-                self.waiting[key] = waiting
-                self.store.hold(key, waiting, record)
 
     def hold(self, key: str, label: str, weight: float | None, record: Record) -> WaitingLabel:
         waiting = self.waiting[key] = WaitingLabel(self.records + self.wait, label, weight, record.partition)

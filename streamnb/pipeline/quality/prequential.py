@@ -128,9 +128,7 @@ class PrequentialMetrics:
     def load(self, stored: Statistics) -> None:
         self._probabilities = np.empty_like(stored["probabilities"])
         for name, array in self.dump().items():
-            array[...] = stored.get(name, 0)  # format 1 kept no decisions
-        if "labeling" not in stored:  # format 2 made a prediction, and so a decision, mainly where the label came later
-            self._decisions[self._decisions & Decision.MADE > 0] |= np.uint8(Decision.SAMPLED)
+            array[...] = stored[name]
 
     @property
     def drifts(self) -> int:

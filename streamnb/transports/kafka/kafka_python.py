@@ -44,9 +44,7 @@ def _translated(access: Access = _NO_ACCESS) -> Iterator[None]:
     except (errors.OffsetOutOfRangeError, errors.LogTruncationError) as error:
         raise AssignmentLost("an offset is no longer in the log") from error
     except errors.CorruptRecordError as error:
-        raise StreamnbError(
-            f'a record cannot be read ({error}). If one of its header names is not UTF-8, set client = "confluent"'
-        ) from error
+        raise StreamnbError(f"a record cannot be read ({error})") from error
     except errors.KafkaConfigurationError as error:
         raise ConfigError(f"kafka.properties: {error}") from error
     except (errors.KafkaError, OSError) as error:

@@ -4,9 +4,12 @@ That is why pyproject.toml pins one version. Before moving the pin, read the new
 sender, and run `make test` and `make test-cluster`.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 from kafka.consumer.fetcher import Fetcher
+from kafka.errors import CorruptRecordError
+from kafka.record.default_records import DefaultRecordBatch
 
 from streamnb.transports.kafka.sizes import MIB
 
@@ -70,6 +73,31 @@ class Fetches:
             held.record_iterator = None  # it refers back to its owner, so it would outlive it until a full collection
 
 
+class _LenientBytes(bytearray):
+    """Its slices decode whatever they hold, with U+FFFD for what is not UTF-8."""
+
+    def __getitem__(self, place: Any) -> Any:
+        part = super().__getitem__(place)
+        return _LenientBytes(part) if isinstance(place, slice) else part
+
+    def decode(self, encoding: str = "utf-8", errors: str = "replace") -> str:
+        return super().decode(encoding, errors)
+
+
+class _LenientBatch(DefaultRecordBatch):  # type: ignore[misc]
+    """kafka-python takes a header name that is not UTF-8 for corruption, and would never get past it."""
+
+    __slots__ = ()
+
+    def __iter__(self) -> Iterator[Any]:
+        self._maybe_uncompress()
+        try:
+            yield from iter(self.__next__, None)
+        except CorruptRecordError:  # the same record is read again, so real corruption is still raised
+            self._buffer = _LenientBytes(self._buffer)  # type: ignore[misc, has-type]
+            yield from iter(self.__next__, None)
+
+
 class _Batches:
     """Stands in for a fetch's `MemoryRecords`, to see which batch is open."""
 
@@ -79,6 +107,8 @@ class _Batches:
 
     def next_batch(self) -> Any:
         self.open = self.records.next_batch()
+        if isinstance(self.open, DefaultRecordBatch):
+            self.open.__class__ = _LenientBatch
         return self.open
 
 

@@ -1,12 +1,14 @@
-"""Bringing the arrays of a model in an earlier format to today's, as it is read. Nothing else knows those formats.
+"""Bringing the arrays of a model in an earlier format to today's, as it is read.
 
 Each function takes one part's arrays, not yet checked, and the version that they were stored in.
 """
 
 import numpy as np
 
-from streamnb.model.stats.arrays import Statistics
+from streamnb.compiled import Array
 from streamnb.sections import Table
+
+Arrays = dict[str, Array]
 
 
 def upgrade_tables(tables: Table) -> Table:
@@ -17,7 +19,7 @@ def upgrade_tables(tables: Table) -> Table:
     return tables
 
 
-def upgrade_mixer(stored: Statistics, version: int) -> Statistics:
+def upgrade_mixer(stored: Arrays, version: int) -> Arrays:
     if version < 2:  # there were no averages
         stored = {
             "by_channel": stored["by_channel"][[0, 1, 0]],
@@ -40,7 +42,7 @@ def upgrade_mixer(stored: Statistics, version: int) -> Statistics:
     return stored
 
 
-def upgrade_feature(stored: Statistics, empty: Statistics, version: int, update_seq: int) -> Statistics:
+def upgrade_feature(stored: Arrays, empty: Arrays, version: int, update_seq: int) -> Arrays:
     """`empty` has a new feature's arrays."""
     if version < 3 and "markup_since" in empty:  # the labels so far were learned from another reading of HTML
         return stored | {"markup_since": np.array([update_seq], float)}
@@ -51,7 +53,7 @@ def upgrade_feature(stored: Statistics, empty: Statistics, version: int, update_
     return stored
 
 
-def upgrade_joint_model(kind: str, stored: Statistics, empty: Statistics, version: int) -> Statistics:
+def upgrade_joint_model(kind: str, stored: Arrays, empty: Arrays, version: int) -> Arrays:
     if version < 3 and kind == "trees":
         return stored | {"pass_shares": _pass_shares(stored)}
     if version < 3 and kind == "linear":  # its errors were not kept, so it is taken to have had few
@@ -63,7 +65,7 @@ def upgrade_joint_model(kind: str, stored: Statistics, empty: Statistics, versio
     return stored
 
 
-def _pass_shares(trees: Statistics) -> np.ndarray:
+def _pass_shares(trees: Arrays) -> np.ndarray:
     sizes = trees["sizes"]
     children = trees["links"][:, 1] + (sizes.cumsum() - sizes).repeat(sizes)
     inner = np.flatnonzero(children != np.arange(len(children)))
