@@ -48,7 +48,7 @@ class KafkaConnections:
 
     def __init__(self, client: Client, config: Config, status: Status, resources: ExitStack) -> None:
         """Whatever is opened is closed with `resources`."""
-        self._client = client
+        self.client = client
         self._name = config.name
         self._status = status
         self._resources = resources
@@ -100,12 +100,12 @@ class KafkaConnections:
     def open_producer(self, identity: str) -> None:
         transactional_id = f"{self._name}-{identity}" if self.settings.transactional else None
         with self._status.waiting("output", "opening the producer"):
-            self.committer = Committer(self._client, transactional_id, self.outputs.room)
+            self.committer = Committer(self.client, transactional_id, self.outputs.room)
         self._resources.callback(self.committer.close)
 
     def subscribe(self) -> None:
         self._check_permissions()
-        self.consumer = self._client.consumer(self._name)
+        self.consumer = self.client.consumer(self._name)
         self._resources.callback(self.consumer.close)
         self.consumer.subscribe(list(self.topics))
 

@@ -2,8 +2,10 @@
 
 import pytest
 
+from streamnb.deployment.cluster.messages import Lessons
 from streamnb.model import archive
 from streamnb.model.describe import describe
+from streamnb.transports.kafka.client import RecoverableError
 from tests.service.test_cluster_feedback import BAD, ERASE, EVENT, GOOD, RETRACT, Cluster, _timeless  # noqa: F401
 from tests.support.envelopes import cloud_event
 
@@ -61,6 +63,49 @@ def test_an_erased_event_stays_erased_on_every_worker(restarts, first, partition
     cluster = tell(Cluster(), restarts, (0, first), (1, ERASE), (partition, EVENT | GOOD), (partition, EVENT))
     assert cluster.classes == {} and cluster.holders == []
     assert tell(cluster, restarts, (partition, EVENT | BAD | {"size": 8})).classes == {"bad": 1}
+
+
+@pytest.mark.parametrize("is_settled", [False, True])
+@pytest.mark.parametrize("first", [(0, EVENT), (0, EVENT | GOOD), (1, EVENT)])
+def test_an_id_that_is_used_again_after_an_erasure_from_elsewhere_outlasts_a_rebuild(first, is_settled):
+    cluster = tell(Cluster(3), False, first)
+    cluster.send(1, ERASE)
+    for number in [1, 0, 1, 0, 0] + [2, 0, 1, 2] * is_settled:  # an erasure is open until all have heard it
+        cluster.turn(number)
+    cluster.send(0, EVENT | {"size": 8})
+    cluster.turn(0)
+    cluster.restart(0)
+    assert cluster.rest().holders == [0]
+    assert tell(cluster, False, (0, BAD)).classes == {"bad": 1} and mean(cluster, "bad") == 8
+    assert tell(cluster, True, (1, ERASE)).classes == {} and cluster.holders == []
+
+
+def test_an_event_that_was_erased_while_the_cluster_repartitioned_stays_erased():
+    cluster = Cluster()
+    cluster.send(0, EVENT)
+    cluster.send(0, {"id": "kept", "size": 1})
+    cluster.send(1, ERASE)
+    cluster.kafka.commit_offsets({("in", 0): 2, ("in", 1): 1})  # all were copied, and the copies have been deleted
+    session = cluster.sessions[0]
+    forwarded = Lessons(offsets=[("in", 0, 2), ("in", 1, 1)], repartition={})
+    session._intake.kafka.committer.commit([session._log.message(forwarded)])
+    for number in (0, 1):
+        cluster.restart(number)
+    assert cluster.holders == [] and "kept" in cluster.sessions[0].pipeline.ledger.numbers
+
+
+def test_a_worker_stops_reading_while_its_own_words_pile_up_behind_an_open_transaction(monkeypatch):
+    monkeypatch.setattr("streamnb.deployment.cluster.exchange._UNHEARD_BYTES", 2000)
+    monkeypatch.setattr("streamnb.transports.kafka.reader.READ_TIMEOUT_S", -1)
+    cluster = Cluster()
+    stuck = cluster.kafka.client().producer("stuck", 1000)
+    stuck.begin()
+    stuck.send("test-lessons", [(None, b"", ())])
+    with pytest.raises(RecoverableError, match="no progress in reading 'test-lessons'"):
+        for number in range(50):
+            cluster.send(0, {"id": number, "size": 1, "label": "good"})
+            cluster.turn(0)
+    assert cluster.kafka.offsets["in", 0] == 5
 
 
 def test_a_rebuild_that_reaches_a_repeat_but_not_its_erasure():

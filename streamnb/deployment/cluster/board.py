@@ -57,6 +57,11 @@ class Verdict(NamedTuple):
     def rank(self) -> Rank:
         return self.time, self.writer
 
+    @property
+    def size(self) -> int:
+        """Roughly its bytes in memory."""
+        return len(self.value) + 400
+
 
 class Waiting(NamedTuple):
     wait: Wait  # without its record

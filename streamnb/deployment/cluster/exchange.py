@@ -41,6 +41,7 @@ TICKS = 1024  # of a word's time in a millisecond, which leaves room to raise it
 _ANSWERED_RECORDS = 2000  # in one batch
 _ANSWERED_BYTES = 2**22
 _SETTLE_SECONDS = 0.5
+_UNHEARD_BYTES = 2**25
 
 
 class _Said(NamedTuple):
@@ -69,6 +70,7 @@ class Exchange:
         self._owned: list[Partition] = []
         self._is_alone = False
         self._unheard: dict[str, Verdict] = {}  # this worker's own, on their way through the log
+        self._unheard_bytes = 0
         self._due: dict[str, int] = {}  # the count of records at which each of its own waiting labels gives up
         self._silent: dict[str, None] = {}  # waiting retractions, which end with no dead letter
         self._to_answer: dict[str, None] = {}  # waits whose events it holds
@@ -90,6 +92,11 @@ class Exchange:
     @property
     def has_answers(self) -> bool:
         return bool(self._owned and (self._to_answer or self._to_erase))
+
+    @property
+    def is_far_ahead(self) -> bool:
+        """Whether it must hear its own words before it says more. An open transaction can hold up the log."""
+        return self._unheard_bytes > _UNHEARD_BYTES
 
     @property
     def has_to_settle(self) -> bool:
@@ -242,7 +249,9 @@ class Exchange:
                 source = source_of(record.topic, record.partition)
                 is_erased = key in erased and key not in self._ledger.numbers
                 said.words.append(Word(key, moment, source, verdict.rank if verdict else NO_RANK, is_erased))
-                self._unheard[key] = Verdict.of(said.words[-1], last_lessons[key], said, UNHEARD, True)
+                own = Verdict.of(said.words[-1], last_lessons[key], said, UNHEARD, True)
+                self._unheard_bytes += own.size - (self._unheard[key].size if key in self._unheard else 0)
+                self._unheard[key] = own
             self._pass_on(key, moment, is_held, said, results)
         self._take_back(outranked)
         self._end_batch(said)
@@ -390,7 +399,7 @@ class Exchange:
             is_told = is_own or key in self._ledger.numbers
             verdict = Verdict.of(word, last_lessons[key], message, posted.offset, is_told)
             if own and own.rank == verdict.rank:
-                del self._unheard[key]
+                self._unheard_bytes -= self._unheard.pop(key).size
             if key in known and known[key].rank > verdict.rank:
                 continue
             standing.append(verdict)

@@ -1,6 +1,7 @@
 """Where a cluster's worker gets the records that it scores: its share of the input topics' partitions."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from typing import cast
 
 from streamnb.deployment.cluster.log import ClusterLog
@@ -10,6 +11,7 @@ from streamnb.pipeline.results import Results
 from streamnb.records import Offsets, Partition, Record, offsets_to_json
 from streamnb.transports.kafka.client import Consumer, RecoverableError
 from streamnb.transports.kafka.delivery import Sending
+from streamnb.transports.kafka.reader import Reader
 from streamnb.transports.kafka.topics import partitions_of
 from streamnb.upgrades import envelope
 from streamnb.worker.status import Status
@@ -59,9 +61,14 @@ class Intake:
 
     def read_back(self, ends: Offsets, reach: int) -> Iterator[list[Record]]:
         """Yield the records in the last `reach` offsets before `ends`, oldest first."""
-        earliest = self.kafka.admin.starts(list(ends))
-        starts = {partition: max(earliest[partition], end - reach) for partition, end in ends.items()}
-        yield from self.kafka.read_from(starts).read_to(ends, self._status.tick)
+        yield from self.kafka.read_from(self._starts(ends, reach)).read_to(ends, self._status.tick)
+
+    def read_back_everywhere(self, reach: int) -> Iterator[list[Record]]:
+        """Likewise in all input partitions, whoever owns them, before where the group has got to."""
+        kafka = self.kafka
+        ends = {partition: end for partition, end in kafka.group_offsets().items() if partition[0] != self._copies}
+        with closing(kafka.client.consumer(None)) as consumer:
+            yield from Reader(consumer, self._starts(ends, reach), ends).read_to(ends, self._status.tick)
 
     def commit(self, results: Results | None, messages: list[Sending]) -> None:
         """Predictions and dead letters are made from the input's own records."""
@@ -74,6 +81,10 @@ class Intake:
     def original(self, record: Record) -> Record:
         """Return a record as it was in the input."""
         return envelope.original(record) if record.topic == self._copies else record
+
+    def _starts(self, ends: Offsets, reach: int) -> Offsets:
+        earliest = self.kafka.admin.starts(list(ends))
+        return {partition: max(earliest[partition], end - reach) for partition, end in ends.items()}
 
     def _unpacking(self, consumer: Consumer) -> Consumer:
         return cast(Consumer, envelope.UnpackingConsumer(consumer, self._copies)) if self._copies else consumer

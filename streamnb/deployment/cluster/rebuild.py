@@ -5,19 +5,24 @@ The log alone lacks the events that have no label yet. Snapshots are in neither,
 teaches the features but not the mixer.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from streamnb.codecs.framed.unframer import in_batches
 from streamnb.deployment.cluster.board import Board, Verdict, in_portions
 from streamnb.deployment.cluster.exchange import TICKS
+from streamnb.deployment.cluster.intake import Intake
 from streamnb.deployment.cluster.lessons import Posted
-from streamnb.deployment.cluster.messages import Wait, Word
+from streamnb.deployment.cluster.log import ClusterLog
+from streamnb.deployment.cluster.messages import Wait
 from streamnb.deployment.cluster.replica import Replica
+from streamnb.deployment.schemas import Schemas
 from streamnb.model.admission import Admission
 from streamnb.pipeline.join.ledger import id_hash
 from streamnb.pipeline.pipeline import Pipeline
-from streamnb.records import Batch, Offsets, Partition, Record, offsets_from_json
+from streamnb.records import Offsets, Partition, Record, offsets_from_json
+from streamnb.schema.decoded import Decoded
 from streamnb.schema.sources import id_of
 from streamnb.upgrades.padded_ids import trimmed_key
 
@@ -26,6 +31,23 @@ class _Place(NamedTuple):
     partition: Partition
     offset: int
     timestamp: int
+
+    @classmethod
+    def of(cls, record: Record) -> "_Place":
+        return cls(record[:2], record.offset, record.timestamp)
+
+
+class _Erasure(NamedTuple):
+    """One that has been applied."""
+
+    offsets: Offsets  # how far its worker had read
+    timestamp: int
+    logged_at: int
+
+    def follows(self, event: _Place) -> bool:
+        if event.partition in self.offsets:
+            return event.offset < self.offsets[event.partition]
+        return event.timestamp <= self.timestamp
 
 
 class _Last(NamedTuple):
@@ -50,18 +72,55 @@ class Rebuild:
         self._events: dict[str, _Place] = {}
         self._judged: dict[str, bool] = {}  # those that have a verdict, and whether it was about an earlier event
         self._last: dict[str, _Last] = {}
+        self._repeated: set[str] = set()  # ids that more than one unlabeled event has had
+        self._erasures: dict[str, list[_Erasure]] = {}  # by the key of a rebuilt event
+        self._reaches_format_2 = False
 
-    def add_events(self, records: Batch) -> None:
-        """Oldest first."""
+    def run(self, intake: Intake, schemas: Schemas, log: ClusterLog, reach: int) -> list[str]:
+        """Rebuild from each partition's last `reach` offsets. Returns the keys of erasures still to be answered."""
         pipeline = self._pipeline
-        for batch in pipeline.slices(records):
-            decoded = pipeline.codec.decode(batch, feedback=True)
-            for row in pipeline.joiner.reenter_events(decoded, Admission(pipeline.model, counts_bytes=False)):
-                record = batch.record(row)
-                self._events[decoded.keys[row]] = _Place(record[:2], record.offset, record.timestamp)
-                self._firsts.setdefault(record[:2], record.offset)
+        replica = log.replica
 
-    def add_feedback(self, newest_first: Iterable[Posted], replica: Replica) -> None:
+        def decoded(records: Iterable[list[Record]]) -> Iterator[Decoded]:
+            for batch in in_batches(records, schemas.past_batch):
+                yield from (pipeline.codec.decode(each, feedback=True) for each in pipeline.slices(batch))
+
+        for each in decoded(intake.read_back(self._ends, reach)):
+            self._add_events(each, range(len(each.keys)))
+        self._add_feedback(log.lessons_backwards(range(replica.meta.offset)), replica)
+        if replica.meta.was_repartitioned and self._reaches_format_2:
+            for each in decoded(intake.read_back_everywhere(self._board.window)):
+                self._add_unlogged_erasures(each)
+        if not self._repeated.isdisjoint(self._erasures):  # an erased event may have hidden a later one with its id
+            for each in decoded(intake.read_back(self._ends, reach)):
+                self._add_events(each, [row for row in range(len(each.keys)) if self._follows_erasure(each, row)])
+        self._erase_marked()
+        self._tell_ledger()
+        self._board.forget_old(sum(replica.progress.values()))
+        return list(self._erasures_to_apply(offsets_from_json(replica.meta.settled_by)))
+
+    def _add_events(self, decoded: Decoded, rows: Sequence[int]) -> None:
+        pipeline = self._pipeline
+        entered = pipeline.joiner.reenter_events(decoded, Admission(pipeline.model, counts_bytes=False), rows)
+        for row in entered:
+            place = self._events[decoded.keys[row]] = _Place.of(decoded.batch.record(row))
+            self._firsts.setdefault(place.partition, place.offset)
+        others = set(rows).difference(entered, decoded.erasures, decoded.retractions)
+        self._repeated.update(self._events.keys() & {decoded.keys[row] for row in others if not decoded.labels[row]})
+
+    def _follows_erasure(self, decoded: Decoded, row: int) -> bool:
+        erasures = self._erasures.get(decoded.keys[row])
+        return erasures is not None and not any(each.follows(_Place.of(decoded.batch.record(row))) for each in erasures)
+
+    def _add_unlogged_erasures(self, decoded: Decoded) -> None:
+        """Format 2 erased an unlabeled event's copy in the repartition topic, and told the log nothing."""
+        for row in decoded.erasures:
+            identifier = decoded.keys[row]
+            if identifier not in self._board.erasures:
+                for key in [identifier, *self._ledger.namesakes.get(identifier, ())]:
+                    self._erase(key, _Erasure({}, decoded.batch.record(row).timestamp, 0))
+
+    def _add_feedback(self, newest_first: Iterable[Posted], replica: Replica) -> None:
         """An id's last word counts. Going backwards that is the first one met, unless a rival outranks it."""
         board = self._board
         for key in list(board.waits):
@@ -74,6 +133,7 @@ class Rebuild:
             if message.lessons or message.waits or message.erasures:
                 board.last_word_at = max(board.last_word_at, posted.offset)
             offsets = offsets_from_json(message.offsets)
+            self._reaches_format_2 |= bool(offsets and not message.writer) or message.repartition is not None
             is_open = posted.offset >= replica.meta.settled and bool(message.writer or not offsets)
             behind = sum(now.values()) - sum(reached.get(partition, 0) for partition in now)
             is_recent = is_open or behind <= max(board.window, self._records_to_wait)
@@ -84,23 +144,24 @@ class Rebuild:
                 break
             if not any(start <= posted.offset < stop for start, stop in replica.meta.rolled_back_ranges):
                 self._add_verdicts(posted, offsets, sum(now.values()) - behind, is_recent)
-            self._erase(posted.words.values(), offsets)
+            for word in posted.words.values():
+                if word.is_erased:
+                    self._erase(word.key, _Erasure(offsets, word.time // TICKS, posted.offset))
             for hashed_id, digest in message.marks:
                 self._ledger.mark(hashed_id, [digest])
             reached |= offsets
         board.waits = dict(reversed(board.waits.items()))
         board.erasures = dict(reversed(board.erasures.items()))
-        self._erase_marked()
-        self._tell_ledger()
-        board.forget_old(sum(now.values()))
 
-    def erasures_to_apply(self) -> Iterator[str]:
-        """Yield the keys of rebuilt events whose erasures, from other partitions, have yet to be answered."""
-        for key, (erasure, _) in self._board.erasures.items():
-            named = [key, id_of(key), *self._ledger.namesakes.get(key, ())]
-            places = [self._events[each] for each in named if each in self._events]
-            if erasure.record and any(list(place.partition) != erasure.record[:2] for place in places):
-                yield key
+    def _erasures_to_apply(self, settled_by: Offsets) -> Iterator[str]:
+        for key, (erasure, offset) in self._board.erasures.items():
+            for each in self._events.keys() & {key, id_of(key), *self._ledger.namesakes.get(key, ())}:
+                partition, _, timestamp = self._events[each]
+                answers = [done.logged_at for done in self._erasures.get(each, ()) if partition in done.offsets]
+                is_answered = max([settled_by.get(partition, 0), *answers]) > offset
+                is_later = is_answered and timestamp > erasure.time // TICKS
+                if erasure.record and list(partition) != erasure.record[:2] and not is_later:
+                    yield key
 
     def _add_waits(self, posted: Posted, is_open: bool) -> None:
         board = self._board
@@ -176,13 +237,11 @@ class Rebuild:
         own, judged = self._pipeline.codec.decode_stored(values)
         return not self._pipeline.model.fields.differ(own, judged, list(own | judged))
 
-    def _erase(self, words: Iterable[Word], offsets: Offsets) -> None:
-        ledger = self._ledger
-        for key, time, _, _, is_erased in words:
-            if is_erased and key in self._events and key in ledger.numbers:
-                partition, offset, timestamp = self._events[key]
-                if offset < offsets[partition] if partition in offsets else timestamp <= time // TICKS:
-                    ledger.store.erase(ledger.erase(key))
+    def _erase(self, key: str, erasure: _Erasure) -> None:
+        if key in self._events:
+            self._erasures.setdefault(key, []).append(erasure)
+            if key in self._ledger.numbers and erasure.follows(self._events[key]):
+                self._ledger.store.erase(self._ledger.erase(key))
 
     def _erase_marked(self) -> None:
         """Take out the repeats of erased events, which were ignored when they came."""

@@ -10,7 +10,6 @@ from collections.abc import Collection
 from contextlib import ExitStack, closing
 from uuid import uuid4
 
-from streamnb.codecs.framed.unframer import in_batches
 from streamnb.config import Config
 from streamnb.deployment.cluster.board import Board
 from streamnb.deployment.cluster.bootstrap import bootstrap
@@ -109,7 +108,7 @@ class ClusterSession:
     def poll(self) -> Batch | None:
         kafka = self._intake.kafka
         with self._status.waiting("lessons", "learning from the lessons topic"):
-            if self._must_catch_up:
+            if self._must_catch_up or (self._exchange and self._exchange.is_far_ahead):
                 self._log.catch_up()
                 self._must_catch_up = False
             if not self._log.follow():
@@ -267,10 +266,7 @@ class ClusterSession:
         if stale:
             rebuild = Rebuild(self.pipeline, exchange.board, stale, settings.records_to_wait)
             reach = settings.window // len({number for _, number in starts})
-            for batch in in_batches(self._intake.read_back(stale, reach), self._schemas.past_batch):
-                rebuild.add_events(batch)
-            rebuild.add_feedback(self._log.lessons_backwards(range(self._log.replica.meta.offset)), self._log.replica)
-            exchange.erase_later(rebuild.erasures_to_apply())
+            exchange.erase_later(rebuild.run(self._intake, self._schemas, self._log, reach))
         exchange.assign(list(starts), partitions_of(self._intake.kafka.topics))
 
     def _new_exchange(self, settings: FeedbackSettings) -> Exchange:

@@ -7,7 +7,6 @@ from contextlib import ExitStack, closing
 from typing import NamedTuple
 from uuid import uuid4
 
-from streamnb.codecs.framed.unframer import in_batches
 from streamnb.config import Config
 from streamnb.deployment.cluster.board import Board
 from streamnb.deployment.cluster.intake import Intake
@@ -65,9 +64,7 @@ class Survey:
             pipeline.use_ledger(ledger, self._intake.original)
             board = resources.enter_context(closing(Board(ledger, feedback.window)))
             rebuild = Rebuild(pipeline, board, ends, feedback.records_to_wait)
-            for batch in in_batches(self._intake.read_back(ends, feedback.window), self._schemas.past_batch):
-                rebuild.add_events(batch)
-            rebuild.add_feedback(self.log.lessons_backwards(range(offset)), replica)
+            rebuild.run(self._intake, self._schemas, self.log, feedback.window)
             for key, (wait, _, _) in board.waits.items():
                 if wait.label:
                     ledger.hold(key, wait.label, wait.weight, board.waiting_record(key))

@@ -31,7 +31,7 @@ The rules, and why:
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from itertools import compress
 
@@ -112,8 +112,8 @@ class Joiner:
             self.ledger.store.erase(joined.erased.number)
         self.ledger.forget_expired()
 
-    def reenter_events(self, decoded: Decoded, gate: Gate) -> list[int]:
-        """For records that were joined before: remember the same events again, unlabeled. Returns their rows."""
+    def reenter_events(self, decoded: Decoded, gate: Gate, wanted: Iterable[int]) -> list[int]:
+        """For records that were joined before: remember the `wanted` rows' events again, unlabeled. Returns those."""
         ledger = self.ledger
         assert ledger
         rows: list[int] = []
@@ -130,7 +130,8 @@ class Joiner:
 
         unusable = gate.unusable_rows(decoded.events)
         kinds = Kinds(ledger, self._codec, self._fields, decoded, unusable, remembered, self._origin)
-        for row, label in enumerate(decoded.labels):
+        for row in wanted:
+            label = decoded.labels[row]
             if decoded.keys[row] in ledger.numbers and not ledger.replaces and row not in decoded.erasures:
                 continue
             with suppress(EventError):  # it was rejected then, too
