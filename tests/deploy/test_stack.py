@@ -97,9 +97,11 @@ def test_every_dashboard_query_has_data_and_every_rules_metric_exists(broker, tm
         ask = stack.enter_context(prometheus(tmp_path, {"job_name": "streamnb", "static_configs": targets}))
         queries = [target["expr"] for panel in PANELS for target in panel["targets"]]
         queries += {metric for rule in RULES.values() for metric in re.findall(r"streamnb_\w+", rule["expr"])}
+        queries.remove("streamnb_late_class_labels")  # a healthy stream gives it no sample
         for query in [*queries, "count(streamnb_lesson_lag_records) == 2"]:
             wait_for(lambda: ask(query), query)  # noqa: B023
         exposition = workers[0].get("/metrics")[1]
+        assert "# TYPE streamnb_late_class_labels " in exposition
         lint = subprocess.run([promtool, "check", "metrics"], input=exposition, capture_output=True, text=True)
         assert lint.returncode == 0, lint.stderr
         documented = (ROOT / "docs" / "metrics.md").read_text()
