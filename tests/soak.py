@@ -1,8 +1,8 @@
 """Inject faults into workers on three stock brokers, then check every label and every prediction.
 
-`make soak` runs this; see docs/testing.md. A run is one seed, on brokers of its own, with a deployment for each client
-and mode. It goes in rounds. In a round, each deployment meets each of its faults once, in an order of its own, while
-single brokers fail under them all. Then all the brokers are killed.
+`make soak` runs this; see docs/contributing.md. A run is one seed, on brokers of its own, with a deployment for each
+client and mode. It goes in rounds. In a round, each deployment meets each of its faults once, in an order of its own,
+while single brokers fail under them all. Then all the brokers are killed.
 
 The seed fixes the records, and the faults' order, targets and lengths. What a worker is doing at that moment is chance,
 and so is which faults overlap.

@@ -25,31 +25,33 @@ from streamnb.transports.kafka.kafka_settings import KafkaSettings
 from streamnb.transports.schema_registry import RegistrySettings
 from tests.support.commands import ROOT, free_port, shell_environment
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
 
 
-def on_own_topics(text, bootstrap):
-    """With any config in it pointed at the test's broker."""
+def on_own_topics(text, bootstrap, prefix):
+    """With any config in it pointed at the test's broker, under names that begin with `prefix`."""
     if not bootstrap:
         return text
-    text = re.sub(r'^((?:name|\w+_topics?) = \[?")', rf"\1t{uuid4().hex[:8]}-", text, flags=re.MULTILINE)
+    text = re.sub(r'^((?:name|\w+_topics?) = \[?")', rf"\1{prefix}", text, flags=re.MULTILINE)
+    text = re.sub(r"\bparts\.(toml|state)", rf"{prefix}parts.\1", text)  # with no `name`, the file's stem is the name
     text = text.replace("\n[kafka]\n", f'\n[http]\nlisten = "127.0.0.1:{free_port()}"\n\n[kafka]\n')
     return text.replace("localhost:9092", bootstrap)
 
 
 def follow(page, directory, bootstrap=None):
     """Returns what each block printed and logged."""
+    prefix = f"t{uuid4().hex[:8]}-"
     shutil.copytree(ROOT / "examples", directory / "examples", ignore=shutil.ignore_patterns("*.state"))
     for config in (directory / "examples").glob("*.toml"):
-        config.write_text(on_own_topics(config.read_text(), bootstrap))
+        config.write_text(on_own_topics(config.read_text(), bootstrap, prefix))
     address = f"127.0.0.1:{free_port()}"
     with (directory / "examples" / "forum.toml").open("a") as config:
         config.write(f'[http]\nlisten = "{address}"\n')
-    shell = [on_own_topics(block, bootstrap).replace("127.0.0.1:9464", address) for block in blocks(page, "sh")]
+    shell = [on_own_topics(block, bootstrap, prefix).replace("127.0.0.1:9464", address) for block in blocks(page, "sh")]
     scripts = [["bash", "-eo", "pipefail", "-c", block] for block in shell]
     scripts += [[sys.executable, "-c", block] for block in blocks(page, "python")]
     assert scripts
@@ -70,13 +72,18 @@ def end_group(group):
         os.killpg(group, signal.SIGKILL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/library.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/api.md"])
 def test_pages_that_need_no_broker(page, tmp_path):
     follow(page, tmp_path)
 
 
+def test_a_late_label_finds_its_event(tmp_path):
+    (log,) = follow("docs/labels.md", tmp_path)
+    assert "1 predicted" in log and "1 joined" in log
+
+
 def test_the_rollback(tmp_path, broker):
-    follow("docs/on-call.md", tmp_path, broker.bootstrap)
+    follow("docs/runbook.md", tmp_path, broker.bootstrap)
 
 
 def test_the_spam_walk_through(tmp_path, broker):
@@ -106,10 +113,22 @@ def test_the_references_name_every_key_and_option():
     assert [flag for flag in flags if flag.startswith("-") and f"`{flag}" not in commands] == []
 
 
+def leads_somewhere(target, anchor):
+    if not target.exists() or not anchor:
+        return target.exists()
+    headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+    return anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / path if path else page
-        assert target.exists(), path
-        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
-        assert not anchor or anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+        assert leads_somewhere(page.parent / path if path else page, anchor), f"{path}#{anchor}"
+
+
+def test_the_code_points_to_pages_that_exist():
+    files = [ROOT / "Makefile", *ROOT.glob("deploy/**/*.y*ml"), *ROOT.glob("examples/*.toml")]
+    files += [file for package in ("streamnb", "tests", "benchmarks") for file in (ROOT / package).rglob("*.py")]
+    links = {link for file in files for link in re.findall(r"(docs/[\w-]+\.md)#?([\w-]*)", file.read_text())}
+    assert links
+    assert [(path, anchor) for path, anchor in links if not leads_somewhere(ROOT / path, anchor)] == []

@@ -8,7 +8,7 @@ from streamnb.model.joint.base import JointChannel
 from streamnb.model.spec import Spec
 from streamnb.model.stats.arrays import Statistics
 
-VERSION = 3  # of the stored formats; see docs/state.md
+VERSION = 3  # of the stored formats; see docs/contributing.md
 
 
 class StoredFeature(NamedTuple):

@@ -1,11 +1,11 @@
-"""The ACLs of docs/permissions.md. The tests grant what its table lists, so the page cannot drift from the product."""
+"""The ACLs of docs/operations.md. The tests grant what its table lists, so it cannot drift from the product."""
 
 import re
 
 from tests.support.commands import ROOT
 from tests.support.stock_kafka import Acl
 
-PAGE = (ROOT / "docs" / "permissions.md").read_text()
+PAGE = (ROOT / "docs" / "operations.md").read_text()
 _ROW = re.compile(r"^\| (\w+) \| (\w+) \| `(.+?)` \| (.+?) \|", re.MULTILINE)
 
 

@@ -1,4 +1,4 @@
-"""docs/permissions.md lists all the ACLs that a worker needs, and none that it can do without."""
+"""docs/operations.md lists all the ACLs that a worker needs, and none that it can do without."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""docs/maths.md in plain Python. It recomputes what it can from its lessons, and shares no trick with the kernels.
+"""docs/model.md in plain Python. It recomputes what it can from its lessons, and shares no trick with the kernels.
 
 Classes are numbers here, in the order in which they came. A missing value is None or "".
 """

@@ -1,4 +1,4 @@
-"""The feature types of docs/maths.md in plain Python. See `reference`.
+"""The feature types of docs/model.md in plain Python. See `reference`.
 
 A feature's `evidence` is a list of channels, each a list by class, or None if it has none.
 """

@@ -1,4 +1,4 @@
-"""The joint channels of docs/maths.md in plain Python, without their bounds on memory. See `reference`.
+"""The joint channels of docs/model.md in plain Python, without their bounds on memory. See `reference`.
 
 Each takes `Inputs`, and knows a label by its `seq`.
 """

@@ -206,7 +206,7 @@ class Deployment:
 
     def restart_broker(self, workers):
         """The workers are frozen in mid-stride only while the broker resigns its partitions. A lone broker that
-        ends a transaction in that instant never writes its markers; see docs/guarantees.md."""
+        ends a transaction in that instant never writes its markers; see docs/concepts.md."""
         for worker in workers:
             worker.signal(signal.SIGSTOP)
         time.sleep(0.3)

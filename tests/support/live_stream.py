@@ -154,7 +154,7 @@ class LiveStream:
             self.traffic.check_model(model)
 
     def _restart_after_crash(self, index):
-        """As a supervisor would. librdkafka can crash during an outage; see docs/guarantees.md."""
+        """As a supervisor would. librdkafka can crash during an outage; see docs/concepts.md."""
         self.crashes += 1
         assert self.crashes <= _MOST_CRASHES, "workers keep crashing"
         warnings.warn("a worker on the confluent client crashed, and was started again", stacklevel=1)

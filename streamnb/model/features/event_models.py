@@ -6,7 +6,7 @@
 | COMPLEMENT | Minus the same, on the counts of all other classes (Rennie et al., 2003) |
 | BERNOULLI | The log-odds of its being in one of k's texts. `absence` adds the words that are not there |
 
-For a learned mixer, the smoothed share becomes the lift L of docs/maths.md, which is zero for an unseen token.
+For a learned mixer, the smoothed share becomes the lift L of docs/model.md, which is zero for an unseen token.
 Either way the share is `offset + slope · count`, with the two found once for each document.
 """
 

@@ -1,4 +1,4 @@
-"""Scoring and learning for `number` features. docs/maths.md gives the formulas.
+"""Scoring and learning for `number` features. docs/model.md gives the formulas.
 
 Each feature has `moments` as [(ALL, RECENT, RAW), moment, class] and `bins` as [bin, class]. ALL and RECENT learn
 clamped readings, so that one wild value does no harm; RAW is kept for people. A label's undo record holds the

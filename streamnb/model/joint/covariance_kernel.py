@@ -2,7 +2,7 @@
 
 The method is regularised quadratic discriminant analysis with Student-t tails. Each class keeps Welford co-moments.
 Its covariance is shrunk toward that of all classes, and that toward the sensors' own variances, so that few labels,
-or two copies of one sensor, do no harm. docs/maths.md gives the formulas.
+or two copies of one sensor, do no harm. docs/model.md gives the formulas.
 
 Factoring a covariance costs far more than updating it, so that is done at label counts that lie ever further apart.
 Scoring uses the last *factors*, which are therefore stored too.

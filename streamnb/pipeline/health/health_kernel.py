@@ -1,4 +1,4 @@
-"""Watching one stream of values, with no labels. docs/maths.md gives the formulas.
+"""Watching one stream of values, with no labels. docs/model.md gives the formulas.
 
 A *unit* is a feature, or a feature within one group, or one position of a vector. The rules, and why:
 
