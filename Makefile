@@ -42,7 +42,7 @@ lint: .venv/has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# See docs/testing.md. For example: make soak SEEDS="2 3" SOAK="--clients confluent --faults 10"
+# See docs/contributing.md. For example: make soak SEEDS="2 3" SOAK="--clients confluent --faults 10"
 SEEDS ?= 1
 soak: .venv/has-test
 	$(BIN)/python -m tests.soak --seeds $(SEEDS) $(SOAK)
