@@ -1,4 +1,4 @@
-"""A model as one `.npz` file. docs/state.md describes the format.
+"""A model as one `.npz` file. docs/contributing.md describes the format.
 
 Kernels check no bounds, so nothing read from a file reaches one before its shape and range have been checked.
 """

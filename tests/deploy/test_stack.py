@@ -104,5 +104,5 @@ def test_every_dashboard_query_has_data_and_every_rules_metric_exists(broker, tm
         assert "# TYPE streamnb_late_class_labels " in exposition
         lint = subprocess.run([promtool, "check", "metrics"], input=exposition, capture_output=True, text=True)
         assert lint.returncode == 0, lint.stderr
-        documented = (ROOT / "docs" / "metrics.md").read_text()
+        documented = (ROOT / "docs" / "operations.md").read_text()
         assert [name for name in re.findall(r"# TYPE streamnb_(\w+)", exposition) if f"`{name}" not in documented] == []
