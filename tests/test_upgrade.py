@@ -5,7 +5,8 @@ labels that await events, corrections, retractions and config edits; see tests/f
 command line is used here, so these tests hold whatever becomes of the code behind it.
 
 A `textbook` model must give the same answers for ever. A `weighted` one may weigh its evidence better as new labels
-come, so it must give the same answers until then, and keep the same counts and statistics afterwards.
+come, so it must give the same answers until then, and keep the same counts and statistics afterwards. A killed
+deployment learns at once, from the labels that it replays.
 """
 
 import shutil
@@ -117,11 +118,9 @@ def go_on(broker, cli, tmp_path, released, mode, method):
     shutil.copytree(released / f"{mode}-{method}", tmp_path, dirs_exist_ok=True)
     stored = orjson.loads((tmp_path / "deployment.json").read_bytes())
     deployment = load(broker, tmp_path, stored, cluster=mode != "single")
-    has_learned = False
+    same_answers = method == "textbook"
     for step in stored["steps"]:
         has_labels = any("label" in record for record in step["send"])
-        has_learned = has_learned or has_labels
-        same_answers = method == "textbook" or not has_learned
         if mode != "single" and (has_labels or (mode == "repartitioned" and step is stored["steps"][0])):
             compared = {"id"}  # a cluster's prediction may miss the labels just before it
         elif same_answers:
