@@ -21,7 +21,7 @@ RETRACT, ERASE = ({"id": "e", order: True} for order in ("retract", "erase"))
 
 
 class Cluster:
-    """Worker n owns partition n for good."""
+    """Worker n owns partition n, unless it is restarted with others."""
 
     def __init__(self, workers=2, events=(), has_feedback=True, **feedback):
         self.kafka = kafka = FakeKafka(random.Random(0), Fuse(), most_polled=50)
@@ -39,11 +39,11 @@ class Cluster:
     def _join(self, member):
         self.kafka.group.members.append(member)
         member.generation = self.kafka.group.generation
-        return [("in", self._joining)]
+        return [("in", partition) for partition in self._joining]
 
-    def restart(self, number):
+    def restart(self, number, partitions=None):
         """As after a kill."""
-        self._joining = number
+        self._joining = partitions or [number]
         self.sessions[number] = ClusterSession(self._config, self.kafka.client(), Status("test"))
         self.sessions[number].recover()
 
@@ -146,6 +146,22 @@ def test_random_turns_and_kills_give_what_one_worker_does(seed):
     learned = describe(cluster.sessions[0].pipeline.model)["features"]["size"]["classes"]
     for name in cluster.classes:
         assert learned[name]["mean"] == pytest.approx(alone.summary["features"]["size"]["classes"][name]["mean"])
+
+
+@pytest.mark.parametrize("later", [GOOD, EVENT | GOOD], ids=["label", "repeat"])
+def test_an_erasure_holds_when_its_worker_takes_over_the_event_before_it_is_answered(later):
+    cluster = Cluster(3)
+    cluster.send(0, EVENT)
+    cluster.turn(0)
+    cluster.send(1, ERASE)
+    cluster.turn(1)
+    cluster.restart(1, partitions=[0, 1])
+    for _ in range(5):
+        cluster.turn(1, 2)
+    cluster.restart(0)
+    cluster.restart(1)
+    cluster.send(2, later)
+    assert (cluster.rest().classes, cluster.holders) == ({}, [])
 
 
 def test_a_label_gives_up_only_once_every_worker_has_looked_for_its_event():

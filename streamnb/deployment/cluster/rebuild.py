@@ -7,6 +7,7 @@ teaches the features but not the mixer.
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import takewhile
 from typing import NamedTuple
 
 from streamnb.codecs.framed.unframer import in_batches
@@ -80,8 +81,10 @@ class Rebuild:
         """Rebuild from each partition's last `reach` offsets. Returns the keys of erasures still to be answered."""
         pipeline = self._pipeline
         replica = log.replica
+        unanswered = _unanswered_erasures(log.lessons_backwards(range(replica.meta.settled, replica.meta.offset)))
 
-        def decoded(records: Iterable[list[Record]]) -> Iterator[Decoded]:
+        def decoded(polls: Iterable[list[Record]]) -> Iterator[Decoded]:
+            records = ([record for record in poll if record[:3] not in unanswered] for poll in polls)
             for batch in in_batches(records, schemas.past_batch):
                 yield from (pipeline.codec.decode(each, feedback=True) for each in pipeline.slices(batch))
 
@@ -257,6 +260,27 @@ class Rebuild:
         for portion in in_portions(self._board.verdicts(keys)):
             self._board.tell_ledger(portion)
         self._board.mark_told(key for key in self._judged if key in self._ledger.numbers)
+
+
+def _unanswered_erasures(unsettled: Iterable[Posted]) -> set[tuple[str, int, int]]:
+    """Return the topic, partition and offset of each erasure whose event no worker has found yet.
+
+    A rebuild must leave these to the exchange. Applied in silence, one would be settled with no trace in the log,
+    and its event would be back at the next owner of that partition.
+    """
+    erasures: list[Wait] = []
+    answered: dict[str, int] = {}  # the latest time, by id
+    # Nothing is settled in a log of format 2, or in one without [feedback], but neither has such erasures.
+    for posted in takewhile(lambda each: each.message.writer or not each.message.offsets, unsettled):
+        erasures += posted.message.erasures
+        for word in posted.words.values():
+            if word.is_erased:
+                answered[id_of(word.key)] = max(word.time, answered.get(id_of(word.key), 0))
+    return {
+        Record.from_json(each.record)[:3]
+        for each in erasures
+        if each.record and answered.get(id_of(each.key), 0) < each.time
+    }
 
 
 def _in_order_of_effect(newest_first: Iterable[Posted]) -> Iterator[Posted]:
