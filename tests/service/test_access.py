@@ -22,7 +22,7 @@ from tests.support import forum
 from tests.support.commands import Process
 from tests.support.needs import need
 
-TOKEN = "s3cret"
+TOKEN = "s3:cret"  # a colon also ends a Basic user name
 BASIC = "Basic " + base64.b64encode(f"anyone:{TOKEN}".encode()).decode()
 OPEN = {"/metrics", "/livez", "/readyz"}
 
@@ -60,6 +60,7 @@ def test_without_a_token_only_json_to_a_loopback_host_is_taken(local):
         ("0.0.0.0:9464", "192.0.2.7", {}, 403),
         ("0.0.0.0:9464", "192.0.2.7", {"X-Real-Ip": "127.0.0.1"}, 403),
         ("0.0.0.0:9464", "127.0.0.6", {"X-Forwarded-Proto": "http"}, 403),  # a service mesh's sidecar
+        ("0.0.0.0:9464", "127.0.0.1", {"X-Forwarded-For": "192.0.2.7"}, 403),
         ("127.0.0.1:9464", "127.0.0.1", {"X-Forwarded-For": "192.0.2.7"}, None),  # the user's own proxy
     ],
 )

@@ -74,6 +74,7 @@ def test_an_answer_is_the_streams_and_changes_nothing(tmp_path):
             assert server.post("/v1/predict?remember=true", event) == answers[-1]
             wait_for(lambda: (tmp_path / "out.jsonl").read_bytes().count(b"\n") == number, "its line", pause=0.002)  # noqa: B023
         assert len(server.post("/v1/predict?explain=1", EVENT)["because"]) == 1
+        assert "because" not in server.post("/v1/predict?explain=0", EVENT)
         server.stop()
     assert list(map(orjson.loads, (tmp_path / "out.jsonl").read_bytes().splitlines())) == answers
     assert {each["alert"] for each in answers} == {True, False} and any("review" in each for each in answers)
@@ -147,6 +148,7 @@ def test_every_accepted_record_is_applied_once_through_kills(tmp_path):
         ("/v1/predict", b"[" * 100_000, 400, "too_deep"),
         ("/v1/events", b'{"a":' * 10_000, 400, "too_deep"),
         ("/v1/predict?explain=many", EVENT, 400, "bad_parameter"),
+        ("/v1/predict?explain=1001", EVENT, 400, "bad_parameter"),
         ("/v1/predict?remember=perhaps", EVENT, 400, "bad_parameter"),
         ("/v1/predict?remember", EVENT, 400, "bad_parameter"),
         ("/v1/predict?remeber=true", EVENT, 400, "bad_parameter"),
@@ -316,6 +318,31 @@ def test_overload_is_refused_and_the_probes_still_answer(taught):
         connections = [stack.enter_context(raw(taught, request)) for _ in range(80)]
         assert taught.get("/livez")[0] == taught.get("/readyz")[0] == 200
         assert {each.recv(12)[-3:] for each in connections} == {b"200", b"503"}
+
+
+def test_records_that_have_been_stored_do_not_count_as_load(taught):
+    retractions = [{"id": "nobody", "retract": True}] * 1000
+    assert {taught.request("POST", "/v1/events", retractions)[0] for _ in range(21)} == {202}
+
+
+def test_bodies_that_have_been_answered_do_not_count_as_load(taught):
+    body = b"[%b%b]" % (orjson.dumps(EVENT), b" " * 1_000_000)
+    assert {taught.request("POST", "/v1/predict", body)[0] for _ in range(70)} == {200}
+
+
+@pytest.mark.parametrize("path", ["/", "/v1/review"])
+def test_no_cache_may_keep_users_data(taught, path):
+    with connected(taught) as connection:
+        assert ask(connection, "GET", path)[1]["Cache-Control"] == "no-store"
+
+
+def test_the_review_queue_offers_no_event_that_has_left_the_window(tmp_path):
+    with Server(tmp_path, review={"budget": 0.5}, feedback={"window": 20}) as server:
+        events = list(forum.comments(100, labeled=False))
+        server.ready().post("/v1/events", events)
+        server.until(lambda: server.metric("predictions_total") == 100, "the predictions")
+        offered = {each["id"] for each in server.request("GET", "/v1/review")[1]}
+    assert offered and offered <= {each["id"] for each in events[-20:]}
 
 
 def test_the_review_queue_holds_what_still_lacks_a_label(tmp_path):

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from streamnb.errors import StateError
+from streamnb.pipeline.decide.budget import BURST
 from tests.service.test_decisions import readings
 from tests.support.pipelines import Driven
 
@@ -31,6 +32,12 @@ def test_a_budget_does_not_rank_against_scores_of_another_kind(before, after):
     budget = {"alert": {"class": "bad", "budget": 0.002}}
     always = alerts_after(budget | after, {})
     assert always >= 6 and alerts_after(budget | before, after) == pytest.approx(always, abs=4)
+
+
+@pytest.mark.parametrize(("before", "after"), [(0.01, 0.1), (0.1, 0.01)])
+def test_an_edited_budget_is_the_one_that_is_spent(before, after):
+    first, second = ({"alert": {"class": "bad", "budget": budget}} for budget in (before, after))
+    assert 0.8 * after * 5000 <= alerts_after(first, second) <= after * 5000 + BURST
 
 
 def test_a_budget_survives_an_edit_that_does_not_concern_it():

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 from sklearn import metrics
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
@@ -39,6 +40,20 @@ def test_it_scores_what_run_would_emit_and_touches_no_state(cli):
         metrics.recall_score(truths, alerts),
     )
     assert "repeat last label" in cli("evaluate", "c.toml", path).out
+
+
+def test_a_comparisons_interval_is_students_over_twenty_stretches(cli):
+    events = readings(0, 400)
+    path = write_events("in.jsonl", events)
+    configs = [CONFIG, CONFIG | {"model": {"priors": {"ok": 0.1, "bad": 0.9}}}]
+    losses = []
+    for number, config in enumerate(configs):
+        answers = cli("run", write_config(f"{number}.toml", output={"labeled": True}, **config), "--input", path).lines
+        losses.append(-np.log([each["probabilities"][each["label"]] for each in answers]))
+    means = (losses[0] - losses[1]).reshape(20, -1).mean(axis=1)
+    reach = 2.093 * means.std(ddof=1) / 20**0.5
+    found = evaluate(cli, path, "--against", "1.toml", "--delay", 0, **CONFIG)["comparison"]["log_loss"]
+    assert (found["low"], found["high"]) == pytest.approx((means.mean() - reach, means.mean() + reach), abs=1e-4)
 
 
 def test_baselines_only_know_the_labels_that_have_arrived(cli):
