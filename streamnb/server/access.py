@@ -77,12 +77,12 @@ class Access:
         return is_loopback(request.remote_ip or "") and is_loopback(request.host_name)
 
     def _is_token(self, given: str) -> bool:
-        """Digests are compared, so that the time tells nothing of the token's length either."""
+        """Check a token by its digest, so that timing does not even tell its length."""
         return hmac.compare_digest(_digest(given), self._digest or b"")
 
 
 def _is_from_another_site(request: HTTPServerRequest) -> bool:
-    """Browsers send `Sec-Fetch-Site` only over TLS and loopback. Elsewhere, `Origin` comes with each POST."""
+    """Detect a cross-site request by `Sec-Fetch-Site` (sent only over TLS and loopback), or by `Origin`."""
     headers = request.headers
     if site := headers.get("Sec-Fetch-Site"):
         follows_a_link = request.method == "GET" and headers.get("Sec-Fetch-Dest") == "document"

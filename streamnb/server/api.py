@@ -109,7 +109,7 @@ class Api:
         return answer
 
     def _answer_gathered(self) -> None:
-        """If one is bad, or the model is busy, each gets None, and is then asked by itself."""
+        """Score them as a batch. If one is bad or the model busy, all get None and retry."""
         gathered, self._gathered = self._gathered, {}
         bodies = list(gathered.values())
         batch = Batch(list(bodies), lambda row: Record("api", -1, 0, 0, None, bodies[row], ()), {})
@@ -215,7 +215,7 @@ class Api:
 
 
 def _submitted(decoded: Decoded, pipeline: Pipeline) -> list[Submitted]:
-    """Keyed by id, as `send` does it."""
+    """Key records by id, like `send`."""
     records = []
     for identifier, value in zip(decoded.events.values(pipeline.settings.events.id_field), decoded.batch.values):
         key = None if isinstance(identifier, list | dict) else as_text(identifier)

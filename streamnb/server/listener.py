@@ -32,7 +32,7 @@ _SWITCH_SECONDS = 0.0001
 
 @contextmanager
 def serving(settings: HttpSettings, status: Status, api: Api | None = None, any_port: bool = False) -> Iterator[None]:
-    """With `any_port`, a port that is taken gives way to a free one: several workers may share a machine."""
+    """Serve HTTP while the block runs. With `any_port`, a port that is taken gives way to a free one."""
     host, _, port = settings.listen.rpartition(":")
     sockets = _bind(host, int(port), any_port)
     logging.getLogger("tornado").setLevel(logging.CRITICAL)  # it would log each malformed request, in its own format

@@ -50,7 +50,7 @@ class LivePage:
         self._model_made_at: tuple[int, int] | None = None
 
     def follow(self) -> None:
-        """Call this every so often, whether or not anyone is looking."""
+        """Note what has changed. Call it often, even with no reader."""
         summary = self._status.summary
         if summary is None:
             return
@@ -65,7 +65,7 @@ class LivePage:
             self._explain_alerts()
 
     def render(self, model_version: str | None) -> bytes:
-        """The model's part is left out if the reader has that version of it."""
+        """Return the page, less the model's part if the reader has it."""
         if time.monotonic() >= self._due["now"]:
             alerts = self._alerts()  # any that come after this have no reasons yet
             self.follow()
@@ -132,7 +132,7 @@ class LivePage:
             self._model_version = str(time.time_ns())
 
     def _explain_alerts(self) -> None:
-        """The newest first, while the model is still nearly the one that raised them."""
+        """Give alerts their reasons, newest first, before the model has moved on."""
         deadline = time.thread_time() + _EXPLAINING_SECONDS
         health = None
         for alert in self._alerts():

@@ -116,7 +116,7 @@ class Route(RequestHandler):
         self.write(body)
 
     def refuse_early(self, refusal: Refusal) -> None:
-        """The rest of the body is read and dropped, or a client that is still sending would never see the answer."""
+        """Refuse now, but read and drop the body, or a client that is still sending would never see the answer."""
         self._is_refused = True
         self.refuse(refusal)
         if "Expect" in self.request.headers:  # it has sent no body, and now will not
@@ -140,7 +140,7 @@ class Route(RequestHandler):
         return Refusal(405, "method_not_allowed", f"this route takes {allowed}", (("Allow", allowed),))
 
     def _say_that_it_closes(self) -> None:
-        """Tornado closes a connection whose body it has not read, and a pool must not send on that one."""
+        """Warn a pool off this connection, which Tornado closes since its body has not been read."""
         self.clear_header("Keep-Alive")
         self.set_header("Connection", "close")
 

@@ -34,7 +34,7 @@ class Alerts:
         return self._cutoff is not None
 
     def classes(self, visible: dict[int, str]) -> list[int]:
-        """The alert's, among those that the model shows."""
+        """Return the visible classes to alert on."""
         if visible is not self._visible:
             self._classes = alert_classes(self._settings, list(visible), list(visible.values()))
             self._visible = visible
@@ -58,7 +58,7 @@ class Alerts:
 
 
 def alert_classes(settings: AlertSettings, indices: Sequence[int], names: Sequence[str]) -> list[int]:
-    """None while the model lacks the class of `unless`, since a misspelling must not make every event an alert."""
+    """Return the classes to alert on: none if the model lacks the `unless` class, lest a typo alert on all."""
     found = [k for k, name in zip(indices, names) if settings.watches(name)]
     return [] if settings.unless and len(found) == len(names) else found
 

@@ -47,12 +47,12 @@ class Budget:
         self.parts: list[Stateful] = [_Scores(name, self._scores, self._bucket, scale), _Tokens(name, self._bucket)]
 
     def choose(self, scores: Array, treatments: Array, spends: bool = True) -> Array:
-        """Unless it `spends`, each row is judged as if it were the next."""
+        """Mark the chosen rows. Without `spends`, no state changes."""
         return _choose(np.ascontiguousarray(scores), treatments, self._scores, self._bucket, self._share, spends)
 
 
 class _Scores(NamedTuple):
-    """How many the ring has seen is stored beside the tokens."""
+    """The ring of recent scores. The bucket holds its count."""
 
     name: str
     scores: Array

@@ -121,7 +121,7 @@ class Review:
                 self.queue.remove(joined.relabeled[op].key)
 
     def choose(self, keys: Sequence[str], probabilities: Array, spends: bool = True) -> Array:
-        """Uncertainty is one less the lead of the likeliest class over the next."""
+        """Mark the rows to review: those drawn, and the closest calls."""
         drawn = np.fromiter(map(self.draw.is_drawn, keys), np.bool_, len(keys))
         if not self._share:
             return drawn

@@ -10,7 +10,7 @@ Baselines = dict[str, dict[str, float]]  # each baseline's measures
 
 
 def baselines(truths: Array, scored: Array, classes: list[str], delay: int, trained_on: Array | None) -> Baselines:
-    """Each knows the labels that the model knew: those `delay` or more events back, or else training's class counts."""
+    """Score naive predictors on what the model knew: labels `delay` or more events back, or training's counts."""
     hits = np.eye(len(classes))[truths]
     last_known = np.concatenate([np.zeros((delay + 1, len(classes))), hits])[: len(truths)]
     counts = last_known.cumsum(axis=0)

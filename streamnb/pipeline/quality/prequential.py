@@ -89,7 +89,7 @@ class CurvePoint(NamedTuple):
 
 
 class PrequentialMetrics:
-    """A `Stateful` part.
+    """Rolling quality.
 
     >>> metrics = PrequentialMetrics()
     >>> roles = Roles(np.array([False, True]), np.array([False, False]), False)
@@ -147,11 +147,11 @@ class PrequentialMetrics:
         self.update(np.zeros(0, np.int32), np.zeros((0, 0)), np.zeros(0, np.uint8), Roles(none, none, False), 0)
 
     def count_predictions(self, decisions: Array) -> None:
-        """For a segment with no label, in place of `update`."""
+        """Count the predictions of a segment with no label."""
         self._labeling[_PREDICTED] += np.bincount(kinds_of(decisions), minlength=4)
 
     def update(self, truths: Array, probabilities: Array, decisions: Array, roles: Roles, classes: int) -> None:
-        """A truth of NO_CLASS is skipped. There may be fewer probabilities than classes, if a class is new."""
+        """Grade each row whose truth is not NO_CLASS. A class that is new may lack a probability."""
         if classes > self._probabilities.shape[1]:
             self._probabilities = widened(self._probabilities, classes)
         rings = self._truths, self._probabilities, self._decisions, self._losses
@@ -192,7 +192,7 @@ def _sums(losses: Array, graded: int, newest: int, oldest: int, cap: float) -> t
 
 @helper
 def _has_risen(losses: Array, graded: int, usable: int) -> bool:
-    """A two-sample z-test."""
+    """Z-test for a rise."""
     recent, recent_squares = _sums(losses, graded, 0, _RECENT, _RISE_CAP)
     before, before_squares = _sums(losses, graded, _RECENT, usable, _RISE_CAP)
     variance = max((recent_squares + before_squares) / usable - ((recent + before) / usable) ** 2, 0.0)
@@ -202,7 +202,7 @@ def _has_risen(losses: Array, graded: int, usable: int) -> bool:
 
 @helper
 def _is_burst(losses: Array, graded: int, reference: int) -> bool:
-    """Chernoff's bound, since a few labels' losses are far from normal: by chance, at most exp(-_SURPRISE)."""
+    """Test for a burst of losses, at a chance of exp(-_SURPRISE). Few are not normal, so this is Chernoff."""
     share = _sums(losses, graded, 0, _BURST, 1.0)[0] / _BURST
     if share < 0.15:
         return False
@@ -234,7 +234,7 @@ def _extend_curve(curve: Array, counts: Array, loss: float) -> None:
 
 @helper
 def _count_label(labeling: Array, kind: int) -> None:
-    """Old counts fade by halves. Predictions do not fade away, though very many labels may come with none between."""
+    """Count a label. Old counts fade by halves, but a long run of labels never fades the predictions away."""
     labeling[_LABELED, kind] += 1
     if total(labeling[_LABELED]) >= 2 * WINDOW:
         for side in range(0 if total(labeling[_PREDICTED]) >= WINDOW else 1, 2):

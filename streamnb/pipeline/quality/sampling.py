@@ -87,7 +87,7 @@ def _is_uneven(predicted: Array, labeled: Array) -> bool:
 
 
 def _recall_range(caught: int, missed: int, weight_of_a_miss: float) -> tuple[float, float]:
-    """From the logarithm of the odds, with half an event added to each count so that none is zero."""
+    """Return an interval for recall, from the log odds, with half an event added to each count."""
     odds = weight_of_a_miss * (missed + 0.5) / (caught + 0.5)
     reach = math.exp(2 * math.sqrt(1 / (missed + 0.5) + 1 / (caught + 0.5)))
     return 1 / (1 + odds * reach) if caught else 0.0, 1 / (1 + odds / reach) if missed else 1.0

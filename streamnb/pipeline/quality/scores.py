@@ -65,7 +65,7 @@ class Cutoffs(NamedTuple):
 
 
 def scores(graded: Graded, classes: list[str], watched: Sequence[int] = ()) -> Scores:
-    """With two classes, ROC AUC and average precision are the `watched` class's; with more, the mean over classes."""
+    """Compute all measures. ROC AUC and average precision are the `watched` class's of two, or else the mean."""
     truths, probabilities, sizes = graded.truths, graded.probabilities, graded.sizes
     hits = np.eye(len(classes), dtype=bool)[truths]
     table = confusion(graded)
@@ -136,7 +136,7 @@ def reliability(stated: Array, came_true: Array, sizes: Array) -> list[Reliabili
 
 
 def calibration_error(graded: Graded) -> float:
-    """Of the likeliest class. With a rare class it is always small, so see `alert_scores` too."""
+    """Return the likeliest class's calibration gap. For a rare class, see `alert_scores`."""
     is_right = graded.probabilities.argmax(axis=1) == graded.truths
     return _mean_gap(reliability(graded.probabilities.max(axis=1), is_right, graded.sizes))
 
@@ -146,7 +146,7 @@ def _mean_gap(bins: list[ReliabilityBin]) -> float:
 
 
 def alert_scores(graded: Graded, classes: list[int]) -> AlertScores:
-    """`classes` are the alert's. The counts are of the alerts that were raised, among events that got a prediction."""
+    """Grade the alerts that were raised for `classes`, among the events that got a prediction."""
     wanted = np.isin(graded.truths, classes)
     stated = graded.probabilities[:, classes].sum(axis=1)
     decided = graded.decisions & Decision.MADE > 0
