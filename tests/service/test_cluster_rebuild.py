@@ -38,9 +38,10 @@ def test_an_erasure_that_is_not_settled_spares_an_event_that_was_sent_after_it()
 
 
 @either_way
-def test_a_waiting_label_keeps_its_weight_when_it_comes_again(restarts):
-    cluster = tell(Cluster(events=WEIGHTED), restarts, (1, GOOD | {"w": 3}), (1, GOOD), (0, EVENT))
-    assert mean(tell(cluster, False, (0, AT_ZERO)), "good") == pytest.approx(7 * 3 / 4)
+@pytest.mark.parametrize("again", [(1, GOOD), (0, GOOD | {"label": "Good"})])
+def test_a_waiting_label_keeps_its_weight_when_it_comes_again(restarts, again):
+    cluster = tell(Cluster(events=WEIGHTED), restarts, (0, AT_ZERO), (1, GOOD | {"w": 3}), again, (0, EVENT))
+    assert mean(cluster, "good") == pytest.approx(7 * 3 / 4)
 
 
 def test_of_two_rivals_that_differ_only_in_weight_the_later_stands():
@@ -58,6 +59,6 @@ def test_a_waiting_label_still_gives_up_after_a_restart():
 
 
 def test_after_a_restart_a_label_is_taken_from_the_version_that_it_was_given_for():
-    steps = [AT_ZERO, EVENT, OTHER_SIZE, GOOD, EVENT | {"size": 20}, RETRACT]
+    steps = [AT_ZERO | {"size": 1}, EVENT, OTHER_SIZE, GOOD, EVENT | {"size": 20}, RETRACT]
     cluster = tell(Cluster(on_repeat="replace"), True, *((0, each) for each in steps))
-    assert cluster.classes == {"good": 1} and mean(cluster, "good") == pytest.approx(0)
+    assert cluster.classes == {"good": 1} and mean(cluster, "good") == pytest.approx(1)

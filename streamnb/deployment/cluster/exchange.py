@@ -36,6 +36,7 @@ from streamnb.pipeline.results import Results
 from streamnb.records import DeadLetter, Offsets, Partition, Record
 from streamnb.schema.decoded import Decoded
 from streamnb.schema.sources import id_of
+from streamnb.schema.values import class_key
 
 TICKS = 1024  # of a word's time in a millisecond, which leaves room to raise it
 _ANSWERED_RECORDS = 2000  # in one batch
@@ -179,6 +180,10 @@ class Exchange:
         """Tell the ledger of the verdicts that this slice's feedback is about, and lend it their events."""
         ledger = self._ledger
         rows = _feedback_rows(decoded, len(decoded.labels))
+        if self._answering and decoded.weights:  # a wait keeps a weight that its latest record may not state
+            for row in rows:
+                if waiting := self.board.waits.get(decoded.keys[row]):
+                    decoded.weights[row] = decoded.weights[row] or waiting.wait.weight
         if ledger.replaces:  # a bare label is about the event's latest version, which only its own worker has
             has_features = self._pipeline.model.fields.has_feature_value
             rows = [
@@ -306,7 +311,8 @@ class Exchange:
             results.counters.outcomes["ignored"] += key in self._due and not self._answering
             self._end_wait(key, said)
         if early := self._ledger.waiting.get(key):
-            weight = early.weight or (earlier.weight if earlier and earlier.label == early.label else None)
+            is_same = earlier and earlier.label and class_key(earlier.label) == class_key(early.label)
+            weight = early.weight or (earlier.weight if earlier and is_same else None)
             self._begin_wait(Wait(key, record.partition, early.label, weight, record.as_json(), moment + 1), said)
         elif is_retraction and not is_held and not self._is_alone:
             self._begin_wait(Wait(key, record.partition, None, None, record.as_json(), moment), said)
