@@ -86,6 +86,8 @@ def test_a_released_clusters_lessons_give_the_model_of_its_checkpoint(broker, cl
 
     def look():
         model = cli("inspect", deployment.config, "--json").json
+        for feature in model["features"].values():
+            feature.pop("weights", None)  # lessons are weighed by today's rules, and a checkpoint was by its release's
         return {key: model[key] for key in ("labels_seen", "classes", "features")}
 
     stored_topics.load_chunks(deployment, lessons, records["lessons"], renames)
