@@ -175,12 +175,12 @@ class Classifier:
         try:
             query = ops.Ops(self._read([event]), [None])
             (segment,) = ops.apply(model, query, learn=False, explain=True, pace=reader.scorer.pace)
-            terms = []
-            for reason in explain.reasons(segment, 0) if model.visible else []:
-                terms.append(reason.table())
-                contribution, source = reason
-                if likelihoods := source and model.mixer.likelihoods(source, segment.workspace, contribution):
-                    terms[-1]["likelihoods"] = {name: likelihoods[k] for k, name in model.visible.items()}
+            terms: list[dict[str, Any]] = list(map(dict, explain.reasons(segment, np.arange(1))[0]))
+            sources = {feature.name: each for each in segment.feature_models for feature in each.features}
+            for term in terms:
+                name, source = term["feature"], sources.get(term["feature"])
+                if likelihoods := source and model.mixer.likelihoods(source, segment.workspace, name, term["value"]):
+                    term["likelihoods"] = {label: likelihoods[k] for k, label in model.visible.items()}
             return terms
         finally:
             self._access.end_reading(reader)

@@ -32,8 +32,8 @@ from streamnb.schema.events import Event, EventBatch
 from streamnb.schema.steps import EVIDENCE, NO_CLASS, STEP
 
 _EVIDENCE_CELLS = 2**21  # in one segment
-_TERM_CELLS = 2**23  # likewise, for one text's explanations
-_ROWS_EXPLAINED = 64
+_TERM_CELLS = 2**23  # likewise, for the terms of tokens
+_LONG_TEXTS_EXPLAINED = 64
 
 
 @dataclass(slots=True)
@@ -219,7 +219,11 @@ class _Application:
         channels, classes, *_ = self._model.shape
         most = _EVIDENCE_CELLS // max(channels * classes, 1)
         if self._explain:
-            most = min(most, _ROWS_EXPLAINED, _TERM_CELLS // (self._model.spec.limits.max_tokens * (3 + classes)))
+            tokens = sum(each.most_tokens(self._events) for each in self._model.feature_models_for(self._events, False))
+            if tokens * (3 + classes) > _TERM_CELLS:
+                most = min(
+                    most, _LONG_TEXTS_EXPLAINED, _TERM_CELLS // (self._model.spec.limits.max_tokens * (3 + classes))
+                )
         return max(most, 1)
 
     def _run(self, start: int, classes: list[int], already_scored: bool = False) -> Segment:

@@ -4,7 +4,6 @@ Scoring writes here and nowhere else, so callers with a workspace each can score
 """
 
 import struct
-from bisect import bisect_left
 from typing import NamedTuple
 
 import numpy as np
@@ -29,16 +28,7 @@ class TokenTerms(NamedTuple):
 
     text: bytes
     terms: Array  # [token, (row, start in `text`, end, *classes)], ordered by row
-
-    def of_row(self, row: int) -> Array:
-        rows = self.terms[:, 0]
-        return self.terms[bisect_left(rows, row) : bisect_left(rows, row + 1)]
-
-    def tokens(self, terms: Array) -> list[str]:
-        return [self.token(start, end) for start, end in terms[:, 1:3].astype(int).tolist()]
-
-    def token(self, start: int, end: int) -> str:
-        return self.text[start:end].decode(errors="replace")
+    leaves_a_rest: bool = False  # the tokens that are absent have a say too
 
 
 class Words(NamedTuple):

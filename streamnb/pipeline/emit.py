@@ -9,6 +9,7 @@ import numpy as np
 from streamnb.codecs.predictions import NO_ALERTS, NO_LABELS, PredictionEncoder, with_fields
 from streamnb.compiled import Array
 from streamnb.model.explain import reasons
+from streamnb.model.explain import warm_up as warm_up_reasons
 from streamnb.model.ops import Segment
 from streamnb.pipeline.decide.alerts import Alerts
 from streamnb.pipeline.decide.review import Review
@@ -75,6 +76,7 @@ class Emitter:
 
     def warm_up(self) -> None:
         self._encoder.encode([], np.zeros(0, STEP), np.zeros((0, len(self._visible))), NO_ALERTS, NO_LABELS)
+        warm_up_reasons()  # the API and the pages may ask for them under any config
         if self._alerts:
             self._alerts.warm_up()
         if self._review:
@@ -143,11 +145,11 @@ class Emitter:
         for finding, fields in ("novel", watched.novel), ("stuck", watched.stuck):
             for place in [place for place, op in enumerate(ops) if op in fields] if fields else ():
                 extras[place][finding] = fields[ops[place]]
-        if explain and segment.visible:
+        if explain:
             about = self._alerts.classes(segment.visible) if self._alerts else ()
-            for place, op in enumerate(ops):
-                if because := reasons(segment, op - segment.start, about, explain):
-                    extras[place]["because"] = [reason.table() for reason in because]
+            for place, because in enumerate(reasons(segment, np.array(ops, np.intp) - segment.start, about, explain)):
+                if because:
+                    extras[place]["because"] = because
         if self._output.copied:
             for place, op in enumerate(ops):
                 extras[place]["fields"] = joined.ops.events.select(op, self._output.copied)

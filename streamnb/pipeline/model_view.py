@@ -12,7 +12,7 @@ import numpy as np
 
 from streamnb.compiled import Array
 from streamnb.model.describe import Description, describe
-from streamnb.model.features.base import Contribution
+from streamnb.model.explain import Reason
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.pipeline.questions import explanations
 
@@ -45,11 +45,11 @@ class ModelView(NamedTuple):
     distributions: dict[str, Distribution]
 
 
-def by_feature(terms: Iterable[Contribution]) -> dict[str, float]:
+def by_feature(terms: Iterable[Reason]) -> dict[str, float]:
     """A text's words are added up."""
     found: dict[str, float] = {}
-    for name, _, log_odds in terms:
-        found[name] = found.get(name, 0.0) + log_odds
+    for term in terms:
+        found[term["feature"]] = found.get(term["feature"], 0.0) + term["weight"]
     return found
 
 

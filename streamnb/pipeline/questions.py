@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from streamnb.errors import EventError
 from streamnb.model import ops
 from streamnb.model.admission import Admission
-from streamnb.model.explain import reasons
-from streamnb.model.features.base import Contribution
+from streamnb.model.explain import Reason, reasons
 from streamnb.model.ops import Ops
 from streamnb.pipeline.join.joined import Joined, mask_readings
 from streamnb.pipeline.join.plain_join import retractions_refused
@@ -77,7 +78,7 @@ def is_only_feedback(pipeline: Pipeline, batch: Batch) -> bool:
 
 class Explained(NamedTuple):
     event: Event
-    terms: list[Contribution]  # all of them, the largest first
+    terms: list[Reason]  # all of them, the largest first
 
 
 def explanations(pipeline: Pipeline, stored: Sequence[bytes]) -> list[Explained]:
@@ -85,11 +86,9 @@ def explanations(pipeline: Pipeline, stored: Sequence[bytes]) -> list[Explained]
     model = pipeline.model
     events = EventBatch(pipeline.codec.read_again(stored)[0])
     about = pipeline.alert_classes
-    found = []
+    found: list[Explained] = []
     for segment in ops.apply(model, Ops(events, [None] * len(events)), learn=False, explain=True):
-        for row, event in enumerate(segment.events.rows):
-            terms = reasons(segment, row, about) if model.visible else []
-            found.append(Explained(event, [reason.contribution for reason in terms]))
+        found += map(Explained, segment.events.rows, reasons(segment, np.arange(len(segment.events)), about))
     return found
 
 

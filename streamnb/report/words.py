@@ -36,12 +36,12 @@ def span(found: Range, usual: Range | None = None) -> str:
 def alert_reasons(pipeline: Pipeline, health: HealthReport, explained: Explained, novel: list[str]) -> list[str]:
     """Only what argues for the alert: first any novel readings, and then the strongest terms."""
     event, terms = explained
-    strongest = max((term.log_odds for term in terms), default=0)
+    strongest = max((term["weight"] for term in terms), default=0)
     chosen = [(name, event.get(name)) for name in novel]
     chosen += [
-        (name, value)
-        for name, value, log_odds in terms
-        if log_odds > max(_SHARE_OF_THE_STRONGEST * strongest, 0) and name not in novel
+        (term["feature"], term["value"])
+        for term in terms
+        if term["weight"] > max(_SHARE_OF_THE_STRONGEST * strongest, 0) and term["feature"] not in novel
     ]
     return [
         _reason(name, value, health, pipeline.health.unit_of(name, event), name in novel)

@@ -3,9 +3,14 @@
 import math
 import random
 
+import numpy as np
 import pytest
 
 from streamnb import Classifier
+from streamnb.model import explain, ops
+from streamnb.model.model import Model
+from streamnb.model.spec import Spec
+from streamnb.schema.events import EventBatch
 from tests.model.reference import Reference
 from tests.model.reference_maths import words_of
 from tests.support.pipelines import Driven
@@ -170,3 +175,20 @@ def test_explanations_add_up_and_name_what_the_event_has():
                 assert term["feature"] in {*FEATURES, "s_new", "site"}
                 assert term["value"] == event.get(term["feature"])
     assert len(offsets) > 2
+
+
+@pytest.mark.parametrize("about", [(), (1,), (0, 1, 2)])
+def test_reasons_are_the_same_alone_or_among_other_rows(about, monkeypatch):
+    events, labels, _ = zip(*simulated(8, 200))
+    model = Model.new(Spec.read({"features": FEATURES}))
+    ops.learn(model, ops.Ops(EventBatch(events), list(labels)))
+
+    def segments():
+        return ops.apply(model, ops.Ops(EventBatch(events), [None] * len(events)), learn=False, explain=True)
+
+    (whole,) = segments()
+    together = explain.reasons(whole, np.arange(0, len(events), 2), about, most=3)
+    monkeypatch.setattr(ops, "_TERM_CELLS", 10)  # as if the texts were too long to be held together
+    alone = [explain.reasons(segment, np.arange(1), about)[0] for segment in segments()]
+    assert together == [terms[:3] for terms in alone[::2]]
+    assert any(together) == (len(about) < 3)  # with no other class, there is nothing to argue against

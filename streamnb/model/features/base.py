@@ -12,7 +12,7 @@ tests/model/toy_feature.py is a whole feature type in a few lines.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Annotated, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar, cast
@@ -29,7 +29,6 @@ from streamnb.schema.events import EventBatch
 from streamnb.sections import Table
 
 Alpha = Annotated[float, Field(ge=0, le=1e9)]
-_IMPOSSIBLE = -745.0  # stands in for the logarithm of zero, which JSON cannot hold
 
 
 class Context(NamedTuple):
@@ -127,27 +126,12 @@ class TableSize(NamedTuple):
     pruned: int  # over the model's life
 
 
-class Rivals(NamedTuple):
-    """An explanation is of the log-odds of one class over another, in one row of a workspace."""
-
-    row: int
-    first: int
-    second: int
-
-
-class Contribution(NamedTuple):
-    """One term of the log-odds."""
-
-    feature: str
-    value: object  # the feature's value, or one token of it; None for what no single value stands for
-    log_odds: float
-
-
 class FeatureModel(ABC, Generic[Options, Column]):
     channels: ClassVar[tuple[str, ...]] = ("all",)  # the names of each feature's channels
     shared: ClassVar[bool] = False  # one model holds all the features of its class; see `add_features`
     fleeting: ClassVar[tuple[int, ...]] = ()  # those of the channels that know only the last few labels
     draws_numbers: ClassVar[bool] = False  # `sample` gives plain numbers, so a page can plot them
+    shows_value: ClassVar[bool] = True  # its value is short enough to show in a reason
     observed_as: ClassVar[Observed] = Observed.PRESENCE
 
     def __init__(self, features: Sequence[Feature[Options]], stored: Sequence[Statistics], context: Context) -> None:
@@ -257,20 +241,14 @@ class FeatureModel(ABC, Generic[Options, Column]):
 
     # For people
 
-    def explain(self, events: EventBatch, workspace: Workspace, rivals: Rivals) -> Iterator[Contribution]:
-        """Terms that add up to all that the model's channels gave to the log-odds. By default, one for each feature."""
-        first = self.features[0].channel
-        width = len(self.channels)
-        by_channel = channel_log_odds(workspace, rivals, first, self.features[-1].channel + width)
-        for feature in self.features:
-            start = feature.channel - first
-            log_odds = sum(by_channel[start : start + width])
-            yield Contribution(feature.name, events.value(rivals.row, feature.name), log_odds)
+    def most_tokens(self, events: EventBatch) -> int:
+        """Return how many token terms an explanation of these events could need."""
+        return 0
 
-    def log_likelihoods(self, workspace: Workspace, row: int, contribution: Contribution) -> Array:
-        """By class: the evidence behind one of `explain`'s terms, before the mixer."""
-        channel = next(feature.channel for feature in self.features if feature.name == contribution.feature)
-        return np.array(workspace.evidence[row, channel])
+    def log_likelihoods(self, workspace: Workspace, name: str, value: object) -> Array:
+        """Return the evidence behind a reason for a lone event, by class and before the mixer."""
+        channel = next(feature.channel for feature in self.features if feature.name == name)
+        return np.array(workspace.evidence[0, channel])
 
     @abstractmethod
     def summarise_classes(self, index: int, classes: list[str]) -> dict[str, Table]:
@@ -296,18 +274,6 @@ ModelClass = type[SomeFeatureModel]
 
 def empty_statistics(feature: SomeFeature, context: Context, classes: int) -> Statistics:
     return feature.options.model_class(context).empty(feature, classes)
-
-
-def channel_log_odds(workspace: Workspace, rivals: Rivals, start: int, stop: int) -> list[float]:
-    """What each of a range of channels gave to the log-odds."""
-    evidence = workspace.evidence[rivals.row, start:stop]
-    weights = workspace.mixer_weights[rivals.row, start:stop].tolist()
-    terms = zip(weights, evidence[:, rivals.first].tolist(), evidence[:, rivals.second].tolist())
-    return [weight * finite(first) - weight * finite(second) for weight, first, second in terms]
-
-
-def finite(logarithm: float) -> float:
-    return _IMPOSSIBLE if logarithm == -np.inf else logarithm
 
 
 def draw(weights: Array, count: int, random: np.random.Generator) -> Array:

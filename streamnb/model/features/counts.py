@@ -1,8 +1,8 @@
 """The base of the feature types that count tokens: the storage and upkeep around `count_kernel`."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import Annotated, NamedTuple, TypeVar, cast
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple, TypeVar
 
 import numpy as np
 from pydantic import Field
@@ -12,19 +12,15 @@ from streamnb.model.features import count_kernel, event_models
 from streamnb.model.features.base import (
     Alpha,
     Context,
-    Contribution,
     Feature,
     FeatureModel,
     FeatureOptions,
     Observed,
-    Rivals,
     Size,
     SomeFeature,
     TableSize,
     Undo,
-    channel_log_odds,
     draw,
-    finite,
 )
 from streamnb.model.features.count_kernel import RESUME, TERMS_END, Documents
 from streamnb.model.features.event_models import AMOUNT, BERNOULLI, CATEGORY, COMPLEMENT, DOCUMENTS, LABELED, TOKENS
@@ -158,7 +154,10 @@ class TokenCounts(FeatureModel[Options, Documents]):
         if added or update_seq == RESUME:
             self._note_new_entries(events, workspace)
         if wanted[2] is not NOT_KEPT:
-            workspace.token_terms[self._channel] = TokenTerms(column.text, wanted[2][: workspace.cursor[TERMS_END]])
+            terms = wanted[2][: workspace.cursor[TERMS_END]]
+            workspace.token_terms[self._channel] = TokenTerms(
+                column.text, terms, self._counting.event_model == BERNOULLI
+            )
 
     def unlearn(self, event: EventBatch, undo: Undo) -> None:
         column = self.read_documents(event, undo.max_tokens)
@@ -178,30 +177,19 @@ class TokenCounts(FeatureModel[Options, Documents]):
     def observe_groups(self, events: EventBatch) -> list[bytes]:
         return self._groups.by_row(events)
 
-    def explain(self, events: EventBatch, workspace: Workspace, rivals: Rivals) -> Iterator[Contribution]:
-        if self._channel not in workspace.token_terms:
-            yield from super().explain(events, workspace, rivals)
-            return
-        known = workspace.token_terms[self._channel]
-        terms = known.of_row(rivals.row)
-        weight = workspace.mixer_weights[rivals.row, self._channel].item()
-        pairs = terms[:, [3 + rivals.first, 3 + rivals.second]].tolist()
-        log_odds = [(finite(first) - finite(second)) * weight for first, second in pairs]
-        for token, own in zip(known.tokens(terms), log_odds):
-            yield Contribution(self._name, token, own)
-        if self._counting.event_model == BERNOULLI:  # the words that are absent have a say too
-            (whole,) = channel_log_odds(workspace, rivals, self._channel, self._channel + 1)
-            yield Contribution(self._name, None, whole - np.sum(log_odds).item())
+    def most_tokens(self, events: EventBatch) -> int:
+        return 0 if self._counting.event_model == CATEGORY else len(self.column(events).text) // 2
 
-    def log_likelihoods(self, workspace: Workspace, row: int, contribution: Contribution) -> Array:
-        whole = super().log_likelihoods(workspace, row, contribution)
+    def log_likelihoods(self, workspace: Workspace, name: str, value: object) -> Array:
+        whole = super().log_likelihoods(workspace, name, value)
         if self._channel not in workspace.token_terms:
             return whole
-        known = workspace.token_terms[self._channel]
-        terms = known.of_row(row)
-        if contribution.value is None:
+        text, terms, _ = workspace.token_terms[self._channel]
+        if value is None:
             return np.array(whole - terms[:, 3:].sum(axis=0))
-        return np.array(terms[known.tokens(terms).index(cast(str, contribution.value)), 3:])
+        return np.array(
+            next(own[3:] for own in terms if text[int(own[1]) : int(own[2])].decode(errors="replace") == value)
+        )
 
     def table_size(self) -> TableSize:
         return TableSize(self._table.live, self._table.pruned)

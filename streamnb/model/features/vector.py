@@ -1,7 +1,7 @@
 """A list of numbers, with one Gaussian for each position."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from typing import Annotated, ClassVar, Literal, cast
 
@@ -9,11 +9,10 @@ import numpy as np
 from pydantic import Field
 
 from streamnb.compiled import Array
-from streamnb.model.features.base import Context, Contribution, FeatureOptions, ModelClass, Rivals, SomeFeature
+from streamnb.model.features.base import Context, FeatureOptions, ModelClass, SomeFeature
 from streamnb.model.features.gaussian import Gaussians, empty_units
 from streamnb.model.stats import moments as welford
 from streamnb.model.stats.arrays import Statistics
-from streamnb.model.workspace import Workspace
 from streamnb.schema.events import EventBatch
 from streamnb.schema.number_reader import as_matrix
 from streamnb.schema.values import HUGE, reading
@@ -50,6 +49,7 @@ class VectorOptions(FeatureOptions):
 class Vector(Gaussians[VectorOptions]):
     shared = False
     draws_numbers = False
+    shows_value = False
 
     @classmethod
     def empty(cls, feature: SomeFeature, classes: int) -> Statistics:
@@ -77,10 +77,6 @@ class Vector(Gaussians[VectorOptions]):
 
     def learned_ranges(self) -> Array | None:
         return welford.ranges(self._moments[:_POSITIONS_OBSERVED])
-
-    def explain(self, events: EventBatch, workspace: Workspace, rivals: Rivals) -> Iterator[Contribution]:
-        """The value is too long to show."""
-        return (each._replace(value=None) for each in super().explain(events, workspace, rivals))
 
     def summarise_classes(self, index: int, classes: list[str]) -> dict[str, Table]:
         positions = [welford.summary(moments, classes) for moments in self._moments]

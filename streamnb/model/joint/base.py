@@ -6,17 +6,15 @@ first, and leave what it needs in the workspace.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from streamnb.compiled import Array
-from streamnb.model.features.base import Contribution, FeatureOptions, Rivals, SomeFeature, Undo
+from streamnb.model.features.base import FeatureOptions, SomeFeature, Undo
 from streamnb.model.spec import Spec
 from streamnb.model.stats.arrays import Statistics
 from streamnb.model.workspace import Workspace
-from streamnb.schema.events import EventBatch
 
 NO_TERMS = np.empty((0, 0, 0))
 _SHARE_OF_THE_LIMIT = 8
@@ -79,16 +77,6 @@ class JointModel(ABC):
 
     def erase(self, inputs: Array) -> None:  # noqa: B027
         """Drop whatever is still stored of an event that it holds no label of. `inputs` is as in `Undo`."""
-
-    def explain(self, events: EventBatch, workspace: Workspace, rivals: Rivals) -> Iterator[Contribution]:
-        """The channel's share of the log-odds, dealt out to real fields. By default, from `_terms_wanted`."""
-        terms = workspace.source_terms[self.own.channel][rivals.row]
-        weight = workspace.mixer_weights[rivals.row, self.own.channel]
-        for source, log_odds in zip(
-            self.sources, (weight * (terms[:, rivals.first] - terms[:, rivals.second])).tolist()
-        ):
-            if log_odds:
-                yield Contribution(source.name, events.value(rivals.row, source.name), log_odds)
 
     def _terms_wanted(self, workspace: Workspace) -> Array:
         """[row, source, class], for the kernel to split its evidence into; empty unless explaining."""

@@ -1,20 +1,16 @@
 """The linear channel: the storage and upkeep around `linear_kernel`."""
 
-from bisect import bisect_right
-from collections.abc import Iterator
-
 import numpy as np
 
 from streamnb.compiled import Array
-from streamnb.model.features.base import Contribution, FeatureOptions, Rivals, SomeFeature, Undo
+from streamnb.model.features.base import FeatureOptions, SomeFeature, Undo
 from streamnb.model.joint import linear_kernel
 from streamnb.model.joint.base import JointChannel, JointModel, byte_budget, power_of_two
 from streamnb.model.joint.linear_kernel import SOURCE, WEIGHTS, MemberTable
-from streamnb.model.joint.members import GROUP, GROUP_WORDS, WAYS, WORDS
+from streamnb.model.joint.members import GROUP_WORDS, WAYS, WORDS
 from streamnb.model.spec import Spec
 from streamnb.model.stats.arrays import Statistics, with_class
 from streamnb.model.workspace import NOT_KEPT, TokenTerms, Words, Workspace
-from streamnb.schema.events import EventBatch
 
 _MOST_ROWS = 2**18
 _TABLE_BYTES = 2**25  # past 29 classes, there are fewer rows
@@ -113,24 +109,6 @@ class Linear(JointModel):
         if len(record):
             residual = record[1 : 1 + min(int(record[0]), len(class_weights))]
             linear_kernel.unlearn(self._table[:], _joined(undo.words), residual, undo.remaining)
-
-    def explain(self, events: EventBatch, workspace: Workspace, rivals: Rivals) -> Iterator[Contribution]:
-        """A pair is credited half to each of its words, and a triple to the word that it is in."""
-        known = workspace.token_terms[self.own.channel]
-        terms = known.of_row(rivals.row)
-        terms = terms[terms[:, 3 + rivals.first] != terms[:, 3 + rivals.second]]
-        weight = workspace.mixer_weights[rivals.row, self.own.channel]
-        log_odds = (weight * (terms[:, 3 + rivals.first] - terms[:, 3 + rivals.second])).tolist()
-        ends = np.cumsum([len(each.text) for each in workspace.words]).tolist()
-        for (start, end), own in zip(terms[:, 1:3].astype(int).tolist(), log_odds):
-            source = workspace.words[bisect_right(ends, start)]
-            if end == GROUP:
-                for name in source.per:
-                    yield Contribution(name, events.value(rivals.row, name), own / len(source.per))
-            elif source.characters is None:
-                yield Contribution(source.name, events.value(rivals.row, source.name), own)
-            else:
-                yield Contribution(source.name, known.token(start, end), own)
 
     def _load(self, stored: Statistics) -> None:
         classes = len(stored["class_weights"])

@@ -302,55 +302,58 @@ def _sum_leaves(forest: Forest, x: Array, leaves: Array, at_leaves: Array) -> No
 
 
 @helper
-def _add_step(counts: Array, node: int, following: int, scales: Array, share: float, out: Array) -> None:
-    """Add the change in each class's share, from a node to its child."""
-    before, after = 1.0 / max(total(counts[node]), 1e-300), 1.0 / max(total(counts[following]), 1e-300)
-    for k in range(len(out)):
-        out[k] += share * scales[k] * (counts[following, k] * after - counts[node, k] * before)
+def _walk(forest: Forest, tree: int, x: Array, branches: Array, change: Array, path: Array) -> int:
+    """Add up how a row's steps down a tree change each class's share. Returns how many it noted in `path`.
 
-
-@helper
-def _walk(forest: Forest, tree: int, x: Array, branches: Array, scales: Array, out: Array) -> None:
-    """Add a row's steps down a tree to `out`, which has a row for each source, or one for all.
-
-    `branches` is room for a stack of (node, share of the row).
+    `branches` is room for a stack of (node, share of the row). `path` is [step, (source, share, *changes)], or empty.
     """
     counts = forest.counts[tree]
     branches[0, 0], branches[0, 1] = 0.0, 1.0
     waiting = 1
+    steps = 0
     while waiting:
         waiting -= 1
         node, share = int(branches[waiting, 0]), branches[waiting, 1]
         own = forest.nodes[tree, node]
-        while own.child != node and x[own.source] != MISSING:
+        after = 1.0 / max(total(counts[node]), 1e-300)
+        while own.child != node and x[np.uint32(own.source)] != MISSING:
             following = _next_node(forest, tree, node, x)
-            _add_step(counts, node, following, scales, share, out[min(own.source, len(out) - 1)])
+            before, after = after, 1.0 / max(total(counts[np.uint32(following)]), 1e-300)
+            for k in range(len(change)):
+                step = counts[np.uint32(following), k] * after - counts[np.uint32(node), k] * before
+                change[k] += share * step
+                if steps < len(path):
+                    path[np.uint32(steps), np.uint32(2 + k)] = step
+            if steps < len(path):
+                path[np.uint32(steps), 0], path[np.uint32(steps), 1] = own.source, share
+                steps += 1
             node = following
-            own = forest.nodes[tree, node]
+            own = forest.nodes[tree, np.uint32(node)]
         if own.child != node and waiting + 2 <= len(branches):
             both = max(total(counts[own.child]) + total(counts[own.child + 1]), 1e-300)
             for child in range(own.child, own.child + 2):
                 branches[waiting, 0], branches[waiting, 1] = child, share * total(counts[child]) / both
                 waiting += branches[waiting, 1] >= _THINNEST_BRANCH
+    return steps
 
 
 @helper
-def _sum_steps(forest: Forest, x: Array, branches: Array, scratch: Array, at_leaves: Array, terms: Array) -> None:
+def _sum_steps(
+    forest: Forest, x: Array, branches: Array, path: Array, change: Array, at_leaves: Array, terms: Array
+) -> None:
     """For any row. `terms` is [source, class], or has no sources. It gets the change from the roots to `at_leaves`."""
     at_leaves[:] = 0.0
-    scales, change = scratch[0], scratch[1:]
     for tree in range(TREES):
-        scales[:] = 1.0
         change[:] = 0.0
-        _walk(forest, tree, x, branches, scales, change)
+        steps = _walk(forest, tree, x, branches, change, path)
         root = forest.counts[tree, 0]
         inverse = 1.0 / max(total(root), 1e-300)
         for k in range(len(at_leaves)):
-            end = math.sqrt(max(root[k] * inverse + change[0, k], 0.0))
+            end = math.sqrt(max(root[k] * inverse + change[k], 0.0))
             at_leaves[k] += end / TREES
-            scales[k] = (end - math.sqrt(root[k] * inverse)) / (TREES * change[0, k]) if change[0, k] else 0.0
-        if len(terms):
-            _walk(forest, tree, x, branches, scales, terms)
+            scale = (end - math.sqrt(root[k] * inverse)) / (TREES * change[k]) if change[k] else 0.0
+            for step in range(steps):
+                terms[np.uint32(path[step, 0]), k] += path[step, 1] * scale * path[step, np.uint32(2 + k)]
 
 
 @helper
@@ -448,7 +451,8 @@ def score_and_learn(
     at_roots = np.empty(evidence.shape[2])
     at_leaves = np.empty(len(at_roots))
     branches = np.empty((2 * _DEEPEST + 2, 2))
-    scratch = np.empty((2, len(at_roots)))
+    change = np.empty(len(at_roots))
+    path = np.empty((int(_DEEPEST / _THINNEST_BRANCH) if len(terms) else 0, 2 + len(at_roots)))
     no_terms = np.empty((1, 0, len(at_roots)))
     terms = terms if len(terms) else no_terms
     is_stale = True
@@ -465,7 +469,7 @@ def score_and_learn(
                 is_stale = False
             own_terms = terms[min(row, len(terms) - 1)]
             if present < len(x) or len(own_terms):
-                _sum_steps(forest, x, branches, scratch, at_leaves, own_terms)
+                _sum_steps(forest, x, branches, path, change, at_leaves, own_terms)
             if present == len(x):  # quicker, and the same but for rounding
                 _sum_leaves(forest, x, leaves, at_leaves)
             _write_evidence(at_roots, at_leaves, evidence[row, channel], own_terms)

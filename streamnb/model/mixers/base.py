@@ -10,7 +10,7 @@ from typing import ClassVar
 import numpy as np
 
 from streamnb.compiled import Array, Struct, helper
-from streamnb.model.features.base import Contribution, SomeFeatureModel
+from streamnb.model.features.base import SomeFeatureModel
 from streamnb.model.spec import Spec
 from streamnb.model.stats.arrays import Statistics, with_class
 from streamnb.model.stats.maths import apply_decay, ln, softmax, total
@@ -116,8 +116,10 @@ class Mixer(ABC):
         """How far some channels are trusted. None if all evidence is taken at face value."""
         return None
 
-    def likelihoods(self, source: SomeFeatureModel, workspace: Workspace, term: Contribution) -> list[float] | None:
-        """By class, of the value behind a term of the first row's explanation. None if evidence is not a likelihood."""
+    def likelihoods(
+        self, source: SomeFeatureModel, workspace: Workspace, name: str, value: object
+    ) -> list[float] | None:
+        """By class, of the value behind a reason for a lone event. None if evidence is not a likelihood."""
         return None
 
     def _configure(self, k: int, name: str) -> None:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from streamnb.compiled import Array, helper, kernel
-from streamnb.model.features.base import Contribution, SomeFeatureModel
+from streamnb.model.features.base import SomeFeatureModel
 from streamnb.model.mixers import base
 from streamnb.model.mixers.base import DECLARED, LABELS, WEIGHT, Mixer
 from streamnb.model.spec import Spec
@@ -34,8 +34,8 @@ class TextbookMixer(Mixer):
             workspace.decay,
         )
 
-    def likelihoods(self, source: SomeFeatureModel, workspace: Workspace, term: Contribution) -> list[float]:
-        return [math.exp(min(logarithm, 700)) for logarithm in source.log_likelihoods(workspace, 0, term)]
+    def likelihoods(self, source: SomeFeatureModel, workspace: Workspace, name: str, value: object) -> list[float]:
+        return [math.exp(min(logarithm, 700)) for logarithm in source.log_likelihoods(workspace, name, value)]
 
 
 @helper
