@@ -7,6 +7,7 @@ and a pass holds no more than `PASS_BYTES`, or one message if that is larger.
 
 import heapq
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from streamnb.records import Partition
 from streamnb.transports.kafka.chunked import ChunkedMessage, Head, Reassembler
@@ -19,27 +20,20 @@ _LONGEST_STRETCH = 8192
 _FINISHING_STEP = 8  # offsets read at a time past a stretch's end
 
 
+@dataclass
 class BackwardReader:
-    def __init__(
-        self,
-        consumer: Consumer,
-        partition: Partition,
-        offsets: range,
-        tick: Callable[[], None],
-        wants_body: Callable[[Head], bool],
-    ) -> None:
-        self._consumer = consumer
-        self._partition = partition
-        self._offsets = offsets
-        self._tick = tick
-        self._wants_body = wants_body
-        self.saw_records = False
+    consumer: Consumer
+    partition: Partition
+    offsets: range
+    tick: Callable[[], None]
+    wants_body: Callable[[Head], bool]
+    saw_records: bool = False
 
     def __iter__(self) -> Iterator[ChunkedMessage]:
-        stop = self._offsets.stop
+        stop = self.offsets.stop
         length = _FIRST_STRETCH
-        while stop > self._offsets.start:
-            start = max(stop - length, self._offsets.start)
+        while stop > self.offsets.start:
+            start = max(stop - length, self.offsets.start)
             length = min(2 * length, _LONGEST_STRETCH)
             held: list[tuple[int, ChunkedMessage]] = []  # a heap, with the oldest on top
             held_bytes = 0
@@ -57,14 +51,14 @@ class BackwardReader:
             stop = start
 
     def _beginning_in(self, start: int, stop: int) -> Iterator[ChunkedMessage]:
-        partition = self._partition
-        end = self._offsets.stop
-        reassembler = Reassembler(self._wants_body)
-        reader = Reader(self._consumer, {partition: start}, {partition: end})
-        for records in reader.read_to({partition: stop}, self._tick):
+        partition = self.partition
+        end = self.offsets.stop
+        reassembler = Reassembler(self.wants_body)
+        reader = Reader(self.consumer, {partition: start}, {partition: end})
+        for records in reader.read_to({partition: stop}, self.tick):
             self.saw_records = True
             yield from reassembler.feed(records)
         while reassembler.unfinished_from is not None and reader.offsets[partition] < end:
             further = min(reader.offsets[partition] + _FINISHING_STEP, end)
-            for records in reader.read_to({partition: further}, self._tick):
+            for records in reader.read_to({partition: further}, self.tick):
                 yield from reassembler.feed(records, only_begun=True)
