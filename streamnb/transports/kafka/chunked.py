@@ -70,12 +70,6 @@ def _chunk_key(slot: str, index: int) -> bytes:
     return f"{slot}/{index}".encode()
 
 
-class _ChunkHeader(NamedTuple):
-    message_id: str
-    number: int
-    total: int
-
-
 class _PartialMessage:
     def __init__(self, first_offset: int, wants_body: Callable[[Head], bool]) -> None:
         self.first_offset = first_offset
@@ -123,20 +117,21 @@ class Reassembler:
         for record in records:
             if record.value is None:
                 continue
-            header = _read_header(record)
-            if header.number == 0 and not only_begun:
-                self._partial[header.message_id] = _PartialMessage(record.offset, self._wants_body)
-            partial = self._partial.pop(header.message_id, None)
-            if partial is None or partial.chunks != header.number:
+            message_id, number, total = _read_header(record)
+            if number == 0 and not only_begun:
+                self._partial[message_id] = _PartialMessage(record.offset, self._wants_body)
+            partial = self._partial.pop(message_id, None)
+            if partial is None or partial.chunks != number:
                 continue
             partial.add(record.value)
-            if partial.chunks == header.total:
+            if partial.chunks == total:
                 yield partial.finish(record.offset)
             else:
-                self._partial[header.message_id] = partial
+                self._partial[message_id] = partial
 
 
-def _read_header(record: Record) -> _ChunkHeader:
+def _read_header(record: Record) -> tuple[str, int, int]:
+    """Return the message's id, this chunk's number, and how many chunks there are."""
     place = f"{record.topic}[{record.partition}] at offset {record.offset}"
     try:
         version, *fields = orjson.loads(dict(record.headers)[_HEADER] or b"")
@@ -144,7 +139,7 @@ def _read_header(record: Record) -> _ChunkHeader:
             raise StateError(f"{place} was written by a later release. Upgrade streamnb")
         message_id, number, total, checksum = fields
         if checksum == crc32(record.value or b""):
-            return _ChunkHeader(message_id, number, total)
+            return message_id, number, total
     except (LookupError, ValueError, TypeError):
         pass
     raise StateError(f"{place} is damaged, or was not written by streamnb")
