@@ -429,18 +429,15 @@ class _Consumer:
         """A field at a time, since a loop over the messages would cost as much as scoring them."""
         if any(map(Fetched.error, messages)):
             messages = [message for message in messages if not self._is_notice(message)]
-        topics, partitions, offsets, timestamps, keys, values = (
-            map(field, messages)
-            for field in (
-                Fetched.topic,
-                Fetched.partition,
-                Fetched.offset,
-                Fetched.timestamp,
-                Fetched.key,
-                Fetched.value,
-            )
+        fields = zip(
+            map(Fetched.topic, messages),
+            map(Fetched.partition, messages),
+            map(Fetched.offset, messages),
+            map(itemgetter(1), map(Fetched.timestamp, messages)),
+            map(Fetched.key, messages),
+            map(Fetched.value, messages),
+            _headers(messages),
         )
-        fields = zip(topics, partitions, offsets, map(itemgetter(1), timestamps), keys, values, _headers(messages))
         records = list(map(tuple.__new__, repeat(Record), fields))  # a third of the cost of Record(...)
         for partition, end in ends_of(records, len(self._positions)).items():
             self._move_to(partition, end)
