@@ -117,20 +117,16 @@ def _plain_values(column: pa.Array) -> list[object]:
     A 32-bit float goes through text too, which makes it the 176.9 that was written and not 176.89999389648438.
     """
     stored = column.type
-    as_text = _retyped(stored, lambda leaf: pa.string() if _is_time(leaf) or leaf == pa.float32() else leaf)
+    as_text = _retyped(stored, _as_text)
     if as_text != stored:
-        final = _retyped(stored, lambda leaf: pa.string() if _is_time(leaf) else _widened(leaf))
+        final = _retyped(stored, lambda leaf: pa.float64() if leaf == pa.float32() else _as_text(leaf))
         column = column.cast(as_text).cast(final)
     values: list[object] = column.to_pylist(maps_as_pydicts="lossy" if pa.types.is_nested(stored) else None)
     return values
 
 
-def _is_time(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_temporal(kind))
-
-
-def _widened(kind: pa.DataType) -> pa.DataType:
-    return pa.float64() if kind == pa.float32() else kind
+def _as_text(kind: pa.DataType) -> pa.DataType:
+    return pa.string() if pa.types.is_temporal(kind) or kind == pa.float32() else kind
 
 
 def _retyped(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:

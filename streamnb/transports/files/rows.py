@@ -134,12 +134,10 @@ class RowReader:
         self._short_row_characters = min(max_characters, MAX_CELLS)  # up to which a row needs no watching
         self._pieces = self._decode(blocks, encoding)
         self._line = 1  # the one being read
-        self._row: list[str] = []  # the pieces of the row being read, until `_long_row` takes them
-        self._long_row: _LongRow | None = None
-        self._row_characters = 0
         self._at_line_end = True
         self._at_end = False
         self._ends_inside_character = False
+        self._start_row()
 
     def next_line(self) -> str | None:
         """A line, whatever its quotes. It is empty if it is oversized, and None if the file has ended."""
@@ -187,9 +185,9 @@ class RowReader:
         self._ends_inside_character = bool(decoder.getstate()[0])
 
     def _start_row(self) -> None:
-        self._row = []
+        self._row: list[str] = []  # the pieces of the row being read, until `_long_row` takes them
         self._row_characters = 0
-        self._long_row = None
+        self._long_row: _LongRow | None = None
 
     def _lines(self, dialect: Dialect) -> Iterator[str]:
         line = ""

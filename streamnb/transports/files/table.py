@@ -70,15 +70,12 @@ class TableReader:
             for row in self._grid.rows(self._header):
                 if not (any(row.cells) or row.is_oversized):
                     continue
-                if not row.has_line_end and len(row.cells) > 1 and row.cells != self._header.cells:
-                    self._refuse_cut_header(row)
+                may_be_cut = not row.has_line_end and len(row.cells) > 1 and row.cells != self._header.cells
+                if may_be_cut and self.header_content.startswith(self._content(row.cells)):
+                    raise CutRow(row.first_line, "a repeat of the header")
                 yield row
         except CutRow as cut:
             self._cut_row = str(cut)
-
-    def _refuse_cut_header(self, row: Row) -> None:
-        if self.header_content.startswith(self._content(row.cells)):
-            raise CutRow(row.first_line, "a repeat of the header")
 
     def _first_rows(self) -> Iterator[list[str]]:
         """Up to any other header, after which the columns may be in another order."""
