@@ -8,11 +8,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-# Margins around the plot, in pixels.
-_LEFT = 58
-_RIGHT = 16
-_TOP = 10
-_BOTTOM = 38
+_RIGHT_MARGIN = 16
+_BOTTOM_MARGIN = 38
 _ROUNDING = 1e-9  # keeps a tick that lies on an axis's end
 
 
@@ -55,21 +52,9 @@ def _tick_text(value: float, step: float) -> str:
     return f"{value:,.{decimals}f}"
 
 
-class Point(NamedTuple):
-    """In pixels, from the top left."""
-
-    x: float
-    y: float
-
-
-class DotStyle(NamedTuple):
+class Dot(NamedTuple):
     radius: float
     tooltip: str
-
-
-class Dot(NamedTuple):
-    centre: Point
-    style: DotStyle
 
 
 class Series(NamedTuple):
@@ -77,30 +62,29 @@ class Series(NamedTuple):
     style: str  # CSS classes
     path: str  # the `points` of an SVG polyline
     area: str  # likewise of a polygon; empty if the line is not filled
-    dots: list[Dot]
+    dots: list[tuple[tuple[float, float], Dot]]  # each with its centre
 
 
 @dataclass
 class Chart:
+    """Sizes and places are in pixels, from the top left."""
+
     x: Axis
     y: Axis
     width: int = 380
     height: int = 250
-    left: int = _LEFT
+    left: int = 58
+    top: int = 10
     series: list[Series] = field(default_factory=list)
     mark: Mark | None = None  # on the x axis
 
     @property
     def right(self) -> int:
-        return self.width - _RIGHT
-
-    @property
-    def top(self) -> int:
-        return _TOP
+        return self.width - _RIGHT_MARGIN
 
     @property
     def bottom(self) -> int:
-        return self.height - _BOTTOM
+        return self.height - _BOTTOM_MARGIN
 
     def across(self, value: float) -> float:
         return _scaled(value, self.x, self.left, self.right)
@@ -115,15 +99,13 @@ class Chart:
         xs: Iterable[float],
         ys: Iterable[float],
         fill: bool = False,
-        dots: Sequence[DotStyle] = (),
+        dots: Sequence[Dot] = (),
     ) -> None:
         """`dots` is empty, or has one for each point."""
-        points = [Point(self.across(x), self.up(y)) for x, y in zip(xs, ys)]
-        path = " ".join(f"{point.x},{point.y}" for point in points)
-        area = ""
-        if fill and points:
-            area = f"{points[0].x},{self.bottom} {path} {points[-1].x},{self.bottom}"
-        self.series.append(Series(name, style, path, area, list(map(Dot, points, dots))))
+        points = [(self.across(x), self.up(y)) for x, y in zip(xs, ys)]
+        path = " ".join(f"{x},{y}" for x, y in points)
+        area = f"{points[0][0]},{self.bottom} {path} {points[-1][0]},{self.bottom}" if fill and points else ""
+        self.series.append(Series(name, style, path, area, list(zip(points, dots))))
 
 
 def _scaled(value: float, along: Axis, start: float, end: float) -> float:

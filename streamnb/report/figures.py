@@ -1,10 +1,10 @@
 """The page's charts and tables, from graded predictions and a view of the model."""
 
+from itertools import accumulate
 from typing import NamedTuple, TypedDict, cast
 
 import numpy as np
 
-from streamnb.compiled import Array
 from streamnb.errors import counted
 from streamnb.model.describe import Description
 from streamnb.pipeline.health.health_report import HealthReport
@@ -12,7 +12,7 @@ from streamnb.pipeline.model_view import Distribution, ModelView
 from streamnb.pipeline.pipeline_settings import AlertSettings
 from streamnb.pipeline.quality.prequential import CurvePoint, Decision, Graded
 from streamnb.pipeline.quality.scores import base_rate_loss, confusion, reliability
-from streamnb.report.charts import Chart, DotStyle, Mark, axis
+from streamnb.report.charts import Chart, Dot, Mark, axis
 from streamnb.report.words import span
 
 _COLOURS = 8  # the style sheet has the classes c0 to c7
@@ -58,11 +58,6 @@ class MatrixCell(NamedTuple):
     share: float  # of its row
 
 
-class MatrixRow(NamedTuple):
-    true_class: str
-    cells: list[MatrixCell]
-
-
 def colour(class_index: int) -> str:
     """A CSS class."""
     return f"c{class_index % _COLOURS}"
@@ -71,12 +66,8 @@ def colour(class_index: int) -> str:
 def loss_curve(graded: Graded) -> list[CurvePoint]:
     """The mean log loss of each of a few blocks of labels."""
     losses = graded.losses
-    curve = []
-    labels = 0
-    for block in np.array_split(losses, min(len(losses), _CURVE_POINTS)):
-        labels += len(block)
-        curve.append(CurvePoint(labels, float(block.mean())))
-    return curve
+    blocks = np.array_split(losses, min(len(losses), _CURVE_POINTS))
+    return [CurvePoint(labels, float(block.mean())) for labels, block in zip(accumulate(map(len, blocks)), blocks)]
 
 
 def learning_chart(curve: list[CurvePoint], graded: Graded) -> Chart:
@@ -85,7 +76,8 @@ def learning_chart(curve: list[CurvePoint], graded: Graded) -> Chart:
     sizes = np.diff(labels, prepend=0)
     base = base_rate_loss(graded._replace(weights=None))
     overall = (losses * sizes).cumsum() / labels
-    recent = _moving_average(losses, sizes)
+    windows = [slice(max(stop - _POINTS_SMOOTHED, 0), stop) for stop in range(1, len(curve) + 1)]
+    recent = [np.average(losses[window], weights=sizes[window]) for window in windows]
     settled = len(curve) // 16  # the first few may be wild, and would flatten the rest
     top = 1.1 * max(base, *recent[settled:], *overall[settled:])
     chart = Chart(axis("labels", 0, labels[-1]), axis("log loss", 0, top))
@@ -93,11 +85,6 @@ def learning_chart(curve: list[CurvePoint], graded: Graded) -> Chart:
     chart.line("so far", "c0", labels, overall)
     chart.line("base rate", "guide", [0, labels[-1]], [base, base])
     return chart
-
-
-def _moving_average(values: Array, weights: Array) -> list[float]:
-    windows = [slice(max(stop - _POINTS_SMOOTHED, 0), stop) for stop in range(1, len(values) + 1)]
-    return [np.average(values[window], weights=weights[window]) for window in windows]
 
 
 def reliability_chart(graded: Graded, watched: list[int] | None) -> Chart:
@@ -114,7 +101,7 @@ def reliability_chart(graded: Graded, watched: list[int] | None) -> Chart:
         "c0 thin",
         [each.stated for each in bins],
         [each.observed for each in bins],
-        dots=[DotStyle(round(1.5 + 1.6 * np.log10(each.size), 1), counted(round(each.size), "event")) for each in bins],
+        dots=[Dot(round(1.5 + 1.6 * np.log10(each.size), 1), counted(round(each.size), "event")) for each in bins],
     )
     return chart
 
@@ -126,13 +113,8 @@ def threshold_table(graded: Graded, watched: list[int], alert: AlertSettings | N
     scores[graded.decisions & Decision.WARMING_UP > 0] = -1
     chosen = 0.5
     if alert and alert.budget:
-        chosen = min(
-            max(
-                round(float(np.quantile(scores, 1 - alert.budget, weights=graded.sizes, method="inverted_cdf")), 3),
-                0.001,
-            ),
-            1.0,
-        )
+        quantile = np.quantile(scores, 1 - alert.budget, weights=graded.sizes, method="inverted_cdf")
+        chosen = min(max(round(float(quantile), 3), 0.001), 1.0)
     elif alert and alert.cutoff is not None:
         chosen = alert.cutoff
     values = np.union1d(np.arange(1, _THRESHOLDS + 1) / _THRESHOLDS, [chosen])
@@ -167,16 +149,15 @@ def distribution_chart(distribution: Distribution, classes: list[str]) -> Chart:
     return chart
 
 
-def confusion_rows(graded: Graded, classes: list[str]) -> list[MatrixRow]:
-    """Only the commonest true classes have a row and a column."""
+def confusion_rows(graded: Graded, classes: list[str]) -> list[tuple[str, list[MatrixCell]]]:
+    """Each true class with its cells. Only the commonest have a row and a column."""
     table = confusion(graded)
     totals = table.sum(axis=1)
     kept = np.sort(np.argsort(-totals, kind="stable")[:_CLASSES_IN_MATRIX])
-    rows = []
-    for k in kept:
-        cells = [MatrixCell(int(events), round(events / max(totals[k], 1), 3)) for events in table[k, kept]]
-        rows.append(MatrixRow(classes[k], cells))
-    return rows
+    return [
+        (classes[k], [MatrixCell(int(events), round(events / max(totals[k], 1), 3)) for events in table[k, kept]])
+        for k in kept
+    ]
 
 
 def commonest_mistakes(graded: Graded, classes: list[str]) -> list[Bar]:
