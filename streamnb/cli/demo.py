@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from streamnb.cli.terminal import print_table, say
+
 if TYPE_CHECKING:
     from streamnb.worker.summary import Summary
 
@@ -19,7 +21,6 @@ _RECORDS = 25_000
 @click.option("--rate", type=click.FloatRange(0.1, 1e6), default=200, show_default=True, help="Records a second.")
 def command(name: str, serve: bool, listen: str, emit: bool, rate: float) -> None:
     """Run the real pipeline on a simulated stream, with no broker."""
-    from streamnb.cli.terminal import say
     from streamnb.config import HttpSettings
     from streamnb.onboarding.demo_session import DemoSession, paced
     from streamnb.onboarding.simulation import SCENARIOS, stream
@@ -53,8 +54,6 @@ def command(name: str, serve: bool, listen: str, emit: bool, rate: float) -> Non
 def _show_predictions(lines: list[bytes], positive_class: str) -> None:
     import orjson
 
-    from streamnb.cli.terminal import print_table
-
     predictions = list(map(orjson.loads, lines))
     alerts = [each for each in predictions if each["alert"]]
     others = [each for each in predictions if not each["alert"]]
@@ -71,7 +70,6 @@ def _show_predictions(lines: list[bytes], positive_class: str) -> None:
 
 
 def _show_quality(summary: "Summary") -> None:
-    from streamnb.cli.terminal import print_table, say
     from streamnb.pipeline.quality.scores import base_rate_loss, scores
 
     figures = scores(summary.graded, summary.classes, summary.alert_classes)

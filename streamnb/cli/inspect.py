@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, cast
 import click
 
 from streamnb.cli.options import json_option, model_argument, state_option
+from streamnb.cli.terminal import print_json, print_table, say
 from streamnb.errors import counted
 
 if TYPE_CHECKING:
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
 def command(model_path: Path, as_json: bool, state: Path | None) -> None:
     """Show what a model has learned. MODEL is a .npz or a config."""
     from streamnb.cli.model_argument import open_model
-    from streamnb.cli.terminal import print_json, print_table, say
     from streamnb.model.describe import describe
 
     opened = open_model(model_path, state)

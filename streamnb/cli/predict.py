@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from streamnb.cli.options import INPUT, file_options, model_argument, state_option
+from streamnb.cli.terminal import batches
 from streamnb.transports.files.chunk import FileOptions
 
 log = logging.getLogger("streamnb")
@@ -19,7 +20,6 @@ log = logging.getLogger("streamnb")
 def command(model_path: Path, file: str, explain: int | None, state: Path | None, reading: FileOptions) -> None:
     """Score every event of a file; learn nothing. MODEL is a .npz or a config."""
     from streamnb.cli.model_argument import open_model
-    from streamnb.cli.terminal import batches
     from streamnb.deployment.inputs import all_rejected, open_source
     from streamnb.deployment.output_format import as_lines, text_encoder
     from streamnb.model.migrate import migrate

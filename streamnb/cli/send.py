@@ -4,6 +4,7 @@ from pathlib import Path
 import click
 
 from streamnb.cli.options import INPUT, config_argument, file_options
+from streamnb.cli.terminal import batches
 from streamnb.errors import InputError, counted
 from streamnb.transports.files.chunk import FileOptions
 
@@ -19,7 +20,6 @@ from streamnb.transports.files.chunk import FileOptions
 def command(config_path: Path, file: str, topic: str | None, partitions: int | None, reading: FileOptions) -> None:
     """Publish a file's events to the input topic, keyed by id."""
     from streamnb.admin.publish import publish
-    from streamnb.cli.terminal import batches
     from streamnb.config import load_config
     from streamnb.deployment.inputs import open_source
     from streamnb.deployment.kafka_connections import kafka_settings

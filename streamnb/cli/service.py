@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from streamnb.cli.options import refuse_to_overwrite
+from streamnb.cli.terminal import progress
 from streamnb.config import Config, HttpSettings
 from streamnb.deployment.file import DEAD_LETTERS, FileSession
 from streamnb.errors import InputError, counted
@@ -45,7 +46,6 @@ def run_kafka(config: Config, listen: str | None, reset: Collection[str], until_
 def run_file(
     config: Config, listen: str | None, reset: Collection[str], path: str, output: Path | None, reading: FileOptions
 ) -> None:
-    from streamnb.cli.terminal import progress
     from streamnb.deployment.inputs import all_rejected, open_source
 
     _check_output(output, path)

@@ -3,13 +3,15 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import click
-import orjson
 
 from streamnb.monitoring.logs import printable
 from streamnb.records import Batch
-from streamnb.transports.files.source import Source
+
+if TYPE_CHECKING:
+    from streamnb.transports.files.source import Source
 
 
 def say(text: str = "") -> None:
@@ -17,6 +19,8 @@ def say(text: str = "") -> None:
 
 
 def print_json(value: object) -> None:
+    import orjson
+
     click.echo(orjson.dumps(value, option=orjson.OPT_INDENT_2))
 
 
@@ -51,7 +55,7 @@ def _cell(value: object) -> str:
 
 
 @contextmanager
-def progress(source: Source, prints_results: bool = False) -> Iterator[Callable[..., None]]:
+def progress(source: "Source", prints_results: bool = False) -> Iterator[Callable[..., None]]:
     """Gives a function that moves a bar on stderr, if that is a terminal which results are not scrolling through."""
     if not sys.stderr.isatty() or source.is_stdin or (prints_results and sys.stdout.isatty()):
         yield lambda *_: None
@@ -65,7 +69,7 @@ def progress(source: Source, prints_results: bool = False) -> Iterator[Callable[
         yield lambda *_: bar.update(task, completed=source.fraction_read)
 
 
-def batches(source: Source, prints_results: bool = False) -> Iterator[Batch]:
+def batches(source: "Source", prints_results: bool = False) -> Iterator[Batch]:
     with progress(source, prints_results) as advance:
         for chunk in source.chunks():
             yield chunk.batch(source.name)
