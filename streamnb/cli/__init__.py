@@ -9,22 +9,7 @@ import sys
 import click
 
 from streamnb import __version__
-from streamnb.cli import (
-    demo,
-    erase,
-    evaluate,
-    export,
-    init,
-    inspect,
-    predict,
-    rename,
-    restore,
-    retrain,
-    run,
-    sample,
-    send,
-    serve,
-)
+from streamnb.cli import demo, evaluate, export, init, inspect, maintenance, predict, run, sample, send
 from streamnb.errors import StreamnbError
 from streamnb.monitoring.logs import start_logging
 
@@ -54,7 +39,8 @@ def main() -> None:
     """A streaming Naive Bayes classifier for Kafka and files. Start with `streamnb demo`."""
 
 
-_STREAMING = demo, init, evaluate, run, serve, send
-_ON_A_MODEL = predict, inspect, sample, export, restore, retrain, erase, rename
-for _module in (*_STREAMING, *_ON_A_MODEL):
-    main.add_command(_module.command)
+_STREAMING = demo.command, init.command, evaluate.command, run.run, run.serve, send.command
+_ON_A_MODEL = predict.command, inspect.command, sample.command, export.command
+_ON_A_STATE = maintenance.restore, maintenance.retrain, maintenance.erase, maintenance.rename
+for _command in (*_STREAMING, *_ON_A_MODEL, *_ON_A_STATE):
+    main.add_command(_command)

@@ -1,3 +1,5 @@
+"""The commands that start a worker."""
+
 import signal
 from pathlib import Path
 
@@ -5,6 +7,7 @@ import click
 
 from streamnb.cli.options import (
     INPUT,
+    OUTPUT,
     config_argument,
     file_options,
     listen_option,
@@ -32,7 +35,7 @@ from streamnb.transports.files.chunk import FileOptions
 @log_format_option
 @click.option("--verbose", is_flag=True, help="Show the Kafka client's own log too.")
 @file_options
-def command(
+def run(
     config_path: Path,
     input_path: str | None,
     output: str | None,
@@ -59,3 +62,30 @@ def command(
         service.run_file(config, listen, reset, input_path, output_path, reading)
     else:
         service.run_kafka(config, listen, reset, until_end, reconfigure)
+
+
+@click.command("serve")
+@config_argument
+@listen_option
+@click.option("--output", type=OUTPUT, metavar="FILE", help="Write the remembered events' predictions here.")
+@state_option
+@reset_option
+@log_format_option
+def serve(
+    config_path: Path,
+    listen: str | None,
+    output: Path | None,
+    state: Path | None,
+    reset: tuple[str, ...],
+    log_format: str,
+) -> None:
+    """Learn and predict over HTTP, with no Kafka."""
+    signal.signal(signal.SIGTERM, lambda *_: click.get_current_context().exit(0))  # until there is something to save
+    from streamnb.cli import service
+    from streamnb.config import load_config
+
+    start_logging(log_format == "json", timestamps=True)
+    config = load_config(config_path, state, with_kafka=False, with_token=True)
+    if config.kafka:
+        raise click.UsageError("this config is a cluster's. To give its workers the API, set api = true under [http].")
+    service.serve(config, listen, reset, output)

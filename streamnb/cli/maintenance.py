@@ -1,10 +1,46 @@
+"""The commands that change a deployment's model or state."""
+
 import logging
 from pathlib import Path
 
 import click
 
-from streamnb.cli.options import config_argument, state_option
+from streamnb.cli.options import EXISTING, config_argument, reset_option, state_option
 from streamnb.errors import StreamnbError, counted, shown
+
+log = logging.getLogger("streamnb")
+
+
+@click.command("restore")
+@config_argument
+@click.argument("model_path", metavar="IN.npz", type=EXISTING)
+@state_option
+@reset_option
+def restore(config_path: Path, model_path: Path, state: Path | None, reset: tuple[str, ...]) -> None:
+    """Replace a deployment's model, and keep its offsets. A single worker must be stopped."""
+    from streamnb.admin import models
+    from streamnb.config import load_config
+
+    model = models.restore(load_config(config_path, state), model_path.read_bytes(), str(model_path), reset)
+    log.info("restored %s, with %s", model_path, counted(model.labels_seen, "label"))
+
+
+@click.command("retrain")
+@config_argument
+@click.option("--force", is_flag=True, help="Go on even if some of the model's labels cannot be learned again.")
+@state_option
+def retrain(config_path: Path, force: bool, state: Path | None) -> None:
+    """Learn the ledger's labels afresh, under the config as it is now. A single worker must be stopped."""
+    from streamnb.admin import remembered, retraining
+
+    done = retraining.retrain(remembered.load_for_ledger(config_path, state), force)
+    if done.rejected:
+        log.warning("left out %s that this config rejects", counted(done.rejected, "label"))
+    log.info(
+        "retrained on %s. To go back, `streamnb restore` %s under the old config",
+        counted(done.labels, "label"),
+        done.replaced,
+    )
 
 
 def _conditions(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[tuple[str, str]]:
@@ -34,14 +70,12 @@ def _conditions(context: click.Context, option: click.Parameter, given: tuple[st
     "--timeout", type=click.FloatRange(1), default=300, show_default=True, help="Seconds to wait for the workers."
 )
 @state_option
-def command(config_path: Path, conditions: list[tuple[str, str]], timeout: float, state: Path | None) -> None:
+def erase(config_path: Path, conditions: list[tuple[str, str]], timeout: float, state: Path | None) -> None:
     """Remove matching events, and what only they taught, from the ledger and the model."""
-    from streamnb.admin.erasure import erase
-    from streamnb.admin.remembered import load_for_ledger
+    from streamnb.admin import erasure, remembered
 
-    log = logging.getLogger("streamnb")
-    config = load_for_ledger(config_path, state)
-    outcome = erase(config, conditions, timeout)
+    config = remembered.load_for_ledger(config_path, state)
+    outcome = erasure.erase(config, conditions, timeout)
     log.info("erased %s, of %s in the ledger", counted(outcome.erased, "event"), f"{outcome.searched:,}")
     if outcome.labels_out_of_reach:
         log.warning(
@@ -61,3 +95,16 @@ def command(config_path: Path, conditions: list[tuple[str, str]], timeout: float
             f"{counted(len(outcome.pending), 'erasure')} not applied within {timeout:g} s. They are in the inbox, and "
             "apply once a worker gets to them; run this again to check"
         )
+
+
+@click.command("rename")
+@config_argument
+@state_option
+def rename(config_path: Path, state: Path | None) -> None:
+    """Give a stopped worker's state this config's name and label field."""
+    from streamnb.admin import models
+    from streamnb.config import load_config
+
+    config = load_config(config_path, state, with_kafka=False)
+    models.rename(config)
+    log.info("%s now belongs to %r", config.state_directory, config.name)
