@@ -1,5 +1,6 @@
 """A `[features]` table for events that came with none, as `init` would draft it."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from streamnb.onboarding.columns import classify
@@ -18,7 +19,8 @@ def infer_features(events: Sequence[Mapping[str, object]]) -> Table:
     """
     features: Table = {}
     for name in dict.fromkeys(name for event in events for name in event):
-        values = [_or_none(event.get(name)) for event in events]
+        given = [event.get(name) for event in events]
+        values = [None if isinstance(value, float) and math.isnan(value) else value for value in given]
         present = [value for value in values if value is not None]
         if not present:
             continue
@@ -31,7 +33,3 @@ def infer_features(events: Sequence[Mapping[str, object]]) -> Table:
         elif len(set(map(repr, present))) == 1 and not isinstance(present[0], list | dict):
             features[name] = {"type": "text" if len((as_text(present[0]) or "").split()) > 2 else "categorical"}
     return features
-
-
-def _or_none(value: object) -> object:
-    return None if isinstance(value, float) and value != value else value

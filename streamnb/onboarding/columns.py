@@ -201,9 +201,7 @@ def _classify_strings(name: str, values: list[object], counts: Counter[object], 
     if variety > 0.9 and length < 1.5 and not is_unspaced and (names.may_be_an_id(name) or never_repeats):
         return Column(name, values, left_out=IDENTIFIER)
     is_text = (length >= 3 or is_unspaced) and (variety > 0.3 or len(counts) > 50 or length >= 6)
-    if is_text:
-        return Column(name, values, "text")
-    return _categorical(name, values, counts)
+    return Column(name, values, "text") if is_text else _categorical(name, values, counts)
 
 
 def _encoding(present: list[str], variety: float, is_from_a_database: bool) -> str | None:

@@ -90,9 +90,8 @@ def _records(sample: Sample, envelope: Envelope | None) -> Records:
         fields = {path: values for path, values in fields.items() if not path.startswith("__")}
     if lost := [path for path, values in fields.items() if not _is_reachable(path, values, documents)]:
         warnings.append(f"no path can name {listed(lost)}, since a key on the way has a dot or a bracket in it")
-    return Records(
-        sample.name, {path: fields[path] for path in fields if path not in lost}, updates, envelope, warnings
-    )
+        fields = {path: values for path, values in fields.items() if path not in lost}
+    return Records(sample.name, fields, updates, envelope, warnings)
 
 
 def _is_reachable(path: str, values: list[object], documents: list[Document]) -> bool:
@@ -146,7 +145,9 @@ def _items(path: str, lists: list[list[Document]], warnings: list[str]) -> Itera
             prefix = f"{path}[{field}={tag}]."
             members = _members([by_tag.get(tag) for by_tag in tagged], prefix, warnings)
             # A gateway that reports only changes leaves a tag out, which is no sign of a default value.
-            yield from ((name, _absent_as_null(values)) for name, values in members if name != prefix + field)
+            for name, values in members:
+                if name != prefix + field:
+                    yield name, [None if value is ABSENT else value for value in values]
         return
     positions = max(sizes) if len(sizes) == 1 and max(sizes) <= _MOST_POSITIONS else 1
     if max(sizes) > 1:
@@ -181,7 +182,3 @@ def _tag_field(lists: list[list[Document]]) -> str | None:
 def _tag(item: Document, field: str) -> str | None:
     value = item.get(field)
     return as_text(value) if type(value) in (str, int) else None
-
-
-def _absent_as_null(values: list[object]) -> list[object]:
-    return [None if value is ABSENT else value for value in values]

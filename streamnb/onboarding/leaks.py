@@ -39,7 +39,8 @@ def _leak(column: Column, labels: list[str | None]) -> str | None:
     return _decides(filled, labels)
 
 
-def _grouped(groups: Sequence[Hashable], labels: list[str | None]) -> tuple[dict[Hashable, Counter[str]], Counter[str]]:
+def tally(groups: Sequence[Hashable], labels: list[str | None]) -> tuple[dict[Hashable, Counter[str]], Counter[str]]:
+    """Count the labels in each group, and overall."""
     by_group: dict[Hashable, Counter[str]] = defaultdict(Counter)
     for group, label in zip(groups, labels):
         if label is not None:
@@ -49,7 +50,7 @@ def _grouped(groups: Sequence[Hashable], labels: list[str | None]) -> tuple[dict
 
 def _decides(groups: Sequence[Hashable], labels: list[str | None]) -> str | None:
     """Whether guessing each group's commonest label is next to never wrong."""
-    by_group, overall = _grouped(groups, labels)
+    by_group, overall = tally(groups, labels)
     mistakes = sum(counts.total() - max(counts.values()) for counts in by_group.values())
     unaided = overall.total() - max(overall.values())
     if len(by_group) <= overall.total() / 5 and unaided >= _FEWEST_IN_GROUP and mistakes <= 0.03 * unaided:
@@ -59,7 +60,7 @@ def _decides(groups: Sequence[Hashable], labels: list[str | None]) -> str | None
 
 def _marks_a_class(groups: Sequence[Hashable], labels: list[str | None]) -> str | None:
     """Whether one of a few values always means a class that is otherwise rare."""
-    by_group, overall = _grouped(groups, labels)
+    by_group, overall = tally(groups, labels)
     for group, counts in by_group.items() if len(by_group) <= _MOST_GROUPS else ():
         ((label, count),) = counts.most_common(1)
         rare = overall[label] <= 0.25 * overall.total()

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from streamnb.errors import shown
 from streamnb.onboarding import names
 from streamnb.onboarding.columns import CONSTANT, Column
+from streamnb.onboarding.leaks import tally
 
 _TAG_WORDS = frozenset({"tag", "tagname", "sensor", "variable", "metric", "parameter", "signal", "channel", "name"})
 _FEWEST_THINGS = 5
@@ -90,10 +91,7 @@ def _shares_labels(key: Column, labels: list[str | None]) -> bool:
     are_even = max(Counter(sizes.values()).values()) >= 0.8 * len(sizes)
     if len(sizes) < 2 * _FEWEST_THINGS or not (runs <= 1.1 * len(sizes) or are_even):
         return False
-    commonest = Counter(filter(None, labels)).most_common(1)[0][0]
-    groups: dict[object, Counter[str]] = defaultdict(Counter)
-    for name, label in zip(key.values, labels):
-        if label is not None:
-            groups[name][label] += 1
+    groups, overall = tally(key.values, labels)
+    commonest = overall.most_common(1)[0][0]
     telling = [group for group in groups.values() if group.total() > 1 and set(group) != {commonest}]
     return len(telling) >= 3 and sum(len(group) == 1 for group in telling) >= 0.95 * len(telling)
