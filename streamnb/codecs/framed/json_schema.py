@@ -4,7 +4,6 @@ A record is not validated against its schema. Confluent's Java serializer does n
 holds records that would fail, over fields that nothing here reads. Each feature checks its own value.
 """
 
-from contextlib import suppress
 from urllib.parse import unquote
 
 import orjson
@@ -90,6 +89,5 @@ class _Translation:
 
 
 def _is_unfinished(text: bytes) -> bool:
-    with suppress(IndexError):
-        return text.lstrip()[0] == ord("{") and text.count(b"{") > text.count(b"}")
-    return True
+    text = text.lstrip()
+    return not text or (text.startswith(b"{") and text.count(b"{") > text.count(b"}"))

@@ -3,7 +3,6 @@
 A registry gives a schema as `.proto` text, or as a serialized descriptor in base64.
 """
 
-import binascii
 import importlib
 import re
 import subprocess
@@ -131,7 +130,7 @@ class ProtoFile:
         if file is None:
             try:
                 file = FileDescriptorProto.FromString(b64decode(self._texts[name], validate=True))
-            except (binascii.Error, ValueError):
+            except ValueError:
                 file = self._from_text(self._texts[name])
         for imported in file.dependency:
             self._gather(imported)

@@ -90,7 +90,7 @@ class Unframer:
                 if not data or not _has_frame(data) or row in unread:
                     continue
                 if (use := Use(schema_id(data), record.topic, part)) not in settled:
-                    is_guess = part == "key" and _may_be_binary(data)
+                    is_guess = part == "key" and len(data) in _BINARY_KEY_LENGTHS
                     first = found.get(use) or Wanted(use, [], is_guess)
                     first.rows.append(row)
                     found[use] = first._replace(is_guess=first.is_guess and is_guess)
@@ -135,7 +135,7 @@ class Unframer:
         try:
             text = (self._decoders.get(key[:PREFIX_BYTES]) or self._find_decoder(key)).to_json(key)
         except EventError as error:
-            if _may_be_binary(key):
+            if len(key) in _BINARY_KEY_LENGTHS:
                 return key
             raise EventError(error.reason, f"the id is the record's key, which cannot be read: {error}") from None
         content = loads(text)
@@ -196,10 +196,6 @@ def _ids_in_headers(records: Sequence[Record]) -> dict[int, tuple[str, str]]:
         for name, _ in record.headers
         if (remedy := _ID_HEADERS.get(name)) and record.value and not record.value.startswith(b"{")
     }
-
-
-def _may_be_binary(key: bytes) -> bool:
-    return len(key) in _BINARY_KEY_LENGTHS
 
 
 def _decoder(schema: RegisteredSchema, limits: Limits, uses: FieldUses) -> Decoder:
