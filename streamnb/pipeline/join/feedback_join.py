@@ -5,20 +5,9 @@ from typing import NamedTuple, cast
 
 from streamnb.errors import EventError
 from streamnb.model.ops import AppliedLabel, EarlierOp, Ops
-from streamnb.pipeline.join.joined import (
-    Draw,
-    Edit,
-    Erased,
-    Gate,
-    Joined,
-    Relabeled,
-    Repeat,
-    Stamp,
-    WaitChange,
-    dead_letter,
-)
+from streamnb.pipeline.join.joined import Draw, Edit, Gate, Joined, Relabeled, Repeat, Stamp, WaitChange, dead_letter
 from streamnb.pipeline.join.kinds import Kind, Kinds, Origin
-from streamnb.pipeline.join.ledger import Entry, Ledger, id_hash
+from streamnb.pipeline.join.ledger import Entry, Ledger
 from streamnb.pipeline.join.repeats import Sieve
 from streamnb.records import DeadLetter, Record
 from streamnb.schema.decoded import Codec, Decoded
@@ -29,14 +18,6 @@ from streamnb.schema.values import class_key
 
 _EVENT_BYTES = 2**22  # of remembered events, in one pass
 _MAY_HAVE_FEATURES = Kind.LABEL, Kind.EARLY_LABEL, Kind.EDIT
-
-
-def erase(ledger: Ledger, codec: Codec, key: str, entry: Entry) -> Erased:
-    """Take an event out of the ledger's index, and leave a mark for each of its versions."""
-    versions = {entry.first_value, entry.labeled_value, entry.value}
-    marks = sorted({mark for value in versions for mark in codec.marks(key, value)})
-    ledger.mark(id_hash(key), marks)
-    return Erased(key, ledger.erase(key), marks)
 
 
 def _is_of_class(applied: AppliedLabel | None, label: str) -> bool:
@@ -350,7 +331,7 @@ class FeedbackJoin:
             self._take_back(row, key, entry)
             self._ops.erase.add(len(self._rows) - 1)
         self._joined.outcomes["erased"] += 1
-        self._joined.erased = erase(self._ledger, self._codec, key, entry)
+        self._joined.erased = self._ledger.erase_and_mark(key, entry, self._codec)
 
     def _retract(self, row: int, key: str, entry: Entry) -> None:
         self._joined.feedback[self._relabel(row, key, entry, self._labeled_version(entry), None)] = "retracted"

@@ -11,7 +11,7 @@ import numpy as np
 from streamnb.compiled import Array
 from streamnb.errors import EventError
 from streamnb.model.ops import EarlierOp, Ops
-from streamnb.pipeline.join.ledger import Entry
+from streamnb.pipeline.join.ledger import Entry, Erased
 from streamnb.records import DeadLetter, Record
 from streamnb.schema.decoded import Decoded
 from streamnb.schema.events import Event, EventBatch, RowErrors, with_mask
@@ -68,12 +68,6 @@ class Relabeled(NamedTuple):
 class Edit(NamedTuple):
     number: int
     value: bytes
-
-
-class Erased(NamedTuple):
-    key: str
-    number: int
-    marks: list[int]  # by which it will be known if it comes again
 
 
 class Repeat(StrEnum):

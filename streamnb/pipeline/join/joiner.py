@@ -38,7 +38,7 @@ from itertools import compress
 from streamnb.compiled import Array
 from streamnb.errors import EventError
 from streamnb.model.ops import EvidenceSnapshot, Segment
-from streamnb.pipeline.join.feedback_join import FeedbackJoin, erase
+from streamnb.pipeline.join.feedback_join import FeedbackJoin
 from streamnb.pipeline.join.joined import Draw, Gate, Joined, Stamp
 from streamnb.pipeline.join.kinds import Kind, Kinds, Origin
 from streamnb.pipeline.join.ledger import Ledger, Scored
@@ -147,7 +147,8 @@ class Joiner:
                 elif kind is Kind.ERASURE and key in ledger.numbers:
                     store()
                     number = ledger.numbers[key]
-                    ledger.store.erase(erase(ledger, self._codec, key, ledger.store.recall([number], 1)[number]).number)
+                    ledger.erase_and_mark(key, ledger.store.recall([number], 1)[number], self._codec)
+                    ledger.store.erase(number)
                 elif kind is Kind.EDIT:
                     ledger.store.replace(ledger.numbers[key], decoded.stored([row])[0], None)
         store()

@@ -16,6 +16,7 @@ from streamnb.model.ops import AppliedLabel, EarlierOp, EvidenceSnapshot, Snapsh
 from streamnb.pipeline.join.repeats import SeenStore
 from streamnb.pipeline.pipeline_settings import FeedbackSettings
 from streamnb.records import Record
+from streamnb.schema.decoded import Codec
 from streamnb.schema.events import Event
 from streamnb.schema.sources import SEPARATOR, id_of, source_of
 
@@ -65,6 +66,12 @@ class Mark(NamedTuple):
     number: int  # the next event's, at the erasure. It expires with that event
     id_hash: int
     digest: int  # see `Codec.marks`
+
+
+class Erased(NamedTuple):
+    key: str
+    number: int
+    marks: list[int]  # by which it will be known if it comes again
 
 
 class LedgerStore(SeenStore, Protocol):
@@ -190,6 +197,13 @@ class Ledger:
         while len(self._marks) > _MARKS_PER_EVENT * self.window:
             self._forget_mark()
 
+    def erase_and_mark(self, key: str, entry: Entry, codec: Codec) -> Erased:
+        """Take an event out of the index, and leave a mark for each of its versions."""
+        versions = {entry.first_value, entry.labeled_value, entry.value}
+        marks = sorted({mark for value in versions for mark in codec.marks(key, value)})
+        self.mark(id_hash(key), marks)
+        return Erased(key, self.erase(key), marks)
+
     def marks_of(self, key: str) -> set[int]:
         """The digests of the erased events that may have had this id."""
         oldest = self.next_number - self.window
@@ -210,10 +224,9 @@ class Ledger:
         self._keys[number - self.oldest_number] = id_of(key)
         self._forget_source(key)
 
-    def hold(self, key: str, label: str, weight: float | None, record: Record) -> WaitingLabel:
+    def hold(self, key: str, label: str, weight: float | None, record: Record) -> None:
         waiting = self.waiting[key] = WaitingLabel(self.records + self.wait, label, weight, record.partition)
         self.store.hold(key, waiting, record)
-        return waiting
 
     def release(self, key: str) -> Record:
         del self.waiting[key]
