@@ -92,16 +92,13 @@ class Counters:
             return
         own = slice(segment.start, segment.start + len(segment.truths))
         ops = joined.ops
-        counts = _by_class(segment.truths)
-        _add(self.labels, segment.classes, counts)
-        _add(
-            self.label_weights, segment.classes, _by_class(segment.truths, ops.weights[own]) if ops.weights else counts
-        )
+        _count(self.labels, segment.classes, segment.truths)
+        _count(self.label_weights, segment.classes, segment.truths, ops.weights[own] if ops.weights else None)
         if segment.has_unknown_labels:  # a cluster has yet to add their class
             self.labels.update(label for label, k in zip(ops.labels[own], segment.truths.tolist()) if label and k < 0)
 
     def count_predictions(self, best: Array, classes: list[str]) -> None:
-        _add(self.predictions, classes, _by_class(best))
+        _count(self.predictions, classes, best)
 
     def count_novel(self, novel: FieldsByOp) -> None:
         self.novel_events += len(novel)
@@ -164,11 +161,8 @@ class Counters:
         ]
 
 
-def _by_class(classes: Array, weights: list[float] | None = None) -> list[int]:
-    return list(np.bincount(classes + 1, weights).tolist()[1:])  # the first is of NO_CLASS
-
-
-def _add(counter: Counter[str], names: list[str], counts: list[int]) -> None:
+def _count(counter: Counter[str], names: list[str], classes: Array, weights: list[float] | None = None) -> None:
+    counts = np.bincount(classes + 1, weights).tolist()[1:]  # the first is of NO_CLASS
     for name, count in zip(names, counts):
         if count:
             counter[name] += count

@@ -17,7 +17,7 @@ class Grader:
         self._metrics = metrics
         self._decides = bool(settings.alert or settings.review)
         # With no ledger, a label comes as its whole event again. A cutoff still tells what that would have raised.
-        self._cutoff = alerts if alerts and alerts.has_cutoff and not settings.feedback else None
+        self._cutoff = alerts if alerts and alerts.cutoff is not None and not settings.feedback else None
         self._may_be_resent = not settings.feedback and (settings.output.labeled or self._cutoff is not None)
 
     def grade(self, joined: Joined, segment: Segment, predictions: Predictions, decisions: Array) -> None:

@@ -22,16 +22,11 @@ class Alerts:
 
     def __init__(self, settings: AlertSettings) -> None:
         self._settings = settings
-        self._cutoff = settings.cutoff
+        self.cutoff = settings.cutoff  # with one, each decision stands alone, as it does not under a budget
         self._budget = Budget("alert", settings.budget or 0.0, _scale)
         self.parts = self._budget.parts
         self._visible: dict[int, str] = {}
         self._classes: list[int] = []
-
-    @property
-    def has_cutoff(self) -> bool:
-        """Whether each decision stands alone, as it does not under a budget."""
-        return self._cutoff is not None
 
     def classes(self, visible: dict[int, str]) -> list[int]:
         """Return the visible classes to alert on."""
@@ -45,8 +40,8 @@ class Alerts:
         scores = probabilities[:, classes[0]] if len(classes) == 1 else probabilities[:, classes].sum(axis=1)
         ready = steps["flags"] & WARMING_UP == 0 if classes else np.zeros(len(steps), np.bool_)
         novel = steps["flags"] & NOVEL != 0 if self._settings.on_novel else None
-        if self._cutoff is not None:
-            raised = ready & (scores >= self._cutoff)
+        if self.cutoff is not None:
+            raised = ready & (scores >= self.cutoff)
             return np.array(raised if novel is None else raised | novel)
         treatments = ready.astype(np.int8) * np.int8(RANK)
         if novel is not None:

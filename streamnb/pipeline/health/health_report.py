@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,6 @@ from streamnb.pipeline.health.health_kernel import (
 
 SHIFTED = 0.25  # the customary bound of a population stability index
 Fault = Literal["stuck", "missing", "shifted", "unknown"]  # the gravest first
-FAULTS: tuple[Fault, ...] = get_args(Fault)
 _LEAST_RISE = 0.1
 _LEAST_BLOCKS = 4
 

@@ -5,6 +5,7 @@ changes it, and only labels change a model. It sees events before the model does
 """
 
 import hashlib
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -64,7 +65,7 @@ class InputHealth:
         self._state = _new_units([])
         self._group_titles: dict[int, str] = {}  # by unit. Never stored, since a group may be a person
         self._groups: dict[str, dict[bytes, int]] = {}  # the units of those met so far, by feature
-        self._group_counts: dict[str, int] = {}
+        self._group_counts: Counter[str] = Counter()
         self._parts: dict[SomeFeatureModel, _Part] = {}
         self._shape: Shape | None = None
         self._lay_out()
@@ -108,13 +109,11 @@ class InputHealth:
 
     def note_unknown(self, watched: Watched, segment: Segment) -> None:
         """How much of each text or category the model has never learned, which only scoring tells."""
-        *seen, rows = watched.seen
+        columns, values, groups, rows = watched.seen
         if segment.workspace.probabilities.shape[1]:
             first, last = rows.searchsorted([segment.start, segment.start + len(segment.events)])
             shares = segment.workspace.unknown_shares
-            health_kernel.note_unknown(
-                self._state[3], seen[0], seen[1], seen[2], rows[first:last], shares, segment.start
-            )
+            health_kernel.note_unknown(self._state[3], columns, values, groups, rows[first:last], shares, segment.start)
 
     def warm_up(self) -> None:
         nothing = np.zeros((0, 0))
@@ -193,9 +192,7 @@ class InputHealth:
         added = range(len(self._keys), len(self._keys) + len(keys))
         self._keys += keys
         self._units.update(zip(keys, added))
-        for key in keys:
-            if key.group:
-                self._group_counts[key.feature] = self._group_counts.get(key.feature, 0) + 1
+        self._group_counts.update(key.feature for key in keys if key.group)
         units, firsts, histograms, rates = map(with_rows, self._state, _new_units(keys))
         self._state = units, firsts, histograms, rates
         return added
@@ -208,7 +205,7 @@ class InputHealth:
         room = min(max(_GROUPED_UNITS // len(self._grouped), 4), _MOST_GROUPS)
         for group in [group for group in dict.fromkeys(groups) if group not in known]:
             key = UnitKey(name, int(feature_model.observed_as), 0, hashlib.blake2b(group, digest_size=8).hexdigest())
-            if changes and key not in self._units and self._group_counts.get(name, 0) < room:
+            if changes and key not in self._units and self._group_counts[name] < room:
                 self._add_units([key])
             if key in self._units:
                 known[group] = self._units[key]

@@ -19,14 +19,7 @@ def baselines(truths: Array, scored: Array, classes: list[str], delay: int, trai
         counts[:, : len(trained_on)] = trained_on
     shares = (counts + 1) / (counts + 1).sum(axis=1, keepdims=True)
     base_rate = scores(Graded(truths[scored], shares[scored]), classes)
-    found = {
-        "base_rate": {
-            "accuracy": base_rate["accuracy"],
-            "macro_f1": base_rate["macro_f1"],
-            "log_loss": base_rate["log_loss"],
-            "brier_score": base_rate["brier_score"],
-        }
-    }
+    found = {"base_rate": {name: base_rate[name] for name in ("accuracy", "macro_f1", "log_loss", "brier_score")}}
     if trained_on is None:
         repeat = scores(Graded(truths[scored], last_known[scored]), classes)
         found["repeat_last_label"] = {"accuracy": repeat["accuracy"], "macro_f1": repeat["macro_f1"]}
