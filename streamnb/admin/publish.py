@@ -9,6 +9,7 @@ from streamnb.codecs.json_events import JsonCodec
 from streamnb.config import Config
 from streamnb.deployment.interface import broker_errors
 from streamnb.deployment.kafka_connections import kafka_settings
+from streamnb.deployment.portions import in_portions
 from streamnb.records import FILE_HEADER, Batch
 from streamnb.schema.values import as_text
 from streamnb.transports.kafka import topics
@@ -37,7 +38,7 @@ def publish(config: Config, batches: Iterable[Batch], topic: str, partitions: in
                 keys = map(_key, decoded.events.values(config.events.id_field))
                 headers = [[FILE_HEADER] if label and batch.is_from_a_file else [] for label in decoded.labels]
                 messages: list[Message] = list(zip(keys, batch.values, headers))
-                for portion in _portions(_sendable(messages, batch, room)):
+                for portion in in_portions(_sendable(messages, batch, room), on_the_wire, _FLUSH_BYTES):
                     committer.commit(_routed(portion, topic, keyless_partition=number % count))
                     sent += len(portion)
                 read += len(messages)
@@ -58,20 +59,6 @@ def _sendable(messages: list[Message], batch: Batch, room: int) -> Iterator[Mess
             log.warning("line %d was not sent: it is over the limit of %s bytes", batch.record(row).offset, f"{room:,}")
         else:
             yield message
-
-
-def _portions(messages: Iterable[Message]) -> Iterator[list[Message]]:
-    portion = []
-    size = 0
-    for message in messages:
-        portion.append(message)
-        size += on_the_wire(message)
-        if size >= _FLUSH_BYTES:
-            yield portion
-            portion = []
-            size = 0
-    if portion:
-        yield portion
 
 
 def _routed(messages: list[Message], topic: str, keyless_partition: int) -> Iterator[Sending]:

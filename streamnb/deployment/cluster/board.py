@@ -16,6 +16,7 @@ import orjson
 
 from streamnb.deployment.cluster.lessons import Delivered
 from streamnb.deployment.cluster.messages import Lessons, Rank, ReplacedLabel, Wait, Word
+from streamnb.deployment.portions import in_portions
 from streamnb.model.ops import AppliedLabel
 from streamnb.pipeline.join.ledger import Ledger
 from streamnb.records import Record
@@ -147,19 +148,9 @@ class Board:
         self._database.close()
 
 
-def in_portions(verdicts: Iterable[Verdict]) -> Iterator[list[Verdict]]:
+def verdict_portions(verdicts: Iterable[Verdict]) -> Iterator[list[Verdict]]:
     """Yield lists whose events take little memory."""
-    portion: list[Verdict] = []
-    size = 0
-    for verdict in verdicts:
-        portion.append(verdict)
-        size += len(verdict.value)
-        if size > _PORTION_BYTES:
-            yield portion
-            portion = []
-            size = 0
-    if portion:
-        yield portion
+    return in_portions(verdicts, lambda verdict: len(verdict.value), _PORTION_BYTES)
 
 
 def _as_json(keys: Iterable[str]) -> str:

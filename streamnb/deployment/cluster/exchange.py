@@ -24,7 +24,7 @@ from collections.abc import Callable, Collection, Iterable
 from itertools import islice, takewhile
 from typing import NamedTuple
 
-from streamnb.deployment.cluster.board import UNHEARD, Board, Verdict, in_portions, source_of
+from streamnb.deployment.cluster.board import UNHEARD, Board, Verdict, source_of, verdict_portions
 from streamnb.deployment.cluster.lessons import Delivered, Posted, packed, replaced, restated
 from streamnb.deployment.cluster.log import ClusterLog
 from streamnb.deployment.cluster.messages import NO_RANK, Lessons, Wait, Word
@@ -195,7 +195,7 @@ class Exchange:
             ]
         keys = {decoded.keys[row]: None for row in rows if decoded.keys[row] not in self._unheard}
         told = []
-        for verdicts in in_portions(self.board.verdicts(keys, only_untold=True) if keys else ()):
+        for verdicts in verdict_portions(self.board.verdicts(keys, only_untold=True) if keys else ()):
             lent = [each for each in verdicts if each.value and each.key not in ledger.numbers]
             first = ledger.next_number
             for each in lent:

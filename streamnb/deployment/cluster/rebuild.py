@@ -11,7 +11,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from streamnb.codecs.framed.unframer import in_batches
-from streamnb.deployment.cluster.board import Board, Verdict, in_portions
+from streamnb.deployment.cluster.board import Board, Verdict, verdict_portions
 from streamnb.deployment.cluster.exchange import TICKS
 from streamnb.deployment.cluster.intake import Intake
 from streamnb.deployment.cluster.lessons import Posted
@@ -257,7 +257,7 @@ class Rebuild:
 
     def _tell_ledger(self) -> None:
         keys = [key for key, was_earlier in self._judged.items() if not was_earlier]
-        for portion in in_portions(self._board.verdicts(keys)):
+        for portion in verdict_portions(self._board.verdicts(keys)):
             self._board.tell_ledger(portion)
         self._board.mark_told(key for key in self._judged if key in self._ledger.numbers)
 

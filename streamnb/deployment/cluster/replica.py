@@ -31,6 +31,7 @@ from streamnb.deployment.cluster.messages import (
     message_in,
 )
 from streamnb.deployment.cluster.rivals import Between, to_learn
+from streamnb.deployment.portions import in_portions
 from streamnb.errors import StreamnbError
 from streamnb.model import archive, ops
 from streamnb.model.migrate import migrate
@@ -238,15 +239,8 @@ def reconfiguring(edit: ConfigEdit) -> Reconfigure:
 
 def _portions(lessons: Iterator[Delivered], model: Model) -> Iterator[list[Delivered]]:
     """Small enough to decode and learn in bounded memory."""
-    portion: list[Delivered] = []
-    size = 0
-    for lesson in lessons:
-        portion.append(lesson)
-        size += len(lesson.value)
-        working_bytes = len(portion) * (model.column_bytes + 8 * model.shape.channels)
-        if size > _EVENT_BYTES or working_bytes > _WORKING_BYTES or len(portion) >= model.turns.most_ops:
-            yield portion
-            portion = []
-            size = 0
-    if portion:
-        yield portion
+
+    def is_full(count: int) -> bool:
+        return count * (model.column_bytes + 8 * model.shape.channels) > _WORKING_BYTES or count >= model.turns.most_ops
+
+    return in_portions(lessons, lambda lesson: len(lesson.value), _EVENT_BYTES, is_full)
