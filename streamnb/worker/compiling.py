@@ -10,6 +10,7 @@ import pickle
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from typing import cast
 
@@ -23,58 +24,50 @@ from streamnb.worker.liveness import Liveness
 log = logging.getLogger("streamnb")
 
 
-class _FirstCompilation(event.Listener):  # type: ignore[misc]
-    def __init__(self, settings: PipelineSettings, resources: ExitStack) -> None:
-        self._settings = settings
-        self._resources = resources
-        self._has_come = False
+class _Listener(event.Listener):  # type: ignore[misc]
+    def __init__(self, call: Callable[[], None]) -> None:
+        self._call = call
 
     def on_start(self, _: object) -> None:
-        if self._has_come:
-            return
-        self._has_come = True
-        log.info("compiling kernels for this machine; this takes up to a minute, the first time only")
-        if (os.cpu_count() or 1) > 1:
-            with suppress(OSError, pickle.PicklingError):
-                self._start_second_process()
-
-    def on_end(self, _: object) -> None:
-        pass
-
-    def _start_second_process(self) -> None:
-        # Only what the pipeline reads, since the whole config holds passwords.
-        own = {name: getattr(self._settings, name) for name in PipelineSettings.model_fields}
-        with tempfile.TemporaryFile() as settings:
-            pickle.dump(PipelineSettings.model_construct(**own), settings)
-            settings.seek(0)
-            quiet = subprocess.DEVNULL
-            child = subprocess.Popen([sys.executable, "-P", "-m", __name__], stdin=settings, stdout=quiet, stderr=quiet)
-        self._resources.callback(child.wait, 10)
-        self._resources.callback(child.kill)
-
-
-class _SignOfLife(event.Listener):  # type: ignore[misc]
-    def __init__(self, liveness: Liveness) -> None:
-        self._liveness = liveness
-
-    def on_start(self, _: object) -> None:
-        self._liveness.unblocked()
+        self._call()
 
     on_end = on_start
 
 
 def alive_while_compiling(liveness: Liveness) -> AbstractContextManager[None]:
     """With little CPU, compiling can outlast the liveness deadline, and a restart would only begin it again."""
-    return cast(AbstractContextManager[None], event.install_listener("numba:run_pass", _SignOfLife(liveness)))
+    return cast(AbstractContextManager[None], event.install_listener("numba:run_pass", _Listener(liveness.unblocked)))
 
 
 def warm_up(pipeline: Pipeline, has_api: bool = False) -> None:
     """A stream can wait while its first correction compiles, but requests would be refused meanwhile."""
-    with (
-        ExitStack() as resources,
-        event.install_listener("numba:compile", _FirstCompilation(pipeline.settings, resources)),
-    ):
+    resources = ExitStack()
+    has_begun = False
+
+    def on_compiling() -> None:
+        nonlocal has_begun
+        if has_begun:
+            return
+        has_begun = True
+        log.info("compiling kernels for this machine; this takes up to a minute, the first time only")
+        if (os.cpu_count() or 1) > 1:
+            with suppress(OSError, pickle.PicklingError):
+                _start_second_process(pipeline.settings, resources)
+
+    with resources, event.install_listener("numba:compile", _Listener(on_compiling)):
         pipeline.warm_up(unlearning=has_api and pipeline.settings.feedback is not None)
+
+
+def _start_second_process(settings: PipelineSettings, resources: ExitStack) -> None:
+    # Only what the pipeline reads, since the whole config holds passwords.
+    own = {name: getattr(settings, name) for name in PipelineSettings.model_fields}
+    with tempfile.TemporaryFile() as file:
+        pickle.dump(PipelineSettings.model_construct(**own), file)
+        file.seek(0)
+        quiet = subprocess.DEVNULL
+        child = subprocess.Popen([sys.executable, "-P", "-m", __name__], stdin=file, stdout=quiet, stderr=quiet)
+    resources.callback(child.wait, 10)
+    resources.callback(child.kill)
 
 
 def _compile_from_the_other_end(settings: PipelineSettings) -> None:
