@@ -17,7 +17,7 @@ from streamnb.errors import ConfigError, shown
 from streamnb.model.model import Model
 from streamnb.records import Batch, Submitted
 from streamnb.schema.event_settings import ERASE
-from streamnb.schema.events import Document, Event
+from streamnb.schema.events import Event
 from streamnb.schema.paths import ABSENT, Unpacker, find
 from streamnb.schema.sources import id_of
 from streamnb.schema.values import as_text, is_digest
@@ -89,7 +89,8 @@ def _search(model: Model, store: SqliteLedger, conditions: Conditions) -> Found:
 
     def examine(key: str, event: Event) -> None:
         identifier = event.get(id_field) if is_digest(id_of(key)) else id_of(key)
-        values = [_value(event, name, identifier if name == id_field else ABSENT) for name, _ in conditions]
+        found = [(name, find(event, name, Unpacker())) for name, _ in conditions]
+        values = [identifier if value is ABSENT and name == id_field else value for name, value in found]
         unmet.difference_update(name for (name, _), value in zip(conditions, values) if value is not ABSENT)
         if unmet and len(names) < 5000:
             names.update(event)
@@ -107,11 +108,6 @@ def _search(model: Model, store: SqliteLedger, conditions: Conditions) -> Found:
     labeled = {each.key for each in store.standing_labels()}
     absent = [f"{shown(name)}{did_you_mean(name, names)}" for name in sorted(unmet)] if keys else []
     return Found(erasures, labeled & erasures.keys(), len(keys), max(model.labels_seen - len(labeled), 0), absent)
-
-
-def _value(event: Document, path: str, otherwise: object) -> object:
-    value = find(event, path, Unpacker())
-    return otherwise if value is ABSENT else value
 
 
 def _is(value: object, wanted: str) -> bool:

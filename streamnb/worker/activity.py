@@ -1,8 +1,7 @@
 """What this process has done since it started. None of it is checkpointed."""
 
-import copy
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -37,7 +36,4 @@ class Activity:
 
     def snapshot(self) -> "Activity":
         """A copy that other threads may read while the loop goes on."""
-        activity = copy.copy(self)
-        activity.counters = self.counters.snapshot()
-        activity.latencies = self.latencies.copy()
-        return activity
+        return replace(self, counters=self.counters.snapshot(), latencies=self.latencies.copy())

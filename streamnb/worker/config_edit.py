@@ -21,16 +21,13 @@ class ConfigEdit(NamedTuple):
     def changes(self, model: Model) -> bool:
         return needs_migration(model, self.spec, self.reset)
 
-    def differences(self, model: Model) -> list[str]:
-        return differences(model, self.spec)
-
     def check(self, model: Model) -> None:
         """Raises if the edit would lose statistics without the user's consent."""
         if self.changes(model):
             check_edit(model, self.spec, self.reset)
 
     def announce(self, model: Model, has_ledger: bool) -> None:
-        for change in self.differences(model):
+        for change in differences(model, self.spec):
             log.info("config changed: %s", change)
         for name in self.reset:
             log.info("dropping what was learned about %r", name)

@@ -45,11 +45,10 @@ class LocalState:
 
     @property
     def wants_checkpoint(self) -> bool:
-        return self.store.ledger.changes > _LEDGER_BYTES_PER_CHECKPOINT or self._is_wanted_sooner()
-
-    def _is_wanted_sooner(self) -> bool:
-        has_erased = self.store.ledger.erasures and time.monotonic() >= self._next_scrub
-        return bool(has_erased) or requests.is_requested(self.store.directory)
+        ledger = self.store.ledger
+        must_scrub = ledger.erasures > 0 and time.monotonic() >= self._next_scrub
+        is_large = ledger.changes > _LEDGER_BYTES_PER_CHECKPOINT
+        return is_large or must_scrub or requests.is_requested(self.store.directory)
 
     def load(self, check_config: bool = True, renames: bool = False) -> None:
         """The last checkpoint, under the config that it was made with: a replay must do what was done then."""

@@ -16,7 +16,8 @@ def owner_of(config: Config) -> Owner:
 
 def check_owner(config: Config, meta: CheckpointMeta) -> None:
     """Raise StateError if the checkpoint is another config's."""
-    owner = meta.owner or _before_owners(config, meta)
+    # Formats 1 and 2 kept no name, so the first config to come gives it.
+    owner = meta.owner or Owner(name=config.name, label_fields=EventSettings.read(meta.settings["events"]).label_fields)
     earlier, now = set(config.events.places(owner.label_fields)), set(config.events.label_fields)
     if owner.name != config.name:
         difference = f"belongs to {owner.name!r}, and this config's name is {config.name!r}"
@@ -39,8 +40,3 @@ def check_rename(config: Config, meta: CheckpointMeta) -> None:
         raise StateError(
             f"the worker {meta.owner.name!r} did not stop cleanly. Run it once more under that name, with --until-end"
         )
-
-
-def _before_owners(config: Config, meta: CheckpointMeta) -> Owner:
-    """Formats 1 and 2 kept no name, so the first config to come gives it."""
-    return Owner(name=config.name, label_fields=EventSettings.read(meta.settings["events"]).label_fields)

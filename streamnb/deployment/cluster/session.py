@@ -24,6 +24,7 @@ from streamnb.deployment.cluster.replica import reconfiguring
 from streamnb.deployment.kafka_connections import KafkaConnections, kafka_settings
 from streamnb.deployment.schemas import Schemas
 from streamnb.errors import StateError, counted
+from streamnb.model.migrate import differences
 from streamnb.model.model import Model
 from streamnb.pipeline.join.ledger import Ledger
 from streamnb.pipeline.pipeline import Mode, Pipeline
@@ -218,7 +219,7 @@ class ClusterSession:
             self._log.catch_up()
         self._reconfigure = False
         self._edit = edit._replace(reset=())
-        if found := edit.differences(self._model):
+        if found := differences(self._model, edit.spec):
             raise StateError(
                 f"this config disagrees with the cluster's model: {'; '.join(found)}. "
                 "Use the cluster's config, or change it for all workers by running once with --reconfigure"
