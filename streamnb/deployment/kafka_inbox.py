@@ -7,7 +7,7 @@ worker that could use one keeps looking for it.
 import math
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from itertools import groupby
 
 from streamnb.config import Config
@@ -65,7 +65,6 @@ class KafkaInbox:
         self._settings = settings
         self._name = name
         self._topic = settings.inbox_topic(name)
-        self._resources = ExitStack()
         self._committer: Committer | None = None
         self._partitions = 1
         self._room = 0
@@ -92,8 +91,9 @@ class KafkaInbox:
         self._connected()
 
     def close(self) -> None:
-        self._committer = None
-        self._resources.close()
+        committer, self._committer = self._committer, None
+        if committer:
+            committer.close()
 
     def _partition(self, record: Submitted) -> int | None:
         """Records with no id stay together, and so in their order."""
@@ -106,5 +106,5 @@ class KafkaInbox:
             with closing(topics.connect(self._client, self._settings)) as admin:
                 self._partitions = ensure_inbox(admin, self._settings, self._name).partitions
                 self._room = topics.room(admin, self._topic, self._settings)
-            self._committer = self._resources.enter_context(closing(Committer(self._client, None, self._room)))
+            self._committer = Committer(self._client, None, self._room)
         return self._committer

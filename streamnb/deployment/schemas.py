@@ -168,13 +168,12 @@ class Schemas:
         return flat.as_avro(self._output_schema.id)
 
     def batch(self, records: Sequence[Record], are_new: bool = True) -> Batch:
-        """Unframe the first records, and nearly always all. The caller must offer the others again."""
+        """Unframe the first records, and nearly always all. The caller must offer the others again.
+
+        Records that were taken before are not new: those of unknown schemas are dead letters already.
+        """
         ready = self._fetch_for(records, are_new) if self._registry else len(records)
         return self._unframer.batch(records if ready == len(records) else records[:ready])
-
-    def past_batch(self, records: Sequence[Record]) -> Batch:
-        """Likewise, for records that were taken before. Those of unknown schemas are dead letters already."""
-        return self.batch(records, are_new=False)
 
     def _fetch_for(self, records: Sequence[Record], are_new: bool) -> int:
         """Returns how many of the first records need nothing more of the registry. Raises if that is none."""

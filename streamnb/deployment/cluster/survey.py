@@ -34,7 +34,7 @@ class Survey:
     def __init__(self, config: Config, resources: ExitStack) -> None:
         self._config = config
         self._resources = resources
-        self._status = status = Status(config.name)
+        status = Status(config.name)
         self._client = client = make_client(kafka_settings(config), config.name)
         self.kafka = KafkaConnections(client, config, status, resources)
         self.log = ClusterLog(client, self.kafka.admin, config.name, status.tick, resources)
