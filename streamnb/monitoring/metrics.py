@@ -43,12 +43,9 @@ class HttpMetrics:
             registry=collectors,
             buckets=_REQUEST_BOUNDS,
         )
-        self._series: dict[tuple[str, int], Counter] = {}  # `labels` takes longer than the count
 
     def count(self, route: str, code: int, seconds: float) -> None:
-        if (route, code) not in self._series:
-            self._series[route, code] = self._requests.labels(route, code)
-        self._series[route, code].inc()
+        self._requests.labels(route, code).inc()
         self._durations.observe(seconds)
 
 
