@@ -16,6 +16,7 @@ from streamnb.cli.options import (
     label_options,
     refuse_to_overwrite,
 )
+from streamnb.cli.terminal import batches, print_json, print_table, say
 from streamnb.errors import counted
 from streamnb.transports.files.chunk import FileOptions
 
@@ -76,7 +77,6 @@ def command(
     against: Path | None,
 ) -> None:
     """Test-then-train on a labelled file, touching no state."""
-    from streamnb.cli.terminal import batches, print_json
     from streamnb.config import Config, load_config
     from streamnb.deployment.inputs import open_source
     from streamnb.evaluation.comparison import compare
@@ -133,8 +133,6 @@ def command(
 
 
 def _show(figures: "Figures", heading: str, note: str) -> None:
-    from streamnb.cli.terminal import print_table, say
-
     say(f"{heading}; {figures['rejected']:,} rejected" if figures["rejected"] else heading)
     if note:
         say(note)
@@ -163,19 +161,11 @@ def _show(figures: "Figures", heading: str, note: str) -> None:
 
 
 def _show_comparison(comparison: "Comparison", first: str, other: str) -> None:
-    from streamnb.cli.terminal import print_table, say
-
     loss = comparison["log_loss"]
-    rows = [
-        [
-            title,
-            each["first"],
-            each["other"],
-            f"{each['difference']:+.4f}",
-            f"{each['low']:+.4f} to {each['high']:+.4f}",
-        ]
-        for title, each in (("log loss", loss), ("accuracy", comparison["accuracy"]))
-    ]
+    rows = []
+    for title, each in (("log loss", loss), ("accuracy", comparison["accuracy"])):
+        interval = f"{each['low']:+.4f} to {each['high']:+.4f}"
+        rows.append([title, each["first"], each["other"], f"{each['difference']:+.4f}", interval])
     say()
     print_table([f"on {comparison['events']:,} events", first, other, "difference", "95% interval"], rows)
     if loss["low"] <= 0 <= loss["high"]:
@@ -185,8 +175,6 @@ def _show_comparison(comparison: "Comparison", first: str, other: str) -> None:
 
 
 def _show_confusion(confusion: dict[str, dict[str, int]]) -> None:
-    from streamnb.cli.terminal import print_table
-
     columns = titles = list(confusion)
     if len(confusion) > _NAMED_COLUMNS:
         columns = [str(number) for number in range(1, len(confusion) + 1)]
