@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 _NAMED_COLUMNS = 6  # the columns of a larger confusion matrix are numbered
 _LATE_LABELS = (
     "In this file a label gives the next ones away, which a live stream's late labels will not. So each came {} late. "
-    "Set --delay to how late yours come; --delay 0 gives each at once."
+    "Unless you give --skip, the warm-up is not scored. Set --delay to how late yours come; "
+    "--delay 0 gives each at once."
 )
 _MEASURES = {
     "accuracy": "accuracy",
@@ -54,9 +55,8 @@ _MEASURES = {
 @click.option(
     "--skip",
     type=click.FloatRange(0, 1, max_open=True),
-    default=0,
     metavar="SHARE",
-    help="Do not score the first events.",
+    help="Do not score the first events. By default, the warm-up where labels in runs come late.",
 )
 @click.option("--against", type=EXISTING, metavar="OTHER.toml", help="Compare with this config, on the same events.")
 @json_option
@@ -73,7 +73,7 @@ def command(
     labels: LabelOptions | None,
     delay: int | None,
     shuffle: bool,
-    skip: float,
+    skip: float | None,
     against: Path | None,
 ) -> None:
     """Test-then-train on a labelled file, touching no state."""

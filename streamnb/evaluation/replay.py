@@ -23,7 +23,7 @@ from streamnb.pipeline.join.joined import Joined
 from streamnb.pipeline.pipeline import Mode, Pipeline
 from streamnb.pipeline.pipeline_settings import FeedbackSettings, OutputSettings, PipelineSettings
 from streamnb.pipeline.quality.baselines import Baselines, baselines
-from streamnb.pipeline.quality.prequential import Graded, widened
+from streamnb.pipeline.quality.prequential import Decision, Graded, widened
 from streamnb.pipeline.quality.scores import AlertScores, Scores, alert_scores, scores
 from streamnb.records import Batch, DeadLetter
 from streamnb.schema.decoded import Decoded
@@ -128,12 +128,13 @@ def evaluate(
     test: Iterable[Batch] | None = None,
     delay: int | None = 0,
     shuffle: bool = False,
-    skip: float = 0,
+    skip: float | None = 0,
 ) -> Evaluation:
     """Score each event before its label is learned, or else score `test` after all of `train`.
 
     With a `delay` of None, labels come late if the file's order would otherwise give them away. `skip` is the share of
-    the first predictions that is left out of the figures.
+    the first predictions that is left out of the figures. With None, that is the warm-up where labels in runs come
+    late: it may be long and blind, and a stream that goes live after the file has none.
     """
     if delay is not None or shuffle or test is not None:
         return _evaluate(settings, train, test, delay or 0, shuffle, skip)
@@ -151,7 +152,7 @@ def _evaluate(
     test: Iterable[Batch] | None,
     delay: int,
     shuffle: bool,
-    skip: float,
+    skip: float | None,
     warns: bool = True,
 ) -> Evaluation:
     model = Model.new(settings.spec)
@@ -225,7 +226,13 @@ def _with_room_for(delay: int, feedback: FeedbackSettings | None) -> FeedbackSet
 
 
 def _measure(
-    transcript: _Transcript, pipeline: Pipeline, held_out: bool, order: Order, delay: int, skip: float, rejected: int
+    transcript: _Transcript,
+    pipeline: Pipeline,
+    held_out: bool,
+    order: Order,
+    delay: int,
+    skip: float | None,
+    rejected: int,
 ) -> tuple[Figures, Graded, list[int]]:
     model = pipeline.model
     labeled = np.array([label is not None for label in transcript.labels], bool)
@@ -233,11 +240,15 @@ def _measure(
     truths = np.array([classes.add(label) for label in transcript.labels if label is not None], np.int64)
     parts = [widened(each, len(classes)) for each in transcript.probabilities]
     probabilities = np.concatenate([np.empty((0, len(classes))), *parts])[labeled]
-    scored = probabilities.any(axis=1) & (np.arange(len(truths)) >= int(skip * len(truths)))
+    decisions = np.concatenate([np.empty(0, np.uint8), *transcript.decisions])[labeled]
+    first = int((skip or 0) * len(truths))
+    if skip is None and delay and order == "runs" and not held_out:
+        first = min(int(np.count_nonzero(decisions & Decision.WARMING_UP.value)), len(truths) // 2)
+    scored = probabilities.any(axis=1) & (np.arange(len(truths)) >= first)
     if not scored.any():
         fields = " or ".join(map(shown, model.spec.events.label_fields))
         raise InputError(f"nothing to score: too few good events have a label in {fields} (events.label)")
-    graded = Graded(truths[scored], probabilities[scored], np.concatenate(transcript.decisions)[labeled][scored])
+    graded = Graded(truths[scored], probabilities[scored], decisions[scored])
     alert = pipeline.settings.alert
     watched = alert_classes(alert, range(len(classes)), classes.names) if alert else []
     figures: Figures = {

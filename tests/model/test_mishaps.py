@@ -2,7 +2,9 @@
 
 import math
 import random
+import struct
 from statistics import mean
+from unittest import mock
 
 import orjson
 import pytest
@@ -10,6 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamnb import Classifier
+from streamnb.model.model import Model
+from streamnb.model.stats.token_table import TokenTable
+from streamnb.schema.event_settings import Limits
+from tests.support.commands import ROOT
 from tests.support.pipelines import Driven
 
 few = settings(max_examples=6)
@@ -215,3 +221,37 @@ def test_a_stuck_reading_is_not_learned_by_a_late_label_and_is_taken_back_as_it_
     run.feed({"id": each["id"], "retract": True} for each in labels[100:])
     assert orjson.dumps(run.summary["features"]["a"]["classes"]) == orjson.dumps(before["a"]["classes"])
     assert run.outcomes["retracted"] == 100
+
+
+def test_a_young_model_withstands_a_flood_too():
+    run = Driven({"text": "text", "author": "categorical"}, feedback={})
+    messages = list(map(orjson.loads, (ROOT / "examples" / "messages.jsonl").read_bytes().splitlines()))
+    run.feed(messages)
+    before = run.feed(unlabeled(messages))
+    flood = unlabeled(({"text": f"see you at the meeting tomorrow {number}"} for number in range(100)), "flood")
+    run.feed([*flood, *({"id": each["id"], "label": "spam"} for each in flood)])
+    after = run.feed(unlabeled(messages))
+    assert mean(abs(a["probabilities"]["spam"] - b["probabilities"]["spam"]) for a, b in zip(before, after)) < 0.07
+
+
+def test_erasing_many_events_regrows_no_tree_and_passes_over_the_words_once():
+    rng = random.Random(0)
+    events = [part | {"text": f"word{chr(97 + n % 26)}{chr(97 + n // 26)}"} for n, part in enumerate(parts(rng, 600))]
+    run = taught(SENSORS | TEXT, events, feedback={})
+    with (
+        mock.patch("streamnb.model.joint.tree_kernel.regrow") as regrown,
+        mock.patch.object(TokenTable, "_load", autospec=True, side_effect=TokenTable._load) as rebuilt,
+    ):
+        run.feed({"id": number, "erase": True} for number in range(200))
+        saved = run.saved
+    assert run.outcomes["erased"] == 200 and not regrown.called and rebuilt.call_count == 1
+    assert b"wordba" not in saved and b"wordbt" in saved
+    assert not any(struct.pack("<d", event[name]) in saved for event in events[20:200] for name in "abcd")
+
+
+def test_junk_labels_cannot_take_a_model_past_its_default_size(monkeypatch):
+    assert Limits().max_model_bytes > 100 * 8 * Limits().max_features  # a hundred classes, with a full vocabulary
+    run = Driven(TEXT)
+    monkeypatch.setattr(Model, "bytes", lambda _, size, classes, more=(): classes * 2**24)  # to spare the memory
+    run.feed({"text": "some words", "label": f"junk {number}"} for number in range(40))
+    assert len(run.summary["classes"]) == 24 and run.reasons == ["model_too_large"] * 16

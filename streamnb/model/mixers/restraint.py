@@ -9,7 +9,8 @@ For the mixer there are three bounds, from the shortest span to the longest:
 3. **Late labels, however many,** keep the weights near their *anchor*, an average over the last few thousand labels.
    Labels that come at once need no such bound, since the features learn a mistake before it comes again.
 
-A young mixer has little to lose and far to go, so the first and the last bound start wide.
+A young mixer has little to lose and far to go, so the last bound starts wide, and the first does too for labels that
+come in their rows.
 """
 
 import math
@@ -38,7 +39,7 @@ def share_of_a_run(by_class: Array, progress: Array, residual: Array, label: int
 
 @helper
 def most_logit(trained: float, is_late: bool) -> float:
-    return (_MOST_LOGIT_IF_LATE if is_late else _MOST_LOGIT) * _allowance(trained)
+    return _MOST_LOGIT_IF_LATE if is_late else _MOST_LOGIT * _allowance(trained)
 
 
 @helper
