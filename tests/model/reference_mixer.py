@@ -1,4 +1,4 @@
-"""The mixer of docs/maths.md in plain Python. Weights are keyed by channel, and biases by class."""
+"""The mixer of docs/model.md in plain Python. Weights are keyed by channel, and biases by class."""
 
 import math
 from collections import Counter
