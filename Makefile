@@ -52,6 +52,7 @@ fuzz: .venv/has-fuzz
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.speed
+	.venv-bench/bin/python -m benchmarks.options
 	.venv-bench/bin/python -m benchmarks.learning
 	.venv-bench/bin/python -m benchmarks.decoders
 	.venv-bench/bin/python -m benchmarks.wire_formats
