@@ -1,7 +1,7 @@
 """`from`, `missing` and `default`, applied to whole columns.
 
 `from` is a choice of column, `missing` a mask, and `default` a fill. `reading` defines them for one event, and is asked
-only for an event that someone wants whole, or that the columns leave in doubt. A fuzz target holds the two together.
+only for an event that someone wants whole, or that the columns leave in doubt. A test holds the two together.
 """
 
 from collections.abc import Sequence, Set
