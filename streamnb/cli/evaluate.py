@@ -56,7 +56,7 @@ _MEASURES = {
     "--skip",
     type=click.FloatRange(0, 1, max_open=True),
     metavar="SHARE",
-    help="Do not score the first events. By default, the warm-up where labels in runs come late.",
+    help="Do not score the first events. By default, none; or the warm-up, where the delay is chosen for you.",
 )
 @click.option("--against", type=EXISTING, metavar="OTHER.toml", help="Compare with this config, on the same events.")
 @json_option
@@ -90,6 +90,9 @@ def command(
         raise click.UsageError("--against reads the events twice, so it needs a file and not stdin.")
     config = load_config(config_path, with_kafka=False)
     other_config = load_config(against, with_kafka=False) if against else None
+
+    if delay is not None:
+        skip = skip or 0
 
     def evaluated(config: Config, delay: int | None) -> tuple["Evaluation", str]:
         train = open_source(file, reading, config.spec)

@@ -26,7 +26,6 @@ import numpy as np
 from streamnb.compiled import Array
 from streamnb.model.features.base import SomeFeatureModel, Undo
 from streamnb.model.joint.base import JointModel
-from streamnb.model.mixers.base import BY_ID
 from streamnb.model.model import Model
 from streamnb.model.workspace import NOT_KEPT, RowWorkspace, UndoRecord, Workspace, new_pace
 from streamnb.schema.events import Event, EventBatch
@@ -307,7 +306,7 @@ class _Application:
             if places:
                 snapshots[places, 1:] = workspace.evidence[sources]
             workspace.evidence[rows] = snapshots[:, 1:]
-            workspace.steps["flags"][rows] |= EVIDENCE | BY_ID
+            workspace.steps["flags"][rows] |= EVIDENCE
             workspace.steps["skips_mixer"][rows] |= ~snapshots[:, 1:].any(axis=(1, 2))
         _run_mixer(self._model, workspace, labels)
         if places:

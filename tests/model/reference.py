@@ -146,7 +146,7 @@ class Reference:
         if not self.grow(event, label) and self.weighted:
             evidence, labels_then = snapshot or self.snapshot(event)
             if any(map(any, evidence.values())) if snapshot else evidence:
-                self.mixer.train(self.sizes, evidence, label, max(self.labels_seen - labels_then, 0), bool(snapshot))
+                self.mixer.train(self.sizes, evidence, label, max(self.labels_seen - labels_then, 0))
         self.seq += 1
         lesson = label, weight, self.decay, self.seq
         inputs, values = self.joint and self.inputs(event), self.values(event)

@@ -58,14 +58,14 @@ class Mixer:
         self.gap += 1
         return self.gap <= 4 * self.usual_gap and len(self.prompt_labels) >= 200
 
-    def train(self, sizes, evidence, label, delay, by_id):
+    def train(self, sizes, evidence, label, delay):
         is_prompt, had_quick = delay <= 20, self.in_runs or self.burst
         if is_prompt if self.in_runs else self.burst and delay == 0:
             self.quick.descend(self.quick.gradients(sizes, evidence, label), 0.3 / (1 + delay) ** 0.25)
         if is_prompt and self.in_runs:
             share = self.train_steady(sizes, {j: e for j, e in evidence.items() if j not in self.fleeting}, label, 300)
         else:
-            share = self.train_steady(sizes, evidence, label, delay, by_id)
+            share = self.train_steady(sizes, evidence, label, delay)
         self.burst = 200 if delay == 0 and share < 0.15 and self.excess.recent[label] > 3 else max(self.burst - 1, 0)
         were_in_runs = self.in_runs
         if is_prompt:
@@ -88,7 +88,7 @@ class Mixer:
             return self.in_runs
         return (repeats - by_chance) / (n - by_chance) > (0.1 if self.in_runs else 0.2 + 4 / math.sqrt(n))
 
-    def train_steady(self, sizes, evidence, label, delay, is_late=True):
+    def train_steady(self, sizes, evidence, label, delay):
         self.trained += 1
         self.lateness += (delay - self.lateness) / min(self.trained, 200)
         rate, allowance = 0.3 / (1 + self.lateness) ** 0.25, 1 + 2000 / self.trained
@@ -98,7 +98,7 @@ class Mixer:
         rise = sum(
             rate * gradients[j] ** 2 / math.sqrt(1 + self.steady.squares[j] + gradients[j] ** 2) for j in self.anchor
         )
-        share = min(1, (0.3 if is_late else 0.5 * allowance) * max(-gradients[label], 1e-12) / rise) if rise else 1
+        share = min(1, (0.3 if delay else 0.5 * allowance) * max(-gradients[label], 1e-12) / rise) if rise else 1
         self.steady.descend({key: share * gradient for key, gradient in gradients.items()}, rate)
         weights = self.steady.values
         distance = math.dist([weights[j] for j in self.anchor], self.anchor.values())

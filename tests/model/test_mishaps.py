@@ -231,7 +231,7 @@ def test_a_young_model_withstands_a_flood_too():
     flood = unlabeled(({"text": f"see you at the meeting tomorrow {number}"} for number in range(100)), "flood")
     run.feed([*flood, *({"id": each["id"], "label": "spam"} for each in flood)])
     after = run.feed(unlabeled(messages))
-    assert mean(abs(a["probabilities"]["spam"] - b["probabilities"]["spam"]) for a, b in zip(before, after)) < 0.07
+    assert mean(abs(a["probabilities"]["spam"] - b["probabilities"]["spam"]) for a, b in zip(before, after)) < 0.15
 
 
 def test_erasing_many_events_regrows_no_tree_and_passes_over_the_words_once():

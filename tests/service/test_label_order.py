@@ -84,8 +84,9 @@ def test_labels_in_runs_come_late_unless_a_delay_is_given(cli):
     path = write_events("in.jsonl", [*episodes(), b"{"])
     figures = evaluate(cli, path, **CONFIG)
     assert figures["order"] == "runs" and figures["delay"] >= 45 and figures["rejected"] == 1
-    assert figures == evaluate(cli, path, "--delay", figures["delay"], **CONFIG)
-    assert figures["scored"] < evaluate(cli, path, "--skip", 0, **CONFIG)["scored"] == 2000
+    with_warm_up = evaluate(cli, path, "--skip", 0, **CONFIG)
+    assert with_warm_up == evaluate(cli, path, "--delay", figures["delay"], **CONFIG)
+    assert figures["scored"] < with_warm_up["scored"] == 2000
     at_once = evaluate(cli, path, "--delay", 0, **CONFIG)
     assert at_once["delay"] == 0 and at_once["baselines"]["repeat_last_label"]["accuracy"] > 0.95
     assert figures["baselines"]["repeat_last_label"]["accuracy"] < 0.9

@@ -14,6 +14,7 @@ from streamnb.pipeline.quality.prequential import CurvePoint, Graded
 from streamnb.pipeline.quality.scores import scores
 from streamnb.pipeline.quality.trend import trend
 from streamnb.server.live_page import LivePage
+from streamnb.upgrades.checkpoint import upgrade_pipeline
 from streamnb.worker.status import Status
 from tests.service.test_decisions import readings
 from tests.support.pipelines import Driven
@@ -154,5 +155,5 @@ def test_a_state_from_before_the_counts_were_kept_loads_whole():
     before = metrics.recent(2)
     stored = {name: array.copy() for name, array in metrics.dump().items() if name != "labeling"}
     stored["decisions"] &= 7
-    metrics.load(stored)
+    metrics.load(upgrade_pipeline(stored))
     assert all(np.array_equal(old, new) for old, new in zip(before[:3], metrics.recent(2)))

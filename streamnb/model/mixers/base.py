@@ -28,7 +28,6 @@ CHANNEL_WEIGHT, _, AVERAGE_WEIGHT, QUICK_WEIGHT, _, ANCHOR = range(6)
 FLEETING = 6  # set from the features, and not stored: the channel knows only the last few labels
 # `progress`. LATENESS is the mean delay of recent labels, and TRAINED counts the labels that it has trained on.
 LATENESS, TRAINED, PROMPT_LABELS, LAST_CLASS, REPEATS, IN_RUNS, BURST = range(7)
-BY_ID = 2**16  # among the flags of a step that gets no prediction: its label came after its event
 
 
 class Mixer(ABC):

@@ -10,7 +10,7 @@ For the mixer there are three bounds, from the shortest span to the longest:
    Labels that come at once need no such bound, since the features learn a mistake before it comes again.
 
 A young mixer has little to lose and far to go, so the last bound starts wide, and the first does too for labels that
-come in their rows.
+come at once.
 """
 
 import math
@@ -26,11 +26,6 @@ _RADIUS = 0.3  # as a share of the anchor's length
 
 
 @helper
-def _allowance(trained: float) -> float:
-    return 1.0 + _LONG_RUN / trained
-
-
-@helper
 def share_of_a_run(by_class: Array, progress: Array, residual: Array, label: int) -> float:
     """Every event shares these few weights, so a run moves them even less than it does a word's."""
     leeway = _EXCESS_PER_DELAY * progress[LATENESS]  # late labels come in batches, often sorted by verdict
@@ -39,7 +34,7 @@ def share_of_a_run(by_class: Array, progress: Array, residual: Array, label: int
 
 @helper
 def most_logit(trained: float, is_late: bool) -> float:
-    return _MOST_LOGIT_IF_LATE if is_late else _MOST_LOGIT * _allowance(trained)
+    return _MOST_LOGIT_IF_LATE if is_late else _MOST_LOGIT * (1.0 + _LONG_RUN / trained)
 
 
 @helper
@@ -63,7 +58,7 @@ def keep_near_the_anchor(by_channel: Array, trained: float, is_late: bool) -> No
     for j in range(len(weights)):
         length += anchor[j] ** 2
         distance += (weights[j] - anchor[j]) ** 2
-    radius = _RADIUS * _allowance(trained) * math.sqrt(max(length, 1.0))
+    radius = _RADIUS * (1.0 + _LONG_RUN / trained) * math.sqrt(max(length, 1.0))
     for j in range(len(weights) if is_late and distance > radius**2 else 0):
         weights[j] = anchor[j] + (weights[j] - anchor[j]) * (radius / math.sqrt(distance))
     pull = 1.0 / min(1.0 + trained / 4.0, _LONG_RUN)

@@ -31,7 +31,6 @@ from streamnb.model.mixers.base import (
     AVERAGE_BIAS,
     AVERAGE_WEIGHT,
     BIAS,
-    BY_ID,
     CHANNEL_WEIGHT,
     FLEETING,
     IN_RUNS,
@@ -165,11 +164,12 @@ def _train_steady(
         gradients[j] *= 1.0 - by_channel[FLEETING, j]
     rate = _rate(progress[LATENESS])
     of_run = restraint.share_of_a_run(by_class, progress, residual, step.label)
-    most = restraint.most_logit(progress[TRAINED], is_assumed_late or step.flags & BY_ID != 0)
+    is_late = is_assumed_late or step.delay != 0
+    most = restraint.most_logit(progress[TRAINED], is_late)
     share = restraint.share_of_one_step(by_channel, gradients, of_run, -residual[step.label], rate, most)
     _descend(weights, by_channel[CHANNEL_WEIGHT + 1], gradients, share, rate, np.inf)
     _descend(by_class[BIAS], by_class[BIAS + 1], residual, share, rate, _BIAS_LIMIT)
-    restraint.keep_near_the_anchor(by_channel, progress[TRAINED], is_assumed_late or step.delay != 0)
+    restraint.keep_near_the_anchor(by_channel, progress[TRAINED], is_late)
     averaged_over = min(progress[TRAINED], 1.0 + progress[LATENESS])
     _follow(by_channel[AVERAGE_WEIGHT], weights, averaged_over)
     _follow(by_class[AVERAGE_BIAS], by_class[BIAS], averaged_over)
