@@ -83,6 +83,7 @@ class Model:
         for own, statistics in state.joint_models:
             self.joint_models.append(JOINT_MODELS[own.kind](own, self._sources[own.kind], statistics, spec))
         self._update_shape()
+        self.visible: dict[int, str] = {}
         self.update_visible()
 
     @classmethod
@@ -213,7 +214,9 @@ class Model:
     def update_visible(self) -> None:
         """`visible` has the classes that predictions show, by index. It is replaced, never changed."""
         self.hidden = set(np.flatnonzero(~self.mixer.is_visible).tolist())
-        self.visible = {k: name for k, name in enumerate(self.classes.names) if k not in self.hidden}
+        visible = {k: name for k, name in enumerate(self.classes.names) if k not in self.hidden}
+        if visible != self.visible:  # or every correction would void what others keep for it
+            self.visible = visible
 
     def _install(self, features: list[StoredFeature]) -> None:
         context = self.spec.context
