@@ -60,7 +60,7 @@ def test_only_the_config_changes(broker, cli, tmp_path, client, mode):
 
     qc = f"{deployment.name}-qc"
     deployment.create(qc)
-    names = {"unwrap": "debezium", "id": ["part", "serial", "Part No"], "label": ["verdict", "result"]}
+    names = {"unwrap": "debezium", "id": ["part", "serial", "Part No"], "label": ["verdict", "result", "QC Verdict"]}
     kafka = mode | {"input_topics": [deployment.input, qc]}
     deployment.configure(features=FROM_THE_TABLE, events=names, kafka=kafka, feedback={"label_topics": [qc]})
     if mode:  # a cluster only remembers what is in its input
