@@ -131,8 +131,11 @@ class _Eraser:
             with read_ledger(self._directory) as (checkpoint, store):
                 if (checkpoint.meta.files or FilePositions()).inbox >= accepted or time.monotonic() > deadline:
                     yield archive.loads(checkpoint.model), store
-                    return
+                    break
             time.sleep(_PAUSE_SECONDS)
+        # The worker may have saved that unasked, and not yet have scrubbed its files, which a reader also holds up.
+        if checkpoint.meta.needs_scrubbing and requests.is_running(self._directory):
+            requests.request_checkpoint(self._directory, time.monotonic() + _CHECKPOINT_WAIT_SECONDS)
 
     def send(self, erasures: list[Submitted], deadline: float) -> None:
         """A stopped worker on Kafka gets them at once. They go to its inbox too, in case it becomes a cluster."""
