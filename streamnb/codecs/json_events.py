@@ -26,6 +26,7 @@ from streamnb.schema.fields import Fields
 from streamnb.schema.lenient_json import loads, may_hold_infinity
 from streamnb.schema.paths import Unpacker
 from streamnb.schema.sources import SOURCE, id_of, with_source
+from streamnb.schema.times import milliseconds
 from streamnb.schema.values import LONGEST_KEY, label_text, label_weight, ledger_key, truth
 
 _LABELS_KEPT = 4096
@@ -60,6 +61,8 @@ class JsonCodec:
         decoded.labels = self._labels(decoded.events, decoded.label_errors)
         if self._names.label_weight:
             decoded.weights = self._weights(decoded, self._names.label_weight)
+        if name := self._names.time_field:
+            decoded.times = _parse_each(milliseconds, decoded.events.values(name), decoded.event_errors)
         if feedback:
             self._read_keys(decoded)
             self._read_erasures(decoded)

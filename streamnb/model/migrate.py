@@ -117,7 +117,7 @@ def inheriting(model: Model, spec: Spec, reset: Collection[str] = ()) -> Spec:
                 features[key] = options.filled({name: getattr(learned, name) for name in left_out}).with_defaults(
                     spec.context
                 )
-    return Spec.model_construct(events=spec.events, model=spec.model, limits=spec.limits, features=features)
+    return Spec.model_construct(**{name: getattr(spec, name) for name in Spec.model_fields} | {"features": features})
 
 
 def _joint_models_kept(model: Model, state: ModelState) -> list[StoredJointModel]:

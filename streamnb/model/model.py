@@ -161,7 +161,8 @@ class Model:
     def unusable_rows(self, events: EventBatch) -> RowErrors:
         """Read the batch's columns, and say which events cannot be scored. See `Fields.worded`."""
         for each in self.feature_models_for(events, learning=False):
-            each.column(events)
+            if not each.is_derived:  # those values come once the event is taken
+                each.column(events)
         return self.fields.unusable_rows(events)
 
     def feature_models_for(self, events: EventBatch, learning: bool) -> list[SomeFeatureModel]:
@@ -209,7 +210,7 @@ class Model:
         for name in self.spec.declared_classes:
             if self.classes.find(name) is None:
                 self.add_class(name)
-        self.add_features([name for name in self.fields.plain if name not in self.fields.known])
+        self.add_features([name for name in self.fields.plain + self.fields.derived if name not in self.fields.known])
 
     def update_visible(self) -> None:
         """`visible` has the classes that predictions show, by index. It is replaced, never changed."""

@@ -9,7 +9,7 @@ from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, mod
 from streamnb.errors import ConfigError
 from streamnb.model.features.base import Context, FeatureOptions
 from streamnb.model.features.feature_types import options_from
-from streamnb.schema.event_settings import EventSettings, Limits, distinct_classes
+from streamnb.schema.event_settings import EventSettings, Limits, TagSettings, distinct_classes
 from streamnb.schema.fields import Fields
 from streamnb.schema.values import class_key, label_text
 from streamnb.sections import Section, Table
@@ -38,11 +38,12 @@ class ModelSettings(Section):
 
 
 class ModelTables(Section):
-    """The four tables that define a model. They stand at the top level of a config, and of a `Spec`."""
+    """The tables that define a model. They stand at the top level of a config, and of a `Spec`."""
 
     events: EventSettings = Field(default_factory=EventSettings)
     model: ModelSettings = Field(default_factory=ModelSettings)
     limits: Limits = Field(default_factory=Limits)
+    tags: TagSettings | None = None
     features: Annotated[dict[str, SerializeAsAny[FeatureOptions]], Field(min_length=1)]
 
     @field_validator("features", mode="before")
@@ -63,6 +64,8 @@ class ModelTables(Section):
     def _check_together(self) -> Self:
         for name, options in self.features.items():
             options.check_reading(name, self.events)
+        if all(options.is_derived for options in self.features.values()):
+            raise ValueError("features: give at least one that events send, beside those from the past")
         priors = self.model.priors
         classes = self.events.classes
         if isinstance(priors, dict) and classes and set(map(class_key, priors)) != set(map(class_key, classes)):
@@ -84,7 +87,7 @@ class ModelTables(Section):
     @property
     def spec(self) -> "Spec":
         """These tables alone. A model is never handed the rest of a config, which may hold secrets."""
-        return Spec.model_construct(events=self.events, model=self.model, limits=self.limits, features=self.features)
+        return Spec.model_construct(**{name: getattr(self, name) for name in ModelTables.model_fields})
 
 
 class Spec(ModelTables):
@@ -104,11 +107,11 @@ class Spec(ModelTables):
 
     def new_fields(self) -> Fields:
         """With no field known yet."""
-        return Fields(self.features, self.events, self.limits)
+        return Fields(self.features, self.events, self.limits, (self.tags and self.tags.per) or ())
 
     def options(self, name: str) -> FeatureOptions | None:
         """Those of a field, if it is a feature or could become one."""
-        key = self._patterns.config_key(name)
+        key = name if name in self._patterns.derived else self._patterns.config_key(name)
         return None if key is None else self.features[key]
 
     def table(self) -> Table:

@@ -15,6 +15,8 @@ from streamnb.state.ledger import SqliteLedger
 def precompile() -> None:
     features: dict[str, object] = {name: {"type": name} for name in TYPES}
     features |= {"vector": {"type": "vector", "size": 1}, "edges": {"type": "binned", "edges": [0]}}
+    features["count"] = {"type": "count", "within": "1m"}
+    features["copies"] = {"type": "copies", "from": "text", "within": "1m"}
     features["grouped"] = {"type": "number", "per": "categorical"}
     settings = PipelineSettings.read(
         {
@@ -32,7 +34,7 @@ def precompile() -> None:
     event = {"binned": 1, "grouped": 1, "text": "a"}
     events = [event | {"id": number, "label": label} for number, label in enumerate("aab", 1)]
     events.append({"id": 1, "erase": True})
-    pipeline.process(Batch.of([Record("", -1, 0, 0, None, orjson.dumps(event), ()) for event in events]))
+    pipeline.process(Batch.of([Record("", -1, 0, 1, None, orjson.dumps(event), ()) for event in events]))
     archive.loads(archive.dumps(pipeline.model))
     for method in MIXERS:
         words = {"words": {"type": "text", "model": "bernoulli"}}

@@ -109,7 +109,7 @@ class Counters:
         """Of the events themselves: a remembered one was counted when it came."""
         ops = range(segment.start, segment.start + len(segment.events))
         for feature_model in segment.feature_models:
-            missing = feature_model.missing(segment.events)
+            missing = None if feature_model.is_derived else feature_model.missing(segment.events)
             if missing is not None:
                 if joined.feedback:
                     missing = missing[[op not in joined.feedback for op in ops]]

@@ -24,12 +24,13 @@ from streamnb.model.ops import Segment
 from streamnb.model.stats.arrays import Statistics
 from streamnb.model.warm_up import Step, warm_up_steps, warm_up_unlearning
 from streamnb.model.workspace import new_pace
+from streamnb.pipeline.amend import mask_readings
 from streamnb.pipeline.decide.alerts import Alerts, alert_classes
 from streamnb.pipeline.decide.review import Queued, Review
 from streamnb.pipeline.emit import Emitter, Predictions
 from streamnb.pipeline.grading import Grader
 from streamnb.pipeline.health.input_health import InputHealth, Watched
-from streamnb.pipeline.join.joined import Joined, Stamp, mask_readings
+from streamnb.pipeline.join.joined import Joined, Stamp
 from streamnb.pipeline.join.joiner import Joiner
 from streamnb.pipeline.join.kinds import Origin
 from streamnb.pipeline.join.ledger import Ledger, LedgerStore

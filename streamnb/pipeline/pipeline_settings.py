@@ -2,11 +2,12 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from streamnb.codecs.flat import Format, copied_columns
 from streamnb.model.spec import ModelTables
-from streamnb.schema.event_settings import ClassName
+from streamnb.schema.event_settings import ClassName, Per
+from streamnb.schema.times import length
 from streamnb.schema.values import class_key
 from streamnb.sections import ONE_OR_MORE, Section, did_you_mean
 
@@ -88,6 +89,28 @@ class ReviewSettings(Section):
     topic: str | None = None
 
 
+class EpisodeSettings(Section):
+    per: Per | None = None
+    open: Annotated[
+        list[Annotated[int, Field(ge=1, le=1000)]], Field(min_length=2, max_length=2, default_factory=[2, 3].copy)
+    ]
+    quiet: int | str = 30
+    topic: str | None = None
+
+    @field_validator("quiet", mode="before")
+    @classmethod
+    def _check_quiet(cls, quiet: object) -> object:
+        if not (length(quiet) if isinstance(quiet, str) else type(quiet) is int and quiet > 0):
+            raise ValueError('should be a number of events, or a length of time such as "5m"')
+        return quiet
+
+    @model_validator(mode="after")
+    def _check_open(self) -> Self:
+        if self.open[0] > self.open[1]:
+            raise ValueError("open is [alerts, events], so its first number cannot be the larger")
+        return self
+
+
 class PipelineSettings(ModelTables):
     """All that decides what a stream's records become. A checkpoint keeps these, so that a replay can use them."""
 
@@ -95,11 +118,17 @@ class PipelineSettings(ModelTables):
     output: OutputSettings = Field(default_factory=lambda: OutputSettings.read({}))
     feedback: FeedbackSettings | None = None
     review: ReviewSettings | None = None
+    episodes: EpisodeSettings | None = None
 
     @model_validator(mode="after")
     def _check_decisions(self) -> Self:
         if self.review and not self.feedback:
             raise ValueError("[review] needs a [feedback] table, even an empty one, since its labels come back by id")
+        if self.episodes and not self.alert:
+            raise ValueError("[episodes] needs an [alert] table, since an episode is a run of alerts")
+        for name, options in self.features.items():
+            if options.tally and options.tally.alert_at and not self.alert:
+                raise ValueError(f"{name!r}: alert_at needs an [alert] table, which says what classes are harmless")
         declared = self.declared_classes
         if not (self.alert and declared):
             return self

@@ -10,7 +10,8 @@ from streamnb.model import ops
 from streamnb.model.admission import Admission
 from streamnb.model.explain import Reason, reasons
 from streamnb.model.ops import Ops
-from streamnb.pipeline.join.joined import Joined, mask_readings
+from streamnb.pipeline.amend import mask_readings
+from streamnb.pipeline.join.joined import Joined
 from streamnb.pipeline.join.plain_join import retractions_refused
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.records import Batch
@@ -26,7 +27,7 @@ def predict(pipeline: Pipeline, batch: Batch, explain: int, will_remember: bool 
     needs_keys = will_remember or pipeline.review is not None
     decoded = pipeline.codec.decode(batch, feedback=needs_keys)
     events = decoded.events
-    errors = model.unusable_rows(events)
+    errors = decoded.event_errors | model.unusable_rows(events)
     if will_remember and pipeline.settings.feedback:
         errors |= decoded.feedback_errors
     for row, event in enumerate(events.rows):
@@ -50,7 +51,7 @@ def check(pipeline: Pipeline, batch: Batch) -> Decoded:
     model = pipeline.model
     has_ledger = pipeline.settings.feedback is not None
     decoded = pipeline.codec.decode(batch, feedback=True)
-    errors = model.unusable_rows(decoded.events)
+    errors = decoded.event_errors | model.unusable_rows(decoded.events)
     admission = Admission(model)
     for row, (label, event) in enumerate(zip(decoded.labels, decoded.events.rows)):
         is_bare_label = label is not None and not model.fields.has_feature_value(event)

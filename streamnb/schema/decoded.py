@@ -29,6 +29,8 @@ class Decoded:
     named_by_key: set[int] = field(default_factory=set)  # their ids are from the record's key, and no field
     implied_sources: set[int] = field(default_factory=set)  # their sources are the envelope's, and no field
     retractions: set[int] = field(default_factory=set)
+    times: list[int | None] = field(default_factory=list)  # only with `events.time`; see `time_of`
+    event_errors: RowErrors = field(default_factory=dict)  # its time is bad, which does not matter to feedback
     # The rest is only read for feedback.
     keys: list[str] = field(default_factory=list)  # the ids as the ledger knows them; "" with an error
     erasures: set[int] = field(default_factory=set)
@@ -36,6 +38,10 @@ class Decoded:
 
     def is_tombstone(self, row: int) -> bool:
         return self.batch.values[row] is None or row in self.deletes
+
+    def time_of(self, row: int) -> int | None:
+        """Return an event's time: that in its time field, or with no such setting its record's. A file has none."""
+        return self.times[row] if self.times else max(self.batch.record(row).timestamp, 0) or None
 
     def stored(self, rows: Iterable[int]) -> list[bytes]:
         """These records' events as the ledger and a cluster's log keep them; see `Codec.decode_stored`."""

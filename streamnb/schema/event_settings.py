@@ -1,15 +1,17 @@
 """The config that says what an event is, how its fields are read, and how large things may get."""
 
 import math
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
 from streamnb.schema.sources import SOURCE
+from streamnb.schema.times import Length, length
 from streamnb.schema.values import class_key, label_text
-from streamnb.sections import Section
+from streamnb.sections import ONE_OR_MORE, Section
 
 ClassName = Annotated[str, BeforeValidator(label_text)]
+_PERIODS_HELD = 60
 RETRACT = "retract"
 ERASE = "erase"  # not a reserved field, since it may be a feature
 
@@ -42,6 +44,7 @@ def _storable(value: object) -> object:
 
 Names = Annotated[str | list[str], BeforeValidator(_one_or_more)]  # of several, the first that has a value counts
 Missing = Annotated[list[str | int | float], BeforeValidator(_words_and_numbers)]
+Per = Annotated[list[Annotated[str, Field(pattern=r"^[^*]+$")]], Field(min_length=1, max_length=8), ONE_OR_MORE]
 Envelope = Literal["connect", "debezium", "cloudevents"]
 _WAYS_IN = {"connect": ["payload."], "debezium": ["payload.after.", "after."], "cloudevents": ["data."]}
 
@@ -58,6 +61,7 @@ class FieldOptions(Section):
     default: Annotated[JsonValue, BeforeValidator(_storable)] = None
     cell: ClassVar[Literal["text", "number", "json"]] = "text"  # what a spreadsheet's cell holds
     is_numeric: ClassVar[bool] = False
+    is_derived: ClassVar[bool] = False  # the pipeline works its value out from the past, and no record sends it
     takes_objects: ClassVar[bool] = False  # a JSON object is one value, rather than a group of fields
 
     def parse(self, value: object) -> object | None:
@@ -67,6 +71,11 @@ class FieldOptions(Section):
     @property
     def other_fields(self) -> list[str]:
         """Those that the feature reads beside its own."""
+        return []
+
+    @property
+    def fields_of_the_past(self) -> list[str]:
+        """Those from which a derived feature is worked out."""
         return []
 
     def sources(self, name: str) -> list[str]:
@@ -95,6 +104,7 @@ class EventSettings(Section):
     id: Names = "id"
     label: Names = "label"
     label_weight: str | None = None
+    time: Names | None = None
     classes: Annotated[list[ClassName], Field(min_length=1), AfterValidator(distinct_classes)] | None = None
     on_bad_value: Literal["reject", "skip"] = "reject"
     unwrap: Envelope | None = None
@@ -120,6 +130,14 @@ class EventSettings(Section):
         return self.places(_listed(self.label))
 
     @property
+    def time_fields(self) -> list[str]:
+        return self.places(_listed(self.time)) if self.time else []
+
+    @property
+    def time_field(self) -> str | None:
+        return _listed(self.time)[0] if self.time else None
+
+    @property
     def id_field(self) -> str:
         """The name under which an event holds its id, whichever field that came from."""
         return _listed(self.id)[0]
@@ -132,13 +150,33 @@ class EventSettings(Section):
     @property
     def reserved_fields(self) -> list[str]:
         """The fields that are about an event, and that no wildcard may take as a feature."""
-        names = *self.id_fields, *self.label_fields, self.label_weight, RETRACT, self.source_field
+        names = *self.id_fields, *self.label_fields, *self.time_fields, self.label_weight, RETRACT, self.source_field
         return [name for name in names if name]
 
     @property
     def source_field(self) -> str | None:
         """The field that says within what an id is unique, if ids have such a scope."""
         return SOURCE if self.unwrap == "cloudevents" else None
+
+
+class TagSettings(Section):
+    """How a historian's rows, each with one reading, become events."""
+
+    name: str = "tag"
+    value: str = "value"
+    per: Per | None = None
+    every: Length
+    hold: Length | None = None
+
+    @model_validator(mode="after")
+    def _check_fields(self) -> Self:
+        if len({self.name, self.value, *(self.per or ())}) < 2 + len(self.per or ()):
+            raise ValueError("name, value and per must be different fields")
+        return self
+
+    @property
+    def hold_milliseconds(self) -> int:
+        return length(self.hold) if self.hold else _PERIODS_HELD * length(self.every)
 
 
 class Limits(Section):

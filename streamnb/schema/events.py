@@ -15,7 +15,8 @@ import numpy as np
 from streamnb.compiled import Array
 from streamnb.errors import EventError, shown
 from streamnb.schema.number_matrix import number_matrix
-from streamnb.schema.paths import ABSENT, Unpacker, find
+from streamnb.schema.paths import ABSENT, Unpacker, find, is_path
+from streamnb.schema.values import whole_characters
 
 Document = dict[str, object]  # a JSON object, as its producer meant it; see `reading`
 Changes = dict[str, object]  # likewise
@@ -130,6 +131,20 @@ class EventBatch:
     def values_at(self, rows: Sequence[int], name: str) -> list[object]:
         events = self.rows
         return [events[row].get(name) for row in rows]
+
+    def reached_at(self, rows: Sequence[int], path: str) -> list[object]:
+        """Likewise, for a field that no feature need read, and that may be nested."""
+        if not is_path(path):
+            return self.values_at(rows, path)
+        return [self.select(row, [path]).get(path) for row in rows]
+
+    def texts_at(self, rows: Sequence[int], paths: list[str]) -> list[str]:
+        """For each row, the first of these fields that holds a text, or ""."""
+        found = [""] * len(rows)
+        for path in paths:
+            values = self.reached_at(rows, path)
+            found = [text or (whole_characters(each) if type(each) is str else "") for text, each in zip(found, values)]
+        return found
 
     def parse(self, name: str, parser: Parser[Value]) -> list[Value | None]:
         """A field's values in a feature's own type."""

@@ -27,9 +27,16 @@ NO_FEATURES = EventError("no_features", "")
 
 class Fields:
     def __init__(
-        self, features: Mapping[str, FieldOptions], events: EventSettings, limits: Limits | None = None
+        self,
+        features: Mapping[str, FieldOptions],
+        events: EventSettings,
+        limits: Limits | None = None,
+        groups: Iterable[str] = (),
     ) -> None:
-        self._features = features
+        """`groups` are fields that say whose past an event belongs to, and that no pattern may take."""
+        self.derived = [name for name, options in features.items() if options.is_derived]
+        self.of_the_past = [*groups, *(field for options in features.values() for field in options.fields_of_the_past)]
+        self._features = features = {name: options for name, options in features.items() if not options.is_derived}
         self._events = events
         self.label_field = events.label_field
         self._limits = limits or Limits()
@@ -41,10 +48,11 @@ class Fields:
         renamed = {name: sources for name, sources in (others | self.sources).items() if sources != [name]}
         taken = [source for sources in renamed.values() for source in sources]
         # No pattern may take these, or one field would count twice.
-        self._reserved = {*events.reserved_fields, *taken, *map(root, taken)}
+        self._reserved = {*events.reserved_fields, *taken, *map(root, taken), *groups, *self.derived}
         self.patterns = {name: _compile(name) for name in features if "*" in name}
         self.paths = [name for name in [*features, *events.reserved_fields, *others] if is_path(name)]
         self.known: set[str] = set()  # the fields that are features now
+        self._sent: set[str] = set()  # those of them that are not derived
         self._never_candidates = set(self._reserved)
         self._numeric = _NumericFields(features, self.sources, self.config_key)
         self.reader = EventReader(features, events, self.paths, renamed, self.config_key)
@@ -61,6 +69,8 @@ class Fields:
         for name in names:
             self.known.add(name)
             self._never_candidates.add(name)
+            if not self.is_derived(name):
+                self._sent.add(name)
 
     def config_key(self, name: str) -> str | None:
         """The key of `[features]` that governs a field: its own name, or else the first pattern that fits."""
@@ -112,6 +122,10 @@ class Fields:
             name in self.known and name not in self.sources and name in self._numeric
         )
 
+    def is_derived(self, name: str) -> bool:
+        """Whether an event's field was worked out from the past."""
+        return name in self.derived
+
     def has_feature_value(self, event: Event) -> bool:
         return self.reader.has_feature_value(event)
 
@@ -136,7 +150,7 @@ class Fields:
                 for name, kind in self._candidates(event).items():
                     events.parse_one(row, name, kind.parse)
         errors = {} if self._skips_bad_values else dict(events.errors)
-        for row in events.rows_without(self.known):
+        for row in events.rows_without(self._sent):
             if not self._candidates(events.rows[row]):
                 errors[row] = NO_FEATURES
         return errors

@@ -46,7 +46,8 @@ class EventReader:
         self._config_key = config_key
         self._paths = [(path, "*" in path) for path in paths]
         self.sources = sources
-        self.alternatives = [names for names in (events.id_fields, events.label_fields) if len(names) > 1]
+        reserved = events.id_fields, events.label_fields, events.time_fields
+        self.alternatives = [names for names in reserved if len(names) > 1]
         self.defaults = {name: options.default for name, options in features.items() if options.default is not None}
         self._placeholders = {
             key: Placeholders([*(events.missing or ()), *(options.missing or ())], options.is_numeric)

@@ -27,6 +27,7 @@ from crc32c import crc32c
 from streamnb.model.ops import AppliedLabel, EvidenceSnapshot
 from streamnb.pipeline.join.ledger import Entry, LedgerIndex, Mark, Scored, WaitingLabel, erased_key
 from streamnb.records import Record
+from streamnb.state.past import SqlitePast
 
 SCHEMA = """
 CREATE TABLE edits (
@@ -94,6 +95,7 @@ class StandingLabel(NamedTuple):
 class SqliteLedger:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
+        self.past = SqlitePast(database)
         self._oldest = self._first_valid = 0
         self.changes = 0  # bytes written since the last checkpoint, roughly
         self.erasures = 0  # likewise

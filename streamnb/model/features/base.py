@@ -39,6 +39,16 @@ class Context(NamedTuple):
     limits: Limits
 
 
+class Tally(NamedTuple):
+    """How the pipeline is to count for a feature, by its `fields_of_the_past`."""
+
+    of_copies: bool  # near-copies of their text, rather than events with their values
+    within: int  # milliseconds
+    most: int
+    alert_at: int | None
+    words: str  # for what is counted
+
+
 class FeatureOptions(FieldOptions):
     type: str
     # Options that apply when scoring or at once, and so may change under statistics that were learned without them.
@@ -63,6 +73,10 @@ class FeatureOptions(FieldOptions):
     def depends_on(self, context: Context) -> Table:
         """The settings that give the stored statistics their meaning. If these change, the statistics are void."""
         return self.model_dump(exclude={*self.free_to_change, *FieldOptions.model_fields})
+
+    @property
+    def tally(self) -> Tally | None:
+        return None
 
     @property
     def shares_words(self) -> bool:
@@ -140,6 +154,10 @@ class FeatureModel(ABC, Generic[Options, Column]):
         self.context = context
         self._column_key = object()
 
+    @property
+    def is_derived(self) -> bool:
+        return self.features[0].options.is_derived
+
     # Storage
 
     @classmethod
@@ -213,6 +231,10 @@ class FeatureModel(ABC, Generic[Options, Column]):
 
     def drop_unheld(self) -> None:
         """For a feature with an open set of values: drop those that no label holds."""
+
+    def labels_of_texts(self, events: EventBatch) -> dict[int, int]:
+        """For events that it has just scored: by row, the class that the very same text was last labeled with."""
+        return {}
 
     # For input health
 

@@ -10,12 +10,13 @@ from streamnb.model.features.base import Alpha, Context, Feature, ModelClass, Ob
 from streamnb.model.features.count_kernel import Documents
 from streamnb.model.features.counts import EACH_ONCE, Counting, CountOptions, TokenCounts, largest
 from streamnb.model.features.event_models import CATEGORY
-from streamnb.model.features.groups import Per, check_per
+from streamnb.model.features.groups import check_per
 from streamnb.model.stats.arrays import Statistics
 from streamnb.model.stats.token_table import CREATED_SEQ
 from streamnb.model.text import documents
 from streamnb.model.text.categories import CategoryReader
 from streamnb.model.workspace import Workspace
+from streamnb.schema.event_settings import Per
 from streamnb.schema.events import EventBatch
 from streamnb.schema.values import as_text, folded
 from streamnb.sections import Table

@@ -9,6 +9,7 @@ from streamnb.model.features.gaussian import GaussianOptions
 from streamnb.model.features.kde import KdeOptions
 from streamnb.model.features.multinomial import MultinomialOptions
 from streamnb.model.features.number import NumberOptions
+from streamnb.model.features.tallies import CopiesOptions, CountOptions
 from streamnb.model.features.text import TextOptions
 from streamnb.model.features.vector import VectorOptions
 from streamnb.sections import did_you_mean
@@ -23,6 +24,8 @@ TYPES: dict[str, type[FeatureOptions]] = {
     "bernoulli": BernoulliOptions,
     "multinomial": MultinomialOptions,
     "text": TextOptions,
+    "count": CountOptions,
+    "copies": CopiesOptions,
 }
 
 

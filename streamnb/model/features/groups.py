@@ -1,8 +1,6 @@
 """`per`: the fields whose values put an event in a group, such as its machine or its community."""
 
-from typing import Annotated, cast
-
-from pydantic import Field
+from typing import cast
 
 from streamnb.errors import ConfigError
 from streamnb.model.features.base import Context
@@ -10,9 +8,6 @@ from streamnb.model.text import documents
 from streamnb.model.text.categories import CategoryReader
 from streamnb.model.text.documents import BETWEEN_FIELDS
 from streamnb.schema.events import EventBatch
-from streamnb.sections import ONE_OR_MORE
-
-Per = Annotated[list[Annotated[str, Field(pattern=r"^[^*]+$")]], Field(min_length=1, max_length=8), ONE_OR_MORE]
 
 
 def check_per(per: list[str] | None, context: Context) -> None:

@@ -5,9 +5,10 @@ from typing import Self
 from streamnb.model.features.base import Context, ModelClass
 from streamnb.model.features.gaussian import Gaussians
 from streamnb.model.features.grouped_number import GroupedNumber
-from streamnb.model.features.groups import Per, check_per
+from streamnb.model.features.groups import check_per
 from streamnb.model.features.readings import ReadingOptions
 from streamnb.model.features.weighted_number import Numbers
+from streamnb.schema.event_settings import Per
 from streamnb.sections import Table
 
 

@@ -12,11 +12,12 @@ from streamnb.model.features.base import Context, Feature, ModelClass, SomeFeatu
 from streamnb.model.features.count_kernel import Documents
 from streamnb.model.features.counts import EACH_ONCE, Counting, TokenCounts
 from streamnb.model.features.event_models import BERNOULLI, COMPLEMENT, LABELED, MULTINOMIAL
-from streamnb.model.features.groups import Per, check_per
+from streamnb.model.features.groups import check_per
 from streamnb.model.features.multinomial import BagOptions
 from streamnb.model.stats.arrays import Statistics
 from streamnb.model.text.markup import visible_text
 from streamnb.model.text.tokenizer import Tokenizer, TokenizerOptions, reducers
+from streamnb.schema.event_settings import Per
 from streamnb.schema.events import Event, EventBatch
 from streamnb.schema.values import as_text, whole_characters
 from streamnb.sections import Table

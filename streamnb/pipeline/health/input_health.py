@@ -146,9 +146,9 @@ class InputHealth:
         """[row, column]"""
         feature_models = self._model.feature_models_for(events, learning=False)
         if feature_models is self._model.feature_models:
-            return np.concatenate([each.observe(events) for each in feature_models] or [NOT_KEPT], axis=1)
+            return np.concatenate([each.observe(events) for each in self._starts] or [NOT_KEPT], axis=1)
         values = np.full((len(events), len(self._columns)), np.nan)
-        for each in feature_models:
+        for each in filter(self._starts.__contains__, feature_models):
             start = self._starts[each]
             values[:, start : start + len(self._parts[each].names)] = each.observe(events)
         return values
@@ -160,6 +160,8 @@ class InputHealth:
         self._starts: dict[SomeFeatureModel, int] = {}
         self._names: list[str] = []
         for each in model.feature_models:
+            if each.is_derived:
+                continue
             if each.shared or each not in self._parts:
                 self._extend_part(each)
             self._starts[each] = len(self._names)

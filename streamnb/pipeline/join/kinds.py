@@ -64,7 +64,7 @@ class Kinds:
         self._fields = fields
         self._decoded = decoded
         self._errors = decoded.feedback_errors | decoded.label_errors | decoded.record_errors
-        self._unusable = unusable  # only matters to an event: feedback needs no features
+        self._unusable = decoded.event_errors | unusable  # only matters to an event: feedback needs no features
         self._remembered = remembered
         self._has_sources = bool(ledger.sources) or SEPARATOR in "".join(decoded.keys)
         self._on_label_topics: set[int] = set()

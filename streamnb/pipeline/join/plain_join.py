@@ -13,7 +13,7 @@ from streamnb.schema.fields import Fields
 def join_without_ledger(decoded: Decoded, fields: Fields, gate: Gate, learns: bool, sieve: Sieve) -> Joined:
     events = decoded.events
     labels = decoded.labels
-    errors = gate.unusable_rows(events)
+    errors = decoded.event_errors | gate.unusable_rows(events)
     if learns:
         errors = retractions_refused(decoded, fields) | errors | decoded.label_errors
     errors = errors | decoded.record_errors

@@ -1,0 +1,1 @@
+"""What the pipeline keeps of earlier events: tags, history, tallies and episodes. See `past`."""
