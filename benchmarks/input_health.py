@@ -8,8 +8,8 @@ from unittest import mock
 import numpy as np
 
 from benchmarks.reporting import print_table, spread
-from benchmarks.streams import STREAMS, as_lines
-from streamnb.pipeline.health.input_health import InputHealth
+from benchmarks.streams import STREAMS, Stream, as_lines
+from streamnb.pipeline.health.input_health import InputHealth, Watched
 from streamnb.records import Batch, Record
 from tests.support.pipelines import Driven
 
@@ -23,6 +23,15 @@ FAULTS = {
     "scaled by 1.35": lambda event, names, middle, deviation: {names[0]: 1.35 * event[names[0]]},
     "swapped": lambda event, names, middle, deviation: {names[0]: event[names[1]], names[1]: event[names[0]]},
 }
+# Each takes a reading and its deviation over the whole stream.
+GROSS_FAULTS = {
+    "3 deviations up": lambda x, deviation: x + 3 * deviation,
+    "3 deviations down": lambda x, deviation: x - 3 * deviation,
+    "°C to °F": lambda x, deviation: 1.8 * x + 32,
+}
+WANDERING = ("elec2", "weather", "skab", "ai4i2020", "secom")
+_WITHIN = 300
+_CUTS = np.linspace(0.3, 0.8, 8)
 
 
 def without_labels(events):
@@ -63,13 +72,56 @@ def false_alarms(stream, events):
     return np.mean(np.array(counts) > 0), np.mean(counts) / len(features), run.counters.novel_events / len(events)
 
 
+def share_named(features, events, fault):
+    """Of faults planted in a stream in its own order, with all its features watched: those named within 300 events.
+
+    Each feature is judged alone, so one run can plant a fault in every sensor.
+    """
+    sensors = [name for name, kind in features.items() if kind == "number"]
+    deviations = {name: float(np.nanstd(np.array([event[name] for event in events], float))) for name in sensors}
+    run = Driven(features)
+    shares, done = [], 0
+    for cut in (_CUTS * len(events)).astype(int):
+        run.feed_unread(events[done:cut])
+        done = cut
+        trial, found = Driven(features), set()
+        trial.pipeline.health.load(run.pipeline.health.dump())
+        for start in range(cut, cut + _WITHIN, STEP):
+            trial.feed_unread(
+                event | {name: fault(event[name], deviations[name]) for name in sensors if event[name] is not None}
+                for event in events[start : start + STEP]
+            )
+            found |= named(trial)
+        shares.append(len(found.intersection(sensors) - named(run)) / len(sensors))
+    return np.mean(shares)
+
+
+def wandering():
+    """Healthy streams in their own order."""
+    rows = []
+    for name in *WANDERING, "occupancy", "tennessee-runs":
+        stream = STREAMS.get(name) or Stream(name)
+        events = stream.events()
+        features = stream.config(events)["features"]
+        healthy = [event for event in events if event["label"] not in ("anomaly", "fault")]
+        events = without_labels(healthy)
+        shares = [share_named(features, events, fault) for fault in GROSS_FAULTS.values()]
+        rows.append([name, false_alarms(stream, healthy)[0], *shares])
+    rows.insert(len(WANDERING), ["Mean of those", *np.mean([row[1:] for row in rows[: len(WANDERING)]], axis=0)])
+    print_table(
+        "In their own order: the time with any finding, and the faults named within 300 events",
+        ["Stream", "Untouched", *GROSS_FAULTS],
+        [[name, *(f"{share:.0%}" for share in shares)] for name, *shares in rows],
+    )
+
+
 def cost(stream, events):
     """CPU with input health over CPU without, taking turns at each batch."""
     records = [Record("bench", -1, 0, 0, None, line, ()) for line in as_lines(events[:5000], 0.1)]
     ratios = []
     for _ in range(7):
         pipelines = [Driven(**stream.config(events)).pipeline for _ in range(2)]
-        pipelines[1].health = mock.NonCallableMock(InputHealth, watch=lambda *_: {})
+        pipelines[1].health = mock.NonCallableMock(InputHealth, watch=lambda *_, **__: Watched({}, {}, {}, ()))
         seconds = [0.0, 0.0]
         for number, start in enumerate(range(0, len(records), 256)):
             batch = Batch.of(records[start : start + 256])
@@ -82,6 +134,7 @@ def cost(stream, events):
 
 
 def main():
+    wandering()
     delays, alarms, costs = [], [], []
     for stream in STREAMS.values():
         events = stream.events()

@@ -1,12 +1,14 @@
 """Input health, on simulated events with no labels, and on the public streams."""
 
+import math
 import random
+from unittest import mock
 
 import numpy as np
 import pytest
 
-from benchmarks.input_health import FAULTS, events_until_named, without_labels
-from benchmarks.streams import STREAMS
+from benchmarks.input_health import FAULTS, GROSS_FAULTS, events_until_named, false_alarms, share_named, without_labels
+from benchmarks.streams import STREAMS, Stream
 from streamnb.pipeline.quality.prequential import CurvePoint
 from streamnb.pipeline.quality.trend import trend
 from streamnb.report import words
@@ -55,6 +57,86 @@ def test_a_fault_is_named_with_no_labels_and_clears(name, change, fault):
     assert found(run) == {name: fault}
     run.feed(parts(300, 2))
     assert found(run) == {}
+
+
+def wandering(count, sensors=4):
+    """Each has a cycle of its own, a slow drift and some noise. Its deviation is about 1."""
+    rng = np.random.default_rng(0)
+    cycles = np.sin(2 * math.pi * (np.arange(count)[:, None] / rng.uniform(700, 3000, sensors) + rng.random(sensors)))
+    values = 20 + cycles + rng.normal(0, 0.005, cycles.shape).cumsum(axis=0) + rng.normal(0, 0.5, cycles.shape)
+    return [{f"s{place}": x for place, x in enumerate(row)} for row in values.tolist()]
+
+
+def findings_over(run, events):
+    """At every 50th event."""
+    events, findings = list(events), []
+    for start in range(0, len(events), 50):
+        run.feed_unread(events[start : start + 50])
+        findings.append(found(run))
+    return findings
+
+
+@pytest.mark.parametrize("sensors", [4, 100])
+def test_readings_that_wander_are_seldom_named(sensors):
+    events = [event | {"label": "ok"} for event in wandering(8000, sensors)]
+    assert false_alarms(Stream("simulated"), events)[0] <= 0.1
+
+
+@pytest.mark.parametrize("fault", GROSS_FAULTS.values(), ids=["up", "down", "fahrenheit"])
+def test_a_gross_fault_in_a_reading_that_wanders_is_named(fault):
+    events = wandering(6000)
+    assert share_named(dict.fromkeys(events[0], "number"), events, fault) >= 0.85
+
+
+@pytest.mark.parametrize("lasts", [330, 1270, 5000])
+@pytest.mark.parametrize("is_steady", [True, False])
+@pytest.mark.parametrize(
+    "fault", [lambda _: 20.3, lambda _: 0, lambda _: None, lambda x: x + 4, lambda x: 1.8 * x + 32]
+)
+def test_a_repaired_sensor_is_not_called_shifted(fault, is_steady, lasts):
+    events = wandering(6020 + lasts + 1000, sensors=1)
+    if is_steady:
+        random.Random(0).shuffle(events)
+    run = Driven({"s0": "number"})
+    run.feed_unread(events[:6020])
+    during = findings_over(run, ({"s0": fault(event["s0"])} for event in events[6020:-1000]))
+    after = findings_over(run, events[-1000:])
+    assert any(during[:6]) and not any(after[6:])
+    assert all(each in ({}, during[-1]) for each in after)
+
+
+def test_a_fault_that_was_soon_repaired_does_not_hide_the_next():
+    run = Driven(FEATURES)
+    run.feed(parts(4000))
+    for seed in 1, 2:
+        run.feed(parts(600, seed, torque=lambda x, _: x + 30))
+        assert found(run) == {"torque": "shifted"}
+        run.feed(parts(600, -seed))
+        assert found(run) == {}
+
+
+def test_what_comes_back_every_night_becomes_usual():
+    rng = random.Random(0)
+    events = ({"load": rng.gauss(0 if n % 5000 > 4500 else 10, 1)} for n in range(60_000))
+    findings = findings_over(Driven({"load": "number"}), events)
+    assert any(findings[:110]) and not any(findings[600:])
+
+
+def test_a_held_value_is_no_repeat_and_is_not_missing():
+    def feed(run, events, held):
+        watch = run.pipeline.health.watch
+        marks = dict.fromkeys(range(len(events)), held)
+        with mock.patch.object(
+            run.pipeline.health, "watch", lambda *given, **named: watch(*given, **named | {"held": marks})
+        ):
+            return run.feed(events, batch=len(events))
+
+    run = Driven(FEATURES)
+    run.feed([*parts(1000), {"torque": 40}])
+    answers = feed(run, list(parts(300, 1, torque=lambda *_: 40, speed=lambda *_: None)), ["torque", "speed", "other"])
+    assert found(run) == {} and not any("stuck" in each for each in answers)
+    run.feed(parts(300, 2, torque=lambda *_: 40))
+    assert feed(run, [{"torque": 40}], ["torque"])[0]["stuck"] == ["torque"]
 
 
 def test_unknown_words_are_noticed():

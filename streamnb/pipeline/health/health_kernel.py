@@ -4,10 +4,8 @@ A *unit* is a feature, or a feature within one group, or one position of a vecto
 
 1. **A unit is judged against its own past**, so nothing is tuned to a data set, and units of measure do not matter.
 2. **Blocks are counted in values**, so the findings do not depend on where batches end.
-3. **No sample of values is kept.** The histogram's bins widen with their distance from a centre, like a float's
-   exponent. So whatever the first readings were, the later ones are spread over useful bins.
-4. **A block joins the past only after it has been judged**, and the past fades over HORIZON values. A lasting change
-   therefore becomes the new usual, but not at once.
+3. **A stuck value is no part of the past**, and no shift. So it never becomes the usual, and a repair is not a change.
+4. **A value that was only held over is judged, but not taken in.** Its sensor said nothing, so it is no repeat.
 5. **The more fields there are, the further out a novel reading must lie.** Some field of 400 sets a record in most
    events. For a heavy tail, the chance of passing t times the largest of n readings is about 1 / (n t).
 6. **A stuck reading is masked only where it would mislead.** One that is stuck outside the usual range says something
@@ -20,22 +18,22 @@ import numpy as np
 
 from streamnb.compiled import Array, Struct, helper, kernel
 from streamnb.model.features.base import Observed
-from streamnb.model.stats.maths import ln, total
+from streamnb.pipeline.health.shift_kernel import (
+    BLOCK,
+    FIELDS,
+    HORIZON,
+    PAST,
+    add_value,
+    drop_recent_values,
+    lies_within,
+)
 from streamnb.schema.values import HUGE
 
-BINS = 96
-BLOCK = 100
-HORIZON = 10_000
-FIRST = 15  # readings, which settle the histogram's centre and scale
-PAST, PREVIOUS, CURRENT = range(3)  # a unit's histograms
 MISSING, UNKNOWN = range(2)  # a unit's rates
 UNIT = np.dtype(
     [
         ("kind", np.int64),
-        ("count", np.int64),  # of values, since the histograms began
-        ("centre", np.float64),
-        ("scale", np.float64),
-        ("shift", np.float64),
+        *FIELDS,
         ("last", np.float64),
         ("run", np.int64),  # how many times in a row `last` has come
         ("runs", np.int64),  # that have ended, and their summed and greatest lengths
@@ -56,77 +54,11 @@ IS_NOVEL, IS_STUCK, IS_MASKED = 1, 2, 4  # what is found of a value
 LEAST_RUNS = 20
 STUCK_MEAN_RUNS = 50
 STUCK_LONGEST_RUNS = 3
-_READING, _CATEGORY, _PRESENCE = int(Observed.READING), int(Observed.CATEGORY), int(Observed.PRESENCE)
-_FADING = 1.0 - BLOCK / HORIZON
-_PARTS = 10  # of about equal share, into which the bins are merged
-_SMALLEST_SHARE = 0.002
+_READING, _PRESENCE = int(Observed.READING), int(Observed.PRESENCE)
 _LEAST_SEEN = 20
 _NOVEL_SHARE = 0.02  # of events, if every field had such a tail
 _UNUSUAL_SHARE = 0.025  # of the past, at each end
 _LARGEST_COUNT = 20
-
-
-@helper
-def _bin(unit: Struct, x: float) -> int:
-    """Four bins for each doubling of the distance, read from the bits of a float."""
-    if unit.kind == _CATEGORY:
-        return int(x) % BINS
-    distance = x - unit.centre
-    steps = int(np.float64(1.0 + abs(distance) / unit.scale).view(np.int64) >> 50) - (1023 << 2)
-    steps = min(steps, BINS // 2 - 1)
-    return BINS // 2 + steps if distance >= 0.0 else BINS // 2 - 1 - steps
-
-
-def edges(unit: Struct) -> Array:
-    """Of the bins of `_bin`."""
-    steps = np.arange(BINS // 2 + 1)
-    distances = unit["scale"] * (2.0 ** (steps // 4) * (1 + steps % 4 / 4) - 1)
-    return np.array(unit["centre"] + np.concatenate([-distances[:0:-1], distances]))
-
-
-@helper
-def _anchor(unit: Struct, first: Array, current: Array) -> None:
-    for i in range(1, FIRST):
-        while i and first[i - 1] > first[i]:
-            first[i - 1], first[i] = first[i], first[i - 1]
-            i -= 1
-    unit.centre = first[FIRST // 2]
-    spread = first[FIRST - 1 - FIRST // 4] - first[FIRST // 4]
-    if spread == 0.0:
-        spread = first[FIRST - 1] - first[0]
-    if spread == 0.0:
-        spread = abs(unit.centre) / 64.0 if unit.centre else 1.0 / 16.0
-    unit.scale = max(spread / 4.0, 1e-300)
-    for i in range(FIRST):
-        current[_bin(unit, first[i])] += 1.0
-        first[i] = 0.0
-
-
-@helper
-def _term(past: float, recent: float) -> float:
-    return (recent - past) * ln((recent + _SMALLEST_SHARE) / (past + _SMALLEST_SHARE))
-
-
-@helper
-def _stability_index(unit: Struct, histograms: Array, past_total: float, readings: int) -> float:
-    """Less what chance alone would give to the worst of that many `readings`, so that a steady stream shows zero.
-
-    Values that come in runs, as a work shift or a lot does, are fewer independent draws, so chance gives them more.
-    """
-    index = past = recent = repeating = 0.0
-    parts = 0
-    for place in range(BINS):
-        share = histograms[PAST, place] / past_total
-        if past >= 1.0 / _PARTS or share >= 1.0 / _PARTS:
-            index += _term(past, recent)
-            parts += past > 0.0
-            past = recent = 0.0
-        repeating += share * share
-        past += share
-        recent += (histograms[PREVIOUS, place] + histograms[CURRENT, place]) / (2.0 * BLOCK)
-    chance = 2.0 * (parts + ln(max(readings, 1.0))) * (0.5 / BLOCK + 1.0 / past_total)
-    runs_stretch = (1.0 - repeating) * (unit.run_total + 1.0) / (unit.runs + 1.0)  # 1 if values are independent
-    return max(index + _term(past, recent) - chance * max(2.0 * runs_stretch - 1.0, 1.0), 0.0)
 
 
 @helper
@@ -136,29 +68,7 @@ def _stuck_after(unit: Struct) -> float:
 
 
 @helper
-def _end_block(unit: Struct, histograms: Array, readings: int) -> None:
-    past_total = fullest = 0.0
-    for place in range(BINS):
-        past_total += histograms[PAST, place]
-        fullest = max(fullest, histograms[PAST, place])
-    if past_total > 1.5 * BLOCK:
-        unit.shift = _stability_index(unit, histograms, past_total, readings)
-    is_stuck = unit.run >= _stuck_after(unit)
-    for place in range(BINS):
-        if not is_stuck:
-            faded = histograms[PAST, place] * _FADING if histograms[PAST, place] > 1e-6 else 0.0
-            histograms[PAST, place] = faded + histograms[PREVIOUS, place]
-        histograms[PREVIOUS, place] = histograms[CURRENT, place]
-        histograms[CURRENT, place] = 0.0
-    has_left_its_bins = fullest > 0.9 * HORIZON and unit.run_total < 2 * unit.runs
-    if has_left_its_bins and unit.kind == _READING:  # as after a change of units
-        histograms[:] = 0.0
-        unit.count = 0
-        unit.shift = 0.0
-
-
-@helper
-def _note_value(unit: Struct, first: Array, histograms: Array, x: float, readings: int) -> None:
+def _note_run(unit: Struct, x: float) -> None:
     if x != unit.last and unit.run:
         # An episode of being stuck must not make the next one look ordinary.
         length = unit.run if unit.run < STUCK_MEAN_RUNS else int(min(float(unit.run), _stuck_after(unit) / 2.0))
@@ -168,15 +78,6 @@ def _note_value(unit: Struct, first: Array, histograms: Array, x: float, reading
         unit.run = 0
     unit.last = x
     unit.run += 1
-    unit.count += 1
-    if unit.count > FIRST or unit.kind == _CATEGORY:
-        histograms[CURRENT, np.uint64(_bin(unit, x))] += np.float32(1.0)
-        if np.uint64(unit.count) % np.uint64(BLOCK) == 0:
-            _end_block(unit, histograms, readings)
-    else:
-        first[unit.count - 1] = x
-        if unit.count == FIRST:
-            _anchor(unit, first, histograms[CURRENT])
 
 
 @helper
@@ -191,6 +92,12 @@ def _note_rate(rate: Struct, x: float) -> None:
         rate.previous = share
         rate.blocks += 1.0
         rate.count = rate.total = 0.0
+
+
+@helper
+def _has_died(missing: Struct) -> bool:
+    """Whether a whole block has just gone by without a value that most events used to have."""
+    return bool(missing.count == 0.0 and missing.previous == 1.0 and missing.usual < 0.5)
 
 
 @helper
@@ -223,13 +130,10 @@ def _widen(unit: Struct, x: float, is_novel: bool, is_labeled: bool) -> None:
 
 
 @helper
-def _stuck_finding(unit: Struct, past: Array) -> int:
-    x = unit.last
+def _stuck_finding(unit: Struct, x: float, past: Array) -> int:
     if 0.0 <= x <= _LARGEST_COUNT and x % 1.0 == unit.low % 1.0 == unit.high % 1.0 == 0.0:
         return IS_STUCK
-    own = _bin(unit, x)
-    least = _UNUSUAL_SHARE * total(past)
-    return IS_STUCK | IS_MASKED * (total(past[:own]) > least and total(past[own + 1 :]) > least)
+    return IS_STUCK | IS_MASKED * lies_within(unit, past, x, _UNUSUAL_SHARE)
 
 
 @kernel
@@ -240,15 +144,17 @@ def watch(
     grouped_units: Array,
     rows: Array,
     labeled: Array,
+    held: Array,
     readings: int,
+    caution: float,
     found: Array,
     changes: bool,
     widens: bool,
 ) -> bool:
     """Take in the `rows` of `values`, or without `changes` only judge them. Returns whether anything was `found`.
 
-    `values` and `found` are [row, column], and `grouped_units` is [grouped column, row]. `readings` is the number of
-    columns that hold readings. Unless it `widens`, what is novel stays so.
+    `values`, `found` and `held`, which may be empty, are [row, column], and `grouped_units` is [grouped column, row].
+    `readings` is the number of columns that hold readings. Unless it `widens`, what is novel stays so.
     """
     units, firsts, histograms, rates = state
     anything = 0
@@ -263,16 +169,23 @@ def watch(
             x = values[np.uint64(row), np.uint64(number)]
             is_present = abs(x) < HUGE
             is_reading = is_present and unit.kind == _READING
+            is_new = len(held) == 0 or not held[row, number]
+            run = unit.run + is_new if x == unit.last else 0
+            is_stuck = run >= STUCK_MEAN_RUNS and run >= _stuck_after(unit)
             finding = IS_NOVEL * (is_reading and _is_novel(unit, x, readings))
-            if is_reading and x == unit.last and unit.run + 1 >= _stuck_after(unit):
-                finding |= _stuck_finding(unit, histograms[own, PAST])
+            if is_reading and is_stuck:
+                finding |= _stuck_finding(unit, x, histograms[own, PAST])
             if finding:
                 found[row, number] = anything = finding
-            if not changes:
+            if not (changes and is_new):
                 continue
             _note_rate(rates[own, MISSING], 0.0 if is_present else 1.0)
+            if is_stuck or (not is_present and _has_died(rates[own, MISSING])):
+                drop_recent_values(unit, histograms[own])
             if is_present and unit.kind != _PRESENCE:
-                _note_value(unit, firsts[own], histograms[own], x, readings)
+                _note_run(unit, x)
+                if not is_stuck:
+                    add_value(unit, firsts[own], histograms[own], x, readings, caution)
             if is_reading and widens:
                 _widen(unit, x, finding & IS_NOVEL != 0, labeled[row])
     return anything != 0

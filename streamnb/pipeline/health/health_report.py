@@ -8,19 +8,9 @@ import numpy as np
 
 from streamnb.compiled import Array
 from streamnb.model.features.base import Observed
-from streamnb.pipeline.health import health_kernel
-from streamnb.pipeline.health.health_kernel import (
-    BLOCK,
-    LEAST_RUNS,
-    MISSING,
-    PAST,
-    PREVIOUS,
-    STUCK_LONGEST_RUNS,
-    STUCK_MEAN_RUNS,
-    UNKNOWN,
-)
+from streamnb.pipeline.health.health_kernel import LEAST_RUNS, MISSING, STUCK_LONGEST_RUNS, STUCK_MEAN_RUNS, UNKNOWN
+from streamnb.pipeline.health.shift_kernel import BLOCK, EDGES, PAST, PREVIOUS, SHIFTED
 
-SHIFTED = 0.25  # the customary bound of a population stability index
 Fault = Literal["stuck", "missing", "shifted", "unknown"]  # the gravest first
 _LEAST_RISE = 0.1
 _LEAST_BLOCKS = 4
@@ -54,6 +44,7 @@ class HealthReport:
     units: Array
     histograms: Array
     rates: Array
+    caution: float
 
     @cached_property
     def faults(self) -> dict[Fault, Array]:
@@ -63,9 +54,9 @@ class HealthReport:
         limit = np.maximum(STUCK_MEAN_RUNS * mean_run, STUCK_LONGEST_RUNS * units["longest_run"])
         return {
             "stuck": (units["runs"] >= LEAST_RUNS) & (units["run"] >= limit),
-            "missing": _has_risen(self.rates[:, MISSING]),
+            "missing": _has_risen(self.rates[:, MISSING], _LEAST_RISE * self.caution**2),
             "shifted": units["shift"] > SHIFTED,
-            "unknown": _has_risen(self.rates[:, UNKNOWN]),
+            "unknown": _has_risen(self.rates[:, UNKNOWN], _LEAST_RISE),
         }
 
     @cached_property
@@ -108,10 +99,10 @@ class HealthReport:
         if own["kind"] != Observed.READING or not counts.any():
             return None
         below = np.concatenate([[0], counts.cumsum(dtype=np.float64)])
-        quantiles = np.interp(np.array([0.05, 0.5, 0.95]) * below[-1], below, health_kernel.edges(own))
+        quantiles = np.interp(np.array([0.05, 0.5, 0.95]) * below[-1], below, own["centre"] + own["scale"] * EDGES)
         return Range(*np.clip(quantiles, own["low"], own["high"]).tolist())
 
 
-def _has_risen(rates: Array) -> Array:
+def _has_risen(rates: Array, rise: float) -> Array:
     noise = np.sqrt(np.maximum(rates["usual"] * (1 - rates["usual"]), 0) / BLOCK)
-    return np.array((rates["blocks"] >= _LEAST_BLOCKS) & (rates["recent"] > rates["usual"] + _LEAST_RISE + 3 * noise))
+    return np.array((rates["blocks"] >= _LEAST_BLOCKS) & (rates["recent"] > rates["usual"] + rise + 3 * noise))

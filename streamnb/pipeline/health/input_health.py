@@ -19,8 +19,9 @@ from streamnb.model.stats.arrays import Statistics, with_rows
 from streamnb.model.text.documents import BETWEEN_FIELDS
 from streamnb.model.workspace import NOT_KEPT
 from streamnb.pipeline.health import health_kernel
-from streamnb.pipeline.health.health_kernel import BINS, COLUMN, FIRST, IS_MASKED, IS_NOVEL, IS_STUCK, RATE, UNIT
+from streamnb.pipeline.health.health_kernel import COLUMN, IS_MASKED, IS_NOVEL, IS_STUCK, RATE, UNIT
 from streamnb.pipeline.health.health_report import HealthReport, UnitKey
+from streamnb.pipeline.health.shift_kernel import BINS, FIRST, caution
 from streamnb.pipeline.pipeline_settings import PipelineSettings
 from streamnb.schema.events import Event, EventBatch
 from streamnb.schema.steps import NOVEL, STUCK
@@ -29,6 +30,7 @@ from streamnb.sections import Table
 _GROUPED_UNITS = 8192  # shared equally among the features with groups
 _MOST_GROUPS = 256
 _NO_GROUPS = np.empty((0, 0), np.int64)
+_NONE_HELD = np.empty((0, 0), np.bool_)
 _NAMES = "health_units", "health_firsts", "health_histograms", "health_rates"
 FieldsByOp = dict[int, list[str]]
 
@@ -88,10 +90,21 @@ class InputHealth:
         kept = [place for place, key in enumerate(keys) if key in self._units]
         units = [self._units[keys[place]] for place in kept]
         for array, name in zip(self._state, _NAMES):
-            array[units] = stored[name][kept]
+            for field in stored[name].dtype.names or [...]:  # an earlier release's units have fewer fields
+                array[field][units] = stored[name][field][kept]
 
-    def watch(self, ops: Ops, rows: Array | None = None, changes: bool = True, widens: bool = True) -> Watched:
-        """Take in the ops' events, or only those of `rows`. The model must keep its shape until the last of them."""
+    def watch(
+        self,
+        ops: Ops,
+        rows: Array | None = None,
+        changes: bool = True,
+        widens: bool = True,
+        held: FieldsByOp | None = None,
+    ) -> Watched:
+        """Take in the ops' events, or only those of `rows`. The model must keep its shape until the last of them.
+
+        `held` names the values that only stand over from an earlier period. They are neither repeats nor missing.
+        """
         if self._model.shape is not self._shape:
             self._lay_out()
         events = ops.events
@@ -102,7 +115,9 @@ class InputHealth:
             grouped_units = np.array([self._units_by_row(each, events, changes) for each in self._grouped], np.int64)
         labeled = np.frombuffer(bytearray(map(bool, ops.labels)), np.bool_)
         seen = self._columns, self._values(events), grouped_units, rows
-        if not health_kernel.watch(self._state, *seen, labeled, self._readings, found, changes, widens):
+        is_held = self._marks(held, len(events)) if held else _NONE_HELD
+        bars = self._readings, caution(self._readings)
+        if not health_kernel.watch(self._state, *seen, labeled, is_held, *bars, found, changes, widens):
             return Watched({}, {}, {}, seen)
         masks = self._fields(found & IS_MASKED * self._is_maskable)
         return Watched(self._fields(found & IS_NOVEL), self._fields(found & IS_STUCK), masks, seen)
@@ -118,7 +133,8 @@ class InputHealth:
     def warm_up(self) -> None:
         nothing = np.zeros((0, 0))
         seen = self._columns[:0], nothing, _NO_GROUPS, np.arange(0)
-        health_kernel.watch(self._state, *seen, np.zeros(0, np.bool_), 0, nothing.astype(np.uint8), False, False)
+        labeled, found = np.zeros(0, np.bool_), nothing.astype(np.uint8)
+        health_kernel.watch(self._state, *seen, labeled, _NONE_HELD, 0, 1.0, found, False, False)
         health_kernel.note_unknown(self._state[3], *seen, nothing, 0)
 
     def unit_of(self, feature: str, event: Event) -> int | None:
@@ -134,7 +150,16 @@ class InputHealth:
     def report(self) -> HealthReport:
         """A copy, for other threads."""
         units, _, histograms, rates = self._state
-        return HealthReport(self._keys.copy(), self._group_titles.copy(), units.copy(), histograms.copy(), rates.copy())
+        arrays = units.copy(), histograms.copy(), rates.copy()
+        return HealthReport(self._keys.copy(), self._group_titles.copy(), *arrays, caution(self._readings))
+
+    def _marks(self, fields: FieldsByOp, rows: int) -> Array:
+        """[row, column]"""
+        places = {name: place for place, name in enumerate(self._names)}  # a vector's columns share one
+        marks = np.zeros((rows, len(self._names)), np.bool_)
+        for op, names in fields.items():
+            marks[op, [places[name] for name in names if name in places]] = True
+        return marks.take([places[name] for name in self._names], axis=1)
 
     def _fields(self, found: Array) -> FieldsByOp:
         fields: dict[int, dict[str, None]] = {}
