@@ -134,7 +134,8 @@ class Admission:
         size = total_size([self._current_size(), self._pending, growth])
         fields = self._new_fields.union(model.fields.new_fields(event))
         classes = len(model.classes) + len(self._new_classes) + more_classes
-        return model.bytes(size, classes, list(filter(None, map(model.spec.options, fields))))
+        histories = [options for name in fields for options in model.spec.history_of(name).values()]
+        return model.bytes(size, classes, [*filter(None, map(model.spec.options, fields)), *histories])
 
     def _growth(self, event: Event) -> Size:
         """What learning an event would add to the model as it stands."""
@@ -147,18 +148,21 @@ class Admission:
         if growth is None:
             growth = Size(*_growth(model.feature_models_for(alone, learning=False), alone)[0].tolist())
         for name in model.fields.new_fields(event):
-            empty = self._empty_model(name)
+            empty = self._empty_model([name])
             itself = _NOTHING if name in self._new_fields else size_of(empty)
+            if name not in self._new_fields and (history := model.spec.history_of(name)):
+                itself = total_size([itself, size_of(self._empty_model(list(history)))])
             growth = total_size([growth, itself, Size(*_growth([empty], alone)[0].tolist())])
         return growth
 
-    def _empty_model(self, name: str) -> SomeFeatureModel:
+    def _empty_model(self, names: list[str]) -> SomeFeatureModel:
+        """Of one feature, or of the parts of one reading's history."""
         spec = self._model.spec
-        options = spec.options(name)
+        options = spec.options(names[0])
         assert options
-        feature = Feature(name, options, 0, 0)
+        features = [Feature(name, options, channel, 0) for channel, name in enumerate(names)]
         kind = options.model_class(spec.context)
-        return kind([feature], [kind.empty(feature, 1)], spec.context)
+        return kind(features, [kind.empty(feature, 1) for feature in features], spec.context)
 
 
 def _growth(feature_models: list[SomeFeatureModel], events: EventBatch) -> Array:

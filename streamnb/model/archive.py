@@ -23,8 +23,7 @@ from streamnb.errors import ConfigError, StateError
 from streamnb.model.features.base import Feature, empty_statistics
 from streamnb.model.joint.base import JointChannel
 from streamnb.model.joint.joint_kinds import JOINT_MODELS
-from streamnb.model.mixers.base import Mixer
-from streamnb.model.model import Model
+from streamnb.model.model import Model, mixer_class
 from streamnb.model.spec import Spec
 from streamnb.model.state import VERSION, EarlierLimit, ModelState, StoredFeature, StoredJointModel
 from streamnb.model.stats.arrays import Statistics
@@ -242,9 +241,9 @@ def _state(header: _Header, pools: _Pools) -> ModelState:
     _require(len(keys) == len(classes) and keys >= spec.declared_keys, "bad classes")
     _require(all(any(each) and len(each) < len(classes) for each in header.labels_at_arrival), "a bad late class")
     channels = header.mixer["by_channel"][1]
-    empty = Mixer.empty(len(classes), channels)
+    empty = mixer_class(spec).empty(len(classes), channels)
     mixer = _shaped_like(empty, upgrade_mixer(pools.take(header.mixer, empty), header.version))
-    _require(Mixer.is_sound(mixer), "an unsound mixer")
+    _require(mixer_class(spec).is_sound(mixer), "an unsound mixer")
     features = []
     free_channel = 0
     for entry in header.features:

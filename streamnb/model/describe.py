@@ -7,6 +7,7 @@ import numpy as np
 from streamnb.compiled import Array
 from streamnb.errors import ConfigError, StateError, shown
 from streamnb.model.features.base import SomeFeatureModel, draw
+from streamnb.model.features.history import History
 from streamnb.model.model import Model
 from streamnb.schema.steps import STEP, WARMING_UP
 from streamnb.sections import Table, did_you_mean
@@ -46,7 +47,7 @@ def prior(model: Model) -> Prior:
 
 def describe(model: Model) -> Description:
     shares, warming_up = prior(model)
-    features = [(feature, each, i) for each in model.feature_models for i, feature in enumerate(each.features)]
+    features = [(feature, each, i) for each in _configured(model) for i, feature in enumerate(each.features)]
     features.sort(key=lambda entry: entry[0].channel)
     return {
         "method": model.spec.model.method,
@@ -60,6 +61,11 @@ def describe(model: Model) -> Description:
             each.own.kind: sum(model.mixer.channel_weights(each.own.channel, 1) or []) for each in model.joint_models
         },
     }
+
+
+def _configured(model: Model) -> list[SomeFeatureModel]:
+    """Leave out the readings' history, which people know as one channel."""
+    return [each for each in model.feature_models if not isinstance(each, History)]
 
 
 def _describe_feature(model: Model, feature_model: SomeFeatureModel, index: int) -> FeatureDescription:
@@ -93,7 +99,7 @@ def sample(model: Model, count: int, label: str | None, random: np.random.Genera
     other_fields = {name: value for each in model.feature_models for name, value in each.sample_other_fields().items()}
     for k in np.unique(labels).tolist():
         own = [events[row] for row in np.flatnonzero(labels == k)]
-        for each in model.feature_models:
+        for each in _configured(model):
             for index, feature in enumerate(each.features):
                 name = feature.options.sources(feature.name)[0]  # so that the model can read its own samples
                 for event, value in zip(own, each.sample(index, k, len(own), random)):

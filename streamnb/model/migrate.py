@@ -7,6 +7,7 @@ and otherwise the edit is refused unless the user names the feature to reset. Th
 | --- | --- | --- |
 | The mixer's weights | `model.method` | They start afresh |
 | A joint model | Its sources, and `model.interactions` | It forgets those that are gone, or is dropped |
+| The readings' history | `[history]`, and each reading | What was learned of it is dropped, with no need to ask |
 | A label's age | `model.half_life` | Half-lives gone by are fixed, and new ones pass at the new rate |
 | Taking a label back | `limits.max_tokens` | The old limit is kept, for the labels learned under it |
 """
@@ -20,9 +21,12 @@ import orjson
 
 from streamnb.errors import ConfigError, StateError, shown
 from streamnb.model.features.base import FeatureOptions, empty_statistics
+from streamnb.model.features.history import HistoryOptions
+from streamnb.model.mixers.blended import plain_weights
 from streamnb.model.model import Model
 from streamnb.model.spec import Spec
 from streamnb.model.state import EarlierLimit, ModelState, StoredFeature, StoredJointModel
+from streamnb.schema.history_fields import reading_and_aspect
 from streamnb.schema.values import class_key
 from streamnb.sections import did_you_mean
 
@@ -43,6 +47,8 @@ def migrate(model: Model, spec: Spec, reset: Collection[str] = ()) -> Model:
     state = replace(model.state(), spec=spec, classes=_classes_as_declared(model, spec))
     state.features = check_edit(model, spec, reset)
     state.joint_models = _joint_models_kept(model, state) if spec.model.method == old.model.method else []
+    if spec.history != old.history:
+        state.mixer = plain_weights(state.mixer)
     if spec.model.half_life != old.model.half_life:
         state.half_lives = model.age()
         state.labels_since = 0
@@ -66,11 +72,19 @@ def check_edit(model: Model, spec: Spec, reset: Collection[str]) -> list[StoredF
     spec = inheriting(model, spec, reset)
     kept = []
     conflicts: dict[str, str] = {}
+    kept_names = set()
+    groups = (spec.history and spec.history.per) or []
     for feature, statistics in model.state().features:
+        if isinstance(feature.options, HistoryOptions):  # which comes after its reading
+            if spec.history == model.spec.history and reading_and_aspect(feature.name)[0] in kept_names:
+                kept.append(StoredFeature(feature, statistics))
+            continue
         key = model.fields.config_key(feature.name) or feature.name
         if feature.name in reset or key in reset:
             continue
         options = spec.options(feature.name)
+        if options is None and feature.name in groups and key in spec.features:  # a pattern had taken it
+            continue
         if options is None:
             conflicts[key] = "was removed"
         elif conflict := _conflict(feature.options, model.spec, options, spec):
@@ -79,6 +93,7 @@ def check_edit(model: Model, spec: Spec, reset: Collection[str]) -> list[StoredF
             feature = replace(feature, options=options)
             wanted = empty_statistics(feature, spec.context, 0)
             kept.append(StoredFeature(feature, {name: statistics[name] for name in wanted}))
+            kept_names.add(feature.name)
     if conflicts and model.update_seq:
         raise StateError(_refusal(conflicts, any(map(spec.options, model.fields.known))))
     _classes_as_declared(model, spec)

@@ -20,9 +20,12 @@ from streamnb.model.features.base import (
     SomeFeatureModel,
     empty_statistics,
 )
+from streamnb.model.features.history import History
 from streamnb.model.joint.base import JointChannel, JointModel
+from streamnb.model.joint.history_trees import HistoryTrees
 from streamnb.model.joint.joint_kinds import JOINT_MODELS
 from streamnb.model.mixers.base import Mixer
+from streamnb.model.mixers.blended import BlendedMixer
 from streamnb.model.mixers.methods import MIXERS
 from streamnb.model.spec import Spec
 from streamnb.model.state import ModelState, StoredFeature, StoredJointModel
@@ -70,7 +73,7 @@ class Model:
         self.classes = Classes(state.classes)
         self.labels_at_arrival = state.labels_at_arrival
         self.fields = spec.new_fields()
-        self.mixer = MIXERS[spec.model.method](spec, state.classes, state.mixer)
+        self.mixer = mixer_class(spec)(spec, state.classes, state.mixer)
         self.feature_models: list[SomeFeatureModel] = []
         self.column_bytes = 0  # what one event's columns take
         self._shared: dict[ModelClass, SomeFeatureModel] = {}
@@ -116,6 +119,12 @@ class Model:
     @property
     def labels_seen(self) -> int:
         return int(self.mixer.labels.sum())
+
+    @property
+    def history_readings(self) -> list[str]:
+        """The features whose recent past is followed now. A pattern's field joins them with its first label."""
+        history = self._shared.get(History)
+        return history.readings if isinstance(history, History) else []
 
     def age(self, labels_ago: int = 0) -> float:
         """Half-lives gone by."""
@@ -191,7 +200,15 @@ class Model:
         self.update_visible()
 
     def add_features(self, names: list[str]) -> None:
+        """Add these, and the history of any reading that lacks one."""
         options = {name: found for name in names if (found := self.spec.options(name))}
+        if self.spec.history:
+            followed = set(self.history_readings)
+            present = sorted(
+                (feature.channel, feature.name) for each in self.feature_models for feature in each.features
+            )
+            for name in [*(name for _, name in present if name in self.fields.known), *options]:
+                options |= {} if name in followed else self.spec.history_of(name)
         share = _numeric_share(self._numeric_features + sum(each.is_numeric for each in options.values()))
         first_weights: list[float] = []
         added = []
@@ -238,7 +255,8 @@ class Model:
             self.feature_models.append(kind(own, statistics, context))
             if kind.shared:
                 self._shared[kind] = self.feature_models[-1]
-        self.fields.add(stored.feature.name for stored in features)
+        self.feature_models.sort(key=lambda each: isinstance(each, History))  # last, as it needs the groups' scales
+        self.fields.add(feature.name for feature, _ in features if not HistoryTrees.reads(feature.options))
         for name, sources in self._sources.items():
             sources += [feature for feature, _ in features if JOINT_MODELS[name].reads(feature.options)]
 
@@ -260,7 +278,17 @@ class Model:
                 joint.add_sources(sources[len(joint.sources) :], self.update_seq)
             self.joint_models.append(joint)
 
+    def _plain_channels(self) -> list[int]:
+        """Return those that the model would have without `[history]`."""
+        found = [each.own.channel for each in self.joint_models if not isinstance(each, HistoryTrees)]
+        for each in self.feature_models:
+            if not isinstance(each, History):
+                found += [feature.channel + place for feature in each.features for place in range(len(each.channels))]
+        return found
+
     def _update_shape(self) -> None:
+        if isinstance(self.mixer, BlendedMixer):
+            self.mixer.set_plain_channels(self._plain_channels())
         half_life = self.spec.model.half_life
         decay = 2 ** (-1 / half_life) if half_life else 1.0
         self.shape = Shape(
@@ -270,6 +298,10 @@ class Model:
             _numeric_share(self._numeric_features),
             bool(self.joint_models),
         )
+
+
+def mixer_class(spec: Spec) -> type[Mixer]:
+    return BlendedMixer if spec.history else MIXERS[spec.model.method]
 
 
 def size_of(feature_model: SomeFeatureModel) -> Size:

@@ -9,8 +9,10 @@ from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, mod
 from streamnb.errors import ConfigError
 from streamnb.model.features.base import Context, FeatureOptions
 from streamnb.model.features.feature_types import options_from
+from streamnb.model.features.history import HistoryOptions, HistorySettings
 from streamnb.schema.event_settings import EventSettings, Limits, TagSettings, distinct_classes
 from streamnb.schema.fields import Fields
+from streamnb.schema.history_fields import history_fields, is_history_field, reading_and_aspect
 from streamnb.schema.values import class_key, label_text
 from streamnb.sections import Section, Table
 
@@ -44,6 +46,7 @@ class ModelTables(Section):
     model: ModelSettings = Field(default_factory=ModelSettings)
     limits: Limits = Field(default_factory=Limits)
     tags: TagSettings | None = None
+    history: HistorySettings | None = None
     features: Annotated[dict[str, SerializeAsAny[FeatureOptions]], Field(min_length=1)]
 
     @field_validator("features", mode="before")
@@ -79,6 +82,22 @@ class ModelTables(Section):
                 raise ValueError(f"{name!r}: {group!r} is the label, so it cannot also be a group")
         return self
 
+    @model_validator(mode="after")
+    def _check_history(self) -> Self:
+        if not self.history:
+            return self
+        if self.model.method != "weighted":
+            raise ValueError('[history] needs method = "weighted", which learns how far to trust the past')
+        if not any(options.has_history for options in self.features.values()):
+            raise ValueError('[history] needs a feature of the type "number", since it follows only those')
+        for group in set(self.events.places(self.history.per or [])) & set(self.events.label_fields):
+            raise ValueError(f"history.per: {group!r} is the label, so it cannot also be a group")
+        for name in filter(is_history_field, self.features):
+            raise ValueError(
+                f"{name!r} is named like the fields that [history] adds, so the feature needs another name"
+            )
+        return self
+
     @property
     def declared_classes(self) -> list[str]:
         """The closed list of classes, or an empty one if classes may appear freely."""
@@ -107,16 +126,26 @@ class Spec(ModelTables):
 
     def new_fields(self) -> Fields:
         """With no field known yet."""
-        return Fields(self.features, self.events, self.limits, (self.tags and self.tags.per) or ())
+        groups = [name for table in (self.tags, self.history) if table for name in table.per or ()]
+        return Fields(self.features, self.events, self.limits, groups, self.history is not None)
 
     def options(self, name: str) -> FeatureOptions | None:
         """Those of a field, if it is a feature or could become one."""
+        if self.history and is_history_field(name):
+            return self.history_of(reading_and_aspect(name)[0]).get(name)
         key = name if name in self._patterns.derived else self._patterns.config_key(name)
         return None if key is None else self.features[key]
 
+    def history_of(self, name: str) -> dict[str, FeatureOptions]:
+        """Return the derived features that follow a field's recent past, if it has any."""
+        options = self.options(name) if self.history else None
+        if not (options and options.has_history):
+            return {}
+        return dict.fromkeys(history_fields(name), HistoryOptions(is_grouped=bool(options.other_fields)))
+
     def table(self) -> Table:
         """With every default spelled out, so that a later release's defaults cannot change what it means."""
-        return self.model_dump(by_alias=True)
+        return self.model_dump(by_alias=True, exclude=None if self.history else {"history"})
 
     @cached_property
     def _patterns(self) -> Fields:

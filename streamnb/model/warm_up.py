@@ -12,6 +12,7 @@ from streamnb.model.mixers.base import Mixer
 from streamnb.model.model import Model
 from streamnb.model.state import ModelState
 from streamnb.schema.events import Event, EventBatch
+from streamnb.schema.history_fields import is_history_field
 from streamnb.schema.steps import STEP
 
 _LABELS_TO_REACH_EVERY_CHANNEL = 32  # a group's first readings, and then a feature's, reach no covariance
@@ -59,5 +60,5 @@ def _spare(model: Model) -> Model:
     examples = {type(each): each.features[0].name for each in model.feature_models}
     names = [*examples.values(), *(source.name for each in model.joint_models for source in each.sources[:2])]
     names += [pattern.replace("*", digit) for pattern in model.fields.patterns for digit in "01"]
-    spare.add_features(names)
+    spare.add_features([name for name in names if not (model.spec.history and is_history_field(name))])
     return spare

@@ -8,9 +8,10 @@ from fnmatch import fnmatch
 from typing import NamedTuple
 
 from tests.model.reference_features import KINDS, Gaussian, Groups, Number
+from tests.model.reference_history import History
 from tests.model.reference_joint import Covariance, Inputs, Linear, Trees
 from tests.model.reference_maths import softmax
-from tests.model.reference_mixer import Mixer
+from tests.model.reference_mixer import Blend, Mixer
 
 
 class Snapshot(NamedTuple):
@@ -26,12 +27,13 @@ class Learned(NamedTuple):
 
 
 class Reference:
-    def __init__(self, features, classes, method, half_life=None):
+    def __init__(self, features, classes, method, half_life=None, history=False):
         self.config, self.half_life = features, half_life
         self.weighted, self.decay = method == "weighted", 2 ** (-1 / half_life) if half_life else 1
         self.without_prior = all(each.get("model") == "complement" for each in features.values())
         self.features, self.options, self.groups, self.joint = {}, {}, {}, {}
-        self.sizes, self.mixer = [0.0] * classes, Mixer()
+        self.sizes, self.mixer = [0.0] * classes, Blend() if history else Mixer()
+        self.history = History(half_life) if history else None
         self.seq = self.labels_seen = self.update_seq = 0
         self.add_features({name: options for name, options in features.items() if "*" not in name})
 
@@ -49,6 +51,9 @@ class Reference:
                 self.mixer.add((feature.channel, j), weight, is_fleeting=j == 2)
         if self.weighted:
             self.update_joint_models()
+        if self.history:
+            readings = [name for name, options in added.items() if options["type"] == "number"]
+            self.history.add(readings, len(self.sizes), self.mixer, 0.0 if self.seq else 0.5)
 
     def update_joint_models(self):
         inputs = self.inputs({})
@@ -98,6 +103,12 @@ class Reference:
                 inputs.texts[name] = value, kind == "text", self.group(name, event)
         return inputs
 
+    def aspects(self, event):
+        def scaled(name, x):
+            return self.groups[name].standardised(x, self.group(name, event)) if name in self.groups else x
+
+        return self.history.aspects(event, scaled, self.update_seq)
+
     def evidence(self, event):
         found = {}
         for name, value in self.values(event).items():
@@ -107,6 +118,8 @@ class Reference:
             if name in self.joint and (found or name == "linear"):
                 channel = self.joint[name].evidence(self.inputs(event), len(self.sizes))
                 found |= {name: channel} if channel else {}
+        if self.history and found:
+            found |= self.history.evidence(self.aspects(event), self.share, len(self.sizes))
         return found
 
     def snapshot(self, event):
@@ -115,7 +128,7 @@ class Reference:
     def predict(self, event, is_labeled=False):
         evidence, classes = self.evidence(event), range(len(self.sizes))
         prior = [math.log(size + 1 if self.weighted else size or 0.5) for size in self.sizes]
-        parameters = self.mixer.in_use(is_labeled)
+        parameters = self.mixer.in_use(is_labeled, evidence)
         if not evidence:
             return softmax(prior)
         if self.weighted:
@@ -133,9 +146,12 @@ class Reference:
             self.sizes.append(0.0)
             for feature in self.features.values():
                 feature.classes = range(len(self.sizes))
+            if self.history:
+                self.history.add_class(len(self.sizes))
             if "covariance" in self.joint:
                 self.joint["covariance"].add_class(len(self.sizes))
         fields = sorted(name for name, value in event.items() if value not in (None, "") and name not in self.features)
+        fields = [name for name in fields if "~~" not in name]
         added = {name: options for name in fields for key, options in self.config.items() if fnmatch(name, key)}
         if added:
             self.add_features(added)
@@ -150,6 +166,8 @@ class Reference:
         self.seq += 1
         lesson = label, weight, self.decay, self.seq
         inputs, values = self.joint and self.inputs(event), self.values(event)
+        if self.history:
+            self.history.learn(self.aspects(event), len(self.sizes), *lesson)
         for joint in self.joint.values():
             joint.learn(inputs, len(self.sizes), *lesson)
         for name, feature in self.features.items():
@@ -169,6 +187,8 @@ class Reference:
             joint.unlearn(inputs, label, weight, remaining, seq)
         for each in [*self.features.values(), *self.groups.values()]:
             each.unlearn(seq)
+        if self.history:
+            self.history.unlearn(seq)
         self.sizes[label] -= weight * remaining
         self.labels_seen -= 1
         self.update_seq += 1

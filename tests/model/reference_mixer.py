@@ -47,7 +47,7 @@ class Mixer:
         self.average[channel] = self.anchor[channel] = weight
         self.fleeting |= {channel} if is_fleeting else set()
 
-    def in_use(self, is_labeled):
+    def in_use(self, is_labeled, evidence):
         return self.quick.values if (is_labeled or self.keeps_pace()) and (self.in_runs or self.burst) else self.average
 
     def keeps_pace(self):
@@ -111,3 +111,40 @@ class Mixer:
         for key, value in weights.items():
             self.average[key] += (value - self.average[key]) / min(self.trained, 1 + self.lateness)
         return of_run
+
+
+class Blend:
+    """Under `[history]`: plain weights, full weights, and the full ones' share."""
+
+    posterior = staticmethod(posterior)
+
+    def __init__(self):
+        self.plain, self.full, self.past = Mixer(), Mixer(), set()
+        self.share, self.squares = 0.5, 0
+
+    def add(self, channel, weight, is_fleeting=False, is_past=False):
+        self.full.add(channel, weight, is_fleeting)
+        if is_past:
+            self.past.add(channel)
+        else:
+            self.plain.add(channel, weight, is_fleeting)
+
+    def has_a_past(self, evidence):
+        return any(any(evidence.get(j, ())) for j in self.past)
+
+    def blended(self, plain, full):
+        return Counter({key: plain[key] + self.share * (full[key] - plain[key]) for key in full})
+
+    def in_use(self, is_labeled, evidence):
+        plain, full = (each.in_use(is_labeled, evidence) for each in (self.plain, self.full))
+        return self.blended(plain, full) if self.has_a_past(evidence) else plain
+
+    def train(self, sizes, evidence, label, delay):
+        if self.has_a_past(evidence):
+            plain, full = (each.in_use(True, evidence) for each in (self.plain, self.full))
+            p, q, r = (posterior(each, sizes, evidence) for each in (self.blended(plain, full), plain, full))
+            gradient = sum((p[k] - (k == label)) * math.log(r[k] / q[k]) for k in range(len(sizes)))
+            self.squares = 0.999 * self.squares + gradient**2
+            self.share = min(max(self.share - 0.03 * gradient / math.sqrt(1 + self.squares), 0), 1)
+        self.plain.train(sizes, {j: e for j, e in evidence.items() if j not in self.past}, label, delay)
+        self.full.train(sizes, evidence, label, delay)

@@ -8,7 +8,7 @@ import numpy as np
 from streamnb.compiled import Array
 from streamnb.model.features import group_kernel
 from streamnb.model.features.base import Context, Feature, Size, SomeFeature, TableSize, Undo
-from streamnb.model.features.group_kernel import AGE, FAULT_CODES, RESUME, STANDARDISED, WIDTH
+from streamnb.model.features.group_kernel import AGE, DEVIATION, FAULT_CODES, MEAN, RESUME, STANDARDISED, WIDTH
 from streamnb.model.features.groups import GroupReader
 from streamnb.model.features.readings import ReadingOptions
 from streamnb.model.features.weighted_number import Numbers
@@ -70,7 +70,7 @@ class GroupedNumber(Numbers):
         return super().read(events)
 
     def score_and_learn(self, events: EventBatch, workspace: Workspace) -> None:
-        results = np.empty((len(events), 2))
+        results = np.empty((len(events), DEVIATION + 1))
         update_seq = workspace.update_seq
         while not group_kernel.standardise_and_learn(
             self._table.arrays[:],
@@ -85,9 +85,10 @@ class GroupedNumber(Numbers):
         ):
             self._table.rebuild()
             update_seq = RESUME
-        self._score_and_learn(results[:, [STANDARDISED]].copy(), workspace)
+        self.score_and_learn_readings(results[:, [STANDARDISED]].copy(), workspace)
+        workspace.group_scales[self.features[0].name] = results[:, MEAN:]
         if workspace.keeps_undo_records:
-            workspace.add_undo_lists(self._undo_channel, results)
+            workspace.add_undo_lists(self._undo_channel, results[:, :MEAN])
 
     def unlearn(self, event: EventBatch, undo: Undo) -> None:
         x = self.column(event)[0, 0]
@@ -96,7 +97,7 @@ class GroupedNumber(Numbers):
         results = undo.record.list_of(self._undo_channel)[:2]
         if not len(results):  # the group's scale is now not quite what it was
             workspace = Workspace(np.zeros(1, STEP), 0, 0, 1.0, 1.0)
-            results = np.empty((1, 2))
+            results = np.empty((1, DEVIATION + 1))
             arguments = self._groups.column(event), self.column(event), workspace.steps, results, workspace.cursor
             group_kernel.standardise_and_learn(self._table.arrays[:], self._age, *arguments, 0, 1.0)
             results = np.array([results[0, STANDARDISED], x])
@@ -104,7 +105,7 @@ class GroupedNumber(Numbers):
         group_kernel.unlearn(
             self._table.arrays[:], self._age, self._groups.column(event), learned, undo.weight, undo.update_seq
         )
-        self._unlearn(np.array([standardised]), undo)
+        self.unlearn_readings(np.array([standardised]), undo)
 
     def erase(self, event: EventBatch) -> None:
         """Its fault codes are in its groups' deviations, and not the event's readings."""

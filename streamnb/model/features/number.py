@@ -1,6 +1,6 @@
 """The `number` type: the recommended model of a reading, under either method."""
 
-from typing import Self
+from typing import ClassVar, Self
 
 from streamnb.model.features.base import Context, ModelClass
 from streamnb.model.features.gaussian import Gaussians
@@ -14,6 +14,7 @@ from streamnb.sections import Table
 
 class NumberOptions(ReadingOptions):
     per: Per | None = None
+    has_history: ClassVar[bool] = True
 
     @property
     def other_fields(self) -> list[str]:
