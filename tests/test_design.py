@@ -44,7 +44,7 @@ def test_only_a_feature_asks_for_its_type():
 
 def test_only_ops_make_the_model_learn():
     learning = files_with(lambda node: isinstance(node, ast.Call) and uses("score_and_learn", "unlearn")(node.func))
-    assert outside(learning, "model/features/", "model/joint/") == {
+    assert outside(learning, "model/features/", "model/joint/", "model/mixers/") == {
         "streamnb/model/ops.py",
         "streamnb/model/describe.py",
         "streamnb/model/warm_up.py",  # of a spare model

@@ -49,6 +49,7 @@ class Workspace:
         "cursor",
         "decay",
         "evidence",
+        "group_scales",
         "inputs",
         "mixer_weights",
         "numeric_share",
@@ -84,6 +85,7 @@ class Workspace:
         # What features leave for the joint models. `inputs` is [plane, row, a feature's first channel]; NaN is missing.
         self.inputs = np.full((2, len(steps), channels), np.nan) if has_joint_models else _NO_INPUTS
         self.words: list[Words] = []
+        self.group_scales: dict[str, Array] = {}  # by the name of a reading with `per`: [row, (mean, deviation)]
         # [row, channel]. Only features with a vocabulary write here: the share of the row's tokens that it lacks.
         self.unknown_shares = np.empty((len(steps), channels))
         # For undo records: one value for each [row, channel]; or for a channel, a list for each label. The lists lie

@@ -21,6 +21,7 @@ def precompile() -> None:
     settings = PipelineSettings.read(
         {
             "features": features,
+            "history": {},
             "feedback": {},
             "alert": {"class": "a", "budget": 0.1},
             "review": {"budget": 0.1},

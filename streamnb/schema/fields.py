@@ -13,6 +13,7 @@ from streamnb.errors import EventError, shown
 from streamnb.schema.envelopes import Contents, recognise, unwrap
 from streamnb.schema.event_settings import EventSettings, FieldOptions, Limits
 from streamnb.schema.events import Document, Event, EventBatch, RowErrors
+from streamnb.schema.history_fields import is_history_field
 from streamnb.schema.paths import LONGEST_NAME, Unpacker, is_path, root, without_list_steps
 from streamnb.schema.read_columns import ColumnReader, ReadEvents
 from streamnb.schema.reading import EventReader
@@ -32,11 +33,13 @@ class Fields:
         events: EventSettings,
         limits: Limits | None = None,
         groups: Iterable[str] = (),
+        has_history: bool = False,
     ) -> None:
         """`groups` are fields that say whose past an event belongs to, and that no pattern may take."""
         self.derived = [name for name, options in features.items() if options.is_derived]
         self.of_the_past = [*groups, *(field for options in features.values() for field in options.fields_of_the_past)]
         self._features = features = {name: options for name, options in features.items() if not options.is_derived}
+        self._has_history = has_history
         self._events = events
         self.label_field = events.label_field
         self._limits = limits or Limits()
@@ -79,6 +82,8 @@ class Fields:
         if name in self._reserved or not isinstance(name, str) or len(name) > LONGEST_NAME:
             return None
         if whole_characters(name) != name:  # it could not be saved
+            return None
+        if self._has_history and is_history_field(name):
             return None
         return next((pattern for pattern, compiled in self.patterns.items() if compiled.match(name)), None)
 
@@ -124,7 +129,7 @@ class Fields:
 
     def is_derived(self, name: str) -> bool:
         """Whether an event's field was worked out from the past."""
-        return name in self.derived
+        return name in self.derived or (self._has_history and is_history_field(name))
 
     def has_feature_value(self, event: Event) -> bool:
         return self.reader.has_feature_value(event)

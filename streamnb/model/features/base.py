@@ -54,6 +54,7 @@ class FeatureOptions(FieldOptions):
     # Options that apply when scoring or at once, and so may change under statistics that were learned without them.
     free_to_change: ClassVar[frozenset[str]] = frozenset({"alpha", "max_features"})
     shared_value: ClassVar[Literal["reading", "category"] | None] = None  # what it leaves in the workspace's `inputs`
+    has_history: ClassVar[bool] = False  # `[history]` follows its recent past
     # Options whose defaults have changed. A config that leaves one out means whatever a learned feature already has.
     inherited: ClassVar[frozenset[str]] = frozenset()
 

@@ -25,7 +25,8 @@ FAULT_CODES = AGE + 1
 WIDTH = FAULT_CODES + fault_codes.SIZE - PAYLOAD
 ROW, POSITION, UPDATE_SEQ = range(3)  # the cursor
 RESUME = -1
-STANDARDISED, LEARNED = range(2)  # a row's results: its reading for the model, and as its group's moments took it
+# A row's results: its reading for the model, and as its group's moments took it; then what it was standardised by.
+STANDARDISED, LEARNED, MEAN, DEVIATION = range(4)
 _FEWEST_READINGS = 5
 _PlainTable = tuple[Array, Array, Array, Array, Array]
 
@@ -104,7 +105,8 @@ def standardise_and_learn(
         elif abs(x) < HUGE:
             mean, variance = welford.pool(moments)
             if variance > 0.0 and not fault_codes.is_code(row[FAULT_CODES:], x, mean, variance):
-                out[STANDARDISED] = (x - mean) / math.sqrt(variance)
+                out[MEAN], out[DEVIATION] = mean, math.sqrt(variance)
+                out[STANDARDISED] = (x - mean) / out[DEVIATION]
         if step.weight > 0.0:
             age[0] -= math.log2(decay)
             cursor[UPDATE_SEQ] += 1

@@ -2,7 +2,13 @@
 
 from streamnb.model.joint.base import JointModel
 from streamnb.model.joint.covariance import Covariance
+from streamnb.model.joint.history_trees import HistoryTrees
 from streamnb.model.joint.linear import Linear
 from streamnb.model.joint.trees import Trees
 
-JOINT_MODELS: dict[str, type[JointModel]] = {"linear": Linear, "trees": Trees, "covariance": Covariance}
+JOINT_MODELS: dict[str, type[JointModel]] = {
+    "linear": Linear,
+    "trees": Trees,
+    "covariance": Covariance,
+    "history": HistoryTrees,
+}
