@@ -21,11 +21,12 @@ from streamnb.records import Batch
 from streamnb.schema.decoded import Decoded
 from streamnb.schema.envelopes import key_id
 from streamnb.schema.event_settings import ERASE, RETRACT, EventSettings, Limits
-from streamnb.schema.events import Changes, Document, Event, EventBatch, RowErrors, with_mask
+from streamnb.schema.events import Document, Event, EventBatch, RowErrors, with_mask
 from streamnb.schema.fields import Fields
 from streamnb.schema.lenient_json import loads, may_hold_infinity
 from streamnb.schema.paths import Unpacker
 from streamnb.schema.sources import SOURCE, id_of, with_source
+from streamnb.schema.stored import Stored
 from streamnb.schema.times import milliseconds
 from streamnb.schema.values import LONGEST_KEY, label_text, label_weight, ledger_key, truth
 
@@ -104,7 +105,7 @@ class JsonCodec:
         plain = self._fields.reader.plain
         return [
             with_mask(Event(plain(document, Unpacker()) | changes), mask)
-            for document, changes, mask in map(_as_stored, parsed)
+            for document, changes, mask in map(Stored.of, parsed)
         ]
 
     def read_again(self, values: Sequence[bytes]) -> tuple[list[Event], Sequence[bytes]]:
@@ -114,7 +115,7 @@ class JsonCodec:
             return cast(list[Event], parsed), values
         events = []
         restored = []
-        for value, (document, earlier, mask) in zip(values, map(_as_stored, parsed)):
+        for value, (document, earlier, mask) in zip(values, map(Stored.of, parsed)):
             event, changes = reader.read(document, Unpacker(), earlier)
             events.append(with_mask(event, mask))
             restored.append(value if changes == earlier else orjson.dumps([document, changes, *filter(None, [mask])]))
@@ -128,7 +129,7 @@ class JsonCodec:
             return True
 
     def document(self, value: bytes) -> Document:
-        return _as_stored(loads(value))[0]
+        return Stored.of(loads(value))[0]
 
     def without_label(self, decoded: Decoded, row: int, new_id: int | None) -> bytes:
         """The first half of a labeled event, as it would be sent if its label came later."""
@@ -309,12 +310,6 @@ def _usual_keys(ids: list[object]) -> tuple[list[str], list[int]]:
     if all(keys) and "\0" not in "".join(keys):
         return keys, []
     return keys, [place for place, key in enumerate(keys) if not key or "\0" in key]
-
-
-def _as_stored(parsed: object) -> tuple[Document, Changes, list[str]]:
-    if isinstance(parsed, list):
-        return parsed[0], parsed[1], parsed[2] if len(parsed) > 2 else []
-    return cast(Document, parsed), {}, []
 
 
 def _parse_each(

@@ -53,6 +53,7 @@ def _delayed_rows(
 ) -> Iterator[_Row]:
     pending: deque[tuple[int, _Row]] = deque()  # each with the count of events at which it is due
     events = 0
+    keys: set[str] = set()
     seen = Seen()
     for batch in batches:
         decoded = codec.decode(batch, feedback=own_ids)
@@ -68,8 +69,12 @@ def _delayed_rows(
             if sieve.is_repeat(row):
                 continue
             sieve.take(row)
-            if not (own_ids and row in decoded.updates):  # a database's row is one event, however often it is sent
+            # An id is one event, however often it is sent, and in however many pieces.
+            if not own_ids or not (row in decoded.updates or decoded.keys[row] in keys):
+                while pending and pending[0][0] <= events:
+                    yield pending.popleft()[1]
                 events += 1
+                keys.update(decoded.keys[row : row + 1])
             identifier = None if own_ids else events - 1
             if row in decoded.record_errors or row in decoded.feedback_errors:
                 yield _Row(record, batch.faults.get(row))
@@ -77,8 +82,6 @@ def _delayed_rows(
                 yield _Row(record._replace(value=codec.without_label(decoded, row, identifier)))
                 if has_label:
                     pending.append((events + delay, _Row(record._replace(value=codec.label_alone(event, identifier)))))
-            while pending and pending[0][0] <= events:
-                yield pending.popleft()[1]
         seen.add(list(sieve.taken.values()))
     yield from (feedback for _, feedback in pending)
 

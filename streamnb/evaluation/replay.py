@@ -2,31 +2,27 @@
 
 import logging
 import tempfile
-from bisect import bisect_left
-from collections.abc import Iterable
-from itertools import chain, count
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
 from streamnb.codecs.json_events import JsonCodec
-from streamnb.compiled import Array
 from streamnb.errors import InputError, shown
 from streamnb.evaluation import reordering
 from streamnb.evaluation.label_order import LabelOrder, Order, label_order
+from streamnb.evaluation.transcript import Transcript
 from streamnb.model.classes import Classes
 from streamnb.model.model import Model
 from streamnb.pipeline.counters import Counters
 from streamnb.pipeline.decide.alerts import alert_classes
-from streamnb.pipeline.emit import Predictions
-from streamnb.pipeline.join.joined import Joined
 from streamnb.pipeline.pipeline import Mode, Pipeline
 from streamnb.pipeline.pipeline_settings import FeedbackSettings, OutputSettings, PipelineSettings
 from streamnb.pipeline.quality.baselines import Baselines, baselines
 from streamnb.pipeline.quality.prequential import Decision, Graded, widened
 from streamnb.pipeline.quality.scores import AlertScores, Scores, alert_scores, scores
 from streamnb.records import Batch, DeadLetter
-from streamnb.schema.decoded import Decoded
 from streamnb.state.ledger import SqliteLedger
 from streamnb.worker.activity import Activity
 from streamnb.worker.compiling import warm_up
@@ -84,44 +80,6 @@ class _Sample:
                 self._step *= 2
 
 
-class _Transcript:
-    """Every prediction, with the label that its event ended up with. The join says which event a label is for."""
-
-    def __init__(self) -> None:
-        self.labels: list[str | None] = []
-        self.probabilities: list[Array] = []
-        self.decisions: list[Array] = []
-        self.lines: list[int] = []
-        self.late_labels = 0  # that came after another event than their own
-        self._places: list[int] = []  # of each event's prediction, by the event's number in the ledger
-        self._labeled_places: dict[int, int] = {}  # of the version that has the label, where it has been edited
-
-    def add(self, decoded: Decoded, joined: Joined, segments: list[Predictions]) -> None:
-        ops = [op for predictions in segments for op in predictions.ops]
-        first = len(self.labels)
-        places = dict(zip(ops, count(first))) if joined.new_events or joined.edits else {}
-        self._places += [places[op] for op in joined.new_events]
-        self.labels += [joined.ops.labels[op] for op in ops]
-        self.lines += [decoded.batch.record(joined.rows[op]).offset for op in ops]
-        for predictions in segments:
-            self.probabilities.append(predictions.probabilities)
-            self.decisions.append(predictions.decisions)
-        for op in sorted([*joined.feedback, *joined.edits]):
-            if op in joined.edits:
-                number = joined.edits[op].number
-                if self.labels[self._places[number]] is not None:
-                    self._labeled_places[number] = self._places[number]
-                self._places[number] = places[op]
-            else:
-                number = joined.relabeled[op].entry.number
-                label = joined.ops.labels[op]
-                place = self._labeled_places.get(number, self._places[number])
-                self.labels[place] = label
-                self.late_labels += place + 1 < first + bisect_left(ops, op)
-                if label is None:
-                    self._labeled_places.pop(number, None)
-
-
 def evaluate(
     settings: PipelineSettings,
     train: Iterable[Batch],
@@ -157,11 +115,9 @@ def _evaluate(
 ) -> Evaluation:
     model = Model.new(settings.spec)
     codec = JsonCodec(model.fields, settings.events, settings.limits)
-    batches = reordering.shuffled(train) if shuffle else iter(train)
-    first = next((batch for batch in batches if batch.values), Batch.of([]))
-    batches = chain([first], batches)
+    batches, has_ids = _with_ids(reordering.shuffled(train) if shuffle else iter(train), codec)
     feedback = settings.feedback or (FeedbackSettings() if settings.events.unwrap == "debezium" else None)
-    if not any(codec.decode(first, feedback=True).keys):
+    if not has_ids:
         feedback = None
     adds_ids = bool(delay) and feedback is None
     if delay:
@@ -179,8 +135,8 @@ def _evaluate(
     alert_sample = _Sample()
     warm_up(pipeline)
 
-    def run(through: Pipeline, stream: Iterable[Batch]) -> _Transcript:
-        transcript = _Transcript()
+    def run(through: Pipeline, stream: Iterable[Batch]) -> Transcript:
+        transcript = Transcript()
         through.observe = transcript.add
         stream = (batch._replace(is_from_a_file=True) for batch in stream)
         for results in chain.from_iterable(map(through.process_all, stream)):
@@ -195,6 +151,7 @@ def _evaluate(
                 rejections.setdefault(letter.reason, letter)
             sample.add(results.sample)
             alert_sample.add([alert.event for alert in results.raised])
+        transcript.close()
         return transcript
 
     transcript = run(pipeline, batches)
@@ -207,7 +164,9 @@ def _evaluate(
     if delay >= len(transcript.labels) > 0 and test is None:
         log.warning("--delay is longer than the file, so every event was scored before anything was learned")
     if test is not None and model.labels_seen:
-        transcript = run(Pipeline(settings, model, mode=Mode.SCORE), test)
+        test, has_ids = _with_ids(iter(test), codec)
+        store = SqliteLedger.temporary() if has_ids and not adds_ids else None  # for its pieces
+        transcript = run(Pipeline(settings, model, store, mode=Mode.SCORE), test)
     counters = activity.counters
     figures, graded, lines = _measure(
         transcript, pipeline, test is not None, order.kind, delay, skip, counters.outcomes["rejected"]
@@ -218,6 +177,12 @@ def _evaluate(
     )
 
 
+def _with_ids(batches: Iterator[Batch], codec: JsonCodec) -> tuple[Iterator[Batch], bool]:
+    """Return the batches, and whether the first has any id."""
+    first = next((batch for batch in batches if batch.values), Batch.of([]))
+    return chain([first], batches), any(codec.decode(first, feedback=True).keys)
+
+
 def _with_room_for(delay: int, feedback: FeedbackSettings | None) -> FeedbackSettings:
     """So that the delay makes no label miss its event."""
     if feedback is None:
@@ -226,7 +191,7 @@ def _with_room_for(delay: int, feedback: FeedbackSettings | None) -> FeedbackSet
 
 
 def _measure(
-    transcript: _Transcript,
+    transcript: Transcript,
     pipeline: Pipeline,
     held_out: bool,
     order: Order,

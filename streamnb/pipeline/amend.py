@@ -1,23 +1,27 @@
 """Adding to events what is only known once the join has taken them: their masks, and their derived fields."""
 
+from streamnb.pipeline.join.additions import Addition, add_to_revisions
 from streamnb.pipeline.join.joined import Edit, Joined, Relabeled
+from streamnb.pipeline.join.ledger import Version
 from streamnb.schema.decoded import Decoded
-from streamnb.schema.events import Event, EventBatch, with_mask
+from streamnb.schema.events import EventBatch, with_mask
 
 
 def mask_readings(decoded: Decoded, joined: Joined, masks: dict[int, list[str]]) -> None:
     """Give the events of these ops their masks, and so too whatever the join has since made of those events."""
     events = list(joined.ops.events.rows)
     numbers = {op: number for number, op in enumerate(joined.new_events, joined.first_number)}
-    numbers |= {op: edit.number for op, edit in joined.edits.items()}
-    versions: dict[tuple[int, bytes], tuple[Event, bytes]] = {}  # masked, by the event's number and its bytes before
+    # Masked, by the event's number and its bytes before.
+    versions = add_to_revisions(joined, {op: Addition(mask, {}) for op, mask in masks.items()}, events)
     for op, mask in masks.items():
+        if op in joined.edits or op in joined.pieces:
+            continue
         row = joined.rows[op]
         events[op] = with_mask(events[op], mask)
         (before,) = decoded.stored([row]) if op in numbers else (b"",)
         decoded.masks[row] = mask
         if op in numbers:
-            versions[numbers[op], before] = events[op], decoded.stored([row])[0]
+            versions[numbers[op], before] = Version(events[op], *decoded.stored([row]))
 
     def stored(number: int, value: bytes) -> bytes:
         return versions[number, value][1] if (number, value) in versions else value

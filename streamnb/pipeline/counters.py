@@ -17,6 +17,7 @@ from streamnb.pipeline.health.input_health import FieldsByOp
 from streamnb.pipeline.join.joined import Joined, Repeat
 from streamnb.schema.events import EventBatch
 from streamnb.schema.fields import misspelling
+from streamnb.schema.steps import NO_CLASS
 from streamnb.sections import did_you_mean
 
 OUTCOMES = "predicted", "learned", "joined", "corrected", "retracted", "erased", "ignored", "rejected"
@@ -92,8 +93,11 @@ class Counters:
             return
         own = slice(segment.start, segment.start + len(segment.truths))
         ops = joined.ops
-        _count(self.labels, segment.classes, segment.truths)
-        _count(self.label_weights, segment.classes, segment.truths, ops.weights[own] if ops.weights else None)
+        truths = segment.truths
+        if joined.retaught:
+            truths = np.where(np.isin(np.arange(own.start, own.stop), joined.retaught), NO_CLASS, truths)
+        _count(self.labels, segment.classes, truths)
+        _count(self.label_weights, segment.classes, truths, ops.weights[own] if ops.weights else None)
         if segment.has_unknown_labels:  # a cluster has yet to add their class
             self.labels.update(label for label, k in zip(ops.labels[own], segment.truths.tolist()) if label and k < 0)
 

@@ -107,13 +107,17 @@ class Emitter:
             steps = steps.take(rows)
             probabilities = probabilities.take(rows, 0)
             labels = labels.take(rows) if len(labels) else labels
-        alerts = self._alerts.decide(steps, probabilities, segment.visible, spends) if self._alerts else NO_ALERTS
+        alerts = NO_ALERTS
+        if self._alerts:
+            earlier = joined.earlier_pieces(ops, Decision.ALERT)
+            alerts = self._alerts.decide(steps, probabilities, segment.visible, spends, earlier)
         reviews = []
         drawn = []
         if self._review:
-            places = [place for place, op in enumerate(ops) if joined.ops.labels[op] is None]
+            places = [place for place, op in enumerate(ops) if joined.lacks_a_label(op)]
+            earlier = joined.earlier_pieces([ops[place] for place in places], Decision.UNCERTAIN | Decision.DRAWN)
             keys = [decoded.keys[joined.rows[ops[place]]] for place in places]
-            chosen = np.flatnonzero(self._review.choose(keys, probabilities[places], spends)).tolist()
+            chosen = np.flatnonzero(self._review.choose(keys, probabilities[places], spends, earlier)).tolist()
             reviews = [places[i] for i in chosen]
             drawn = [places[i] for i in chosen if self._review.draw.is_drawn(keys[i])]
         return Predictions(ops, steps, probabilities, alerts, labels, reviews, drawn)

@@ -1,5 +1,7 @@
 """Grading each label against what was predicted and decided for its event."""
 
+from typing import cast
+
 import numpy as np
 
 from streamnb.compiled import Array
@@ -27,20 +29,37 @@ class Grader:
         if self._decides:
             decisions[start:stop] = warming_up(steps)
             decisions[np.fromiter(predictions.ops, np.intp, len(predictions.ops))] = predictions.decisions
-            for op, earlier in joined.earlier_decisions.items():
-                if start <= op < stop:
-                    decisions[op] = decisions[earlier.op] if isinstance(earlier, EarlierOp) else earlier
-        if segment.truths is None:
+        if joined.pieces:
+            _pass_down(joined, range(start, stop), decisions)
+        for op, earlier in joined.earlier_decisions.items() if self._decides else ():
+            if start <= op < stop:
+                decisions[op] = decisions[earlier.op] if isinstance(earlier, EarlierOp) else earlier
+        pieces = {op - start: piece for op, piece in joined.pieces.items() if start <= op < stop}
+        if segment.truths is None and not pieces:
             if self._decides:
                 self._metrics.count_predictions(predictions.decisions)
             return
+        truths = np.full(stop - start, NO_CLASS, np.int32) if segment.truths is None else segment.truths.copy()
         own = decisions[start:stop].copy()
         is_late = np.zeros(len(own), np.bool_)
         is_late[[op - start for op in joined.feedback if start <= op < stop]] = True
-        is_unlabeled = (own & np.uint8(Decision.MADE) > 0) & (segment.truths == NO_CLASS) & ~is_late
+        is_unlabeled = (own & np.uint8(Decision.MADE) > 0) & (truths == NO_CLASS) & ~is_late
+        counted_as = np.zeros(len(own), np.uint8)
+        for row, piece in pieces.items():
+            counted_as[row] = cast(int, piece.earlier)
+            is_late[row] = truths[row] != NO_CLASS and counted_as[row] & Decision.MADE
+            is_unlabeled[row] &= bool(piece.names) and not piece.was_labeled
         if self._cutoff:
             own |= self._cutoff.decide(steps, probabilities, segment.visible) * np.uint8(Decision.ALERT)
-        truths = segment.truths.copy()
         truths[[op - start for op in joined.ungraded if start <= op < stop]] = NO_CLASS
-        roles = Roles(is_unlabeled, is_late, self._may_be_resent)
+        roles = Roles(is_unlabeled, is_late, counted_as, self._may_be_resent)
         self._metrics.update(truths, probabilities, own, roles, len(segment.classes))
+
+
+def _pass_down(joined: Joined, ops: range, decisions: Array) -> None:
+    """What was decided about any piece of an event holds for the event. Its later pieces are told."""
+    for op, piece in joined.pieces.items():
+        if isinstance(piece.earlier, EarlierOp) and piece.earlier.op < ops.stop:
+            piece.earlier = int(decisions[piece.earlier.op])
+        if op in ops:
+            decisions[op] |= cast(int, piece.earlier) & ~int(Decision.WARMING_UP)

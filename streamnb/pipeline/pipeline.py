@@ -26,7 +26,7 @@ from streamnb.model.warm_up import Step, warm_up_steps, warm_up_unlearning
 from streamnb.model.workspace import new_pace
 from streamnb.pipeline.amend import mask_readings
 from streamnb.pipeline.decide.alerts import Alerts, alert_classes
-from streamnb.pipeline.decide.review import Queued, Review
+from streamnb.pipeline.decide.review import Review
 from streamnb.pipeline.emit import Emitter, Predictions
 from streamnb.pipeline.grading import Grader
 from streamnb.pipeline.health.input_health import InputHealth, Watched
@@ -37,7 +37,7 @@ from streamnb.pipeline.join.ledger import Ledger, LedgerStore
 from streamnb.pipeline.join.repeats import Seen, packed
 from streamnb.pipeline.pipeline_settings import PipelineSettings
 from streamnb.pipeline.quality.prequential import PrequentialMetrics
-from streamnb.pipeline.results import RaisedAlert, Results
+from streamnb.pipeline.results import Results
 from streamnb.pipeline.stateful import Pace, PipelineState, Stateful
 from streamnb.records import Batch
 from streamnb.schema.decoded import Codec, Decoded
@@ -111,7 +111,7 @@ class Pipeline:
     def use_ledger(self, ledger: Ledger | None, origin: Origin = lambda record: record) -> None:
         self.ledger = ledger
         draw = self.review.draw if self.review else None
-        self.joiner = Joiner(ledger, self.seen, self.codec, self.model.fields, origin, draw)
+        self.joiner = Joiner(ledger, self.seen, self.codec, self.model.fields, self.model.spec, origin, draw)
 
     def state(self, for_another_model: bool = False) -> PipelineState:
         """What a checkpoint needs beside the model and the ledger's store."""
@@ -191,7 +191,7 @@ class Pipeline:
         return joined.records
 
     def _watch(self, decoded: Decoded, joined: Joined) -> Watched:
-        watched = self.health.watch(joined.ops, joined.ops_of_events(), widens=self.mode is not Mode.SCORE)
+        watched = self.health.watch(joined.as_sent(decoded), joined.ops_of_events(), widens=self.mode is not Mode.SCORE)
         if watched.masks:
             mask_readings(decoded, joined, watched.masks)
         return watched
@@ -225,15 +225,13 @@ class Pipeline:
         predictions: Predictions,
         results: Results,
     ) -> None:
-        chosen: dict[int, RaisedAlert] = {}
+        lines = b""
         if predictions.ops:
             lines = self.emitter.encode(decoded, joined, segment, predictions, watched, self.settings.output.explain)
-            chosen = results.add_predictions(decoded, joined, predictions, lines)
+            results.add_predictions(decoded, joined, predictions, lines)
             results.counters.count_predictions(predictions.steps["best"], segment.classes)
         if self.review:
-            new_events = set(joined.new_events) if chosen else ()
-            queued = {op: (key, Queued(*rest)) for op, (key, *rest) in chosen.items() if op in new_events}
-            self.review.follow(joined, segment, queued)
+            self.review.follow(decoded, joined, segment, predictions.ops, lines, predictions.reviews)
         results.counters.count_labels(joined, segment)
         results.counters.count_missing(joined, segment, self.model)
 

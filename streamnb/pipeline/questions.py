@@ -11,7 +11,6 @@ from streamnb.model.admission import Admission
 from streamnb.model.explain import Reason, reasons
 from streamnb.model.ops import Ops
 from streamnb.pipeline.amend import mask_readings
-from streamnb.pipeline.join.joined import Joined
 from streamnb.pipeline.join.plain_join import retractions_refused
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.records import Batch
@@ -24,7 +23,7 @@ _NO_QUESTION = "a record with a label, `retract` or `erase` would change the mod
 def predict(pipeline: Pipeline, batch: Batch, explain: int, will_remember: bool = False) -> tuple[Decoded, bytes]:
     """The lines that the stream would give if each event were its next. Raises the first bad event's error."""
     model = pipeline.model
-    needs_keys = will_remember or pipeline.review is not None
+    needs_keys = will_remember or pipeline.ledger is not None
     decoded = pipeline.codec.decode(batch, feedback=needs_keys)
     events = decoded.events
     errors = decoded.event_errors | model.unusable_rows(events)
@@ -34,9 +33,9 @@ def predict(pipeline: Pipeline, batch: Batch, explain: int, will_remember: bool 
         if decoded.labels[row] is not None or row in decoded.label_errors or pipeline.codec.is_order(event):
             errors[row] = EventError("not_an_event", _NO_QUESTION)
     _raise_the_first(pipeline, decoded, errors | decoded.record_errors)
-    joined = Joined(Ops(events, decoded.labels), range(len(events)), len(events))
+    joined = pipeline.joiner.as_questions(decoded, follow_on=will_remember)
     lines = []
-    watched = pipeline.health.watch(joined.ops, changes=False)
+    watched = pipeline.health.watch(joined.as_sent(decoded), changes=False)
     if watched.masks:
         mask_readings(decoded, joined, watched.masks)
     for segment in ops.apply(model, joined.ops, learn=False, explain=explain > 0, pace=pipeline.pace_of_questions):

@@ -50,10 +50,8 @@ class Results:
     erased: list[str] = field(default_factory=list)  # keys
     size: int = 0  # the bytes of all that, roughly
 
-    def add_predictions(
-        self, decoded: Decoded, joined: Joined, predictions: Predictions, lines: bytes
-    ) -> dict[int, RaisedAlert]:
-        """Add one segment's. Returns those that are chosen for review, by op."""
+    def add_predictions(self, decoded: Decoded, joined: Joined, predictions: Predictions, lines: bytes) -> None:
+        """Add one segment's."""
         output = self.output
         alerts = np.flatnonzero(predictions.alerts).tolist()
         output.alerts.extend([len(output.rows) + place for place in alerts])
@@ -66,14 +64,14 @@ class Results:
         self.size += len(lines)
         self.counters.alerts += len(alerts)
         self.counters.reviews += len(predictions.reviews)
-        split = lines.split(b"\n") if alerts or predictions.reviews else []
+        split = lines.split(b"\n") if alerts else []
 
         def described(place: int) -> RaisedAlert:
-            row = joined.rows[predictions.ops[place]]
-            return RaisedAlert(decoded.keys[row] if decoded.keys else "", split[place], decoded.stored([row])[0])
+            op = predictions.ops[place]
+            key = decoded.keys[joined.rows[op]] if decoded.keys else ""
+            return RaisedAlert(key, split[place], joined.stored(decoded, op))
 
         self.raised += map(described, alerts[-_ALERTS_SHOWN:])
-        return {predictions.ops[place]: described(place) for place in predictions.reviews}
 
     def add_lessons(self, decoded: Decoded, joined: Joined) -> None:
         ops = joined.ops

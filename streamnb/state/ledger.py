@@ -4,7 +4,7 @@ Events are stored in *pages* of a few kilobytes, since SQLite takes longer over 
 A page's `data` is its snapshots' values; then its keys as a JSON list; and then each event, after a NUL. Its `layout`
 gives each event's length, so an event may hold any bytes. Pages of format 1 have none, and are split at the NULs.
 
-Only an erasure or an upgrade rewrites a page. An event that was edited has its latest version, and that one's
+Only an erasure or an upgrade rewrites a page. An event that was edited or filled in has its latest version, and its
 snapshot, in `edits`. A label has a `value` if it was learned from other bytes than its page holds: an edit, or the
 event read under a later config.
 
@@ -47,6 +47,7 @@ CREATE TABLE bounds (oldest INTEGER, first_valid INTEGER);
 INSERT INTO bounds VALUES (0, 0);
 """
 _PAGE_BYTES = 3600
+_IN_PIECES = 256  # a flag in an edit's decision
 # For each event: its snapshot's labels_seen, how many bytes of its page come after it, its length and its decision.
 _LAYOUT = np.dtype([("labels_seen", "<i8"), ("after", "<u4"), ("length", "<u4"), ("decision", "u1")])
 _read_layout = struct.Struct("<qIIB").unpack_from
@@ -103,7 +104,7 @@ class SqliteLedger:
     @classmethod
     def temporary(cls) -> "SqliteLedger":
         """On disk, and gone when the process is."""
-        database = sqlite3.connect("", isolation_level=None)
+        database = sqlite3.connect("", isolation_level=None, check_same_thread=False)
         database.executescript(f"PRAGMA journal_mode = OFF; PRAGMA secure_delete = FAST; {SCHEMA} BEGIN;")
         return cls(database)
 
@@ -166,7 +167,10 @@ class SqliteLedger:
                     max_bytes -= len(labeled_value)
         return entries
 
-    def replace(self, number: int, value: bytes, snapshot: EvidenceSnapshot | None, decision: int = 0) -> None:
+    def replace(
+        self, number: int, value: bytes, snapshot: EvidenceSnapshot | None, decision: int, is_in_pieces: bool
+    ) -> None:
+        decision |= _IN_PIECES * is_in_pieces
         kept = (snapshot.values.tobytes(), snapshot.values.shape[1], snapshot.labels_seen) if snapshot else (None,) * 3
         self._database.execute("REPLACE INTO edits VALUES (?, ?, ?, ?, ?, ?)", (number, value, *kept, decision))
         self.changes += len(value) + 256
@@ -345,7 +349,8 @@ class SqliteLedger:
     def _bring_up_to_date(self, entry: Entry) -> None:
         query = "SELECT value, snapshot, classes, labels_seen, decision FROM edits WHERE number = ?"
         row = self._database.execute(query, (entry.number,)).fetchone()
-        entry.value, snapshot, classes, labels_seen, entry.decision = row
+        entry.value, snapshot, classes, labels_seen, decision = row
+        entry.decision, entry.is_in_pieces = decision & ~_IN_PIECES, bool(decision & _IN_PIECES)
         entry.snapshot = None
         if snapshot:
             entry.snapshot = EvidenceSnapshot(np.frombuffer(snapshot, "<f4").reshape(-1, classes), labels_seen)

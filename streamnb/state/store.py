@@ -244,7 +244,8 @@ def set_aside(directory: Path) -> Path:
 
 
 def _open(directory: Path) -> sqlite3.Connection:
-    database = sqlite3.connect(private.database(directory / _FILE), isolation_level=None)
+    # The API's threads read the ledger, during their turns at the model.
+    database = sqlite3.connect(private.database(directory / _FILE), isolation_level=None, check_same_thread=False)
     try:
         version = _version(database, directory)
         database.executescript(

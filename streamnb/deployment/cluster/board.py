@@ -30,6 +30,7 @@ CREATE TABLE verdicts (
 );
 CREATE INDEX by_progress ON verdicts (progress);
 CREATE TABLE waits (key TEXT PRIMARY KEY, record BLOB);
+CREATE TABLE lent (number INTEGER PRIMARY KEY);
 BEGIN;
 """
 _PORTION_BYTES = 2**22
@@ -115,6 +116,14 @@ class Board:
         query = "UPDATE verdicts SET is_told = 1 WHERE key IN (SELECT value FROM json_each(?))"
         self._database.execute(query, (_as_json(keys),))
 
+    def lend(self, verdicts: list[Verdict]) -> None:
+        """Have the ledger remember the events of these verdicts, which are other workers'."""
+        ledger = self.ledger
+        first = ledger.next_number
+        self._database.executemany("INSERT INTO lent VALUES (?)", [(ledger.enter(each.key),) for each in verdicts])
+        self._database.execute("DELETE FROM lent WHERE number < ?", (ledger.oldest_number,))
+        ledger.store.add(first, [each.key for each in verdicts], [each.value for each in verdicts], None)
+
     def tell_ledger(self, verdicts: Iterable[Verdict]) -> None:
         """Give the events that the ledger holds these labels."""
         store = self.ledger.store
@@ -129,6 +138,10 @@ class Board:
                     values[number] = verdict.value
         if labels:
             store.relabel(labels, 0, values)
+        if values and not self.ledger.replaces:  # a lent event may have been filled in by its own worker
+            query = "SELECT number FROM lent WHERE number IN (SELECT value FROM json_each(?))"
+            for (number,) in self._database.execute(query, (_as_json(values),)).fetchall():
+                store.replace(number, values[number], None, 0, False)
 
     def begin_wait(self, wait: Wait, offset: int) -> None:
         assert wait.record
@@ -153,5 +166,5 @@ def verdict_portions(verdicts: Iterable[Verdict]) -> Iterator[list[Verdict]]:
     return in_portions(verdicts, lambda verdict: len(verdict.value), _PORTION_BYTES)
 
 
-def _as_json(keys: Iterable[str]) -> str:
+def _as_json(keys: Iterable[str | int]) -> str:
     return orjson.dumps(list(keys)).decode()

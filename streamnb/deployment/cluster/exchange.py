@@ -15,6 +15,7 @@ The way is the cluster's log, which every worker reads anyway. The rules, and wh
    with each such repeat, so that a rebuild which reads the repeat also meets them.
 6. *An offset of the log is settled* once every partition's owner has heard the log that far, answered it, and read
    all the input that there was by then. Only then may a label give up waiting, however far one worker runs ahead.
+7. *A piece that changes what a label teaches is no new opinion.* Its word ranks just above the one that stands.
 """
 
 import math
@@ -82,6 +83,7 @@ class Exchange:
         # Of the present batch.
         self._answering: dict[str, int] = {}  # the time of each record, if they are from the log
         self._said: dict[str, _Said] = {}
+        self._implied: dict[str, None] = {}  # the keys of events whose verdicts may have changed, with no feedback
         self._erasures: dict[str, Record] = {}
         self._marks: set[tuple[int, int]] = set()
         self._rows: list[int] = []  # digests
@@ -197,12 +199,10 @@ class Exchange:
         told = []
         for verdicts in verdict_portions(self.board.verdicts(keys, only_untold=True) if keys else ()):
             lent = [each for each in verdicts if each.value and each.key not in ledger.numbers]
-            first = ledger.next_number
+            self.board.lend(lent)
             for each in lent:
-                ledger.enter(each.key)
                 if each.key in self.board.erasures and each.time <= self.board.erasures[each.key][0].time:
                     self._to_erase[each.key] = None
-            ledger.store.add(first, [each.key for each in lent], [each.value for each in lent], None)
             self.board.tell_ledger(verdicts)
             told += [each.key for each in verdicts]
         if told:
@@ -218,6 +218,9 @@ class Exchange:
                 self._said[decoded.keys[row]] = _Said(record, row in decoded.retractions)
                 if row in decoded.erasures:
                     self._erasures[decoded.keys[row]] = record
+        self._implied |= dict.fromkeys(each.key for each in joined.relabeled.values())
+        filled = (op for op, piece in joined.pieces.items() if piece.was_labeled and piece.names)
+        self._implied |= dict.fromkeys(decoded.keys[joined.rows[op]] for op in filled)
         self._rows += [digest for row, digest in joined.digests.items() if decoded.batch.is_a_files_row(row)]
         if joined.erased:
             self._marks.update((id_hash(joined.erased.key), digest) for digest in joined.erased.marks)
@@ -238,9 +241,18 @@ class Exchange:
         known = self._log.replica.sources
         said.sources = sorted(self._ledger.sources.keys() - known) if len(known) < MOST_SOURCES else []
         last_lessons = {each.lesson.key: each for each in lessons}
-        verdicts = self._ranks(self._said)
+        verdicts = self._ranks(self._said.keys() | self._implied.keys())
         erased = set(results.erased)
         outranked = set()
+
+        def say(word: Word) -> None:
+            if word.key not in last_lessons:
+                lessons.append(last_lessons.setdefault(word.key, self._as_it_stands(word.key)))
+            said.words.append(word)
+            own = Verdict.of(word, last_lessons[word.key], said, UNHEARD, True)
+            self._unheard_bytes += own.size - (self._unheard[word.key].size if word.key in self._unheard else 0)
+            self._unheard[word.key] = own
+
         for key, (record, _) in self._said.items():
             verdict = verdicts.get(key)
             is_held = key in last_lessons or key in self._ledger.numbers or key in erased
@@ -249,15 +261,15 @@ class Exchange:
                 outranked.add(key)
                 continue
             if is_held:
-                if key not in last_lessons:
-                    lessons.append(last_lessons.setdefault(key, self._as_it_stands(key)))
                 source = source_of(record.topic, record.partition)
                 is_erased = key in erased and key not in self._ledger.numbers
-                said.words.append(Word(key, moment, source, verdict.rank if verdict else NO_RANK, is_erased))
-                own = Verdict.of(said.words[-1], last_lessons[key], said, UNHEARD, True)
-                self._unheard_bytes += own.size - (self._unheard[key].size if key in self._unheard else 0)
-                self._unheard[key] = own
+                word = Word(key, moment, source, verdict.rank if verdict else NO_RANK, is_erased)
+                say(word)
             self._pass_on(key, moment, is_held, said, results)
+        for key in [key for key in self._implied if key not in self._said]:
+            verdict = verdicts.get(key)
+            if key in last_lessons or key in self._ledger.numbers:
+                say(Word(key, verdict.time + 1, verdict.source, verdict.rank) if verdict else Word(key, 1))
         self._take_back(outranked)
         self._end_batch(said)
         self._give_up_waiting(said, results)
@@ -323,7 +335,8 @@ class Exchange:
             gone = restated(key, None, b"")
             return gone._replace(lesson=gone.lesson._replace(erases=True))
         entry = self._ledger.store.recall([number], 1)[number]
-        return restated(key, replaced(entry.applied), entry.labeled_value if entry.is_graded else b"")
+        value = entry.value if entry.is_in_pieces and not entry.applied else entry.labeled_value
+        return restated(key, replaced(entry.applied), value if entry.is_graded else b"")
 
     def _take_back(self, outranked: set[str]) -> None:
         """From the ledger, which has joined them."""
@@ -342,6 +355,7 @@ class Exchange:
             answered.pop(key, None)
         self._answering = {}
         self._said = {}
+        self._implied = {}
         self._erasures = {}
         self._marks = set()
         self._rows = []

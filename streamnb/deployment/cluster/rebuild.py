@@ -80,6 +80,8 @@ class Rebuild:
     def run(self, intake: Intake, schemas: Schemas, log: ClusterLog, reach: int) -> list[str]:
         """Rebuild from each partition's last `reach` offsets. Returns the keys of erasures still to be answered."""
         pipeline = self._pipeline
+        with pipeline.model.turns:
+            self._ledger.is_whole = False
         replica = log.replica
         unanswered = _unanswered_erasures(log.lessons_backwards(range(replica.meta.settled, replica.meta.offset)))
 
@@ -100,6 +102,7 @@ class Rebuild:
         self._erase_marked()
         self._tell_ledger()
         self._board.forget_old(sum(replica.progress.values()))
+        self._ledger.is_whole = True
         return list(self._erasures_to_apply(offsets_from_json(replica.meta.settled_by)))
 
     def _add_events(self, decoded: Decoded, rows: Sequence[int]) -> None:

@@ -272,6 +272,8 @@ class ClusterSession:
 
     def _new_exchange(self, settings: FeedbackSettings) -> Exchange:
         resources = self._ledger_resources
+        with self._model.turns:  # so that no question is asked of the old one
+            self.pipeline.use_ledger(None)
         resources.close()
         store = resources.enter_context(closing(SqliteLedger.temporary()))
         ledger = Ledger(store, settings.model_copy(update={"wait": _FOR_EVER}))

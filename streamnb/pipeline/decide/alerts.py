@@ -6,6 +6,7 @@ import numpy as np
 
 from streamnb.compiled import Array
 from streamnb.pipeline.decide.budget import FORCE, RANK, Budget, scores_kept
+from streamnb.pipeline.join.joined import NO_PIECES
 from streamnb.pipeline.pipeline_settings import AlertSettings, PipelineSettings
 from streamnb.schema.steps import NOVEL, STEP, WARMING_UP
 from streamnb.schema.values import class_key
@@ -35,7 +36,14 @@ class Alerts:
             self._visible = visible
         return self._classes
 
-    def decide(self, steps: Array, probabilities: Array, visible: dict[int, str], spends: bool = True) -> Array:
+    def decide(
+        self,
+        steps: Array,
+        probabilities: Array,
+        visible: dict[int, str],
+        spends: bool = True,
+        earlier: Array = NO_PIECES,
+    ) -> Array:
         classes = self.classes(visible)
         scores = probabilities[:, classes[0]] if len(classes) == 1 else probabilities[:, classes].sum(axis=1)
         ready = steps["flags"] & WARMING_UP == 0 if classes else np.zeros(len(steps), np.bool_)
@@ -46,7 +54,7 @@ class Alerts:
         treatments = ready.astype(np.int8) * np.int8(RANK)
         if novel is not None:
             treatments[novel] = FORCE
-        return self._budget.choose(scores, treatments, spends)
+        return self._budget.choose(scores, treatments, spends, earlier)
 
     def warm_up(self) -> None:
         self.decide(np.zeros(0, STEP), np.zeros((0, 0)), {})

@@ -8,6 +8,7 @@ The method is a token bucket. The rules, and why:
 3. **The fuller the bucket, the lower the bar.** Tokens that would overflow lower it further, down to the floor.
    Otherwise a model whose scores keep falling would never reach the bar, and the budget would go unspent.
 4. **An edit can void the recent scores, but never the tokens**: they were earned by events, whatever those scored.
+5. **An event that comes in pieces earns once and pays once.** Each piece is ranked, since any may be the telling one.
 """
 
 from collections.abc import Callable
@@ -17,6 +18,7 @@ import numpy as np
 
 from streamnb.compiled import Array, helper, kernel
 from streamnb.model.stats.arrays import Statistics
+from streamnb.pipeline.join.joined import FIRST_PIECE, NO_PIECES, WAS_CHOSEN
 from streamnb.pipeline.pipeline_settings import PipelineSettings
 from streamnb.pipeline.stateful import Stateful
 from streamnb.sections import Table
@@ -46,9 +48,10 @@ class Budget:
         self._bucket = np.zeros(4)
         self.parts: list[Stateful] = [_Scores(name, self._scores, self._bucket, scale), _Tokens(name, self._bucket)]
 
-    def choose(self, scores: Array, treatments: Array, spends: bool = True) -> Array:
-        """Mark the chosen rows. Without `spends`, no state changes."""
-        return _choose(np.ascontiguousarray(scores), treatments, self._scores, self._bucket, self._share, spends)
+    def choose(self, scores: Array, treatments: Array, spends: bool = True, earlier: Array = NO_PIECES) -> Array:
+        """Mark the chosen rows. Without `spends`, no state changes. `earlier` is from `Joined.earlier_pieces`."""
+        scores = np.ascontiguousarray(scores)
+        return _choose(scores, treatments, earlier, self._scores, self._bucket, self._share, spends)
 
 
 class _Scores(NamedTuple):
@@ -108,22 +111,30 @@ def _is_high(score: float, scores: Array, bucket: Array, share: float, fullness:
 
 
 @kernel
-def _choose(given: Array, treatments: Array, scores: Array, bucket: Array, share: float, spends: bool) -> Array:
+def _choose(
+    given: Array, treatments: Array, earlier: Array, scores: Array, bucket: Array, share: float, spends: bool
+) -> Array:
     chosen = np.zeros(len(given), np.bool_)
+    has_paid = np.zeros(len(given), np.bool_)  # each row's event, by now
     for row in range(len(given)):
-        tokens = min(bucket[_TOKENS] + share, BURST)
+        before = earlier[row] if len(earlier) else FIRST_PIECE
+        earned = share if before == FIRST_PIECE else 0.0
+        is_free = before == WAS_CHOSEN or (before >= 0 and has_paid[before])
+        tokens = min(bucket[_TOKENS] + earned, BURST)
         fullness = tokens / min(max(_RESERVE_SHARE * bucket[_EARNED], 2.0), BURST)
-        if tokens >= 1.0 and treatments[row] != SKIP:
-            chosen[row] = treatments[row] == FORCE or _is_high(given[row], scores, bucket, share, fullness)
+        if (tokens >= 1.0 or is_free) and treatments[row] != SKIP:
+            bar = 1.0 if is_free else fullness
+            chosen[row] = treatments[row] == FORCE or _is_high(given[row], scores, bucket, share, bar)
+        has_paid[row] = is_free or chosen[row]
         if not spends:
             continue
-        bucket[_TOKENS] = tokens - chosen[row]
-        bucket[_EARNED] += share
+        bucket[_TOKENS] = tokens - (chosen[row] and not is_free)
+        bucket[_EARNED] += earned
         if treatments[row] == RANK:
             scores[int(bucket[_SEEN]) % len(scores)] = given[row]
             bucket[_SEEN] += 1.0
             if fullness >= 1.0:
-                bucket[_SURPLUS] = min(bucket[_SURPLUS] + share * (1.0 + bucket[_SURPLUS]), 1.0 / share)
-            elif chosen[row]:
+                bucket[_SURPLUS] = min(bucket[_SURPLUS] + earned * (1.0 + bucket[_SURPLUS]), 1.0 / share)
+            elif chosen[row] and not is_free:
                 bucket[_SURPLUS] *= fullness
     return chosen

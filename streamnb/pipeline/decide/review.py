@@ -6,6 +6,7 @@ The method is uncertainty sampling beside a random sample with inverse-probabili
    wrong class shares, and never finds out where it is sure and wrong. So part of the budget is drawn at random.
 2. **The draw is a function of the id.** So a replay, or another worker of a cluster, knows that an event was drawn.
 3. **A drawn event's label stands for all the events that were not.** Any other label stands for itself.
+4. **An event that comes in pieces is chosen once.** The queue then shows all that is known of it.
 """
 
 import hashlib
@@ -20,9 +21,10 @@ from streamnb.compiled import Array
 from streamnb.model.ops import Segment
 from streamnb.model.stats.arrays import Statistics
 from streamnb.pipeline.decide.budget import RANK, SKIP, Budget, scores_kept
-from streamnb.pipeline.join.joined import Joined
+from streamnb.pipeline.join.joined import FIRST_PIECE, NO_PIECES, WAS_CHOSEN, Joined
 from streamnb.pipeline.pipeline_settings import PipelineSettings, ReviewSettings
 from streamnb.pipeline.stateful import Stateful
+from streamnb.schema.decoded import Decoded
 from streamnb.sections import Table
 
 QUEUE_LENGTH = 1000
@@ -79,6 +81,9 @@ class Queue:
         while len(self._entries) > QUEUE_LENGTH or self._size > _QUEUE_BYTES:
             self.remove(next(iter(self._entries)))
 
+    def __contains__(self, key: str) -> bool:
+        return key in self._entries
+
     def remove(self, key: str) -> None:
         self._size -= sum(map(len, self._entries.pop(key, ())))
 
@@ -111,24 +116,48 @@ class Review:
         self._budget = Budget("review", self._share, _scale)
         self.parts: list[Stateful] = self._budget.parts
 
-    def follow(self, joined: Joined, segment: Segment, chosen: dict[int, tuple[str, Queued]]) -> None:
-        """Queue the `chosen` ops' events, and take out those that get a label, in the order of the ops."""
-        own = range(segment.start, segment.start + len(segment.events))
-        for op in sorted([*chosen, *(op for op in joined.relabeled if op in own)]):
-            if op in chosen:
-                self.queue.add(*chosen[op])
-            else:
-                self.queue.remove(joined.relabeled[op].key)
+    def follow(
+        self, decoded: Decoded, joined: Joined, segment: Segment, ops: Sequence[int], lines: bytes, reviews: list[int]
+    ) -> None:
+        """Queue the events that were chosen, and take out those that get a label, in the order of the ops.
 
-    def choose(self, keys: Sequence[str], probabilities: Array, spends: bool = True) -> Array:
-        """Mark the rows to review: those drawn, and the closest calls."""
+        `lines` are the predictions for `ops`, and `reviews` the places of the chosen ones.
+        """
+        own = range(segment.start, segment.start + len(segment.events))
+        chosen = {ops[place] for place in reviews}
+        if chosen:  # not a mere repeat
+            chosen &= {*joined.new_events, *joined.pieces}
+        filled = [op for op, piece in joined.pieces.items() if piece.names and op in own]
+        predictions = dict(zip(ops, lines.split(b"\n"))) if chosen or filled else {}
+        for op in sorted({*chosen, *filled, *(op for op in joined.relabeled if op in own)}):
+            key = decoded.keys[joined.rows[op]]
+            if op in joined.relabeled:
+                self.queue.remove(joined.relabeled[op].key)
+            elif op in chosen or key in self.queue:
+                line = predictions[op] if op in chosen else predictions[op][:-1] + b',"review":true}'
+                self.queue.add(key, Queued(line, joined.stored(decoded, op)))
+
+    def choose(
+        self, keys: Sequence[str], probabilities: Array, spends: bool = True, earlier: Array = NO_PIECES
+    ) -> Array:
+        """Mark the rows to review: those drawn, and the closest calls. `earlier` is from `Joined.earlier_pieces`."""
         drawn = np.fromiter(map(self.draw.is_drawn, keys), np.bool_, len(keys))
         if not self._share:
-            return drawn
+            return _only_once(drawn, earlier)
         ordered = np.sort(np.pad(probabilities, ((0, 0), (2, 0))), axis=1)
         lead = ordered[:, -1] - ordered[:, -2]
         uncertainty = np.where(ordered[:, -2] > 0, 1 - lead, 1.0)  # with one class, all is still to be learned
-        return np.array(drawn | self._budget.choose(uncertainty, np.where(drawn, SKIP, RANK).astype(np.int8), spends))
+        treatments = np.where(drawn, SKIP, RANK).astype(np.int8)
+        return _only_once(drawn | self._budget.choose(uncertainty, treatments, spends, earlier), earlier)
+
+
+def _only_once(chosen: Array, earlier: Array) -> Array:
+    """Leave out the pieces whose events have been chosen already."""
+    so_far = chosen.copy()
+    for row in np.flatnonzero(earlier != FIRST_PIECE).tolist():
+        if earlier[row] == WAS_CHOSEN or (earlier[row] >= 0 and so_far[earlier[row]]):
+            so_far[row], chosen[row] = True, False
+    return chosen
 
 
 def _scale(settings: PipelineSettings) -> Table:

@@ -1,13 +1,25 @@
 """The join with `[feedback]`: one pass of a batch through the ledger. See `join` for the rules."""
 
 from functools import partial
-from typing import NamedTuple, cast
+from typing import cast
 
 from streamnb.errors import EventError
 from streamnb.model.ops import AppliedLabel, EarlierOp, Ops
-from streamnb.pipeline.join.joined import Draw, Edit, Gate, Joined, Relabeled, Repeat, Stamp, WaitChange, dead_letter
+from streamnb.pipeline.join.joined import (
+    Draw,
+    Edit,
+    Gate,
+    Joined,
+    Piece,
+    Relabeled,
+    Repeat,
+    Stamp,
+    WaitChange,
+    dead_letter,
+)
 from streamnb.pipeline.join.kinds import Kind, Kinds, Origin
-from streamnb.pipeline.join.ledger import Entry, Ledger
+from streamnb.pipeline.join.ledger import Entry, Ledger, Version
+from streamnb.pipeline.join.pieces import Pieces
 from streamnb.pipeline.join.repeats import Sieve
 from streamnb.records import DeadLetter, Record
 from streamnb.schema.decoded import Codec, Decoded
@@ -17,18 +29,11 @@ from streamnb.schema.sources import id_of
 from streamnb.schema.values import class_key
 
 _EVENT_BYTES = 2**22  # of remembered events, in one pass
-_MAY_HAVE_FEATURES = Kind.LABEL, Kind.EARLY_LABEL, Kind.EDIT
+_MAY_HAVE_FEATURES = Kind.LABEL, Kind.EARLY_LABEL, Kind.PIECE, Kind.EDIT
 
 
 def _is_of_class(applied: AppliedLabel | None, label: str) -> bool:
     return applied is not None and class_key(applied.label) == class_key(label)
-
-
-class _Version(NamedTuple):
-    """Of a remembered event."""
-
-    event: Event
-    value: bytes  # from which `Codec.decode_stored` gives it
 
 
 class _Undecided(Exception):
@@ -38,12 +43,15 @@ class _Undecided(Exception):
 class FeedbackJoin:
     """One batch's pass through the ledger."""
 
+    _kinds: Kinds
+
     def __init__(
         self,
         ledger: Ledger,
         sieve: Sieve,
         codec: Codec,
         fields: Fields,
+        pieces: Pieces,
         decoded: Decoded,
         gate: Gate,
         stamp: Stamp,
@@ -54,6 +62,7 @@ class FeedbackJoin:
         self._sieve = sieve
         self._codec = codec
         self._fields = fields
+        self._pieces = pieces
         self._decoded = decoded
         self._gate = gate
         self._stamp = stamp
@@ -70,8 +79,10 @@ class FeedbackJoin:
         expected = own.among(range(len(own)), recalled)
         # Where labels may be edits, their own features count, and not those that are expected in their place.
         unusable = self._gate.unusable_rows(own if self._ledger.replaces else expected)
-        kinds = Kinds(self._ledger, self._codec, self._fields, self._decoded, unusable, self._remembered, origin)
-        self._joined.records = self._take_records(kinds, stop)
+        self._kinds = Kinds(
+            self._ledger, self._codec, self._fields, self._pieces, self._decoded, unusable, self._entry, origin
+        )
+        self._joined.records = self._take_records(stop)
         ops = self._ops
         is_as_expected = self._rows == list(range(len(own))) and recalled.keys() == self._recalled.keys()
         if is_as_expected and all(event is recalled[op] for op, event in self._recalled.items()):
@@ -112,9 +123,9 @@ class FeedbackJoin:
                 events[row] = cast(Event, entries[number].event)
         return events, stop
 
-    def _take_records(self, kinds: Kinds, stop: int) -> int:
+    def _take_records(self, stop: int) -> int:
         ledger = self._ledger
-        plain_keys = kinds.plain_keys()
+        plain_keys = self._kinds.plain_keys()
         row = 0
         while row < stop:
             # Most records are new events with no label, and a run of those is taken in one step.
@@ -125,7 +136,7 @@ class FeedbackJoin:
             else:
                 ledger.records += 1
                 try:
-                    self._take_unless_repeated(row, kinds)
+                    self._take_unless_repeated(row)
                 except EventError as error:
                     self._joined.dead.append(dead_letter(self._decoded, row, error, self._fields))
                 except _Undecided:
@@ -144,12 +155,15 @@ class FeedbackJoin:
         self._rows += range(start, stop)
         self._ops.labels += self._decoded.labels[start:stop]
 
-    def _take_unless_repeated(self, row: int, kinds: Kinds) -> None:
+    def _take_unless_repeated(self, row: int) -> None:
+        kinds = self._kinds
         decoded = self._decoded
         kind = kinds.kind(row)
         number = self._ledger.numbers.get(decoded.keys[row])
         is_labeled = decoded.labels[row] is not None
         repeat = None
+        if kind is Kind.PIECE:
+            self._consider(row)
         if kind is Kind.ERASED or (number is None and self._is_an_erased_edit(row)):
             repeat = Repeat.ERASED
             self._take_record(row, Kind.ERASED)
@@ -160,24 +174,35 @@ class FeedbackJoin:
             repeat = Repeat.OUTDATED if is_outdated else Repeat.SAME
             self._take_record(row, Kind.IDLE if is_labeled or row in decoded.updates else Kind.EVENT)
         else:
+            replaces = self._ledger.replaces
             if kind is Kind.EDIT:
                 repeat = Repeat.EDITED
-            elif number is not None and not self._ledger.replaces and kinds.is_different(row, number):
-                repeat = Repeat.DIFFERENT
+            elif number is not None and (kind is Kind.PIECE or not replaces) and kinds.is_different(row, kind, number):
+                repeat = Repeat.EDITED if replaces else Repeat.DIFFERENT
             self._take_record(row, kind)
-            if is_labeled or kind is Kind.EDIT:
+            if is_labeled or kind in (Kind.PIECE, Kind.EDIT):
                 self._sieve.take(row)
         if repeat:
             self._joined.repeats[repeat] += 1
 
     def _is_an_erased_edit(self, row: int) -> bool:
-        """An edit that another had replaced by the time of the erasure has left no mark, but it has a digest."""
+        """A piece has left no mark, nor has an edit that another replaced before the erasure. But each has a digest."""
         ledger = self._ledger
-        return bool(ledger.marks and self._sieve.is_repeat(row) and ledger.marks_of(self._decoded.keys[row]))
+        if not (ledger.marks and ledger.marks_of(self._decoded.keys[row])):
+            return False
+        self._consider(row)
+        return self._sieve.is_repeat(row)
+
+    def _consider(self, row: int) -> None:
+        """Give a record a digest. Most that have no label need none."""
+        if row not in self._sieve.digests:
+            self._sieve.consider(*self._codec.digests(self._decoded, [row]))
 
     def _was_taken(self, row: int, kind: Kind, number: int | None) -> bool:
         """Whether a record that would teach or edit something has done so before."""
         if kind is Kind.EARLY_LABEL or (kind is Kind.EVENT and self._decoded.labels[row] is None):
+            return False
+        if kind is Kind.PIECE and not self._ledger.replaces:  # what it brings is lacking, and it can undo nothing
             return False
         if number is None:
             return self._sieve.is_repeat(row)
@@ -194,7 +219,7 @@ class FeedbackJoin:
 
     def _would_change(self, row: int, kind: Kind, entry: Entry) -> bool:
         label = self._decoded.labels[row]
-        if kind is Kind.EDIT or label is None or entry.applied is None:
+        if kind in (Kind.PIECE, Kind.EDIT) or label is None or entry.applied is None:
             return True
         weight = self._decoded.weights[row] if self._decoded.weights else None
         return not _is_of_class(entry.applied, label) or weight not in (None, entry.applied.weight)
@@ -210,8 +235,8 @@ class FeedbackJoin:
             self._take_label(row, key, label, weight, may_stop=True)
         elif kind is Kind.EARLY_LABEL and label:
             self._take_early_label(row, key, label, weight)
-        elif kind is Kind.EDIT:
-            self._take_edit(row, key, label, weight)
+        elif kind in (Kind.PIECE, Kind.EDIT):
+            self._take_revision(row, kind, key, label, weight)
         elif kind is Kind.RETRACTION:
             self._take_retraction(row, key)
         elif kind is Kind.ERASURE:
@@ -221,6 +246,9 @@ class FeedbackJoin:
 
     def _take_event(self, row: int, key: str, label: str | None, weight: float | None) -> None:
         ledger = self._ledger
+        if key in ledger.numbers and (entry := self._entry(ledger.numbers[key])).is_in_pieces and label is None:
+            self._take_piece_again(row, entry)
+            return
         event = self._decoded.events.rows[row]
         awaited = self._awaited(key)
         waiting = ledger.waiting.get(awaited)
@@ -242,25 +270,56 @@ class FeedbackJoin:
             except EventError as error:
                 self._joined.dead.append(DeadLetter(record, error.reason, error.message))
 
-    def _take_edit(self, row: int, key: str, label: str | None, weight: float | None) -> None:
+    def _take_revision(self, row: int, kind: Kind, key: str, label: str | None, weight: float | None) -> None:
+        """Take a piece or an edit: score the event's new version, and learn it if it has a label."""
         entry = self._entry(self._ledger.numbers[key])
-        event = self._decoded.events.rows[row]
-        if label and _is_of_class(entry.applied, label):  # a database's row keeps its verdict through an edit
+        standing = entry.applied
+        version, scored, names, is_in_pieces = revision = self._kinds.revise(row, kind, entry)
+        if label and _is_of_class(standing, label):  # a database's row keeps its verdict through an edit
             label = None
-        if label:
-            if not self._gate.can_decide([label], event):
-                raise _Undecided
-            self._gate.admit(label, event)
-            if entry.applied:
-                self._take_back(row, key, entry)
-                self._joined.outcomes.update(learned=-1, corrected=1)
+        taught = version if label else None
+        if standing and not (label or self._ledger.replaces):
+            taught = self._pieces.lesson(entry, revision, self._decoded, row)
+        if taught:
+            self._admit(label or cast(AppliedLabel, standing).label, taught.event)
+        weight = (weight or 1.0) * (self._stands_for(key, entry) if label and kind is Kind.PIECE else 1.0)
+        if taught and standing:  # first, or the event would be scored by a model that has been told its class
+            self._take_back(row, key, entry)
         op = self._add_op(row, label)
-        (entry.value,) = self._decoded.stored([row])
-        entry.event = event
+        self._recall(op, version if label else scored)
+        if kind is Kind.PIECE:
+            made = [version, *filter(None, [taught])]
+            self._joined.pieces[op] = Piece(entry.number, entry.decided, entry.is_graded, names, made, is_in_pieces)
+        entry.event, entry.value = version
         entry.snapshot = EarlierOp(op)
+        entry.is_in_pieces = is_in_pieces
         self._joined.edits[op] = Edit(entry.number, entry.value)
         if label:
-            self._label_own_event(op, key, entry, AppliedLabel(label, weight or 1.0, *self._stamp))
+            self._label_own_event(op, key, entry, AppliedLabel(label, weight, *self._stamp))
+            if standing or kind is Kind.PIECE:
+                self._joined.outcomes.update({"learned": -1, "corrected" if standing else "joined": 1})
+        elif taught and standing:
+            self._teach_again(row, key, entry, taught, standing)
+
+    def _teach_again(self, row: int, key: str, entry: Entry, version: Version, earlier: AppliedLabel) -> None:
+        op = self._relabel(row, key, entry, version, AppliedLabel(earlier.label, earlier.weight, *self._stamp))
+        self._joined.feedback[op] = "joined"
+        self._joined.outcomes["joined"] -= 1
+        self._joined.retaught.append(op)
+        self._joined.ungraded.append(op)
+        self._ops.late[op] = entry.snapshot
+
+    def _take_piece_again(self, row: int, entry: Entry) -> None:
+        """Score a repeat with the features of its event's other pieces. Nothing is changed."""
+        version = self._kinds.revise(row, Kind.PIECE, entry).scored
+        op = self._add_op(row, None)
+        self._recall(op, version)
+        self._joined.pieces[op] = Piece(entry.number, entry.decided, entry.is_graded, [], [])
+
+    def _admit(self, label: str, event: Event) -> None:
+        if not self._gate.can_decide([label], event):
+            raise _Undecided
+        self._gate.admit(label, event)
 
     def _label_own_event(self, op: int, key: str, entry: Entry, applied: AppliedLabel) -> None:
         entry.applied = self._ops.applied[op] = applied
@@ -279,7 +338,7 @@ class FeedbackJoin:
         if earlier and is_same_class and weight in (None, earlier.weight):
             self._joined.outcomes["ignored"] += 1
             return
-        version = self._labeled_version(entry) if is_same_class else self._latest_version(entry)
+        version = entry.labeled(self._codec) if is_same_class else entry.latest(self._codec)
         if may_stop and not self._gate.can_decide([label], version.event):
             raise _Undecided
         self._gate.admit(label, version.event)
@@ -289,7 +348,7 @@ class FeedbackJoin:
         self._joined.feedback[op] = "corrected" if earlier else "joined"
         # The mixer takes no notice of weights, so it must not train again on a label that only changes one.
         self._ops.late[op] = None if is_same_class else entry.snapshot
-        self._joined.earlier_decisions[op] = entry.snapshot if isinstance(entry.snapshot, EarlierOp) else entry.decision
+        self._joined.earlier_decisions[op] = entry.decided
         if entry.is_graded or entry.snapshot is None:
             self._joined.ungraded.append(op)
         entry.is_graded = True
@@ -297,7 +356,7 @@ class FeedbackJoin:
     def _stands_for(self, key: str, entry: Entry) -> float:
         """An event that came with a label was never offered for review."""
         weight = self._draw.weight(key, entry.number) if self._draw else 1.0
-        if weight != 1 and self._latest_version(entry).event.get(self._fields.label_field) is not None:
+        if weight != 1 and entry.latest(self._codec).event.get(self._fields.label_field) is not None:
             return 1.0
         return weight
 
@@ -334,18 +393,17 @@ class FeedbackJoin:
         self._joined.erased = self._ledger.erase_and_mark(key, entry, self._codec)
 
     def _retract(self, row: int, key: str, entry: Entry) -> None:
-        self._joined.feedback[self._relabel(row, key, entry, self._labeled_version(entry), None)] = "retracted"
+        self._joined.feedback[self._relabel(row, key, entry, entry.labeled(self._codec), None)] = "retracted"
 
     def _take_back(self, row: int, key: str, entry: Entry) -> None:
         """A retraction that is half of a correction or an erasure, and so no outcome of its own."""
         self._retract(row, key, entry)
         self._joined.outcomes["retracted"] -= 1
 
-    def _relabel(self, row: int, key: str, entry: Entry, version: _Version, applied: AppliedLabel | None) -> int:
+    def _relabel(self, row: int, key: str, entry: Entry, version: Version, applied: AppliedLabel | None) -> int:
         """Add the op that gives a version of a remembered event another label, or none."""
         op = self._add_op(row, applied.label if applied else None)
-        self._recalled[op] = version.event
-        self._event_bytes += len(version.value)  # each time, since each op's event is read anew
+        self._recall(op, version)
         if entry.applied:
             self._ops.unlearn[op] = entry.applied
         if applied:
@@ -354,6 +412,10 @@ class FeedbackJoin:
         entry.labeled_value = version.value
         self._joined.relabeled[op] = Relabeled(key, entry, version.value)
         return op
+
+    def _recall(self, op: int, version: Version) -> None:
+        self._recalled[op] = version.event
+        self._event_bytes += len(version.value)  # each time, since each op's event is read anew
 
     def _add_op(self, row: int, label: str | None) -> int:
         self._ops.labels.append(label)
@@ -373,19 +435,6 @@ class FeedbackJoin:
         self._entries[number] = entry
         self._event_bytes += len(entry.value)
         return entry
-
-    def _latest_version(self, entry: Entry) -> _Version:
-        if entry.event is None:
-            (entry.event,), (entry.value,) = self._codec.read_again([entry.value])
-        return _Version(entry.event, entry.value)
-
-    def _labeled_version(self, entry: Entry) -> _Version:
-        if entry.event is not None and entry.labeled_value == entry.value:
-            return _Version(entry.event, entry.value)
-        return _Version(self._codec.decode_stored([entry.labeled_value])[0], entry.labeled_value)
-
-    def _remembered(self, number: int) -> Event:
-        return self._latest_version(self._entry(number)).event
 
     def _end_wait(self, key: str) -> Record:
         waiting = self._ledger.waiting[key]

@@ -11,11 +11,15 @@ import numpy as np
 from streamnb.compiled import Array
 from streamnb.errors import EventError
 from streamnb.model.ops import EarlierOp, Ops
-from streamnb.pipeline.join.ledger import Entry, Erased
+from streamnb.pipeline.join.ledger import Entry, Erased, Version
 from streamnb.records import DeadLetter, Record
 from streamnb.schema.decoded import Decoded
 from streamnb.schema.events import Event, EventBatch, RowErrors
 from streamnb.schema.fields import Fields
+
+# What `earlier_pieces` says of a row, unless it gives the place of the piece before it.
+FIRST_PIECE, WAS_PASSED, WAS_CHOSEN = -1, -2, -3
+NO_PIECES = np.zeros(0, np.int64)
 
 
 class Gate(Protocol):
@@ -33,6 +37,30 @@ class Gate(Protocol):
     def can_decide(self, labels: list[str], event: Event) -> bool: ...
 
     def admit(self, label: str, event: Event) -> None: ...
+
+
+class OpenGate:
+    """For labels that are only compared with predictions, and so are all acceptable."""
+
+    changes_shape = False
+
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+
+    def unusable_rows(self, events: EventBatch) -> RowErrors:
+        return self._gate.unusable_rows(events)
+
+    def admits_at_once(self, labels: list[str | None]) -> bool:
+        return True
+
+    def check_declared(self, label: str) -> None:
+        pass
+
+    def can_decide(self, labels: list[str], event: Event) -> bool:
+        return True
+
+    def admit(self, label: str, event: Event) -> None:
+        pass
 
 
 class Draw(Protocol):
@@ -70,6 +98,19 @@ class Edit(NamedTuple):
     value: bytes
 
 
+@dataclass(slots=True)
+class Piece:
+    """A later record of an event that comes in pieces. Its op's event has all that is known so far."""
+
+    number: int  # the event's
+    # What was decided about the event before; see `Decision`. No `EarlierOp` is left once the segment is graded.
+    earlier: int | EarlierOp
+    was_labeled: bool
+    names: list[str]  # the features whose values it gave the remembered event
+    versions: list[Version]  # that it made of that event: the latest, and the one that its label now teaches
+    is_in_pieces: bool = True  # or else the record holds all the features that came before it
+
+
 class Repeat(StrEnum):
     """How a record repeats an earlier one, which says what became of it."""
 
@@ -99,7 +140,9 @@ class Joined:
     waits: list[WaitChange] = field(default_factory=list)
     new_events: list[int] = field(default_factory=list)  # the ops whose events entered the ledger, in order
     edits: dict[int, Edit] = field(default_factory=dict)  # by op: those whose events replace remembered ones
-    first_number: int = 0  # of those events
+    first_number: int = 0  # of the new events
+    pieces: dict[int, Piece] = field(default_factory=dict)  # by op. One that brings something is among `edits` too
+    retaught: list[int] = field(default_factory=list)  # ops that learn a standing label again, from more of its event
     erased: Erased | None = None  # by the last record that was taken
 
     def ops_of_events(self) -> Array | None:
@@ -109,6 +152,36 @@ class Joined:
         is_event = np.ones(len(self.ops.labels), np.bool_)
         is_event[list(self.feedback)] = False
         return np.flatnonzero(is_event)
+
+    def as_sent(self, decoded: Decoded) -> Ops:
+        """Return the ops with only its own readings in each piece, for whatever takes in each reading once."""
+        if not self.pieces:
+            return self.ops
+        return Ops(decoded.events.among(self.rows, {}), self.ops.labels)
+
+    def lacks_a_label(self, op: int) -> bool:
+        """Whether the event that an op scores has had none."""
+        return self.ops.labels[op] is None and not (op in self.pieces and self.pieces[op].was_labeled)
+
+    def stored(self, decoded: Decoded, op: int) -> bytes:
+        """Return the event that an op scores, as the ledger stores it."""
+        return self.edits[op].value if op in self.edits else decoded.stored([self.rows[op]])[0]
+
+    def earlier_pieces(self, ops: Sequence[int], mark: int) -> Array:
+        """For a `Budget` that chooses among these ops, where `mark` is the decision that says an event was chosen."""
+        if not self.pieces:
+            return NO_PIECES
+        places = {op: place for place, op in enumerate(ops)}
+        found = np.full(len(ops), FIRST_PIECE)
+        for op in places.keys() & self.pieces.keys():
+            earlier = self.pieces[op].earlier
+            while isinstance(earlier, EarlierOp) and earlier.op not in places:  # it got no prediction
+                earlier = self.pieces[earlier.op].earlier if earlier.op in self.pieces else 0
+            if isinstance(earlier, EarlierOp):
+                found[places[op]] = places[earlier.op]
+            else:
+                found[places[op]] = WAS_CHOSEN if earlier & mark else WAS_PASSED
+        return found
 
 
 def dead_letter(decoded: Decoded, row: int, error: EventError, fields: Fields) -> DeadLetter:

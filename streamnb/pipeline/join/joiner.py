@@ -9,6 +9,7 @@ the `repeats`. With it, a record is of one of the `kinds`:
 - A *label* is learned with the remembered features, in place of the label before it. If it only repeats that label,
   it is ignored.
 - An *early label* waits, in place of any earlier one.
+- A *piece* fills its event in, which is scored again. A label that the event has is learned again, from the whole.
 - An *edit* is scored, and becomes the remembered version of its event.
 - An *event* is scored. If its id is new it is remembered, and learned if it has a label or one is waiting.
 
@@ -17,8 +18,9 @@ The rules, and why:
 1. **An event counts once, under its last label.** Producers retry and people change their minds, and neither may
    teach the model twice.
 2. **A label is a verdict on one version of an event**: the first, or under `on_repeat = "replace"` the latest when
-   it came. It stays with that version, or an approved comment could be edited into spam that is learned as ham. It
-   is taken back from the very bytes that it was learned from, however the config has come to read events since.
+   it came. It stays with that version, or an approved comment could be edited into spam that is learned as ham. So
+   it takes in later pieces' readings but not their texts, and under `"replace"` neither. It is taken back from the
+   very bytes that it was learned from, however the config has come to read events since.
 3. **Time is counted in records, not in seconds.** So a replay expires exactly what the first run did. An
    erasure takes no time, so that applying one can make no dead letter.
 4. **Check, then change.** A rejected record leaves the ledger as it was, apart from the count of records.
@@ -32,17 +34,18 @@ The rules, and why:
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from itertools import compress
 
 from streamnb.compiled import Array
-from streamnb.errors import EventError
-from streamnb.model.ops import EvidenceSnapshot, Segment
+from streamnb.model.ops import EarlierOp, EvidenceSnapshot, Ops, Segment
+from streamnb.model.spec import Spec
 from streamnb.pipeline.join.feedback_join import FeedbackJoin
-from streamnb.pipeline.join.joined import Draw, Gate, Joined, Stamp
-from streamnb.pipeline.join.kinds import Kind, Kinds, Origin
-from streamnb.pipeline.join.ledger import Ledger, Scored
+from streamnb.pipeline.join.joined import Draw, Gate, Joined, OpenGate, Piece, Stamp
+from streamnb.pipeline.join.kinds import Origin
+from streamnb.pipeline.join.ledger import Entry, Ledger, Scored
+from streamnb.pipeline.join.pieces import Pieces
 from streamnb.pipeline.join.plain_join import join_without_ledger
+from streamnb.pipeline.join.reentry import Reentry
 from streamnb.pipeline.join.repeats import Seen, Sieve
 from streamnb.schema.decoded import Codec, Decoded
 from streamnb.schema.events import Event
@@ -51,7 +54,14 @@ from streamnb.schema.fields import Fields
 
 class Joiner:
     def __init__(
-        self, ledger: Ledger | None, seen: Seen, codec: Codec, fields: Fields, origin: Origin, draw: Draw | None
+        self,
+        ledger: Ledger | None,
+        seen: Seen,
+        codec: Codec,
+        fields: Fields,
+        spec: Spec,
+        origin: Origin,
+        draw: Draw | None,
     ) -> None:
         self.ledger = ledger
         self.prepare: Callable[[Decoded], None] | None = None  # may bring the ledger up to date before each join
@@ -60,6 +70,7 @@ class Joiner:
         self._origin = origin
         self._codec = codec
         self._fields = fields
+        self._pieces = Pieces(spec, fields, codec)
 
     def join(self, decoded: Decoded, gate: Gate, stamp: Stamp, learns: bool = True) -> Joined:
         """Then apply the ops, calling `remember_events` for each segment and `remember_labels` at the end.
@@ -72,11 +83,14 @@ class Joiner:
         rows: Sequence[int] = range(len(decoded.labels) if learns else 0)
         if not (ledger and ledger.replaces):  # or a record with no label can change something too
             rows = list(compress(rows, decoded.labels))
-        sieve = Sieve(self._seen, *self._codec.digests(decoded, rows)) if rows else Sieve()
+        sieve = Sieve(self._seen, *self._codec.digests(decoded, rows)) if rows else Sieve(self._seen)
         if ledger is None:
             joined = join_without_ledger(decoded, self._fields, gate, learns, sieve)
         else:
-            one_pass = FeedbackJoin(ledger, sieve, self._codec, self._fields, decoded, gate, stamp, self._draw)
+            gate = gate if learns else OpenGate(gate)
+            one_pass = FeedbackJoin(
+                ledger, sieve, self._codec, self._fields, self._pieces, decoded, gate, stamp, self._draw
+            )
             joined = one_pass.run(self._origin)
         joined.digests = sieve.taken
         return joined
@@ -97,7 +111,9 @@ class Joiner:
         if self.ledger and edits:
             snapshots = segment.snapshots(edits)
             for op, values, labels_seen in zip(edits, snapshots.values, snapshots.labels_seen.tolist()):
-                self.ledger.store.replace(*joined.edits[op], EvidenceSnapshot(values, labels_seen), int(decisions[op]))
+                snapshot = EvidenceSnapshot(values, labels_seen)
+                is_in_pieces = op in joined.pieces and joined.pieces[op].is_in_pieces
+                self.ledger.store.replace(*joined.edits[op], snapshot, int(decisions[op]), is_in_pieces)
 
     def remember_labels(self, joined: Joined, update_seq: int) -> None:
         if self.ledger is None:
@@ -114,42 +130,33 @@ class Joiner:
 
     def reenter_events(self, decoded: Decoded, gate: Gate, wanted: Iterable[int]) -> list[int]:
         """For records that were joined before: remember the `wanted` rows' events again, unlabeled. Returns those."""
+        assert self.ledger
+        return Reentry(self.ledger, self._codec, self._fields, self._pieces, decoded, gate, self._origin).run(wanted)
+
+    def as_questions(self, decoded: Decoded, follow_on: bool) -> Joined:
+        """Return ops that score events as the stream would, each with its earlier pieces. This changes nothing.
+
+        If they `follow_on`, each is a piece to those after it too. Raises EventError.
+        """
+        count = len(decoded.labels)
+        joined = Joined(Ops(decoded.events, decoded.labels), range(count), count)
         ledger = self.ledger
-        assert ledger
-        rows: list[int] = []
-        unstored: list[int] = []
-
-        def store() -> None:
-            keys = [decoded.keys[row] for row in unstored]
-            ledger.store.add(ledger.next_number - len(keys), keys, decoded.stored(unstored), None)
-            unstored.clear()
-
-        def remembered(number: int) -> Event:
-            store()
-            return self._codec.decode_stored([ledger.store.recall([number], 1)[number].value])[0]
-
-        unusable = gate.unusable_rows(decoded.events)
-        kinds = Kinds(ledger, self._codec, self._fields, decoded, unusable, remembered, self._origin)
-        for row in wanted:
-            label = decoded.labels[row]
-            if decoded.keys[row] in ledger.numbers and not ledger.replaces and row not in decoded.erasures:
-                continue
-            with suppress(EventError):  # it was rejected then, too
-                kind = kinds.kind(row)
-                key = decoded.keys[row]
-                is_new = kind is Kind.EVENT and key not in ledger.numbers
-                if label is not None and (is_new or kind is Kind.EDIT):
-                    gate.admit(label, decoded.events.rows[row])
-                if is_new:
-                    ledger.enter(key)
-                    rows.append(row)
-                    unstored.append(row)
-                elif kind is Kind.ERASURE and key in ledger.numbers:
-                    store()
-                    number = ledger.numbers[key]
-                    ledger.erase_and_mark(key, ledger.store.recall([number], 1)[number], self._codec)
-                    ledger.store.erase(number)
-                elif kind is Kind.EDIT:
-                    ledger.store.replace(ledger.numbers[key], decoded.stored([row])[0], None)
-        store()
-        return rows
+        if not (ledger and ledger.is_whole):
+            return joined
+        entries: dict[str, Entry] = {}
+        wholes: dict[int, Event] = {}
+        for row, key in enumerate(decoded.keys):
+            if key not in entries and (number := ledger.numbers.get(key)) is not None:
+                entries[key] = ledger.store.recall([number], 1)[number]
+            if (entry := entries.get(key)) is None:
+                if follow_on and key:
+                    (value,) = decoded.stored([row])
+                    entries[key] = Entry(-1, value, EarlierOp(row), None, False, value, value)
+            elif (brought := self._pieces.compare(entry, decoded, row)).added or entry.is_in_pieces:
+                version, scored, names, is_in_pieces = self._pieces.fill(entry, brought, decoded, row, ledger.replaces)
+                wholes[row] = scored.event
+                joined.pieces[row] = Piece(entry.number, entry.decided, entry.is_graded, names, [])
+                if follow_on:
+                    (entry.event, entry.value), entry.is_in_pieces = version, is_in_pieces
+        joined.ops.events = decoded.events.among(joined.rows, wholes)
+        return joined

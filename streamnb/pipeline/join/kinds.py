@@ -5,6 +5,8 @@
 - An *erasure* says `"erase": true`, and has no feature.
 - A *label* has a remembered id.
 - An *early label* has an id that is not remembered, and no feature. On a label topic it may carry anything.
+- A *piece* gives a remembered event features that it lacks, unless it is on a label topic. Under
+  `on_repeat = "replace"` it may also change those of an event that came in pieces. It may bring a label too.
 - An *edit* gives a remembered event other features, under `on_repeat = "replace"`. It may bring a label too.
 - An *idle* record is a database's update that brings no label and changes no feature, or a null on a label topic.
 - An *erased* record has the id and the content of an erased event.
@@ -23,7 +25,8 @@ from enum import Enum, auto
 from pathlib import PurePath
 
 from streamnb.errors import EventError, shown
-from streamnb.pipeline.join.ledger import Ledger, id_hash
+from streamnb.pipeline.join.ledger import Entry, Ledger, id_hash
+from streamnb.pipeline.join.pieces import Brought, Pieces, Revision
 from streamnb.records import Record
 from streamnb.schema.decoded import Codec, Decoded
 from streamnb.schema.events import Event, RowErrors
@@ -39,6 +42,7 @@ class Kind(Enum):
     ERASURE = auto()
     LABEL = auto()
     EARLY_LABEL = auto()
+    PIECE = auto()
     EDIT = auto()
     IDLE = auto()
     ERASED = auto()
@@ -53,15 +57,18 @@ class Kinds:
         ledger: Ledger,
         codec: Codec,
         fields: Fields,
+        pieces: Pieces,
         decoded: Decoded,
         unusable: RowErrors,
-        remembered: Callable[[int], Event],
+        remembered: Callable[[int], Entry],
         origin: Origin,
     ) -> None:
         """`remembered` gives an event of the ledger, by its number."""
         self._ledger = ledger
         self._codec = codec
         self._fields = fields
+        self._pieces = pieces
+        self._brought: dict[tuple[int, int], Brought] = {}  # of the record at hand, by its row and its event's number
         self._decoded = decoded
         self._errors = decoded.feedback_errors | decoded.label_errors | decoded.record_errors
         self._unusable = decoded.event_errors | unusable  # only matters to an event: feedback needs no features
@@ -94,13 +101,14 @@ class Kinds:
         is_labeled = decoded.labels[row] is not None
         event = decoded.events.rows[row]
         if is_labeled and number is not None and not self._ledger.replaces:
-            return Kind.LABEL
+            may_be_piece = row not in self._on_label_topics and self.has_features(row)
+            return Kind.PIECE if may_be_piece and self.brought(row, number).added else Kind.LABEL
         if row in self._on_label_topics or (is_labeled and not self.has_features(row)):
             if not is_labeled:
                 return self._without_a_label(event)
             return Kind.EARLY_LABEL if number is None else Kind.LABEL
         kind = Kind.EVENT if number is None else self._of_repeat(row, number, is_labeled)
-        if row in self._unusable and kind in (Kind.EVENT, Kind.EDIT):
+        if row in self._unusable and kind in (Kind.EVENT, Kind.PIECE, Kind.EDIT):
             raise EventError(*self._unusable[row].args)
         return kind
 
@@ -124,7 +132,10 @@ class Kinds:
     def differs(self, row: int, number: int) -> bool:
         """Whether a record gives a feature another value than a remembered event has."""
         event = self._decoded.events.rows[row]
-        remembered = self._remembered(number)
+        entry = self._remembered(number)
+        if entry.is_in_pieces:
+            return bool(self.brought(row, number).differing)
+        remembered = entry.latest(self._codec).event
         if row in self._decoded.updates:  # it leaves out a large value that has not changed
             names = list(event)
         elif self._decoded.labels[row] is not None:  # a verdict may repeat a few of its event's fields
@@ -133,9 +144,23 @@ class Kinds:
             names = list(remembered | event)
         return self._fields.differ(remembered, event, names)
 
-    def is_different(self, row: int, number: int) -> bool:
-        """Likewise, except that a label topic's record is no repeat, whatever it carries."""
+    def is_different(self, row: int, kind: Kind, number: int) -> bool:
+        """Likewise, except for what a piece adds. A label topic's record is no repeat, whatever it carries."""
+        if kind is Kind.PIECE:
+            return bool(self.brought(row, number).differing)
         return row not in self._on_label_topics and self.differs(row, number)
+
+    def brought(self, row: int, number: int) -> Brought:
+        """Compare a record with a remembered event, as that was when the record came."""
+        if (row, number) not in self._brought:
+            self._brought = {(row, number): self._pieces.compare(self._remembered(number), self._decoded, row)}
+        return self._brought[row, number]
+
+    def revise(self, row: int, kind: Kind, entry: Entry) -> Revision:
+        """Return what a piece or an edit makes of its event. Raises EventError."""
+        if kind is Kind.EDIT:
+            return self._pieces.edit(entry, self._decoded, row)
+        return self._pieces.fill(entry, self.brought(row, entry.number), self._decoded, row, self._ledger.replaces)
 
     def _key_of_event(self, row: int) -> str:
         ledger = self._ledger
@@ -172,10 +197,15 @@ class Kinds:
 
     def _of_repeat(self, row: int, number: int, is_labeled: bool) -> Kind:
         is_update = row in self._decoded.updates
-        if not (is_update or self._ledger.replaces):
+        replaces = self._ledger.replaces
+        if not (is_update and replaces):  # or it is the whole row, in which a null takes a value away
+            added, differing, _ = self.brought(row, number)
+            if added or (differing and replaces and self._remembered(number).is_in_pieces):
+                return Kind.PIECE
+        if not (is_update or replaces):
             return Kind.EVENT
         if self.differs(row, number):
-            return Kind.EDIT if self._ledger.replaces else Kind.EVENT
+            return Kind.EDIT if replaces else Kind.EVENT
         if is_labeled:
             return Kind.LABEL
         return Kind.IDLE if is_update else Kind.EVENT

@@ -24,6 +24,13 @@ from streamnb.schema.sources import SEPARATOR, id_of, source_of
 _MARKS_PER_EVENT = 12
 
 
+class Version(NamedTuple):
+    """Of a remembered event."""
+
+    event: Event
+    value: bytes  # from which `Codec.decode_stored` gives it
+
+
 @dataclass(slots=True)
 class Entry:
     """A remembered event."""
@@ -35,8 +42,25 @@ class Entry:
     is_graded: bool  # its prediction has been compared with a label
     first_value: bytes  # as it entered the ledger
     labeled_value: bytes  # as its present label was learned
-    decision: int = 0  # what its prediction said; see `Decision`
+    decision: int = 0  # what its prediction said, or those of all its pieces; see `Decision`
     event: Event | None = None  # `value`, once it has been decoded
+    is_in_pieces: bool = False  # so that a repeat is not the whole of it
+
+    @property
+    def decided(self) -> int | EarlierOp:
+        """The `decision`, or the op that is about to make it."""
+        return self.snapshot if isinstance(self.snapshot, EarlierOp) else self.decision
+
+    def latest(self, codec: Codec) -> Version:
+        """Return the latest version, as today's config reads it."""
+        if self.event is None:
+            (self.event,), (self.value,) = codec.read_again([self.value])
+        return Version(self.event, self.value)
+
+    def labeled(self, codec: Codec) -> Version:
+        if self.event is not None and self.labeled_value == self.value:
+            return Version(self.event, self.value)
+        return Version(codec.decode_stored([self.labeled_value])[0], self.labeled_value)
 
 
 class Scored(NamedTuple):
@@ -83,7 +107,9 @@ class LedgerStore(SeenStore, Protocol):
     def recall(self, numbers: list[int], max_bytes: int) -> dict[int, Entry]:
         """As many of the first as `max_bytes` allows, and at least one."""
 
-    def replace(self, number: int, value: bytes, snapshot: EvidenceSnapshot | None, decision: int = 0) -> None:
+    def replace(
+        self, number: int, value: bytes, snapshot: EvidenceSnapshot | None, decision: int, is_in_pieces: bool
+    ) -> None:
         """An event's latest version. It keeps its number, and so its place in the window."""
 
     def relabel(self, labels: dict[int, AppliedLabel | None], update_seq: int, values: dict[int, bytes]) -> None:
@@ -127,6 +153,7 @@ class Ledger:
         self.wait = settings.records_to_wait
         self.label_topics = frozenset(settings.label_topics or ())
         self.replaces = settings.on_repeat == "replace"
+        self.is_whole = True  # but while a cluster's worker rebuilds it
         self.records = records  # that have come so far; a waiting label's time is measured in these
         oldest, keys = store.index()
         self._keys = deque(keys, self.window)

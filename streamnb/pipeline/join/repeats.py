@@ -73,16 +73,24 @@ class Sieve:
 
     def __init__(self, seen: Seen | None = None, rows: Sequence[int] = (), digests: Array = _NONE) -> None:
         """A record that is not among `rows` is never a repeat."""
-        self.digests: dict[int, int] = dict(zip(rows, digests.tolist()))  # by row
+        self.digests: dict[int, int] = {}  # by row
         self.taken: dict[int, int] = {}  # likewise: those to add, in order
+        self._seen = seen
         self._count = seen.count if seen else 0
         self._numbers: dict[int, int] = {}  # by digest
-        if seen and (numbers := seen.find(digests)).any():
-            self._numbers = dict(zip(digests[numbers > 0].tolist(), numbers[numbers > 0].tolist()))
+        if len(rows):
+            self.consider(rows, digests)
 
     @property
     def are_all_new(self) -> bool:
         return not self._numbers and len(set(self.digests.values())) == len(self.digests)
+
+    def consider(self, rows: Sequence[int], digests: Array) -> None:
+        """From now on, these records can be repeats too."""
+        self.digests.update(zip(rows, digests.tolist()))
+        if self._seen and (numbers := self._seen.find(digests)).any():
+            for digest, number in zip(digests[numbers > 0].tolist(), numbers[numbers > 0].tolist()):
+                self._numbers.setdefault(digest, number)
 
     def is_repeat(self, row: int) -> bool:
         number = self._numbers.get(self.digests[row], 0) if row in self.digests else 0

@@ -59,6 +59,7 @@ class Roles(NamedTuple):
 
     is_unlabeled: Array  # a prediction of an event that came with no label
     is_late: Array  # a label that was joined to its event by id
+    counted_as: Array  # for a later piece, the `Decision` under which its event has been counted so far
     may_be_resent: bool  # with no ledger, a label comes as the whole event again
 
 
@@ -92,7 +93,7 @@ class PrequentialMetrics:
     """Rolling quality.
 
     >>> metrics = PrequentialMetrics()
-    >>> roles = Roles(np.array([False, True]), np.array([False, False]), False)
+    >>> roles = Roles(np.array([False, True]), np.array([False, False]), np.zeros(2, np.uint8), False)
     >>> truths = np.array([1, -1], np.int32)
     >>> metrics.update(truths, np.array([[0.5, 0.5], [0.9, 0.1]]), np.zeros(2, np.uint8), roles, 2)
     >>> [(point.labels, round(point.loss, 3)) for point in metrics.curve()]
@@ -143,8 +144,8 @@ class PrequentialMetrics:
         return Labeling(*self._labeling.reshape(2, 2, 2).copy())
 
     def warm_up(self) -> None:
-        none = np.zeros(0, np.bool_)
-        self.update(np.zeros(0, np.int32), np.zeros((0, 0)), np.zeros(0, np.uint8), Roles(none, none, False), 0)
+        none, undecided = np.zeros(0, np.bool_), np.zeros(0, np.uint8)
+        self.update(np.zeros(0, np.int32), np.zeros((0, 0)), undecided, Roles(none, none, undecided, False), 0)
 
     def count_predictions(self, decisions: Array) -> None:
         """Count the predictions of a segment with no label."""
@@ -233,6 +234,11 @@ def _extend_curve(curve: Array, counts: Array, loss: float) -> None:
 
 
 @helper
+def _kind_of(decision: int) -> int:
+    return (2 if decision & _ALERT else 0) + (1 if decision & _UNCERTAIN else 0)
+
+
+@helper
 def _count_label(labeling: Array, kind: int) -> None:
     """Count a label. Old counts fade by halves, but a long run of labels never fades the predictions away."""
     labeling[_LABELED, kind] += 1
@@ -249,6 +255,7 @@ def _update(
     decisions: Array,
     is_unlabeled: Array,
     is_late: Array,
+    counted_as: Array,
     may_be_resent: bool,
     rings: tuple[Array, Array, Array, Array],
     curve: Array,
@@ -257,8 +264,10 @@ def _update(
 ) -> None:
     kept_truths, kept, kept_decisions, losses = rings
     for row in range(len(truths)):
-        kind = (2 if decisions[row] & _ALERT else 0) + (1 if decisions[row] & _UNCERTAIN else 0)
+        kind = _kind_of(decisions[row])
         if is_unlabeled[row]:
+            if counted_as[row] & _MADE and labeling[_PREDICTED, _kind_of(counted_as[row])]:
+                labeling[_PREDICTED, _kind_of(counted_as[row])] -= 1
             labeling[_PREDICTED, kind] += 1
         if truths[row] < 0 or total(given[row]) == 0.0:  # no class was known yet
             continue
