@@ -82,9 +82,10 @@ class Config(PipelineSettings):
                 raise ValueError("kafka.alert_topic needs an [alert] table")
             if self.output.format == "avro" and not self.kafka.schema_registry:
                 raise ValueError('output.format = "avro" needs a [kafka.schema_registry] table')
-            if self.review_topic is not None and not re.fullmatch(TOPIC_NAME, self.review_topic):
-                raise ValueError("review.topic may only hold letters, digits, '.', '_' and '-'")
-            self.kafka.check_topics(self.name, self.review_topic)
+            for table, own in ("review", self.review_topic), ("episodes", self.episode_topic):
+                if own is not None and not re.fullmatch(TOPIC_NAME, own):
+                    raise ValueError(f"{table}.topic may only hold letters, digits, '.', '_' and '-'")
+            self.kafka.check_topics(self.name, self.review_topic, self.episode_topic, self.keeps_past)
             for topic in (self.feedback and self.feedback.label_topics) or ():
                 if topic not in self.kafka.input_topics:
                     hint = did_you_mean(topic, self.kafka.input_topics)
@@ -98,6 +99,10 @@ class Config(PipelineSettings):
     @property
     def review_topic(self) -> str | None:
         return self.review.topic if self.review else None
+
+    @property
+    def episode_topic(self) -> str | None:
+        return self.episodes.topic if self.episodes else None
 
     def check_for_run(self) -> None:
         """What only matters where a stream is learned from."""

@@ -6,6 +6,7 @@ REJECTIONS = (
     *("too_large", "too_deep", "too_many_classes", "too_many_fields", "model_too_large"),
     *("no_features", "bad_value", "bad_label", "bad_weight", "bad_id"),
     *("unknown_class", "missing_label", "missing_id", "unknown_id", "ambiguous_id", "needs_feedback"),
+    *("bad_time", "missing_time", "late_reading", "future_time"),
 )
 
 

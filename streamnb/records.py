@@ -1,7 +1,7 @@
 """What transports and the pipeline hand to each other."""
 
 from base64 import b64decode, b64encode
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from io import BytesIO
@@ -16,6 +16,7 @@ Partition = tuple[str, int]
 Offsets = dict[Partition, int]  # the next offset to read
 PARTITION, OFFSET, TIMESTAMP = itemgetter(0, 1), itemgetter(2), itemgetter(3)  # of a `Record`
 FILE_HEADER = "streamnb.file", b"true"  # `send` puts it on a file's labeled rows
+QUESTIONS = "the API"  # stands for the topic of a record that is only asked about. No real one has a space
 _SLICE_BYTES = 2**22  # decoded, JSON can take 30 times as much
 
 
@@ -113,6 +114,7 @@ class Batch(NamedTuple):
     faults: dict[int, tuple[str, str]]  # rows that the transport found wrong: reason and message
     unframe_key: Callable[[bytes], bytes] | None = None  # with a schema registry; see `codecs.framed.unframer`
     is_from_a_file: bool = False  # which may overlap an earlier one, whereas a stream's records are all news
+    ends_periods: bool = False  # it stands for the end of a file; see `pipeline.past.assemble`
 
     @classmethod
     def of(cls, records: Sequence[Record]) -> "Batch":
@@ -140,6 +142,17 @@ class Batch(NamedTuple):
             return self
         faults = {row - start: fault for row, fault in self.faults.items() if start <= row < stop}
         return self._replace(values=self.values[start:stop], record=lambda row: self.record(start + row), faults=faults)
+
+    def select(self, rows: Sequence[int], values: Mapping[int, bytes]) -> "Batch":
+        """Return those `rows`, with other values in some. Those are by place."""
+
+        def record(place: int) -> Record:
+            own = self.record(rows[place])
+            return own._replace(value=values[place]) if place in values else own
+
+        faults = {place: self.faults[row] for place, row in enumerate(rows) if row in self.faults}
+        selected = [values.get(place) or self.values[row] for place, row in enumerate(rows)]
+        return self._replace(values=selected, record=record, faults=faults)
 
     def next_slice(self, start: int, most: int) -> "Batch":
         """Up to `most` records from `start`, and few enough to decode at once. There is always one."""
@@ -182,6 +195,7 @@ class Output(NamedTuple):
     alerts: list[int]  # which predictions are alerts
     dead: list[DeadLetter]
     reviews: list[int]  # which predictions are chosen for review
+    episodes: list[tuple[str, bytes]]  # the id and the record of each that opened or closed
 
     def lines(self) -> list[bytes]:
         return list(map(bytes.rstrip, BytesIO(b"".join(self.chunks))))  # faster than `split`

@@ -189,6 +189,32 @@ groups:
           summary: Records are being rejected for a reason that has not come up for a day.
           runbook: docs/runbook.md#streamnbnewrejection
 
+      # The second half catches an episode that opens and closes between two scrapes.
+      - alert: StreamnbEpisode
+        expr: |
+          count by (job) (
+            (streamnb_episodes_open > 0 or increase(streamnb_episodes_total[2m]) > 0)
+            unless (streamnb_episodes_open == streamnb_sensor_episodes_open) > 0
+          )
+        labels: { severity: critical }
+        annotations:
+          summary: The model has raised a run of alerts, and it has not died down.
+          runbook: docs/runbook.md#streamnbepisode
+
+      - alert: StreamnbSensorFailed
+        expr: sum by (job) (streamnb_sensor_episodes_open) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: A sensor is stuck or dead, so the model cannot see what it measures.
+          runbook: docs/runbook.md#streamnbsensorfailed
+
+      - alert: StreamnbGroupSplit
+        expr: max by (job) (streamnb_split_groupings) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: A cluster's input is not keyed by its groups, so their history and counts are incomplete.
+          runbook: docs/runbook.md#streamnbgroupsplit
+
       - alert: StreamnbFeatureStuck
         expr: max by (job, feature) (streamnb_feature_stuck) == 1
         for: 1m

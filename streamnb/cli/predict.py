@@ -1,5 +1,4 @@
 import logging
-from itertools import chain
 from pathlib import Path
 
 import click
@@ -37,9 +36,9 @@ def command(model_path: Path, file: str, explain: int | None, state: Path | None
     counters = Counters()
     stdout = Sink(None)
     encoder = text_encoder(opened.config) if opened.config else None
-    source = open_source(file, reading, settings.spec, [*pipeline.model.fields.known, *settings.output.copied])
+    source = open_source(file, reading, settings.spec, [*pipeline.model.fields.known, *settings.other_fields])
     warm_up(pipeline)
-    for results in chain.from_iterable(map(pipeline.process_all, batches(source, prints_results=True))):
+    for results in pipeline.process_file(batches(source, prints_results=True)):
         stdout.write(as_lines(results.output, encoder))
         counters.add(results.counters)
         for record, reason, message in results.output.dead:

@@ -26,7 +26,7 @@ def command(config_path: Path, file: str, topic: str | None, partitions: int | N
 
     config = load_config(config_path)
     topic = topic or kafka_settings(config).input_topics[0]
-    source = open_source(file, reading, config.spec, config.output.copied)
+    source = open_source(file, reading, config.spec, config.other_fields)
     records = (batch._replace(is_from_a_file=not source.is_stdin) for batch in batches(source))
     sent, unsent = publish(config, records, topic, partitions)
     logging.getLogger("streamnb").info("sent %s to %r", counted(sent, "event"), topic)

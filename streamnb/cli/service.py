@@ -51,7 +51,7 @@ def run_file(
     _check_output(output, path)
     http = (config.http or HttpSettings()).overridden(listen) if listen or config.http else None
     with closing(LocalInbox(config.state_directory)) as inbox, _service(config, http, inbox) as status:
-        source = open_source(path, reading, config.spec, config.output.copied)
+        source = open_source(path, reading, config.spec, config.other_fields)
         local = LocalState(config, status, reset)
         with closing(local.store), progress(source, prints_results=not output) as advance:
             session = FileSession(local, source, output, inbox)

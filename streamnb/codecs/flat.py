@@ -71,13 +71,20 @@ class FlatRecords:
     """
 
     def __init__(
-        self, model: str, copied: Sequence[str], watches: Callable[[str], bool] | None, reviews: bool = False
+        self,
+        model: str,
+        copied: Sequence[str],
+        watches: Callable[[str], bool] | None,
+        reviews: bool = False,
+        has_episodes: bool = False,
     ) -> None:
         """`watches` says whether a class is one of the alert's."""
         self._not_chosen = False if reviews else None
         self._model = model
         self._columns = copied_columns(copied)
-        self._types = _AVRO_TYPES | {column.name: "string" for column in self._columns}
+        self._has_episodes = has_episodes
+        self._types = _AVRO_TYPES | ({"episode": "string"} if has_episodes else {})
+        self._types |= {column.name: "string" for column in self._columns}
         self._watches = watches
         self._is_alert_class: dict[str, bool] = {}
 
@@ -110,6 +117,8 @@ class FlatRecords:
             "reasons": "; ".join(map(_reason_text, prediction.get("because") or ())) or None,
             "labels_seen": prediction["labels_seen"],
         }
+        if self._has_episodes:
+            record["episode"] = prediction.get("episode")
         copied = prediction.get("fields") or {}
         for name, path in self._columns:
             record[name] = _text(copied.get(path))

@@ -74,8 +74,11 @@ class JsonCodec:
         warm_up()
         digests([], [])
 
+    def keys(self, decoded: Decoded, rows: Sequence[int]) -> list[str]:
+        return [decoded.keys[row] for row in rows] if decoded.keys else self._field_keys(decoded, rows)
+
     def digests(self, decoded: Decoded, rows: Sequence[int]) -> tuple[Sequence[int], Array]:
-        keys = [decoded.keys[row] for row in rows] if decoded.keys else self._field_keys(decoded, rows)
+        keys = self.keys(decoded, rows)
         if not all(keys):
             rows = list(compress(rows, keys))
             keys = list(filter(None, keys))

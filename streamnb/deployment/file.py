@@ -30,6 +30,7 @@ from streamnb.worker.local_state import LocalState
 
 log = logging.getLogger("streamnb")
 DEAD_LETTERS = "dead-letters.jsonl"
+EPISODES = "episodes.jsonl"
 _FILES_REMEMBERED = 10_000
 _IDLE_SECONDS = 0.05
 
@@ -50,6 +51,7 @@ class FileSession:
         self._output = Sink(output and output.resolve()) if source or output else None
         self._encoder = text_encoder(local.config)
         self._dead_letters = Sink(local.store.directory / DEAD_LETTERS)
+        self._episodes = Sink(local.store.directory / EPISODES)
         if source and self._dead_letters.path and source.is_same_file(self._dead_letters.path):
             raise InputError(
                 f"{source.name} is where this run puts what it rejects. To try those events again, take them out "
@@ -84,6 +86,8 @@ class FileSession:
         self._applied = min(files.inbox, self._inbox.end())  # an inbox that was deleted is numbered afresh
         if files.dead_letters is not None:
             self._dead_letters.cut_back(files.dead_letters)
+        if files.episodes is not None:
+            self._episodes.cut_back(files.episodes)
         if self._output and self._output.path:
             # A file that this state has not written to is replaced, as the shell's > would do.
             length = files.outputs.get(str(self._output.path), 0)
@@ -103,6 +107,9 @@ class FileSession:
             return Batch.of(self._submitted) if self._submitted or not self._until_end else None
         chunk = self._rest or next(self._chunks, None)
         self._rest = None
+        if chunk is None and (ending := self.pipeline.ending(self._source.name)).values:
+            self._chunk = Chunk([], [], [], {})
+            return ending
         self._finished = chunk is None
         if chunk is None:
             if self._all_rejected:  # the config is probably wrong, and once it is mended the file must be read
@@ -123,6 +130,8 @@ class FileSession:
             self._output.write(as_lines(results.output, self._encoder))
         if results and results.output.dead:
             self._dead_letters.write(b"".join(map(dead_letter_line, results.output.dead)))
+        if results and results.output.episodes:
+            self._episodes.write(b"".join(line + b"\n" for _, line in results.output.episodes))
         if self._submitted:
             self._applied = self._submitted[-1].offset
             self._local.activity.add_latencies(np.array([record.timestamp for record in self._submitted], float))
@@ -146,6 +155,7 @@ class FileSession:
             files.inputs = [bookmark[:] for bookmark in dict.fromkeys(bookmarks)][-_FILES_REMEMBERED:]
             self._note_progress(files)
         files.dead_letters = _length_to_keep(self._dead_letters, final)
+        files.episodes = _length_to_keep(self._episodes, final)
         files.inbox = self._applied
         files.inbox_output = None
         if self._output and self._output.path:
@@ -163,6 +173,7 @@ class FileSession:
         if self._output:
             self._output.close()
         self._dead_letters.close()
+        self._episodes.close()
 
     def _note_progress(self, files: FilePositions) -> None:
         if self._bookmark in (self._began_at, self._noted):

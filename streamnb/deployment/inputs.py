@@ -20,9 +20,17 @@ def open_source(path: str, options: FileOptions, spec: Spec, more_names: Iterabl
     def cell(name: str) -> str | None:
         if feature := by_source.get(name) or spec.options(name):
             return _CELLS[feature.cell]
-        return NUMBER if name == spec.events.label_weight else None
+        return NUMBER if name in (spec.events.label_weight, spec.tags and spec.tags.value) else None
 
-    names = [*by_source, *fields.patterns, *fields.others, *spec.events.reserved_fields, *more_names]
+    names = [
+        *by_source,
+        *fields.patterns,
+        *fields.others,
+        *fields.of_the_past,
+        *spec.events.reserved_fields,
+        *more_names,
+    ]
+    names += [spec.tags.name, spec.tags.value] if spec.tags else []
     names += [root(name) for name in names if "*" not in root(name) and root(name) != name]  # a cell may hold JSON
     source = Source(path, options, Layout(names, cell, spec.limits.max_event_bytes, spec.events.id_fields))
     for warning in source.warnings:

@@ -24,7 +24,7 @@ from streamnb.transports.kafka.client import (
     RecoverableError,
 )
 from streamnb.transports.kafka.delivery import Committer, OutputTopics, Sending
-from streamnb.transports.kafka.kafka_settings import KafkaSettings, cluster_topics
+from streamnb.transports.kafka.kafka_settings import KafkaSettings, cluster_topics, past_topic
 from streamnb.transports.kafka.reader import BATCH_RECORDS, Reader
 from streamnb.worker.status import Status
 
@@ -56,7 +56,9 @@ class KafkaConnections:
         with status.waiting("broker", f"connecting to Kafka at {settings.bootstrap_servers}"):
             self.admin = topics.connect(client, settings)
         resources.callback(self.admin.close)
-        self._review_topic = config.review_topic
+        self._more_outputs = config.review_topic, config.episode_topic
+        self.past_topic = past_topic(config.name)
+        self._keeps_past = config.keeps_past
         self._inbox: InboxWatch | None = None
         if status.liveness.is_failing:
             self._look_for_an_outage()
@@ -66,7 +68,7 @@ class KafkaConnections:
             self._inbox = InboxWatch(self.admin, settings, config)
             self.topics |= self._inbox.find()
         headers = config.output.headers
-        self.outputs = OutputTopics(self.admin, settings, config.name, partitions, headers, self._review_topic)
+        self.outputs = OutputTopics(self.admin, settings, config.name, partitions, headers, *self._more_outputs)
         self._batch_limit = status.batch_limits[settings.input_topics[0]]
         self._topics_checked = self._fetching_checked = time.monotonic()
         self._unfetched: Offsets = {}  # the positions that had records beyond them at the last check
@@ -184,12 +186,12 @@ class KafkaConnections:
 
     def _permissions(self) -> dict[str, Collection[Operation]]:
         needed: dict[str, Collection[Operation]] = {topic: ["Read"] for topic in self.settings.input_topics}
-        for topic in self.settings.output_topics(self._name, self._review_topic):
+        for topic in self.settings.output_topics(self._name, *self._more_outputs):
             needed[topic] = "Write", "DescribeConfigs"
         if self._inbox and self._inbox.topic in self.topics:
             needed[self._inbox.topic] = ["Read", "Write", "DescribeConfigs"] if self._inbox.is_needed else ["Read"]
         if self.settings.cluster:
-            for topic in cluster_topics(self._name):
+            for topic in cluster_topics(self._name) + [self.past_topic] * self._keeps_past:
                 needed[topic] = "Read", "Write", "DescribeConfigs"
         return needed
 

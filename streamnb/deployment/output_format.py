@@ -7,7 +7,11 @@ from streamnb.records import Output
 
 def flat_records(config: Config) -> FlatRecords:
     return FlatRecords(
-        config.name, config.output.copied, config.alert.watches if config.alert else None, config.review is not None
+        config.name,
+        config.output.copied,
+        config.alert.watches if config.alert else None,
+        config.review is not None,
+        config.episodes is not None,
     )
 
 

@@ -139,7 +139,7 @@ def _evaluate(
         transcript = Transcript()
         through.observe = transcript.add
         stream = (batch._replace(is_from_a_file=True) for batch in stream)
-        for results in chain.from_iterable(map(through.process_all, stream)):
+        for results in through.process_file(stream):
             if adds_ids:  # such a label's event was rejected, and has been counted
                 results.output.dead[:] = [letter for letter in results.output.dead if letter.reason != "unknown_id"]
                 results.counters.outcomes["rejected"] = len(results.output.dead)

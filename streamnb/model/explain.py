@@ -15,7 +15,7 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from streamnb.compiled import Array, helper, kernel
-from streamnb.model.features import history
+from streamnb.model.features.base import SomeFeatureModel
 from streamnb.model.joint.members import GROUP
 from streamnb.model.ops import Segment
 from streamnb.model.stats.vocabulary import token_key
@@ -29,7 +29,7 @@ _LAST_RANK = 2**62
 
 class Reason(TypedDict):
     feature: str
-    value: object  # as it was sent, one token of it, or its recent past in words; None if no single value stands for it
+    value: object  # as it was sent, one token of it, or the past in words; None if no single value stands for it
     weight: float
 
 
@@ -63,8 +63,8 @@ def reasons(segment: Segment, rows: Array, about: Collection[int] = (), most: in
             if event is None or row != event_row:
                 event, event_row = events[row], row
             value = event.get(name)
-            if field in terms.of_history:
-                name, value = history.in_words(name, event)
+            if field in terms.derived:
+                name, value = terms.derived[field].in_words(name, event)
         found[place].append({"feature": name, "value": value, "weight": weight})
     return found
 
@@ -95,7 +95,7 @@ class _Terms:
         self._places[rivals.rows] = np.arange(len(rivals.rows))
         self.names: list[str] = []  # by field
         self.is_shown: list[bool] = []  # likewise: whether its own term comes with its value
-        self.of_history = range(0)  # the fields that are of a reading's recent past
+        self.derived: dict[int, SomeFeatureModel] = {}  # the fields that were worked out from the past
         self.text = b""  # in which the tokens lie
         self._tokens = [np.zeros(0, _TERM)]
         self._field_of = np.full(workspace.evidence.shape[1], -1)  # by channel
@@ -103,8 +103,8 @@ class _Terms:
             channels = np.array([feature.channel for feature in each.features])
             fields = len(self.names) + np.arange(len(channels))
             self._field_of[channels[:, None] + np.arange(len(each.channels))] = fields[:, None]
-            if isinstance(each, history.History):
-                self.of_history = range(fields[0], fields[-1] + 1)
+            if each.is_derived:
+                self.derived |= dict.fromkeys(fields.tolist(), each)
             self.names += [feature.name for feature in each.features]
             self.is_shown += [each.shows_value and channels[0] not in workspace.token_terms] * len(channels)
         self._groups = {name: self._shown_field(name) for words in workspace.words for name in words.per}

@@ -89,6 +89,7 @@ class _Metrics(Collector):
         yield _metric_by("reason", "stalled_seconds", "Time without progress, under its present reason.", stalled)
         if summary:
             yield from _throughput(summary)
+            yield from _episodes(summary)
             yield from _service(summary.activity)
             yield from _model(summary)
             yield from _quality(summary)
@@ -114,6 +115,13 @@ def _throughput(summary: Summary) -> Iterator[Metric]:
     yield _metric_by("feature", "feature_missing_total", "Events with no value for a feature.", missing)
 
 
+def _episodes(summary: Summary) -> Iterator[Metric]:
+    if (kinds := summary.open_episodes) is not None:
+        yield _metric("episodes_open", "Episodes that are open.", kinds.total())
+        yield _metric("sensor_episodes_open", "Those of them that are about a stuck or dead sensor.", kinds["sensor"])
+        yield _metric("episodes_total", "Episodes opened.", summary.activity.counters.episodes)
+
+
 def _service(activity: Activity) -> Iterator[Metric]:
     lag = _family("consumer_lag_records", "Offsets not yet processed.", ["topic", "partition"])
     for (topic, partition), offsets in activity.lag.items():
@@ -124,6 +132,8 @@ def _service(activity: Activity) -> Iterator[Metric]:
     yield _metric("last_event_timestamp_seconds", meaning, activity.last_event_time or activity.start_time)
     yield _metric("last_label_timestamp_seconds", "When this process last took in a label.", activity.last_label_time)
     yield _metric("checkpoint_last_success_timestamp_seconds", "When state was last saved.", activity.checkpoint_time)
+    meaning = "In a cluster, the settings whose groups seem to be split over partitions."
+    yield _metric("split_groupings", meaning, len(activity.split_groups))
     yield _metric("gaps_total", 'Gaps in the input passed over under on_gap = "continue".', activity.gaps)
     buckets = list(zip([*map(str, LATENCY_BOUNDS), "+Inf"], activity.latencies.cumsum().tolist()))
     meaning = "From a record's timestamp to the commit of its batch."

@@ -22,6 +22,7 @@ def precompile() -> None:
         {
             "features": features,
             "history": {},
+            "episodes": {},
             "feedback": {},
             "alert": {"class": "a", "budget": 0.1},
             "review": {"budget": 0.1},

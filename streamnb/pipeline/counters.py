@@ -20,7 +20,7 @@ from streamnb.schema.fields import misspelling
 from streamnb.schema.steps import NO_CLASS
 from streamnb.sections import did_you_mean
 
-OUTCOMES = "predicted", "learned", "joined", "corrected", "retracted", "erased", "ignored", "rejected"
+OUTCOMES = "predicted", "learned", "joined", "corrected", "retracted", "erased", "assembled", "ignored", "rejected"
 _FIELD_NAMES_KEPT = 5000
 _WHAT_BECAME_OF = {
     Repeat.SAME: "equal to an earlier one in every field, and not learned again",
@@ -54,6 +54,7 @@ class Counters:
         self.scored = 0  # events that came with their own features
         self.alerts = 0
         self.reviews = 0
+        self.episodes = 0  # that opened
         self._field_names: set[str] = set()  # a sample, for hints about a misspelled feature
 
     def add(self, other: "Counters") -> None:
@@ -64,6 +65,7 @@ class Counters:
         self.scored += other.scored
         self.alerts += other.alerts
         self.reviews += other.reviews
+        self.episodes += other.episodes
         self.novel_events += other.novel_events
         if other._field_names:
             self._field_names.update(islice(other._field_names, max(_FIELD_NAMES_KEPT - len(self._field_names), 0)))

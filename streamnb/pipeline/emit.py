@@ -2,16 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from streamnb.codecs.predictions import NO_ALERTS, NO_LABELS, PredictionEncoder, with_fields
 from streamnb.compiled import Array
-from streamnb.model.explain import reasons
+from streamnb.model.explain import Reason, reasons
 from streamnb.model.explain import warm_up as warm_up_reasons
 from streamnb.model.ops import Segment
 from streamnb.pipeline.decide.alerts import Alerts
+from streamnb.pipeline.decide.floods import Floods
 from streamnb.pipeline.decide.review import Review
 from streamnb.pipeline.health.input_health import Watched
 from streamnb.pipeline.join.joined import Joined
@@ -35,6 +36,8 @@ class Predictions(NamedTuple):
     labels: Array
     reviews: list[int]  # the places of those that are chosen for review
     drawn: list[int]  # and of those among them that were chosen at random
+    floods: dict[int, list[Reason]]  # by place: why an alert was raised by a count
+    episodes: dict[int, str]  # by place: the id of the one that is open
 
     @property
     def decisions(self) -> Array:
@@ -68,6 +71,7 @@ class Emitter:
         self._output = settings.output
         self._id_field = settings.events.id_field
         self._alerts = alerts
+        self._floods = Floods(settings)
         self._review = review
         self._predicts_labeled = predicts_labeled or settings.output.labeled
         self._visible: dict[int, str] = {}
@@ -108,9 +112,12 @@ class Emitter:
             probabilities = probabilities.take(rows, 0)
             labels = labels.take(rows) if len(labels) else labels
         alerts = NO_ALERTS
+        floods: dict[int, list[Reason]] = {}
         if self._alerts:
             earlier = joined.earlier_pieces(ops, Decision.ALERT)
-            alerts = self._alerts.decide(steps, probabilities, segment.visible, spends, earlier)
+            floods = self._floods.find(segment, ops, self._alerts.classes(segment.visible))
+            alerts = self._alerts.decide(steps, probabilities, segment.visible, spends, earlier, floods)
+            floods = {place: why for place, why in floods.items() if alerts[place]}
         reviews = []
         drawn = []
         if self._review:
@@ -120,7 +127,7 @@ class Emitter:
             chosen = np.flatnonzero(self._review.choose(keys, probabilities[places], spends, earlier)).tolist()
             reviews = [places[i] for i in chosen]
             drawn = [places[i] for i in chosen if self._review.draw.is_drawn(keys[i])]
-        return Predictions(ops, steps, probabilities, alerts, labels, reviews, drawn)
+        return Predictions(ops, steps, probabilities, alerts, labels, reviews, drawn, floods, {})
 
     def encode(
         self,
@@ -132,7 +139,7 @@ class Emitter:
         explain: int,
     ) -> bytes:
         """`explain` is how many reasons to give."""
-        ops, steps, probabilities, alerts, labels, reviews, _ = predictions
+        ops, steps, probabilities, alerts, labels, reviews, _, floods, episodes = predictions
         ids = joined.ops.events.values_at(ops, self._id_field)
         if None in ids:
             for place, op in enumerate(ops):
@@ -146,6 +153,8 @@ class Emitter:
                     extras[place]["label"] = label
         for place in reviews:
             extras[place]["review"] = True
+        for place, episode in episodes.items():
+            extras[place]["episode"] = episode
         for finding, fields in ("novel", watched.novel), ("stuck", watched.stuck):
             for place in [place for place, op in enumerate(ops) if op in fields] if fields else ():
                 extras[place][finding] = fields[ops[place]]
@@ -154,6 +163,8 @@ class Emitter:
             for place, because in enumerate(reasons(segment, np.array(ops, np.intp) - segment.start, about, explain)):
                 if because:
                     extras[place]["because"] = because
+        for place, why in floods.items():
+            extras[place]["because"] = [*why, *cast(list[Reason], extras[place].get("because", ()))]
         if self._output.copied:
             for place, op in enumerate(ops):
                 extras[place]["fields"] = joined.ops.events.select(op, self._output.copied)

@@ -1,19 +1,20 @@
 """The one path from records to predictions, which files, Kafka, a cluster, `evaluate` and the demo all take.
 
-    decode → join → watch → apply → decide → remember → emit
+    assemble → decode → join → watch → derive → apply → decide → page → remember → emit
 
 The join may stop in mid-slice, and the rest is decoded again. So decoding keeps no state, and every later stage sees
-only the records that were taken.
+only the records that were taken. `assemble`, `derive` and `page` are only for a config that keeps a `past`.
 
 A small record can cost much memory: a thousand classes to write, or a large remembered event to fetch. So a batch
 is taken in *slices*, each sized by the model's present shape, and it is cut short once its results are large.
 Neither changes a result. Other threads get their turn at the model between two slices.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from enum import Enum, auto
 
 import numpy as np
+import orjson
 
 from streamnb.codecs.json_events import JsonCodec
 from streamnb.compiled import Array
@@ -24,7 +25,7 @@ from streamnb.model.ops import Segment
 from streamnb.model.stats.arrays import Statistics
 from streamnb.model.warm_up import Step, warm_up_steps, warm_up_unlearning
 from streamnb.model.workspace import new_pace
-from streamnb.pipeline.amend import mask_readings
+from streamnb.pipeline.amend import amend
 from streamnb.pipeline.decide.alerts import Alerts, alert_classes
 from streamnb.pipeline.decide.review import Review
 from streamnb.pipeline.emit import Emitter, Predictions
@@ -35,12 +36,18 @@ from streamnb.pipeline.join.joiner import Joiner
 from streamnb.pipeline.join.kinds import Origin
 from streamnb.pipeline.join.ledger import Ledger, LedgerStore
 from streamnb.pipeline.join.repeats import Seen, packed
+from streamnb.pipeline.past.assemble import Assembler, Assembly
+from streamnb.pipeline.past.derive import Deriver
+from streamnb.pipeline.past.notes import take_notes
+from streamnb.pipeline.past.paging import Paging
+from streamnb.pipeline.past.past import Past
 from streamnb.pipeline.pipeline_settings import PipelineSettings
 from streamnb.pipeline.quality.prequential import PrequentialMetrics
 from streamnb.pipeline.results import Results
 from streamnb.pipeline.stateful import Pace, PipelineState, Stateful
 from streamnb.records import Batch
 from streamnb.schema.decoded import Codec, Decoded
+from streamnb.schema.times import missing_time
 
 _SLICE_WORKING_BYTES = 2**25
 _MOST_SLICE_ROWS = 2048  # more would not stay in the processor's cache
@@ -88,6 +95,9 @@ class Pipeline:
         self.seen = seen or Seen(store.seen() if store else b"")
         self.metrics = PrequentialMetrics()
         self.health = InputHealth(model)
+        self.past = Past(settings, store and store.past, by_partition=mode is Mode.FORWARD)
+        self.assembler = Assembler(settings, self.past) if settings.tags else None
+        self._deriver = Deriver(settings, model, self.codec, self.past)
         self.alerts = Alerts(settings.alert) if settings.alert else None
         self.review = None
         if settings.review and mode is not Mode.SCORE:
@@ -114,7 +124,8 @@ class Pipeline:
         self.joiner = Joiner(ledger, self.seen, self.codec, self.model.fields, self.model.spec, origin, draw)
 
     def state(self, for_another_model: bool = False) -> PipelineState:
-        """What a checkpoint needs beside the model and the ledger's store."""
+        """What a checkpoint needs beside the model and the ledger's store, to which this writes the past."""
+        self.past.save()
         arrays: Statistics = {}
         for part in self._stream_parts if for_another_model else [*self._model_parts, *self._stream_parts]:
             arrays |= part.dump()
@@ -138,7 +149,7 @@ class Pipeline:
         """The slowest to compile are at the two ends; see `worker.compiling`."""
         features, others = warm_up_steps(self.model)
         own = self.codec.warm_up, self.seen.warm_up, self.metrics.warm_up, self.emitter.warm_up, self.health.warm_up
-        return [*features, *own, *others]
+        return [*features, *own, self._deriver.warm_up, *others]
 
     def process_all(self, batch: Batch) -> Iterator[Results]:
         """For a caller that cannot put records back. Each result's rows count from its own first record."""
@@ -146,6 +157,18 @@ class Pipeline:
             results = self.process(batch)
             yield results
             batch = batch.slice(results.records, len(batch.values))
+
+    def process_file(self, batches: Iterable[Batch]) -> Iterator[Results]:
+        """Take a whole input. Its end ends the periods of `[tags]`."""
+        source = ""
+        for batch in batches:
+            source = batch.record(0).topic if batch.values else source
+            yield from self.process_all(batch)
+        yield from self.process_all(self.ending(source))
+
+    def ending(self, source: str) -> Batch:
+        """Return what the end of a file still gives."""
+        return self.assembler.ending(source) if self.assembler else Batch.of([])
 
     def process(self, batch: Batch) -> Results:
         """Take the batch's first records: at least one, and nearly always all."""
@@ -175,36 +198,92 @@ class Pipeline:
         return max(_SLICE_WORKING_BYTES // row_bytes, 1)
 
     def _process_slice(self, batch: Batch, admission: Admission, results: Results) -> int:
-        decoded = self.codec.decode(batch, feedback=self.ledger is not None)
+        assembly = self.assembler and self.assembler.assemble(self.codec.decode(batch))
+        decoded = self.decode(assembly.batch if assembly else batch, feedback=self.ledger is not None)
         joined = self.joiner.join(decoded, admission, Stamp(self.epoch, self.model.age()), self.mode is not Mode.SCORE)
-        watched = self._watch(decoded, joined)
+        taken = self._settle(assembly, joined, results) if assembly else joined.records
+        watched, paging = self.watch_and_derive(decoded, joined, assembly)
         predictions = []
         decisions = np.zeros(len(joined.ops.labels), np.uint8)  # by op
         for segment in self._apply(joined, watched):
-            predictions.append(self._decide(decoded, joined, segment, decisions))
+            predictions.append(self._decide(decoded, joined, segment, decisions, paging))
             self.joiner.remember_events(decoded, joined, segment, decisions)
             self._emit_predictions(decoded, joined, watched, segment, predictions[-1], results)
         self._remember_labels(joined)
         self._emit_the_rest(decoded, joined, watched, results)
         if self.observe:
             self.observe(decoded, joined, predictions)
-        return joined.records
+        return taken
 
-    def _watch(self, decoded: Decoded, joined: Joined) -> Watched:
-        watched = self.health.watch(joined.as_sent(decoded), joined.ops_of_events(), widens=self.mode is not Mode.SCORE)
-        if watched.masks:
-            mask_readings(decoded, joined, watched.masks)
-        return watched
+    def decode(self, batch: Batch, feedback: bool) -> Decoded:
+        decoded = self.codec.decode(batch, feedback)
+        if (setting := self.settings.needs_time) and None in (times := decoded.times_of(range(len(batch.values)))):
+            for row in [row for row, time in enumerate(times) if time is None]:
+                decoded.event_errors.setdefault(row, missing_time(setting, self.settings.events.time_field))
+        return decoded
+
+    def decode_again(self, batch: Batch) -> Decoded:
+        """For a cluster's rebuild: return records as they were when their partition's former owner took them."""
+        decoded = self.decode(batch, feedback=True)
+        notes = self.past.notes_on(batch)
+        if self.assembler:
+            readings = self.assembler.readings(decoded)
+            rows = [row for row, reading in enumerate(readings) if reading is None or row in notes]
+            notes = {place: notes[row] for place, row in enumerate(rows) if row in notes}
+            assembled = {place: note.assembled for place, note in notes.items() if note.assembled}
+            decoded = self.decode(batch.select(rows, assembled), feedback=True)
+        if notes:
+            decoded.derived = lambda row: orjson.loads(notes[row].derived) if row in notes else {}
+        return decoded
+
+    def watch_and_derive(
+        self, decoded: Decoded, joined: Joined, assembly: Assembly | None = None, changes: bool = True
+    ) -> tuple[Watched, Paging | None]:
+        """Set events against their past, and give them their masks and derived fields. A question `changes` nothing."""
+        sent, held = joined.as_sent(decoded), assembly and assembly.held(joined)
+        watched = self.health.watch(sent, joined.ops_of_events(), changes, self.mode is not Mode.SCORE, held)
+        if not self.past.is_used:
+            if watched.masks:
+                amend(decoded, joined, watched.masks, None)
+            return watched, None
+        arrivals = self._deriver.arrivals(decoded, joined, changes)
+        paging = self.settings.episodes and Paging(self.settings.episodes, decoded, joined, arrivals)
+        if paging and changes:
+            paging.note_faults(self.model, watched.stuck, self._deriver.dead_sensors(decoded, arrivals, paging.groups))
+        amend(
+            decoded, joined, watched.masks, self._deriver.derive(decoded, joined, arrivals, watched.masks, self.ledger)
+        )
+        for each, places in arrivals.partitions if changes else ():
+            if each.notes:
+                take_notes(
+                    each.notes, decoded, arrivals.rows, arrivals.ids, places, assembly.releases if assembly else ()
+                )
+        return watched, paging
+
+    def _settle(self, assembly: Assembly, joined: Joined, results: Results) -> int:
+        """Keep just what was assembled before the join stopped. Returns how many records that makes."""
+        assert self.assembler
+        taken = len(assembly.sent.labels)
+        if joined.records < len(assembly.rows) or joined.erased:
+            taken = assembly.records_through(joined.records)
+            assembly = self.assembler.assemble(assembly.sent, taken)
+        results.slice_rows = assembly.rows
+        results.counters.outcomes.update(assembly.outcomes)
+        return taken
 
     def _apply(self, joined: Joined, watched: Watched) -> Iterator[Segment]:
-        explains = self.settings.output.explain > 0
+        explains = self.settings.output.explain > 0 or self.settings.episodes is not None
         for segment in ops.apply(self.model, joined.ops, self.mode is Mode.LEARN, explains, self._pace.values):
             watched.flag(segment)
             self.health.note_unknown(watched, segment)
             yield segment
 
-    def _decide(self, decoded: Decoded, joined: Joined, segment: Segment, decisions: Array) -> Predictions:
+    def _decide(
+        self, decoded: Decoded, joined: Joined, segment: Segment, decisions: Array, paging: Paging | None
+    ) -> Predictions:
         predictions = self.emitter.decide(decoded, joined, segment)
+        if paging and self.alerts:
+            paging.follow(segment, predictions, self.alerts.classes(segment.visible))
         self._grader.grade(joined, segment, predictions, decisions)
         return predictions
 
@@ -240,6 +319,10 @@ class Pipeline:
             results.add_lessons(decoded, joined)
         if joined.erased and self.review:
             self.review.queue.remove(joined.erased.key)
+        if joined.erased and self.past.is_used:
+            self.past.erase(joined.erased.key)
+        if self.settings.episodes:
+            results.add_episodes(self.past.news())
         results.add_outcomes(decoded, joined)
         results.counters.count_novel(watched.novel)
         if self._events_sampled < _EVENTS_SAMPLED:

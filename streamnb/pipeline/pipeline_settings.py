@@ -1,5 +1,6 @@
 """The config tables that the pipeline reads, beyond the model's own."""
 
+from functools import cached_property
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -119,6 +120,32 @@ class PipelineSettings(ModelTables):
     feedback: FeedbackSettings | None = None
     review: ReviewSettings | None = None
     episodes: EpisodeSettings | None = None
+
+    @property
+    def groupings(self) -> dict[str, list[str]]:
+        """The fields by which each setting keeps a past, by the setting's name."""
+        tables = {"[tags]": self.tags, "[history]": self.history, "[episodes]": self.episodes}
+        found = {name: table.per or [] for name, table in tables.items() if table}
+        for name, options in self.features.items():
+            if options.tally and not options.tally.of_copies:
+                found[f"the feature {name!r}"] = options.fields_of_the_past
+        return found
+
+    @property
+    def keeps_past(self) -> bool:
+        return bool(self.groupings or self.needs_time)
+
+    @property
+    def other_fields(self) -> list[str]:
+        """Those that the pipeline reads, and the model does not."""
+        return [*self.output.copied, *((self.episodes and self.episodes.per) or ())]
+
+    @cached_property
+    def needs_time(self) -> str | None:
+        """The first setting for which every event must have a time."""
+        if self.episodes and isinstance(self.episodes.quiet, str):
+            return "episodes.quiet"
+        return next((f"the feature {name!r}" for name, options in self.features.items() if options.tally), None)
 
     @model_validator(mode="after")
     def _check_decisions(self) -> Self:

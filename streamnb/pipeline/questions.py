@@ -10,7 +10,6 @@ from streamnb.model import ops
 from streamnb.model.admission import Admission
 from streamnb.model.explain import Reason, reasons
 from streamnb.model.ops import Ops
-from streamnb.pipeline.amend import mask_readings
 from streamnb.pipeline.join.plain_join import retractions_refused
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.records import Batch
@@ -24,7 +23,7 @@ def predict(pipeline: Pipeline, batch: Batch, explain: int, will_remember: bool 
     """The lines that the stream would give if each event were its next. Raises the first bad event's error."""
     model = pipeline.model
     needs_keys = will_remember or pipeline.ledger is not None
-    decoded = pipeline.codec.decode(batch, feedback=needs_keys)
+    decoded = pipeline.decode(batch, feedback=needs_keys)
     events = decoded.events
     errors = decoded.event_errors | model.unusable_rows(events)
     if will_remember and pipeline.settings.feedback:
@@ -35,12 +34,12 @@ def predict(pipeline: Pipeline, batch: Batch, explain: int, will_remember: bool 
     _raise_the_first(pipeline, decoded, errors | decoded.record_errors)
     joined = pipeline.joiner.as_questions(decoded, follow_on=will_remember)
     lines = []
-    watched = pipeline.health.watch(joined.as_sent(decoded), changes=False)
-    if watched.masks:
-        mask_readings(decoded, joined, watched.masks)
+    watched, paging = pipeline.watch_and_derive(decoded, joined, changes=False)
     for segment in ops.apply(model, joined.ops, learn=False, explain=explain > 0, pace=pipeline.pace_of_questions):
         watched.flag(segment)
         predictions = pipeline.emitter.decide(decoded, joined, segment, spends=False)
+        if paging:
+            paging.look_up(predictions)
         lines.append(pipeline.emitter.encode(decoded, joined, segment, predictions, watched, explain))
     return decoded, b"".join(lines)
 
@@ -49,7 +48,7 @@ def check(pipeline: Pipeline, batch: Batch) -> Decoded:
     """Raise the first error that the stream would find in these records whatever came before them."""
     model = pipeline.model
     has_ledger = pipeline.settings.feedback is not None
-    decoded = pipeline.codec.decode(batch, feedback=True)
+    decoded = pipeline.decode(batch, feedback=True)
     errors = decoded.event_errors | model.unusable_rows(decoded.events)
     admission = Admission(model)
     for row, (label, event) in enumerate(zip(decoded.labels, decoded.events.rows)):
@@ -66,12 +65,19 @@ def check(pipeline: Pipeline, batch: Batch) -> Decoded:
         errors |= decoded.feedback_errors
     else:
         errors = retractions_refused(decoded, model.fields) | errors
+    for row, reading in enumerate(pipeline.assembler.readings(decoded) if pipeline.assembler else ()):
+        if isinstance(reading, EventError):
+            errors[row] = reading
+        elif reading:
+            errors.pop(row, None)
     _raise_the_first(pipeline, decoded, errors | decoded.label_errors | decoded.record_errors)
     return decoded
 
 
 def is_only_feedback(pipeline: Pipeline, batch: Batch) -> bool:
     """Whether none of these records has a feature."""
+    if pipeline.assembler:  # a reading's feature is only named by its tag
+        return False
     events = (event for piece in pipeline.slices(batch) for event in pipeline.codec.decode(piece).events.rows)
     return not any(map(pipeline.model.fields.has_feature_value, events))
 

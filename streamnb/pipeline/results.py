@@ -1,5 +1,6 @@
 """What the pipeline makes of a batch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from streamnb.model.ops import AppliedLabel, EvidenceSnapshot
 from streamnb.pipeline.counters import Counters
 from streamnb.pipeline.emit import Predictions
 from streamnb.pipeline.join.joined import Joined, WaitChange
+from streamnb.pipeline.past.episodes import Episode
 from streamnb.records import Output
 from streamnb.schema.decoded import Decoded
 
@@ -39,16 +41,18 @@ class RaisedAlert(NamedTuple):
 @dataclass(slots=True)
 class Results:
     records: int = 0  # how many of the batch's were taken. The caller must offer the others again
-    output: Output = field(default_factory=lambda: Output([], [], [], [], []))
+    output: Output = field(default_factory=lambda: Output([], [], [], [], [], []))
     counters: Counters = field(default_factory=Counters)
     lessons: list[Lesson] = field(default_factory=list)  # only in a cluster
     digests: dict[int, int] = field(default_factory=dict)  # by row: of their records, without feedback; see `repeats`
     waits: list[WaitChange] = field(default_factory=list)
+    episodes: list[Episode] = field(default_factory=list)  # that opened, grew or closed
     # These three are for the status page.
     raised: list[RaisedAlert] = field(default_factory=list)  # the last few of each segment
     sample: list[bytes] = field(default_factory=list)  # of the events, for `Codec.read_again`
     erased: list[str] = field(default_factory=list)  # keys
     size: int = 0  # the bytes of all that, roughly
+    slice_rows: Sequence[int] | None = None  # under [tags]: those of the present slice that were decoded
 
     def add_predictions(self, decoded: Decoded, joined: Joined, predictions: Predictions, lines: bytes) -> None:
         """Add one segment's."""
@@ -56,7 +60,9 @@ class Results:
         alerts = np.flatnonzero(predictions.alerts).tolist()
         output.alerts.extend([len(output.rows) + place for place in alerts])
         output.reviews.extend([len(output.rows) + place for place in predictions.reviews])
-        if self.records or type(joined.rows) is not range:
+        if self.slice_rows is not None:
+            output.rows.extend([self._row(joined.rows[op]) for op in predictions.ops])
+        elif self.records or type(joined.rows) is not range:
             output.rows.extend([self.records + joined.rows[op] for op in predictions.ops])
         else:
             output.rows.extend(predictions.ops)
@@ -81,14 +87,19 @@ class Results:
             row = joined.rows[op]
             key, _, value = joined.relabeled.get(op) or (None, None, decoded.stored([row])[0])
             if key is None and row in joined.digests:
-                self.digests[self.records + row] = joined.digests[row]
+                self.digests[self._row(row)] = joined.digests[row]
             snapshot = ops.late.get(op)
             if not isinstance(snapshot, EvidenceSnapshot) or len(snapshot.values) == 1:
                 snapshot = None  # probabilities alone teach nothing
             weight = ops.weights[op] if ops.weights else 1.0
             change = label, weight, ops.unlearn.get(op), op in ops.late, snapshot, op in ops.erase
-            self.lessons.append(Lesson(self.records + row, key, value, *change))
+            self.lessons.append(Lesson(self._row(row), key, value, *change))
             self.size += len(value) + (snapshot.values.nbytes if snapshot else 0)
+
+    def add_episodes(self, episodes: list[Episode]) -> None:
+        self.episodes += episodes
+        self.output.episodes.extend((each.id, each.line()) for each in episodes if each.change != "grew")
+        self.counters.episodes += sum(each.change == "opened" for each in episodes)
 
     def add_outcomes(self, decoded: Decoded, joined: Joined) -> None:
         """Add what else became of a slice's records."""
@@ -102,3 +113,7 @@ class Results:
         self.output.dead.extend(joined.dead)
         self.size += sum(len(letter.record.value or b"") for letter in joined.dead)
         self.counters.count_outcomes(joined)
+
+    def _row(self, decoded_row: int) -> int:
+        """Return a record's row in the batch."""
+        return self.records + (decoded_row if self.slice_rows is None else self.slice_rows[decoded_row])

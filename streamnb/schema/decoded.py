@@ -1,6 +1,6 @@
 """What a codec makes of a batch of records."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, cast
 
@@ -24,6 +24,7 @@ class Decoded:
     label_errors: RowErrors  # its label or weight is bad
     rewritten: dict[int, tuple[Document, Changes]] = field(default_factory=dict)  # to be stored instead of the bytes
     masks: dict[int, list[str]] = field(default_factory=dict)  # to be stored too; see `MaskedEvent`
+    derived: Callable[[int], Changes] | None = None  # likewise, by row; see `schema.derived`
     deletes: set[int] = field(default_factory=set)  # envelopes with no event in them
     updates: set[int] = field(default_factory=set)  # of a database's row, which may or may not touch a feature
     named_by_key: set[int] = field(default_factory=set)  # their ids are from the record's key, and no field
@@ -43,10 +44,13 @@ class Decoded:
         """Return an event's time: that in its time field, or with no such setting its record's. A file has none."""
         return self.times[row] if self.times else max(self.batch.record(row).timestamp, 0) or None
 
+    def times_of(self, rows: Sequence[int]) -> list[int | None]:
+        return list(map(self.times.__getitem__ if self.times else self.time_of, rows))
+
     def stored(self, rows: Iterable[int]) -> list[bytes]:
         """These records' events as the ledger and a cluster's log keep them; see `Codec.decode_stored`."""
         values = cast(list[bytes], self.batch.values)
-        if not (self.rewritten or self.masks or isinstance(self.events, ReadEvents)):
+        if not (self.rewritten or self.masks or self.derived or isinstance(self.events, ReadEvents)):
             return [values[row] for row in rows]
         return [self._stored(row, values[row]) for row in rows]
 
@@ -55,13 +59,18 @@ class Decoded:
         return [self.batch.values[row] or b"" for row in rows] if not self.rewritten else self.stored(rows)
 
     def document_and_changes(self, row: int) -> tuple[Document, Changes]:
+        document, changes = self.rewritten.get(row) or (None, {})
         if isinstance(self.events, ReadEvents):
-            return self.events.documents.rows[row], self.events.reading(row).changes
-        return self.rewritten.get(row) or (self.events.rows[row], {})
+            document, changes = self.events.documents.rows[row], self.events.reading(row).changes
+        document = self.events.rows[row] if document is None else document
+        return document, changes | self.derived(row) if self.derived else changes
 
     def _stored(self, row: int, value: bytes) -> bytes:
         if not (row in self.masks or row in self.rewritten or isinstance(self.events, ReadEvents)):
-            return value
+            if not (derived := self.derived and self.derived(row)):
+                return value
+            if value.startswith(b"{"):  # it need not be parsed, unless a byte order mark is in the way
+                return b"[%b,%b]" % (value, orjson.dumps(derived))
         document, changes = self.document_and_changes(row)
         if row in self.masks:
             return orjson.dumps([document, changes, self.masks[row]])
@@ -78,6 +87,9 @@ class Codec(Protocol):
 
     def decode_stored(self, values: Sequence[bytes]) -> list[Event]:
         """Events from the ledger or a cluster's log, as they were read when they were stored. No limit applies."""
+
+    def keys(self, decoded: Decoded, rows: Sequence[int]) -> list[str]:
+        """The rows' ids as a ledger would know them, or "" for one that has none."""
 
     def digests(self, decoded: Decoded, rows: Sequence[int]) -> tuple[Sequence[int], Array]:
         """Those of the rows that have an id, and for each a digest of that and all its fields."""

@@ -58,7 +58,7 @@ class Fields:
         self._sent: set[str] = set()  # those of them that are not derived
         self._never_candidates = set(self._reserved)
         self._numeric = _NumericFields(features, self.sources, self.config_key)
-        self.reader = EventReader(features, events, self.paths, renamed, self.config_key)
+        self.reader = EventReader(features, events, self.paths, renamed, self.config_key, self.is_derived)
         self.are_columns = not (self.paths or events.unwrap or any(map(is_path, taken)))  # so no document is entered
         self.reads_verbatim = self.are_columns and not self.reader.makes_changes
         numeric = {name for name in self.plain if features[name].is_numeric}

@@ -40,10 +40,12 @@ class EventReader:
         paths: list[str],
         sources: Mapping[str, list[str]],
         config_key: Callable[[str], str | None],
+        is_derived: Callable[[str], bool] = lambda name: False,
     ) -> None:
         """`paths` are those of the config's names that lead into a document, and `sources` has the fields that are
         found under other names. `config_key` says which of `features` governs a field."""
         self._config_key = config_key
+        self._is_derived = is_derived
         self._paths = [(path, "*" in path) for path in paths]
         self.sources = sources
         reserved = events.id_fields, events.label_fields, events.time_fields
@@ -80,7 +82,10 @@ class EventReader:
         plain = self.plain(document, unpacker)
         changes: Changes = {}
         if earlier:
-            changes = {name: value for name, value in earlier.items() if name not in plain or name in self.sources}
+            changes = dict(earlier)
+            for name in earlier.keys() & plain.keys():
+                if name not in self.sources and not self._is_derived(name):
+                    del changes[name]
         unread = []  # fields that only share their name with a feature
         for name, sources in self.sources.items():
             value = self._first_value(document, sources, self._placeholders.get(name), unpacker)

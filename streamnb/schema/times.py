@@ -88,6 +88,14 @@ def _from_other_spelling(text: str) -> datetime | None:
     return None
 
 
+def missing_time(setting: str, field: str | None) -> EventError:
+    """Return the error for an event with no time, where `setting` needs one."""
+    if field:
+        return EventError("missing_time", f"{setting} needs each event's time, and this one has none in {shown(field)}")
+    remedy = 'name the field that holds it, as in time = "timestamp" under [events]'
+    return EventError("missing_time", f"{setting} needs each event's time, and a file's rows have none: {remedy}")
+
+
 def iso(moment: int) -> str:
     """
     >>> iso(86_400_000), iso(1500)

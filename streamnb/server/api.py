@@ -29,7 +29,7 @@ from streamnb.codecs.json_events import split_records
 from streamnb.errors import EventError, StreamnbError
 from streamnb.pipeline import questions
 from streamnb.pipeline.pipeline import Pipeline
-from streamnb.records import Batch, Inbox, Record, Submitted
+from streamnb.records import QUESTIONS, Batch, Inbox, Record, Submitted
 from streamnb.schema.decoded import Decoded
 from streamnb.schema.event_settings import Limits
 from streamnb.schema.values import as_text
@@ -112,7 +112,8 @@ class Api:
         """Score them as a batch. If one is bad or the model busy, all get None and retry."""
         gathered, self._gathered = self._gathered, {}
         bodies = list(gathered.values())
-        batch = Batch(list(bodies), lambda row: Record("api", -1, 0, 0, None, bodies[row], ()), {})
+        now = time.time_ns() // 10**6
+        batch = Batch(list(bodies), lambda row: Record(QUESTIONS, -1, 0, now, None, bodies[row], ()), {})
         status = self._status
         lines: list[bytes] = []
         try:
@@ -138,7 +139,8 @@ class Api:
 
     def _batch(self, body: bytes) -> tuple[Batch, bool]:
         values, is_list = split_records(body, self._limits, MOST_RECORDS)
-        return Batch(list(values), lambda row: Record("api", -1, row, 0, None, values[row], ()), {}), is_list
+        now = time.time_ns() // 10**6
+        return Batch(list(values), lambda row: Record(QUESTIONS, -1, row, now, None, values[row], ()), {}), is_list
 
     async def _ask(self, question: Callable[[Pipeline], Answer], size: int) -> Answer:
         status = self._status

@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator
 
+import orjson
 from crc32c import crc32c
 
 from streamnb.pipeline.past.slots import Change
@@ -27,6 +28,11 @@ class SqlitePast:
         slots = execute(f"SELECT partition, part, slot FROM past WHERE {others}", list(parts)).fetchall()
         execute(f"DELETE FROM past WHERE {others}", list(parts))
         return [Change(partition, part, slot, None) for partition, part, slot in slots]
+
+    def keep_only_partitions(self, partitions: Collection[str]) -> None:
+        self._database.execute(_SCHEMA)
+        query = "DELETE FROM past WHERE partition NOT IN (SELECT value FROM json_each(?))"
+        self._database.execute(query, (orjson.dumps(list(partitions)).decode(),))
 
     def load(self, partition: str, part: str, slot: int | None = None) -> Iterator[tuple[int, bytes]]:
         query = "SELECT slot, checksum, data FROM past WHERE partition = ? AND part = ? AND slot BETWEEN ? AND ?"

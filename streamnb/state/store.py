@@ -41,6 +41,7 @@ _CONTENTS = [
     "inbox.sqlite*",
     "journal.jsonl",
     "dead-letters.jsonl",
+    "episodes.jsonl",
     "checkpoint-wanted",
     "lock",
 ]

@@ -25,6 +25,7 @@ class Activity:
     gaps: int = 0
     drifts: int = 0
     waiting_labels: int = 0  # in a cluster's log, of those that came to this worker
+    split_groups: list[str] = field(default_factory=list)  # in a cluster, the settings whose groups are split
     lag: dict[Partition, int] = field(default_factory=dict)
     lesson_lag: int | None = None
     events_per_second: float = 0.0

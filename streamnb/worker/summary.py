@@ -1,5 +1,6 @@
 """A read-only picture of a running pipeline, for the metrics and the status page."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 from streamnb.model.describe import prior
 from streamnb.model.features.base import TableSize
 from streamnb.pipeline.health.health_report import HealthReport
+from streamnb.pipeline.past.episodes import Kind
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.pipeline.pipeline_settings import AlertSettings
 from streamnb.pipeline.quality.late_classes import LateClass, late_classes
@@ -40,6 +42,7 @@ class Summary:
     alert: AlertSettings | None
     vocabularies: dict[str, TableSize]
     ledger: LedgerSize | None
+    open_episodes: Counter[Kind] | None
 
     @cached_property
     def sample(self) -> Sample:
@@ -69,4 +72,5 @@ def summarise(pipeline: Pipeline, activity: Activity) -> Summary:
         pipeline.settings.alert,
         {each.features[0].name: size for each in model.feature_models if (size := each.table_size())},
         LedgerSize(len(ledger.numbers), len(ledger.waiting) + activity.waiting_labels) if ledger else None,
+        pipeline.past.open_episodes() if pipeline.settings.episodes else None,
     )

@@ -44,6 +44,10 @@ HEALTHY = {
     'feature_missing_more{feature="weight"}': "0x600",
     'feature_unknown_more{feature="weight"}': "0x600",
     'feature_novel_total{feature="weight"}': "0x595 1x5",
+    "episodes_open": "0x500 1x10 0x88",
+    "episodes_total": "0x500 1x99",
+    "sensor_episodes_open": "0x600",
+    "split_groupings": "0x600",
     "up": "1x600",
     STARTED: "0x600",
 }
@@ -76,6 +80,11 @@ FAULTS = [
     ("StreamnbAlertFlood", {"alerts_total": "0x480 0+6000x120", "warming_up": "1x600"}, JOB),
     ("StreamnbStillWarmingUp", {"warming_up": "0x480 1x120"}, JOB),
     ("StreamnbNewRejection", {'rejected_total{reason="too_deep"}': "0x597 40x2"}, JOB | {"reason": "too_deep"}),
+    ("StreamnbEpisode", {"episodes_open": "0x500 1x100"}, JOB),
+    ("StreamnbEpisode", {"episodes_total": "0x599 1"}, JOB),
+    ("StreamnbEpisode", {"episodes_open": "1x500 2x100", "sensor_episodes_open": "1x600"}, JOB),
+    ("StreamnbSensorFailed", {"sensor_episodes_open": "0x598 1x1"}, JOB),
+    ("StreamnbGroupSplit", {"split_groupings": "1x600"}, JOB),
     ("StreamnbFeatureStuck", {'feature_stuck{feature="weight"}': "0x597 1x3"}, WEIGHT),
     ("StreamnbFeatureShifted", {'feature_shift{feature="weight"}': "0x595 1.4x5"}, WEIGHT),
     ("StreamnbFeatureMissingMore", {'feature_missing_more{feature="weight"}': "0x595 1x5"}, WEIGHT),
@@ -135,6 +144,13 @@ def test_a_worker_that_is_replaced_under_another_address_raises_nothing(tmp_path
 @pytest.mark.parametrize(("name", "fault", "labels"), FAULTS)
 def test_each_fires_on_its_fault(tmp_path, name, fault, labels):
     assert "SUCCESS" in promtool_test(tmp_path, HEALTHY | fault, {name: [labels]})
+
+
+def test_a_failed_sensor_pages_under_its_own_name_alone(tmp_path):
+    series = dict.fromkeys(["episodes_open", "sensor_episodes_open", "episodes_total"], "0x599 1")
+    assert "SUCCESS" in promtool_test(
+        tmp_path, HEALTHY | series, {"StreamnbEpisode": [], "StreamnbSensorFailed": [JOB]}
+    )
 
 
 def test_after_a_day_a_late_class_fires_only_if_it_replaces_another(tmp_path):

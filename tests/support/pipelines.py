@@ -25,6 +25,7 @@ class Driven:
         self.settings = PipelineSettings.read({"features": features, "model": model, **tables})
         self._store = SqliteLedger.temporary()
         self.pipeline = Pipeline(self.settings, Model.new(self.settings.spec), self._store)
+        self.episodes = []
         self.counters, self.output, self.dead, self._count = Counters(), b"", [], 0
 
     def feed(self, events, batch=256):
@@ -36,6 +37,10 @@ class Driven:
             )
         return [orjson.loads(line) for line in self.output[before:].splitlines()]
 
+    def end(self):
+        """Returns the predictions that the end of a file gives."""
+        return [orjson.loads(line) for each in self.pipeline.process_file([]) for line in each.output.lines()]
+
     def feed_unread(self, events):
         """As one batch, dropping each part of the output as a worker does once it is delivered."""
         deque(self._process(events), maxlen=0)
@@ -46,6 +51,7 @@ class Driven:
         for results in self.pipeline.process_all(Batch.of(records)._replace(is_from_a_file=self.is_a_file)):
             self.counters.add(results.counters)
             self.dead += results.output.dead
+            self.episodes += [orjson.loads(line) for _, line in results.output.episodes]
             yield results
 
     def ask(self, **event):

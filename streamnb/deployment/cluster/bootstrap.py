@@ -1,12 +1,13 @@
 """A cluster's first model: an empty one, or that of the single worker which it replaces."""
 
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 
 from streamnb.config import Config
 from streamnb.deployment.cluster.log import ClusterLog
 from streamnb.deployment.cluster.messages import HANDED_OVER, Genesis, Lessons, LoggedLesson, Wait
+from streamnb.deployment.cluster.past_topic import hand_over_past
 from streamnb.deployment.cluster.replica import model_file
 from streamnb.deployment.kafka_connections import KafkaConnections
 from streamnb.errors import StateError, counted
@@ -16,6 +17,7 @@ from streamnb.records import Offsets, offsets_from_json, offsets_to_json
 from streamnb.state.ledger import SqliteLedger
 from streamnb.state.meta import KafkaPositions
 from streamnb.state.store import read_checkpoint
+from streamnb.transports.kafka.delivery import Sending
 from streamnb.transports.kafka.topics import partitions_of
 from streamnb.worker.local_state import LocalState
 from streamnb.worker.status import Status
@@ -48,15 +50,20 @@ def bootstrap(
 
 
 def publish_first_model(
-    kafka: KafkaConnections, cluster: ClusterLog, data: bytes, offsets: Offsets, single: KafkaPositions | None = None
+    kafka: KafkaConnections,
+    cluster: ClusterLog,
+    data: bytes,
+    offsets: Offsets,
+    single: KafkaPositions | None = None,
+    more: Sequence[Sending] = (),
 ) -> None:
-    """`single` is what the worker that the cluster replaces knew of its input."""
+    """`single` is what the worker that the cluster replaces knew of its input, and `more` what it still has to send."""
     single = single or KafkaPositions()
     if not offsets and kafka.settings.start == "latest":
         offsets = kafka.admin.ends(partitions_of(kafka.topics))
     topics = single.topics or kafka.topic_ids
     genesis = Genesis(offsets=offsets_to_json(offsets), topics=topics, schemas=single.schemas or [])
-    kafka.committer.commit([cluster.message(genesis, data)])
+    kafka.committer.commit([cluster.message(genesis, data), *more])
 
 
 def _hand_over(local: LocalState, kafka: KafkaConnections, cluster: ClusterLog, committed: Offsets) -> None:
@@ -80,7 +87,9 @@ def _hand_over(local: LocalState, kafka: KafkaConnections, cluster: ClusterLog, 
     for start in range(0, len(marks), _LABELS_PER_MESSAGE):
         kafka.committer.commit([cluster.message(Lessons(marks=marks[start : start + _LABELS_PER_MESSAGE]))])
     model = local.pipeline.model
-    publish_first_model(kafka, cluster, model_file(model, undo_log, local.pipeline.seen.dump()), offsets, positions)
+    closings = hand_over_past(kafka, local.pipeline, store.past) if local.config.keeps_past else []
+    data = model_file(model, undo_log, local.pipeline.seen.dump())
+    publish_first_model(kafka, cluster, data, offsets, positions, closings)
     log.info("handed %s from %s over to the cluster", counted(model.labels_seen, "label"), local.store.directory)
 
 

@@ -88,7 +88,7 @@ class Rebuild:
         def decoded(polls: Iterable[list[Record]]) -> Iterator[Decoded]:
             records = ([record for record in poll if record[:3] not in unanswered] for poll in polls)
             for batch in in_batches(records, partial(schemas.batch, are_new=False)):
-                yield from (pipeline.codec.decode(each, feedback=True) for each in pipeline.slices(batch))
+                yield from (pipeline.decode_again(each) for each in pipeline.slices(batch))
 
         for each in decoded(intake.read_back(self._ends, reach)):
             self._add_events(each, range(len(each.keys)))

@@ -19,8 +19,10 @@ from streamnb.deployment.cluster.intake import Intake, stamped
 from streamnb.deployment.cluster.lessons import lessons_of, packed
 from streamnb.deployment.cluster.log import ClusterLog
 from streamnb.deployment.cluster.messages import Lessons
+from streamnb.deployment.cluster.past_topic import PastTopic
 from streamnb.deployment.cluster.rebuild import Rebuild
 from streamnb.deployment.cluster.replica import reconfiguring
+from streamnb.deployment.cluster.split_groups import SplitGroups
 from streamnb.deployment.kafka_connections import KafkaConnections, kafka_settings
 from streamnb.deployment.schemas import Schemas
 from streamnb.errors import StateError, counted
@@ -79,6 +81,8 @@ class ClusterSession:
         self._held: set[Partition] = set()  # the partitions that have been in this ledger
         self._others_ends: Offsets | None = None  # see `_is_finished`
         self._must_catch_up = False
+        self._past: PastTopic | None = None
+        self._split_groups = SplitGroups()
 
     def recover(self) -> None:
         self._resources.close()
@@ -99,6 +103,7 @@ class ClusterSession:
         self._adopt_config(kafka)
         self.pipeline = Pipeline(config, self._model, mode=Mode.FORWARD, seen=self._log.replica.seen)
         warm_up(self.pipeline, self._status.has_api)
+        self._past = PastTopic(kafka, self.pipeline, self._resources) if config.keeps_past else None
         schemas = self._schemas
         schemas.start(self._log.replica.schemas, self._keep_schemas)
         self._intake = Intake(kafka, self._log, status)
@@ -147,6 +152,7 @@ class ClusterSession:
         if message.settles is not None:
             message.partitions = {name: topic.partitions for name, topic in kafka.topics.items()}
         messages = [stamped(kafka, self._log, message, body)] if has_feedback or message.partitions else []
+        messages += self._past.sendings() if self._past and results else []
         if results or messages or kafka.has_moved:
             self._intake.commit(results, messages)
         # All the labels may be in other workers' partitions.
@@ -196,6 +202,11 @@ class ClusterSession:
         batch = self._schemas.batch(records)
         if len(batch.values) < len(records):
             self.put_back(len(batch.values))
+        if self._past and batch.values:
+            topics = self._intake.kafka.topics
+            inputs = {name: topics[name] for name in self._intake.kafka.settings.input_topics}
+            self._split_groups.look_at(batch, self.pipeline, inputs)
+            self._status.activity.split_groups = sorted(self._split_groups.found)
         return batch
 
     def _keep_schemas(self, new: list[RegisteredSchema]) -> None:
@@ -207,7 +218,7 @@ class ClusterSession:
         for holder in ("pipeline", "_intake", "_log"):
             vars(self).pop(holder, None)
         self._ledger_resources.close()
-        self._exchange = None
+        self._exchange = self._past = None
 
     def _adopt_config(self, kafka: KafkaConnections) -> None:
         """An edit needs the user's word, once."""
@@ -241,12 +252,17 @@ class ClusterSession:
         for _ in range(_JOIN_ATTEMPTS):
             try:
                 starts = self._intake.join()
+                if self._past:
+                    kept = [each for each, offset in starts.items() if delivered.get(each) == offset]
+                    with self._status.waiting("replay", "reading the partitions' past"):
+                        self._past.take_up(kept, starts.keys() - kept, self._status.tick)
                 if self._config.feedback:
                     with self._status.waiting("replay", "rebuilding the ledger"):
                         self._rebuild_ledger(starts, delivered)
                 self._intake.read_from(starts)
             except AssignmentLost:
                 self._exchange = None  # the ledger may be half rebuilt
+                delivered = {}
                 self._log.on_lessons = lambda posted: None
             else:
                 return starts

@@ -11,6 +11,7 @@ from streamnb.config import Config
 from streamnb.deployment.cluster.board import Board
 from streamnb.deployment.cluster.intake import Intake
 from streamnb.deployment.cluster.log import ClusterLog
+from streamnb.deployment.cluster.past_topic import PastTopic
 from streamnb.deployment.cluster.rebuild import Rebuild
 from streamnb.deployment.interface import no_model
 from streamnb.deployment.kafka_connections import KafkaConnections, kafka_settings
@@ -56,6 +57,8 @@ class Survey:
         with ExitStack() as resources:
             consumer = resources.enter_context(closing(self._client.consumer(None)))
             ends = self._intake.look_on(consumer)
+            if self._config.keeps_past:
+                PastTopic(self.kafka, pipeline, resources).take_up([], ends, lambda: None)
             # Each worker may hold a whole window, and there may be one for each partition.
             whole = feedback.model_copy(
                 update={"window": feedback.window * len(ends), "wait": feedback.records_to_wait}

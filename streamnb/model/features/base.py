@@ -25,7 +25,7 @@ from streamnb.errors import ConfigError
 from streamnb.model.stats.arrays import Statistics
 from streamnb.model.workspace import UndoRecord, Words, Workspace
 from streamnb.schema.event_settings import FieldOptions, Limits
-from streamnb.schema.events import EventBatch
+from streamnb.schema.events import Event, EventBatch
 from streamnb.sections import Table
 
 Alpha = Annotated[float, Field(ge=0, le=1e9)]
@@ -47,6 +47,10 @@ class Tally(NamedTuple):
     most: int
     alert_at: int | None
     words: str  # for what is counted
+
+    def in_words(self, count: float) -> str:
+        words = self.words if count > 1 else self.words.replace("events", "event", 1).replace("copies", "copy", 1)
+        return f"{count:,.0f}{' or more' if count >= self.most else ''} {words}"
 
 
 class FeatureOptions(FieldOptions):
@@ -267,6 +271,10 @@ class FeatureModel(ABC, Generic[Options, Column]):
     def most_tokens(self, events: EventBatch) -> int:
         """Return how many token terms an explanation of these events could need."""
         return 0
+
+    def in_words(self, name: str, event: Event) -> tuple[str, object]:
+        """For a derived feature: return the field to name in a reason, and what to say of it."""
+        raise NotImplementedError
 
     def log_likelihoods(self, workspace: Workspace, name: str, value: object) -> Array:
         """Return the evidence behind a reason for a lone event, by class and before the mixer."""

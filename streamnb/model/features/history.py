@@ -129,6 +129,9 @@ class History(FeatureModel[HistoryOptions, Array]):
     def erase(self, event: EventBatch) -> None:
         self._histograms.erase_readings(self.column(event)[0, :, LONG].copy())
 
+    def in_words(self, name: str, event: Event) -> tuple[str, object]:
+        return in_words(name, event)
+
     def summarise_classes(self, index: int, classes: list[str]) -> dict[str, Table]:
         return {name: {} for name in classes}
 

@@ -18,8 +18,9 @@ from streamnb.model.features.weighted_number import Numbers
 from streamnb.model.stats.arrays import Statistics
 from streamnb.model.workspace import Workspace
 from streamnb.schema.event_settings import EventSettings, Names, Per
-from streamnb.schema.events import EventBatch
+from streamnb.schema.events import Event, EventBatch
 from streamnb.schema.times import Length, length
+from streamnb.schema.values import reading
 from streamnb.sections import Table
 
 MOST = 1000  # at which a tally stops
@@ -92,6 +93,11 @@ class CopiesOptions(TallyOptions):
 class Tallies(Numbers):
     def read(self, events: EventBatch) -> Array:
         return np.array(np.log1p(np.maximum(super().read(events), 0)))
+
+    def in_words(self, name: str, event: Event) -> tuple[str, object]:
+        tally = next(feature.options.tally for feature in self.features if feature.name == name)
+        count = reading(event.get(name))
+        return name, tally.in_words(count) if tally and count else None
 
 
 class Copies(Tallies):

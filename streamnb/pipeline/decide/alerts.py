@@ -1,6 +1,6 @@
 """Whether to alert: by a cutoff, or within a budget. The *score* is the alert's classes' summed probability."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -43,17 +43,22 @@ class Alerts:
         visible: dict[int, str],
         spends: bool = True,
         earlier: Array = NO_PIECES,
+        floods: Collection[int] = (),
     ) -> Array:
+        """`floods` are the rows that are alerts whatever their score, as far as a budget allows."""
         classes = self.classes(visible)
         scores = probabilities[:, classes[0]] if len(classes) == 1 else probabilities[:, classes].sum(axis=1)
         ready = steps["flags"] & WARMING_UP == 0 if classes else np.zeros(len(steps), np.bool_)
-        novel = steps["flags"] & NOVEL != 0 if self._settings.on_novel else None
+        forced = steps["flags"] & NOVEL != 0 if self._settings.on_novel else None
+        if floods:
+            forced = np.zeros(len(steps), np.bool_) if forced is None else forced
+            forced[list(floods)] = True
         if self.cutoff is not None:
             raised = ready & (scores >= self.cutoff)
-            return np.array(raised if novel is None else raised | novel)
+            return np.array(raised if forced is None else raised | forced)
         treatments = ready.astype(np.int8) * np.int8(RANK)
-        if novel is not None:
-            treatments[novel] = FORCE
+        if forced is not None:
+            treatments[forced] = FORCE
         return self._budget.choose(scores, treatments, spends, earlier)
 
     def warm_up(self) -> None:

@@ -30,7 +30,7 @@ _NOTHING = Addition([], {})
 
 
 def add_to_revisions(
-    joined: Joined, additions: Mapping[int, Addition], events: list[Event]
+    joined: Joined, additions: Mapping[int, Addition], events: dict[int, Event]
 ) -> dict[tuple[int, bytes], Version]:
     """Amend those of the ops' `events` that are of pieces and edits. `additions` is by op, and has the new events' too.
 

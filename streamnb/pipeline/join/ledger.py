@@ -14,6 +14,7 @@ from zlib import crc32
 from streamnb.compiled import Array
 from streamnb.model.ops import AppliedLabel, EarlierOp, EvidenceSnapshot, Snapshots
 from streamnb.pipeline.join.repeats import SeenStore
+from streamnb.pipeline.past.slots import PastStore
 from streamnb.pipeline.pipeline_settings import FeedbackSettings
 from streamnb.records import Record
 from streamnb.schema.decoded import Codec
@@ -99,6 +100,9 @@ class Erased(NamedTuple):
 
 
 class LedgerStore(SeenStore, Protocol):
+    @property
+    def past(self) -> PastStore: ...
+
     def index(self) -> LedgerIndex: ...
 
     def add(self, first: int, keys: list[str], values: list[bytes], scored: Scored | None) -> None:

@@ -110,6 +110,7 @@ class Pieces:
         sent, sent_changes = decoded.document_and_changes(row)
         document = _merged(sent, old.document) if replaces else _merged(old.document, sent)
         earlier = sent_changes | {name: value for name, value in old.changes.items() if name not in names}
+        earlier |= {name: value for name, value in sent_changes.items() if fields.is_derived(name)}  # in a rebuild
         whole, changes = fields.reader.read(document, Unpacker(), earlier)
         # Merging may not give a feature the value that it should have: one in a list, say, or behind a placeholder.
         wanted = {name: (event if name in names else remembered.event).get(name) for name in remembered.event | whole}

@@ -6,6 +6,7 @@ only ever replaces a slot's bytes: SQLite does at a checkpoint, and a compacted 
 
 from collections import OrderedDict
 from collections.abc import Collection, Iterable, Iterator
+from copy import copy
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import msgspec
@@ -40,31 +41,37 @@ class Groups(Generic[State]):
     """A state for each of the `most` groups that were last used.
 
     >>> groups = Groups(int, 2, [])
-    >>> [groups.put(key, 1) for key in (b"a", b"b", b"a", b"c")][-1]
-    (b'b', 1)
+    >>> [groups.put(key, 0) for key in (7, 8, 7, 9)][-1]
+    (8, 0)
     >>> list(Groups(int, 2, groups.changes()).items())
-    [(b'a', 1), (b'c', 1)]
+    [(7, 0), (9, 0)]
     """
 
     def __init__(self, kind: type[State], most: int, stored: Slots) -> None:
-        decode = msgspec.msgpack.Decoder(tuple[int, bytes, kind]).decode  # type: ignore[valid-type]
+        decode = msgspec.msgpack.Decoder(tuple[int, int, kind]).decode  # type: ignore[valid-type]
         found = sorted(((slot, *decode(data)) for slot, data in stored), key=lambda each: each[1])
         self.most = most
         self._entries = OrderedDict((key, (slot, use, state)) for slot, use, key, state in found)  # the last used last
         self._uses = found[-1][1] if found else 0
         taken = {slot for slot, *_ in found}
         self._free = [slot for slot in range(max(taken, default=0)) if slot not in taken]
-        self._changed: dict[int, bytes | None] = {}  # each slot's key
+        self._changed: dict[int, int | None] = {}  # each slot's key
 
     def __len__(self) -> int:
         return len(self._entries)
 
-    def get(self, key: bytes) -> State | None:
-        """Whoever changes the state must `put` it."""
+    def copy(self) -> "Groups[State]":
+        """The states themselves are shared."""
+        twin = copy(self)
+        twin._entries, twin._free, twin._changed = self._entries.copy(), self._free.copy(), self._changed.copy()
+        return twin
+
+    def get(self, key: int) -> State | None:
+        """Whoever changes the state must `put` or `touch` it."""
         entry = self._entries.get(key)
         return entry[2] if entry else None
 
-    def put(self, key: bytes, state: State) -> tuple[bytes, State] | None:
+    def put(self, key: int, state: State) -> tuple[int, State] | None:
         """Returns the group that had to make room, if one did."""
         entries = self._entries
         dropped = None
@@ -80,12 +87,16 @@ class Groups(Generic[State]):
         self._changed[slot] = key
         return dropped
 
-    def remove(self, key: bytes) -> None:
+    def touch(self, key: int) -> None:
+        """Note a change that is no use of the group."""
+        self._changed[self._entries[key][0]] = key
+
+    def remove(self, key: int) -> None:
         if entry := self._entries.pop(key, None):
             self._free.append(entry[0])
             self._changed[entry[0]] = None
 
-    def items(self) -> Iterator[tuple[bytes, State]]:
+    def items(self) -> Iterator[tuple[int, State]]:
         """The longest unused first."""
         return ((key, entry[2]) for key, entry in self._entries.items())
 
@@ -101,26 +112,28 @@ class Groups(Generic[State]):
 
 
 class Ring:
-    """The last `capacity` rows. They are numbered from 0 as they come, and row n stands at `n % len(rows)`.
+    """The last `capacity` rows of 32-bit numbers. They are numbered from 0, and row n stands at `n % len(rows)`.
 
-    >>> ring = Ring(np.dtype(np.int64), 512, [])
+    >>> ring = Ring(1, 512, [])
     >>> ring.make_room(3)
-    >>> ring.rows[:3] = 7, 8, 9
+    >>> ring.rows[:3, 0] = 7, 8, 9
     >>> ring.count = 3
-    >>> Ring(np.dtype(np.int64), 512, ring.changes()).rows[:4].tolist()
+    >>> Ring(1, 512, ring.changes()).rows[:4, 0].tolist()
     [7, 8, 9, 0]
     """
 
-    def __init__(self, row: np.dtype[np.generic], capacity: int, stored: Slots) -> None:
-        self._page = 1 << (_PAGE_BYTES // row.itemsize).bit_length() - 1
+    def __init__(self, width: int, capacity: int, stored: Slots) -> None:
+        self._page = 1 << (_PAGE_BYTES // (4 * width)).bit_length() - 1
         assert capacity % self._page == 0
-        self.capacity = capacity
-        self.rows = np.zeros(min(_FIRST_PAGES * self._page, capacity), row)
+        self.capacity = capacity  # a power of two
+        self.rows = np.zeros((min(_FIRST_PAGES * self._page, capacity), width), np.uint32)
         self.count = 0
         for slot, data in stored:
             self.count = max(self.count, int.from_bytes(data[:8], "little"))
             self.make_room(0)
-            self.rows[slot * self._page : (slot + 1) * self._page] = np.frombuffer(data, row, offset=8)
+            self.rows[slot * self._page : (slot + 1) * self._page] = np.frombuffer(data, "<u4", offset=8).reshape(
+                -1, width
+            )
         self._saved = self.count
         self._touched: set[int] = set()
 
@@ -130,12 +143,10 @@ class Ring:
         while size < min(self.count + more, self.capacity):
             size *= 2
         if size > len(self.rows):
-            self.rows = np.concatenate(
-                [self.rows, np.zeros(min(size, self.capacity) - len(self.rows), self.rows.dtype)]
-            )
+            self.rows = np.pad(self.rows, ((0, size - len(self.rows)), (0, 0)))
 
-    def blank(self, places: Array) -> None:
-        self.rows[places] = 0
+    def replace(self, places: Array, rows: Array) -> None:
+        self.rows[places] = rows
         self._touched.update((places // self._page).tolist())
 
     def changes(self) -> ChangedSlots:

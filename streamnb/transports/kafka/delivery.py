@@ -77,7 +77,7 @@ class Committer:
 
 
 class OutputTopics:
-    """A deployment's predictions, alerts, reviews and dead letters. Missing topics are created."""
+    """A deployment's predictions, alerts, reviews, episodes and dead letters. Missing topics are created."""
 
     def __init__(
         self,
@@ -87,6 +87,7 @@ class OutputTopics:
         partitions: int,
         headers: bool = True,
         review_topic: str | None = None,
+        episode_topic: str | None = None,
     ) -> None:
         """Without `headers`, a prediction does not get its event's."""
         self.encoder: Callable[[bytes, int], bytes] | None = None  # from a prediction's JSON and a timestamp
@@ -94,7 +95,8 @@ class OutputTopics:
         self._copies_headers = headers
         self._dead_letters = settings.dead_letters(name)
         self._review_topic = review_topic
-        names = settings.output_topics(name, review_topic)
+        self._episode_topic = episode_topic
+        names = settings.output_topics(name, review_topic, episode_topic)
         self._partitions = {
             topic: topics.ensure(admin, topic, partitions, replicas=settings.replication_factor).partitions
             for topic in names
@@ -108,8 +110,15 @@ class OutputTopics:
         for topic, chosen in ((self._settings.alert_topic, output.alerts), (self._review_topic, output.reviews)):
             if topic:
                 sendings += self._routed(topic, [predictions[i] for i in chosen], [origins[i] for i in chosen])
+        sendings += self.episodes(output.episodes)
         letters = [_dead_letter(letter, self.room) for letter in output.dead]
         return sendings + self._routed(self._dead_letters, letters, [letter.record for letter in output.dead])
+
+    def episodes(self, records: list[tuple[str, bytes]]) -> list[Sending]:
+        """Each is keyed by its id, so that its two records keep their order."""
+        if not (self._episode_topic and records):
+            return []
+        return [Sending(self._episode_topic, [(name.encode(), line, ()) for name, line in records])]
 
     def _predictions(self, lines: list[bytes], origins: list[Record]) -> list[Message]:
         """Each has its event's key, and those of its headers that are not about its value."""

@@ -83,17 +83,17 @@ class KafkaSettings(Section):
     def prediction_topics(self, review_topic: str | None) -> list[str]:
         return [self.output_topic, *filter(None, [self.alert_topic, review_topic])]
 
-    def output_topics(self, name: str, review_topic: str | None) -> list[str]:
-        return [*self.prediction_topics(review_topic), self.dead_letters(name)]
+    def output_topics(self, name: str, review_topic: str | None, episode_topic: str | None = None) -> list[str]:
+        return [*self.prediction_topics(review_topic), *filter(None, [episode_topic]), self.dead_letters(name)]
 
     def inbox_topic(self, name: str) -> str:
         """A deployment from before there was an inbox may have given its name to another topic."""
         taken = [*self.input_topics, *self.output_topics(name, None)]
         return f"{name}-streamnb-inbox" if f"{name}-inbox" in taken else f"{name}-inbox"
 
-    def check_topics(self, name: str, review_topic: str | None) -> None:
-        own = [self.inbox_topic(name), *cluster_topics(name)]
-        topics = [*self.input_topics, *self.output_topics(name, review_topic), *own]
+    def check_topics(self, name: str, review_topic: str | None, episode_topic: str | None, keeps_past: bool) -> None:
+        own = [self.inbox_topic(name), *cluster_topics(name), *[past_topic(name)] * (keeps_past and self.cluster)]
+        topics = [*self.input_topics, *self.output_topics(name, review_topic, episode_topic), *own]
         for topic in topics:
             if topics.count(topic) > 1:
                 raise ValueError(f"the topic {topic!r} is given two roles under [kafka]")
@@ -106,3 +106,8 @@ class KafkaSettings(Section):
 
 def cluster_topics(name: str) -> list[str]:
     return [f"{name}-lessons", f"{name}-checkpoints"]
+
+
+def past_topic(name: str) -> str:
+    """Only a cluster whose config keeps a past has it."""
+    return f"{name}-past"
