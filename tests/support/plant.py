@@ -1,0 +1,90 @@
+"""A simulated historian's stream that uses all of the past, and what must hold of it whenever its labels come."""
+
+import random
+from collections import Counter
+
+import orjson
+
+from streamnb.deployment.choice import deployment_of
+from streamnb.schema.times import iso
+
+START = 1_772_352_000
+DERIVED = ["flow~~short", "flow~~long", "flow~~step", "runs", "copies"]
+# No label ever says "jam", so alerts come from `alert_at` alone, whatever a worker has learned by then.
+TABLES = {
+    "features": {
+        "flow": "number",
+        "remark": "text",
+        "runs": {"type": "count", "per": "machine", "within": "5s", "alert_at": 4},
+        "copies": {"type": "copies", "from": "remark", "within": "4s"},
+    },
+    "events": {"time": "at"},
+    "tags": {"every": "1s", "per": "machine"},
+    "history": {"per": "machine"},
+    "feedback": {},
+    "alert": {"class": "jam", "threshold": 0.9},
+    "episodes": {"per": "machine", "quiet": 2},
+    "output": {"copy": ["flow", "remark", *DERIVED]},
+}
+_CREWS = ["red fox den ash", "blue jay sky elm", "grey owl barn oak", "gold eel reef fir", "pink ant hill yew"]
+
+
+class Plant:
+    """Each machine runs in bursts, which `alert_at` takes for floods. Labels come later, by id."""
+
+    def __init__(self, seed=0, machines=3):
+        self._rng = random.Random(seed)
+        self._seconds = dict.fromkeys(range(machines), 0)
+        self._open = dict.fromkeys(range(machines), 0)  # each one's count of periods
+        self._unlabeled = []
+        self._last = {}
+        self.labels = {}
+
+    def records(self, periods):
+        """Yields each with its key."""
+        rng = self._rng
+        for _ in range(periods):
+            machine = rng.choice(list(self._seconds))
+            self._open[machine] += 1
+            self._seconds[machine] += 1 if self._open[machine] % 9 < 6 else 7
+            at, name = START + self._seconds[machine], f"m{machine}"
+            reading = {"at": at, "machine": name}
+            yield name, reading | {"tag": "remark", "value": f"{_CREWS[machine]} {at}"}
+            if self._open[machine] % 3:  # or else it is held
+                yield name, reading | {"tag": "flow", "value": round(rng.gauss(30, 2), 2)}
+            self._unlabeled += [self._last[name]] if name in self._last else []
+            self._last[name] = f"{name}@{iso(1000 * at)}"
+            if len(self._unlabeled) > 6 and rng.random() < 0.6:
+                key = self._unlabeled.pop(rng.randrange(3))
+                self.labels[key] = rng.choice(["good", "bad"])
+                yield key, {"id": key, "label": self.labels[key]}
+
+
+def facts(lines):
+    """What the past gave each prediction."""
+    found = [orjson.loads(line) for line in lines]
+    return sorted((each["id"], each["alert"], "episode" in each, orjson.dumps(each["fields"])) for each in found)
+
+
+def episodes(lines):
+    """Their records, but for the ids, which differ from partition to partition. Each id is used once or twice."""
+    found = [orjson.loads(line) if isinstance(line, bytes) else dict(line) for line in lines]
+    assert set(Counter((each["episode"], each["state"]) for each in found).values()) == {1}
+    return sorted(
+        (each["group"]["machine"], each["state"], each["first"], each["last"], each["alerts"]) for each in found
+    )
+
+
+def taught(store):
+    """Each label of a ledger, with the derived fields from which it was learned."""
+    found = {}
+    for number, key, applied in store.standing_labels():
+        if "@" in key:
+            _, changes, *_ = orjson.loads(store.recall([number], 1)[number].labeled_value)
+            found[key] = applied.label, [changes[name] for name in DERIVED]
+    return found
+
+
+def taught_under(config):
+    with deployment_of(config) as deployment, deployment.ledger() as (_, store):
+        return taught(store)
