@@ -120,7 +120,7 @@ class Blend:
 
     def __init__(self):
         self.plain, self.full, self.past = Mixer(), Mixer(), set()
-        self.share, self.squares = 0.5, 0
+        self.share, self.squares = 0.35, 0
 
     def add(self, channel, weight, is_fleeting=False, is_past=False):
         self.full.add(channel, weight, is_fleeting)
@@ -145,6 +145,6 @@ class Blend:
             p, q, r = (posterior(each, sizes, evidence) for each in (self.blended(plain, full), plain, full))
             gradient = sum((p[k] - (k == label)) * math.log(r[k] / q[k]) for k in range(len(sizes)))
             self.squares = 0.999 * self.squares + gradient**2
-            self.share = min(max(self.share - 0.03 * gradient / math.sqrt(1 + self.squares), 0), 1)
+            self.share = min(max(self.share - 0.05 * gradient / math.sqrt(1 + self.squares), 0), 1)
         self.plain.train(sizes, {j: e for j, e in evidence.items() if j not in self.past}, label, delay)
         self.full.train(sizes, evidence, label, delay)

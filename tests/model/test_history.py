@@ -106,9 +106,11 @@ def test_an_edit_drops_only_the_past_that_it_voids():
         stored = {feature.name: own for feature, own in archive.loads(archive.dumps(edited)).state().features}
         return {name for name, own in stored.items() if own and own["histogram"].any()}
 
-    everything = {"flow", "heat", "machine", "flow~~long", "heat~~long"}
+    everything = {"flow", "heat", "machine", "flow~~short", "flow~~long", "heat~~short", "heat~~long"}
     assert labels_held(migrate(model, spec(features, history={}, model={"half_life": 50}))) == everything
-    assert labels_held(migrate(model, spec(features, history={}), ["heat"])) == everything - {"heat", "heat~~long"}
+    assert labels_held(migrate(model, spec(features, history={}), ["heat"])) == {
+        n for n in everything if "heat" not in n
+    }
     regrouped = migrate(model, spec(features, history={"per": "machine"}))
     assert labels_held(regrouped) == {"flow", "heat"}
     assert regrouped.history_readings == ["flow", "heat"]
@@ -143,7 +145,10 @@ def test_reasons_are_in_words_and_add_up():
         for (ok, bad), own in zip(segment.workspace.probabilities, reasons)
     ]
     assert rests == pytest.approx([rests[0]] * len(rests), abs=1e-6)
-    assert (reasons[-1][0]["feature"], reasons[-1][0]["value"]) == ("flow", "falling over the last few readings")
+    assert (reasons[-1][0]["feature"], reasons[-1][0]["value"]) == (
+        "flow",
+        "falling over the last few readings, from about 98.1",
+    )
     assert {reason["feature"] for own in reasons for reason in own} == {"flow", "heat"}
 
 
@@ -169,7 +174,7 @@ def test_erasing_an_event_leaves_nothing_of_its_past():
     assert not any(trace in archive.dumps(model) for trace in traces)
 
 
-@pytest.mark.parametrize("half_life", [None, 30.0])
+@pytest.mark.parametrize("half_life", [pytest.param(None, marks=pytest.mark.slow), 30.0])
 def test_it_is_the_reference_through_late_labels_and_corrections(half_life):
     records = list(test_channels.with_feedback(3))
     names = ["x", "y", "load", "s_new"]

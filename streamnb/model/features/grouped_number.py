@@ -85,7 +85,7 @@ class GroupedNumber(Numbers):
         ):
             self._table.rebuild()
             update_seq = RESUME
-        self.score_and_learn_readings(results[:, [STANDARDISED]].copy(), workspace)
+        self._score_and_learn(results[:, [STANDARDISED]].copy(), workspace)
         workspace.group_scales[self.features[0].name] = results[:, MEAN:]
         if workspace.keeps_undo_records:
             workspace.add_undo_lists(self._undo_channel, results[:, :MEAN])
@@ -105,7 +105,7 @@ class GroupedNumber(Numbers):
         group_kernel.unlearn(
             self._table.arrays[:], self._age, self._groups.column(event), learned, undo.weight, undo.update_seq
         )
-        self.unlearn_readings(np.array([standardised]), undo)
+        self._unlearn(np.array([standardised]), undo)
 
     def erase(self, event: EventBatch) -> None:
         """Its fault codes are in its groups' deviations, and not the event's readings."""

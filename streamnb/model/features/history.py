@@ -1,22 +1,24 @@
 """What the model makes of the readings' recent past, under `[history]`.
 
 The pipeline follows each `number`, and adds its history fields to the event. Each is a derived feature with one
-channel, and a reading's three lie side by side.
+channel.
 
 1. **All three go to the history trees**, with the mean of the last few readings in the place of the distance from it.
-2. **Only the distance from the longer mean has evidence of its own**: that of a `number`'s histogram. Evidence from
-   the others repeats the reading's, or is mostly noise.
+2. **The distances from the two means have evidence of their own too**, from a histogram each. More channels than
+   these were mostly noise.
 3. **A reading with `per` has them in its group's deviations**, like the reading itself.
 4. **A reading that is missing has no past.**
 """
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 from typing import ClassVar
 
 import numpy as np
 
 from streamnb.compiled import Array
+from streamnb.model.features import distance_kernel
 from streamnb.model.features.base import (
     Context,
     Feature,
@@ -27,13 +29,12 @@ from streamnb.model.features.base import (
     SomeFeature,
     Undo,
 )
-from streamnb.model.features.readings import ReadingOptions
-from streamnb.model.features.weighted_number import Numbers
-from streamnb.model.stats.arrays import Statistics
-from streamnb.model.workspace import VALUES, Workspace
+from streamnb.model.features.distance_kernel import BINS, COUNT, HISTOGRAMS
+from streamnb.model.stats.arrays import Statistics, with_class, with_rows
+from streamnb.model.workspace import Workspace
 from streamnb.schema.event_settings import Per
 from streamnb.schema.events import Event, EventBatch
-from streamnb.schema.history_fields import ASPECTS, LONG, SHORT, STEP, history_fields, reading_and_aspect
+from streamnb.schema.history_fields import ASPECTS, LONG, STEP, history_fields, reading_and_aspect
 from streamnb.schema.number_reader import NumberReader
 from streamnb.schema.values import HUGE, reading
 from streamnb.sections import Section, Table
@@ -56,8 +57,8 @@ class HistoryOptions(FeatureOptions):
         return History
 
 
-class History(FeatureModel[HistoryOptions, Array]):
-    """Its column is [row, reading, aspect]."""
+class History(FeatureModel[HistoryOptions, tuple[Array, Array]]):
+    """Its column is the readings and their history fields, each as [row, field]."""
 
     shared = True
 
@@ -65,69 +66,70 @@ class History(FeatureModel[HistoryOptions, Array]):
         self, features: Sequence[Feature[HistoryOptions]], stored: Sequence[Statistics], context: Context
     ) -> None:
         super().__init__(features, stored, context)
-        self._histograms = Numbers(_as_numbers(features), stored[LONG::_EACH], context)
+        self._histograms = _stacked(stored)
         self._index()
 
     @classmethod
     def empty(cls, feature: SomeFeature, classes: int) -> Statistics:
-        return Numbers.empty(feature, classes) if reading_and_aspect(feature.name)[1] == LONG else {}
+        if reading_and_aspect(feature.name)[1] >= HISTOGRAMS:
+            return {}
+        return {"histogram": np.zeros((BINS, classes)), "weights": np.zeros((1, classes)), "sizes": np.zeros(2)}
 
     @classmethod
     def is_sound(cls, stored: Statistics) -> bool:
-        return not stored or Numbers.is_sound(stored)
+        return not stored or super().is_sound(stored | {"sizes": stored["sizes"][[COUNT]]})
 
     @classmethod
     def first_weights(cls, feature: SomeFeature, numeric_share: float) -> list[float]:
         return [0.0]
 
     def dump(self, index: int) -> Statistics:
-        return self._histograms.dump(index // _EACH) if index % _EACH == LONG else {}
+        place, aspect = divmod(index, _EACH)
+        if aspect >= HISTOGRAMS:
+            return {}
+        return {name: array[HISTOGRAMS * place + aspect] for name, array in self._histograms.items()}
 
     def size(self) -> Size:
-        return self._histograms.size()
+        histograms = HISTOGRAMS * len(self.readings)
+        return Size(16 * histograms, 8 * (BINS + 1) * histograms)
 
     def add_class(self) -> None:
-        self._histograms.add_class()
+        self._histograms |= {name: with_class(self._histograms[name]) for name in ("histogram", "weights")}
 
     def add_features(self, features: Sequence[SomeFeature], stored: Sequence[Statistics]) -> None:
         super().add_features(features, stored)
-        self._histograms.add_features(_as_numbers(features), stored[LONG::_EACH])
+        self._histograms = {name: with_rows(self._histograms[name], more) for name, more in _stacked(stored).items()}
         self._index()
 
-    def read(self, events: EventBatch) -> Array:
-        readings = self._readings.read(events)
-        aspects = self._fields.read(events).reshape(len(events), -1, _EACH)
-        aspects = np.where((np.abs(readings) < HUGE)[:, :, None] & (np.abs(aspects) < HUGE), aspects, np.nan)
-        aspects[:, :, SHORT] = readings - aspects[:, :, SHORT]
-        return aspects
+    def read(self, events: EventBatch) -> tuple[Array, Array]:
+        return self._readings.read(events), self._fields.read(events)
 
     def missing(self, events: EventBatch) -> None:
         """Nothing that was to be sent."""
 
     def score_and_learn(self, events: EventBatch, workspace: Workspace) -> None:
-        aspects = self.column(events).copy() if self._grouped else self.column(events)
-        for name, place in self._grouped.items():
-            if (scale := workspace.group_scales.get(name)) is not None:
-                aspects[:, place, SHORT] -= scale[:, 0]
-                aspects[:, place] /= scale[:, 1:]
-        self._histograms.score_and_learn_readings(np.ascontiguousarray(aspects[:, :, LONG]), workspace)
-        if workspace.keeps_undo_records:  # in the one of its three values that `Numbers` leaves unused
-            workspace.undo_values[:, self._channels[STEP::_EACH]] = np.nan_to_num(aspects[:, :, LONG])
-        workspace.evidence[:, self._silent_channels] = 0.0
-        if workspace.wants_inputs:
-            workspace.inputs[VALUES][:, self._channels] = aspects.reshape(len(events), -1)
+        scales = np.full((len(events), len(self._grouped), 2), np.nan)
+        for place, name in enumerate(self._grouped):
+            scales[:, place] = workspace.group_scales.get(name, np.nan)
+        distance_kernel.score_and_learn(
+            self._learned(),
+            *self.column(events),
+            self._groups,
+            scales,
+            workspace.steps,
+            workspace.evidence,
+            workspace.inputs,
+            workspace.undo_values,
+            workspace.numeric_share,
+            workspace.decay,
+        )
 
     def unlearn(self, event: EventBatch, undo: Undo) -> None:
-        """A grouped reading is taken back as its undo record has it. If that is lost, so is the scale, and it stays."""
-        distances = self.column(event)[0, :, LONG].copy()
-        record = undo.record.values
-        for place in self._grouped.values():
-            first = self._channels[_EACH * place]
-            distances[place] = record[first + STEP] if first + STEP < len(record) and record[first + 1] else np.nan
-        self._histograms.unlearn_readings(distances, undo)
-
-    def erase(self, event: EventBatch) -> None:
-        self._histograms.erase_readings(self.column(event)[0, :, LONG].copy())
+        (readings,), (fields,) = self.column(event)
+        was_learned = (np.abs(readings) < HUGE).repeat(_EACH) & (self._created_seqs <= undo.update_seq)
+        fields = np.where(was_learned, fields, np.nan)
+        label = undo.label, undo.weight, undo.remaining
+        distance_kernel.unlearn(self._learned(), fields, self._groups, undo.record.values, *label)
 
     def in_words(self, name: str, event: Event) -> tuple[str, object]:
         return in_words(name, event)
@@ -138,28 +140,31 @@ class History(FeatureModel[HistoryOptions, Array]):
     def sample(self, index: int, label: int, count: int, random: np.random.Generator) -> Sequence[object]:
         return [None] * count
 
+    def in_words(self, name: str, event: Event) -> tuple[str, str]:
+        return in_words(name, event)
+
+    def _learned(self) -> tuple[Array, Array, Array, Array]:
+        bins, weights, sizes = (self._histograms[name] for name in ("histogram", "weights", "sizes"))
+        return self._channels, bins, weights.reshape(len(bins), -1), sizes
+
     def _index(self) -> None:
         firsts = self.features[::_EACH]
         self.readings = [reading_and_aspect(feature.name)[0] for feature in firsts]
-        self._readings = NumberReader(self.readings)
-        self._fields = NumberReader([feature.name for feature in self.features])
-        self._grouped = {self.readings[place]: place for place, each in enumerate(firsts) if each.options.is_grouped}
+        fields = [field for name in self.readings for field in history_fields(name)]
+        if fields != [feature.name for feature in self.features]:  # only in a damaged file
+            raise ValueError("a reading's history is not whole")
+        self._readings, self._fields = NumberReader(self.readings), NumberReader(fields)
+        is_grouped = np.array([feature.options.is_grouped for feature in firsts])
+        self._grouped = list(compress(self.readings, is_grouped))
+        self._groups = np.where(is_grouped, is_grouped.cumsum() - 1, -1)
         self._channels = np.array([feature.channel for feature in self.features])
-        self._silent_channels = self._channels[np.arange(len(self._channels)) % _EACH != LONG]
+        self._created_seqs = np.array([feature.created_seq for feature in self.features])
 
 
-def _as_numbers(features: Sequence[SomeFeature]) -> list[Feature[ReadingOptions]]:
-    """Make one `number` of each reading's three, whose histogram then has the channel of LONG."""
-    firsts = features[::_EACH]
-    wanted = [
-        (field, first.channel + aspect)
-        for first in firsts
-        for aspect, field in enumerate(history_fields(reading_and_aspect(first.name)[0]))
-    ]
-    if wanted != [(feature.name, feature.channel) for feature in features]:  # only in a damaged file
-        raise ValueError("a reading's history is not whole")
-    options = ReadingOptions(type="number")
-    return [Feature(each.name, options, each.channel, each.created_seq) for each in firsts]
+def _stacked(stored: Sequence[Statistics]) -> Statistics:
+    """Return each of the histograms' arrays, by histogram."""
+    histograms = list(filter(None, stored))
+    return {name: np.stack([each[name] for each in histograms]) for name in histograms[0]}
 
 
 def in_words(field: str, event: Event) -> tuple[str, str]:
@@ -168,8 +173,8 @@ def in_words(field: str, event: Event) -> tuple[str, str]:
     >>> event = Event({"flow": 31.0, "flow~~short": -0.52, "flow~~long": -1.4, "flow~~step": 0.02})
     >>> for field in history_fields("flow"):
     ...     print(*in_words(field, event), sep=", ")
-    flow, averaging 31.52 over the last few readings
-    flow, falling over the last few readings
+    flow, falling over the last few readings, from about 31.52
+    flow, 1.4 below its recent average
     flow, up 0.02 since the last reading
     """
     name, aspect = reading_and_aspect(field)
@@ -178,7 +183,9 @@ def in_words(field: str, event: Event) -> tuple[str, str]:
         change = f"{'up' if distance > 0 else 'down'} {abs(distance):g}" if distance else "unchanged"
         return name, f"{change} since the last reading"
     if aspect == LONG:
-        trend = "rising" if distance > 0 else "falling" if distance else "steady"
-        return name, f"{trend} over the last few readings"
-    mean = round(x - distance, 1 - math.floor(math.log10(abs(distance)))) if distance else x
-    return name, f"averaging {mean:.12g} over the last few readings"
+        side = f"{abs(distance):g} {'above' if distance > 0 else 'below'}" if distance else "at"
+        return name, f"{side} its recent average"
+    if not distance:
+        return name, f"steady over the last few readings, at {x:.12g}"
+    mean = round(x - distance, 1 - math.floor(math.log10(abs(distance))))
+    return name, f"{'rising' if distance > 0 else 'falling'} over the last few readings, from about {mean:.12g}"

@@ -80,19 +80,18 @@ class Numbers(ReadingsModel[ReadingOptions]):
         self._created_seqs = np.append(self._created_seqs, [feature.created_seq for feature in features])
 
     def score_and_learn(self, events: EventBatch, workspace: Workspace) -> None:
-        self.score_and_learn_readings(self.column(events), workspace)
+        self._score_and_learn(self.column(events), workspace)
 
     def unlearn(self, event: EventBatch, undo: Undo) -> None:
-        self.unlearn_readings(self.column(event)[0], undo)
+        self._unlearn(self.column(event)[0], undo)
 
     def erase(self, event: EventBatch) -> None:
-        self.erase_readings(self.column(event)[0])
+        fault_codes.erase(self._fault_codes, self.column(event)[0])
 
     def learned_ranges(self) -> Array | None:
         return welford.ranges(self._moments[:, RAW])
 
-    def score_and_learn_readings(self, readings: Array, workspace: Workspace) -> None:
-        """This and the next two are for readings that are worked out, and not read from the events."""
+    def _score_and_learn(self, readings: Array, workspace: Workspace) -> None:
         number_kernel.score_and_learn(
             (self._channels, self._moments, self._bins, self._fault_codes),
             readings,
@@ -104,13 +103,10 @@ class Numbers(ReadingsModel[ReadingOptions]):
             workspace.decay,
         )
 
-    def unlearn_readings(self, readings: Array, undo: Undo) -> None:
+    def _unlearn(self, readings: Array, undo: Undo) -> None:
         learned = self._channels, self._moments, self._bins, self._fault_codes
         readings = np.where(self._created_seqs <= undo.update_seq, readings, np.nan)
         number_kernel.unlearn(learned, readings, undo.record.values, undo.label, undo.weight)
-
-    def erase_readings(self, readings: Array) -> None:
-        fault_codes.erase(self._fault_codes, readings)
 
     def summarise_classes(self, index: int, classes: list[str]) -> dict[str, Table]:
         return welford.summary(self._moments[index, RAW], classes)

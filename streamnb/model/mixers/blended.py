@@ -27,8 +27,8 @@ from streamnb.model.workspace import Workspace
 
 _PREFIX = "full_"  # of the full weights' stored arrays
 _SHARE, _SQUARES = range(2)  # `blend`: the full weights' share, and its summed squared gradients
-_FIRST_SHARE = 0.5
-_RATE = 0.03
+_FIRST_SHARE = 0.35
+_RATE = 0.05
 _MEMORY = 0.999
 
 
@@ -41,7 +41,7 @@ class BlendedMixer(WeightedMixer):
         stored = stored if "blend" in stored else _widened(stored)
         self._full = WeightedMixer(spec, classes, _full_of(stored))
         self._blend = stored["blend"].copy()
-        self._past_channels = np.zeros(0, np.intp)
+        self.set_plain_channels(list(range(self.channels)))
 
     @staticmethod
     def empty(classes: int, channels: int) -> Statistics:
@@ -75,6 +75,8 @@ class BlendedMixer(WeightedMixer):
         """Take all others to be of the past: retired ones too, which a late label's snapshot may still have."""
         self._past_channels = np.setdiff1d(np.arange(self.channels), channels)
         self._by_channel[:FLEETING, self._past_channels] = 0.0
+        self._is_plain = np.ones((self.channels, self._by_class.shape[1]))  # as a row's evidence is shaped
+        self._is_plain[self._past_channels] = 0.0
 
     def unlearn(self, k: int, weight: float) -> None:
         super().unlearn(k, weight)
@@ -82,8 +84,7 @@ class BlendedMixer(WeightedMixer):
 
     def score_and_learn(self, workspace: Workspace) -> None:
         plain, full = copy(workspace), copy(workspace)
-        plain.evidence = workspace.evidence.copy()
-        plain.evidence[:, self._past_channels] = 0.0
+        plain.evidence = workspace.evidence * self._is_plain
         full.steps, full.pace = workspace.steps.copy(), workspace.pace.copy()
         full.probabilities = np.empty_like(workspace.probabilities)
         full.mixer_weights = np.empty_like(workspace.mixer_weights)
