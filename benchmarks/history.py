@@ -10,7 +10,6 @@ import orjson
 
 from benchmarks.reporting import print_machine, print_table, spread
 from benchmarks.streams import STREAMS, Stream, as_lines, require_data
-from tests.support.history import with_history
 from tests.support.pipelines import Driven
 
 # The most that the log loss may change, in percent.
@@ -30,11 +29,7 @@ def prepared(name, has_history):
     """A new pipeline's tables, and the events to send it."""
     stream = STREAMS.get(name) or Stream(name)
     events = stream.events()
-    config = stream.config(events)
-    if has_history:
-        config["history"] = {}
-        events = with_history(events, stream.numbers(events))
-    return config, events
+    return stream.config(events) | {"history": {} if has_history else None}, events
 
 
 def with_late_labels(events, delay):

@@ -132,7 +132,9 @@ def inheriting(model: Model, spec: Spec, reset: Collection[str] = ()) -> Spec:
                 features[key] = options.filled({name: getattr(learned, name) for name in left_out}).with_defaults(
                     spec.context
                 )
-    return Spec.model_construct(**{name: getattr(spec, name) for name in Spec.model_fields} | {"features": features})
+    tables = {name: getattr(spec, name) for name in Spec.model_fields}
+    tables["features"] = features
+    return Spec.model_construct(**tables)
 
 
 def _joint_models_kept(model: Model, state: ModelState) -> list[StoredJointModel]:

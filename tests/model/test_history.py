@@ -177,12 +177,16 @@ def test_erasing_an_event_leaves_nothing_of_its_past():
 @pytest.mark.parametrize("half_life", [pytest.param(None, marks=pytest.mark.slow), 30.0])
 def test_it_is_the_reference_through_late_labels_and_corrections(half_life):
     records = list(test_channels.with_feedback(3))
-    names = ["x", "y", "load", "s_new"]
-    events = {each["id"]: each for each in with_history([each for each in records if "site" in each], names)}
+    events = [each for each in records if "site" in each]
+    followed = {each["id"]: each for each in with_history(events, ["x", "y", "load"])}
+    # A pattern's field is followed from the record after that whose label makes it a feature.
+    first = next(place for place, each in enumerate(records) if "label" in each and "s_new" in followed[each["id"]])
+    later = [followed[each["id"]] for each in records[first + 1 :] if "site" in each]
+    followed |= {each["id"]: each for each in with_history(later, ["s_new"])}
     examiner = test_channels.Examiner(half_life)
     examiner.reference = Reference(test_channels.FEATURES, 0, "weighted", half_life, history=True)
     run = test_channels.driven(half_life, history={})
-    examiner.check(run, [events[each["id"]] if "site" in each else each for each in records])
+    examiner.check(run, [followed[each["id"]] if "site" in each else each for each in records])
 
 
 @pytest.mark.parametrize(

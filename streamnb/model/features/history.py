@@ -131,9 +131,6 @@ class History(FeatureModel[HistoryOptions, tuple[Array, Array]]):
         label = undo.label, undo.weight, undo.remaining
         distance_kernel.unlearn(self._learned(), fields, self._groups, undo.record.values, *label)
 
-    def in_words(self, name: str, event: Event) -> tuple[str, object]:
-        return in_words(name, event)
-
     def summarise_classes(self, index: int, classes: list[str]) -> dict[str, Table]:
         return {name: {} for name in classes}
 
