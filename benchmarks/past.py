@@ -116,7 +116,7 @@ def historian():
     cost = (time.process_time() - began) / len(rows) * 1e6
     same = sum(one == other for one, other in zip(assembled, predictions(tables, wide), strict=True))
     print(
-        f"\nskab as {len(rows):,} rows, at {short(cost)} µs each: {same:,} of {len(events):,} predictions are identical."
+        f"\nskab as {len(rows):,} rows, at {short(cost)} µs each: {same:,} of {len(events):,} predictions are equal."
     )
 
 
