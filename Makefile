@@ -64,6 +64,7 @@ bench-quality: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.quality
 	.venv-bench/bin/python -m benchmarks.frontier
 	.venv-bench/bin/python -m benchmarks.decisions
+	.venv-bench/bin/python -m benchmarks.history
 	.venv-bench/bin/python -m benchmarks.input_health
 
 bench-kafka: .venv-bench/ready

@@ -48,9 +48,13 @@ def late_label(events, place, delay):
 
 
 def forum(seed):
-    """Simulate one from real messages. Floods are made of harmless ones, so that their words tell nothing."""
+    """Simulate one from real messages. Floods and bursts are made of harmless words, which tell nothing."""
     rng, messages = random.Random(seed), STREAMS["sms-spam"].events()
-    spare = [each["text"] for each in messages[5000:] if each["label"] == "ham" and len(each["text"].split()) >= 6]
+    words = [word for each in messages[5000:] if each["label"] == "ham" for word in each["text"].split()]
+
+    def ham_like():
+        return " ".join(rng.choices(words, k=rng.randint(6, 20)))
+
     posts = [
         each | {"at": 10.0 * number, "author": f"user{rng.randrange(2000)}", "kind": ""}
         for number, each in enumerate(messages[:5000])
@@ -58,10 +62,10 @@ def forum(seed):
     for number in range(48):
         kind = FLOODS[number % 3] if number < 24 else "burst"
         has_one_text, has_one_author = number % 3 < 2, number % 3 != 1
-        at, text = rng.uniform(5000, 49_000), rng.choice(spare)
+        at, text = rng.uniform(5000, 49_000), ham_like()
         for place in range(40 if number < 24 else rng.randint(3, 12)):
             at += rng.uniform(0.5, 1.5) if number < 24 else rng.uniform(1, 20)
-            own = f"{text} {rng.choice(rng.choice(spare).split())}" if has_one_text else rng.choice(spare)
+            own = f"{text} {rng.choice(words)}" if has_one_text else ham_like()
             author = f"new{number}" if has_one_author else f"new{number}-{place}"
             label = "spam" if number < 24 else "ham"
             posts.append(
@@ -111,13 +115,13 @@ def historian():
         readings = [{"at": START + second, "tag": tag, "value": event[tag]} for tag in tables["features"]]
         wide += [*label, event | {"at": START + second, "label": None}]
         rows += [readings[0], *label, *readings[1:]]
+    whole, batches = predictions(tables, wide), as_batches(map(orjson.dumps, rows))
+    pipeline = new_pipeline(tables | {"tags": {"every": "1s"}})
     began = time.process_time()
-    assembled = predictions(tables | {"tags": {"every": "1s"}}, rows)
+    assembled = [line for each in pipeline.process_file(batches) for line in each.output.lines()]
     cost = (time.process_time() - began) / len(rows) * 1e6
-    same = sum(one == other for one, other in zip(assembled, predictions(tables, wide), strict=True))
-    print(
-        f"\nskab as {len(rows):,} rows, at {short(cost)} µs each: {same:,} of {len(events):,} predictions are equal."
-    )
+    same = sum(one == other for one, other in zip(assembled, whole, strict=True))
+    print(f"\nskab as {len(rows):,} rows, at {short(cost)} µs each: {same:,} of {len(events):,} predictions are equal.")
 
 
 def cost_ratios(name, count, changes, rounds=5):

@@ -19,7 +19,13 @@ from streamnb.cli import main
 from streamnb.config import Config, HttpSettings, StateSettings
 from streamnb.model.features.feature_types import TYPES
 from streamnb.model.spec import ModelSettings
-from streamnb.pipeline.pipeline_settings import AlertSettings, EpisodeSettings, FeedbackSettings, OutputSettings, ReviewSettings
+from streamnb.pipeline.pipeline_settings import (
+    AlertSettings,
+    EpisodeSettings,
+    FeedbackSettings,
+    OutputSettings,
+    ReviewSettings,
+)
 from streamnb.schema.event_settings import EventSettings, Limits, TagSettings
 from streamnb.transports.kafka.kafka_settings import KafkaSettings
 from streamnb.transports.schema_registry import RegistrySettings
@@ -106,7 +112,16 @@ def test_the_readme_shows_the_demos_real_output(cli):
 
 def test_the_references_name_every_key_and_option():
     sections = [Config, EventSettings, ModelSettings, Limits, AlertSettings, OutputSettings, FeedbackSettings]
-    sections += [TagSettings, EpisodeSettings, ReviewSettings, StateSettings, KafkaSettings, RegistrySettings, HttpSettings, *TYPES.values()]
+    sections += [
+        TagSettings,
+        EpisodeSettings,
+        ReviewSettings,
+        StateSettings,
+        KafkaSettings,
+        RegistrySettings,
+        HttpSettings,
+        *TYPES.values(),
+    ]
     keys = {field.alias or name for section in sections for name, field in section.model_fields.items()}
     config, commands = ((ROOT / "docs" / name).read_text() for name in ("config.md", "commands.md"))
     assert [key for key in keys | set(TYPES) if f"`{key}`" not in config and f"`[{key}]`" not in config] == []

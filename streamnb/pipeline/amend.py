@@ -61,7 +61,7 @@ def amend(decoded: Decoded, joined: Joined, masks: FieldsByOp, derived: Derived 
 def _new_events_built_on(joined: Joined) -> dict[int, int]:
     """Return by number the ops of those new events of which the join has made a label or another version."""
     numbers = {each.entry.number for each in joined.relabeled.values()}
-    numbers.update(each.number for each in [*joined.edits.values(), *joined.pieces.values()])
+    numbers |= {each.number for each in joined.edits.values()} | {each.number for each in joined.pieces.values()}
     first = joined.first_number
     return {
         number: joined.new_events[number - first] for number in numbers if 0 <= number - first < len(joined.new_events)

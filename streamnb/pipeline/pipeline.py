@@ -95,7 +95,7 @@ class Pipeline:
         self.seen = seen or Seen(store.seen() if store else b"")
         self.metrics = PrequentialMetrics()
         self.health = InputHealth(model)
-        self.past = Past(settings, store and store.past, by_partition=mode is Mode.FORWARD)
+        self.past = Past(settings, store.past if store else None, by_partition=mode is Mode.FORWARD)
         self.assembler = Assembler(settings, self.past) if settings.tags else None
         self._deriver = Deriver(settings, model, self.codec, self.past)
         self.alerts = Alerts(settings.alert) if settings.alert else None
@@ -198,7 +198,7 @@ class Pipeline:
         return max(_SLICE_WORKING_BYTES // row_bytes, 1)
 
     def _process_slice(self, batch: Batch, admission: Admission, results: Results) -> int:
-        assembly = self.assembler and self.assembler.assemble(self.codec.decode(batch))
+        assembly = self.assembler.assemble(self.codec.decode(batch)) if self.assembler else None
         decoded = self.decode(assembly.batch if assembly else batch, feedback=self.ledger is not None)
         joined = self.joiner.join(decoded, admission, Stamp(self.epoch, self.model.age()), self.mode is not Mode.SCORE)
         taken = self._settle(assembly, joined, results) if assembly else joined.records
@@ -240,14 +240,14 @@ class Pipeline:
         self, decoded: Decoded, joined: Joined, assembly: Assembly | None = None, changes: bool = True
     ) -> tuple[Watched, Paging | None]:
         """Set events against their past, and give them their masks and derived fields. A question `changes` nothing."""
-        sent, held = joined.as_sent(decoded), assembly and assembly.held(joined)
+        sent, held = joined.as_sent(decoded), assembly.held(joined) if assembly else None
         watched = self.health.watch(sent, joined.ops_of_events(), changes, self.mode is not Mode.SCORE, held)
         if not self.past.is_used:
             if watched.masks:
                 amend(decoded, joined, watched.masks, None)
             return watched, None
         arrivals = self._deriver.arrivals(decoded, joined, changes)
-        paging = self.settings.episodes and Paging(self.settings.episodes, decoded, joined, arrivals)
+        paging = Paging(self.settings.episodes, decoded, joined, arrivals) if self.settings.episodes else None
         if paging and changes:
             paging.note_faults(self.model, watched.stuck, self._deriver.dead_sensors(decoded, arrivals, paging.groups))
         amend(

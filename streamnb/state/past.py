@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 import orjson
 from crc32c import crc32c
 
-from streamnb.pipeline.past.slots import Change
+from streamnb.pipeline.slots import Change
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS past (

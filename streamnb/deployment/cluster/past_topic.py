@@ -16,8 +16,8 @@ from streamnb.deployment.internal_topics import COMPACTED, ensure_topic
 from streamnb.deployment.kafka_connections import KafkaConnections
 from streamnb.deployment.portions import in_portions
 from streamnb.pipeline.past.past import partition_name
-from streamnb.pipeline.past.slots import Change
 from streamnb.pipeline.pipeline import Pipeline
+from streamnb.pipeline.slots import Change
 from streamnb.records import Partition
 from streamnb.state.ledger import SqliteLedger
 from streamnb.state.past import SqlitePast

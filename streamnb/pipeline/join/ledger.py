@@ -14,8 +14,8 @@ from zlib import crc32
 from streamnb.compiled import Array
 from streamnb.model.ops import AppliedLabel, EarlierOp, EvidenceSnapshot, Snapshots
 from streamnb.pipeline.join.repeats import SeenStore
-from streamnb.pipeline.past.slots import PastStore
 from streamnb.pipeline.pipeline_settings import FeedbackSettings
+from streamnb.pipeline.slots import PastStore
 from streamnb.records import Record
 from streamnb.schema.decoded import Codec
 from streamnb.schema.events import Event

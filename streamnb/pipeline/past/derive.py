@@ -146,7 +146,7 @@ class Deriver:
         self._shape = model.shape
         self._followed = _Readings(list(model.history_readings))
         options = {name: model.spec.options(name) for name in sorted(model.fields.known) if self._settings.episodes}
-        readings = (name for name, each in options.items() if each and each.cell == "number" and not each.is_derived)
+        readings = (name for name, each in options.items() if each and each.shared_value == "reading")
         self._numeric = _Readings(list(readings))
         names = [*self._tallies, *(name for reading in self._followed.names for name in history_fields(reading))]
         self._fields = DerivedFields(names) if names else None

@@ -19,8 +19,8 @@ from typing import Literal, NamedTuple
 import msgspec
 import orjson
 
-from streamnb.pipeline.past.slots import ChangedSlots, Groups, Slots
 from streamnb.pipeline.pipeline_settings import EpisodeSettings
+from streamnb.pipeline.slots import ChangedSlots, Groups, Slots
 from streamnb.schema.times import iso, length
 from streamnb.sections import Table
 

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from streamnb.compiled import Array
-from streamnb.pipeline.past.slots import ChangedSlots, Groups, Slots
+from streamnb.pipeline.slots import ChangedSlots, Groups, Slots
 
 _MOST_GROUPS = 100_000
 _MOST_BYTES = 2**26

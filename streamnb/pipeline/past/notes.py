@@ -10,7 +10,7 @@ import numpy as np
 import orjson
 
 from streamnb.compiled import Array
-from streamnb.pipeline.past.slots import ChangedSlots, Slots
+from streamnb.pipeline.slots import ChangedSlots, Slots
 from streamnb.schema.decoded import Decoded
 
 _PAGE = 8  # offsets

@@ -31,10 +31,10 @@ from streamnb.pipeline.past.episodes import Episode, Episodes, Kind
 from streamnb.pipeline.past.history import History
 from streamnb.pipeline.past.keys import digests_of
 from streamnb.pipeline.past.notes import Note, Notes
-from streamnb.pipeline.past.slots import Change, ChangedSlots, PastStore, Slots
 from streamnb.pipeline.past.tags import Periods
 from streamnb.pipeline.past.tallies import Traces
 from streamnb.pipeline.pipeline_settings import PipelineSettings
+from streamnb.pipeline.slots import Change, ChangedSlots, PastStore, Slots
 from streamnb.records import QUESTIONS, Batch, Partition
 
 WHOLE = ""  # stands for the partition, outside a cluster
@@ -69,10 +69,10 @@ class PartitionPast:
             return made
 
         tags, history, episodes = settings.tags, settings.history, settings.episodes
-        self.periods = tags and part(partial(Periods, settings.spec), "tags", tags.per, tags.every)
-        self.history = history and part(partial(History, history_kernel.STATE), "history", history.per)
-        self.silences = episodes and part(partial(History, silence_kernel.STATE), "silences", episodes.per)
-        self.episodes = episodes and part(partial(Episodes, episodes), "episodes", episodes.per)
+        self.periods = part(partial(Periods, settings.spec), "tags", tags.per, tags.every) if tags else None
+        self.history = part(partial(History, history_kernel.STATE), "history", history.per) if history else None
+        self.silences = part(partial(History, silence_kernel.STATE), "silences", episodes.per) if episodes else None
+        self.episodes = part(partial(Episodes, episodes), "episodes", episodes.per) if episodes else None
         self.tallies = {
             feature: part(partial(Traces, tally.of_copies), options.type, feature, options.fields_of_the_past)
             for feature, options in settings.features.items()

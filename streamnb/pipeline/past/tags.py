@@ -12,6 +12,7 @@ The rules, and why:
 """
 
 from collections.abc import Iterable
+from itertools import compress
 from typing import NamedTuple
 
 import msgspec
@@ -20,7 +21,7 @@ import orjson
 from streamnb.errors import EventError, shown
 from streamnb.model.spec import Spec
 from streamnb.pipeline.past.keys import digests_of, group_names, text_of
-from streamnb.pipeline.past.slots import ChangedSlots, Groups, Slots
+from streamnb.pipeline.slots import ChangedSlots, Groups, Slots
 from streamnb.schema.decoded import Decoded
 from streamnb.schema.events import Document
 from streamnb.schema.paths import LONGEST_NAME
@@ -57,7 +58,7 @@ class _Clock(msgspec.Struct, array_like=True):
     label: dict[str, Value] = {}
     has_feature: bool = False  # in this period
     has_ended: bool = False
-    last: int = 0  # the digest of the id of the event that it released last
+    last: str = ""  # the id of the event that it released last
 
     @property
     def is_open(self) -> bool:
@@ -101,7 +102,9 @@ class TagReader:
         for row, group, value, *rest in zip(rows, groups, *cells):
             try:
                 others = {name: each for name, each in zip(columns, rest[len(per) :]) if each not in (None, "")}
-                group_values = {name: text_of(each)[:LONGEST_LABEL] or None for name, each in zip(per, rest)}
+                group_values: dict[str, Value] = {
+                    name: text_of(each)[:LONGEST_LABEL] or None for name, each in zip(per, rest)
+                }
                 found[row] = self._reading(decoded, row, group, group_values, tags[row], value, others)
             except EventError as error:
                 found[row] = error
@@ -125,7 +128,9 @@ class TagReader:
         values = {each: self._checked(each, own) for each, own in (others | {name: value} if name else others).items()}
         label = {each: values.pop(each) for each in self._label_names if each in values}
         if decoded.labels[row] is not None:
-            label = dict(zip(self._label_names, [decoded.labels[row], decoded.weights and decoded.weights[row]]))
+            label = dict(
+                zip(self._label_names, [decoded.labels[row], decoded.weights[row] if decoded.weights else None])
+            )
         has_feature = name is not None and self._feature_of(name) is not None
         return Reading(group, group_values, time, values, label, has_feature)
 
@@ -222,12 +227,14 @@ class Periods:
 
     def erase(self, identity: int) -> None:
         """Hold no value of an erased event."""
-        for key in [key for key, group in self._groups.items() if any(c.last == identity for c in group.clocks)]:
+        released = [(key, clock.last) for key, group in self._groups.items() for clock in group.clocks if clock.last]
+        digests = digests_of([ledger_key(name, None) for _, name in released])
+        for key, name in compress(released, digests == identity):
             group = self._changeable(key)
             assert group
-            for clock in [clock for clock in group.clocks if clock.last == identity]:
-                fresh = {name: each for name, each in clock.values.items() if each[0] >= clock.period}
-                clock.values, clock.last = {} if clock.has_ended else fresh, 0
+            for clock in [clock for clock in group.clocks if clock.last == name]:
+                fresh = {tag: each for tag, each in clock.values.items() if each[0] >= clock.period}
+                clock.values, clock.last = {} if clock.has_ended else fresh, ""
             self._groups.put(key, group)
 
     def changes(self) -> ChangedSlots:
@@ -270,8 +277,8 @@ class Periods:
         if not clock.is_open:
             return None
         clock.has_ended = True
-        identity = {self._events.id_field: self._id(group, clock.period)}
-        (clock.last,) = digests_of([ledger_key(*identity.values(), None)]).tolist()
+        clock.last = self._id(group, clock.period)
+        identity = {self._events.id_field: clock.last}
         if not clock.has_feature:
             return Release(orjson.dumps(identity | clock.label), [])
         clock.values = {name: each for name, each in clock.values.items() if each[0] + self._hold > clock.period}

@@ -8,8 +8,8 @@ from streamnb.compiled import Array
 from streamnb.model.text.tokenizer import Tokenizer, TokenizerOptions
 from streamnb.pipeline.past import tally_kernel
 from streamnb.pipeline.past.keys import NONE
-from streamnb.pipeline.past.slots import ChangedSlots, Ring, Slots
 from streamnb.pipeline.past.tally_kernel import BANDS, ID, KEYS, TIME, WORDS, Index
+from streamnb.pipeline.slots import ChangedSlots, Ring, Slots
 
 _GROUP_TRACES = 2**20
 _TEXT_TRACES = 2**17
