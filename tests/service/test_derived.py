@@ -101,7 +101,7 @@ def test_a_late_label_teaches_the_count_that_its_prediction_saw():
     late.restart()
     late.feed(labels)
     assert late.summary["features"]["posts"]["classes"] == at_once.summary["features"]["posts"]["classes"]
-    assert late.summary["features"]["posts"]["classes"]["spam"]["mean"] > 1.5
+    assert late.summary["features"]["posts"]["classes"]["spam"]["at_least"]["4"] > 10
 
 
 def mixed_stream(seed, count):
