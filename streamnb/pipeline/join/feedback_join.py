@@ -307,7 +307,7 @@ class FeedbackJoin:
         self._joined.outcomes["joined"] -= 1
         self._joined.retaught.append(op)
         self._joined.ungraded.append(op)
-        self._ops.late[op] = entry.snapshot
+        self._ops.late[op] = None  # the mixer has had this label, and the prediction since then may show it
 
     def _take_piece_again(self, row: int, entry: Entry) -> None:
         """Score a repeat with the features of its event's other pieces. Nothing is changed."""
