@@ -55,9 +55,7 @@ def _conditions(context: click.Context, option: click.Parameter, given: tuple[st
     return conditions
 
 
-@click.command("erase")
-@config_argument
-@click.option(
+_where_option = click.option(
     "--where",
     "conditions",
     metavar="FIELD=VALUE",
@@ -66,9 +64,58 @@ def _conditions(context: click.Context, option: click.Parameter, given: tuple[st
     callback=_conditions,
     help="Which events. Repeat it to narrow them down.",
 )
-@click.option(
+_timeout_option = click.option(
     "--timeout", type=click.FloatRange(1), default=300, show_default=True, help="Seconds to wait for the workers."
 )
+
+
+def _still_pending(count: int, noun: str, timeout: float) -> StreamnbError:
+    return StreamnbError(
+        f"{counted(count, noun)} not applied within {timeout:g} s. They are in the inbox, and apply once a worker gets "
+        "to them; run this again to check"
+    )
+
+
+@click.command("label")
+@config_argument
+@_where_option
+@click.option("--as", "name", metavar="CLASS", help="The label to give them.")
+@click.option("--retract", is_flag=True, help="Take back the labels that they were given together.")
+@click.option("--overrule", is_flag=True, help="Change their own labels too, as if each were sent by id.")
+@_timeout_option
+@state_option
+def label(
+    config_path: Path,
+    conditions: list[tuple[str, str]],
+    name: str | None,
+    retract: bool,
+    overrule: bool,
+    timeout: float,
+    state: Path | None,
+) -> None:
+    """Give one label to all matching events in the ledger, or take it back."""
+    if retract == (name is not None):
+        raise click.UsageError("give either --as CLASS or --retract.")
+    from streamnb.admin import labeling, remembered
+
+    config = remembered.load_for_ledger(config_path, state)
+    (done, pending, unreachable), matched, with_their_own = labeling.label(config, conditions, name, overrule, timeout)
+    what = "retracted the labels of" if retract else "labeled"
+    log.info("%s %s, of %s that matched", what, counted(len(done), "event"), f"{matched:,}")
+    if with_their_own:
+        log.info("left %s with labels of their own; --overrule changes those too", counted(with_their_own, "event"))
+    if unreachable:
+        raise StreamnbError(
+            f"could not reach {counted(len(unreachable), 'event')}, whose ids are very long record keys"
+        )
+    if pending:
+        raise _still_pending(len(pending), "retraction" if retract else "label", timeout)
+
+
+@click.command("erase")
+@config_argument
+@_where_option
+@_timeout_option
 @state_option
 def erase(config_path: Path, conditions: list[tuple[str, str]], timeout: float, state: Path | None) -> None:
     """Remove matching events, and what only they taught, from the ledger and the model."""
@@ -91,10 +138,7 @@ def erase(config_path: Path, conditions: list[tuple[str, str]], timeout: float, 
             "no worker remembers it, or its id is a very long record key. `streamnb retrain CONFIG` drops the former"
         )
     if outcome.pending:
-        raise StreamnbError(
-            f"{counted(len(outcome.pending), 'erasure')} not applied within {timeout:g} s. They are in the inbox, and "
-            "apply once a worker gets to them; run this again to check"
-        )
+        raise _still_pending(len(outcome.pending), "erasure", timeout)
 
 
 @click.command("rename")

@@ -63,7 +63,8 @@ def _delayed_rows(
             if decoded.is_tombstone(row):
                 continue
             has_label = decoded.labels[row] is not None or row in decoded.label_errors
-            if own_ids and (row in decoded.retractions or (has_label and not fields.has_feature_value(event))):
+            is_feedback = has_label and own_ids and not (decoded.keys[row] and fields.has_feature_value(event))
+            if is_feedback or (own_ids and row in decoded.retractions):  # one with no id may be a lot's
                 pending.append((events + delay, _Row(record)))
                 continue
             if sieve.is_repeat(row):

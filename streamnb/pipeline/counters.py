@@ -14,7 +14,7 @@ from streamnb.errors import counted, shown
 from streamnb.model.model import Model
 from streamnb.model.ops import Segment
 from streamnb.pipeline.health.input_health import FieldsByOp
-from streamnb.pipeline.join.joined import Joined, Repeat
+from streamnb.pipeline.join.joined import Joined, Remark, Repeat
 from streamnb.schema.events import EventBatch
 from streamnb.schema.fields import misspelling
 from streamnb.schema.steps import NO_CLASS
@@ -32,6 +32,10 @@ _WHAT_BECAME_OF = {
     Repeat.EDITED: "with a remembered id but other features, and taken as its latest version. A label that it had "
     "stays with the version that it was given for",
 }
+_WHY_NO_LABEL = {
+    Remark.EARLY: "with no remembered event. Any that come within feedback.wait records are covered",
+    Remark.DOUBT: 'that some part of a lot is bad, which labels none (lot_verdict = "any")',
+}
 
 
 class _Tally(Counter[str]):
@@ -45,6 +49,7 @@ class Counters:
         self.outcomes = _Tally(dict.fromkeys(OUTCOMES, 0))
         self.reasons = _Tally()
         self.repeats = _Tally()  # by `Repeat`
+        self.remarks = _Tally()  # by `Remark`
         self.predictions = _Tally()  # these three by class
         self.labels = _Tally()
         self.label_weights = _Tally()
@@ -58,9 +63,8 @@ class Counters:
         self._field_names: set[str] = set()  # a sample, for hints about a misspelled feature
 
     def add(self, other: "Counters") -> None:
-        for name in ("outcomes", "reasons", "repeats", "predictions", "labels", "label_weights", "missing", "novel"):
-            own = getattr(self, name)
-            for key, count in getattr(other, name).items():
+        for name, own in vars(self).items():
+            for key, count in getattr(other, name).items() if type(own) is _Tally else ():
                 own[key] += count
         self.scored += other.scored
         self.alerts += other.alerts
@@ -84,6 +88,8 @@ class Counters:
         self.outcomes["learned"] += own - predicted
         if joined.repeats:
             self.repeats.update(joined.repeats)
+        if joined.remarks:
+            self.remarks.update(joined.remarks)
         if feedback or joined.outcomes or joined.dead:
             self.outcomes.update(feedback)
             self.outcomes.update(joined.outcomes)
@@ -131,9 +137,10 @@ class Counters:
         self._field_names.update(name[:200] for name in islice(events.field_names(), room))
 
     def about_repeats(self) -> list[str]:
-        """A sentence for each way in which records have repeated earlier ones."""
+        """A sentence for each way in which records have repeated earlier ones, or verdicts have labeled nothing."""
         counts = {repeat: self.repeats[repeat] for repeat in Repeat if self.repeats[repeat]}
-        return [f"{counted(count, 'record')} {_WHAT_BECAME_OF[repeat]}" for repeat, count in counts.items()]
+        sentences = [f"{counted(count, 'record')} {_WHAT_BECAME_OF[repeat]}" for repeat, count in counts.items()]
+        return sentences + [f"{counted(n, 'verdict')} {_WHY_NO_LABEL[Remark(why)]}" for why, n in self.remarks.items()]
 
     def absent_features(self, model: Model) -> list[str]:
         """A sentence for each configured feature that has never had a value."""

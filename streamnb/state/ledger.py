@@ -9,6 +9,7 @@ snapshot, in `edits`. A label has a `value` if it was learned from other bytes t
 event read under a later config.
 
 A label that was corrected or retracted keeps its row, with the `update_seq` at which it `ended`, for `rewind`.
+An event that has had a label as one of many has a row in `scopes` for each change in what its label was given for.
 Events before `oldest` have expired, and snapshots before `first_valid` belong to a model that has been replaced.
 A row of `seen` holds the digests of a batch's records, eight bytes each, and `last` counts all digests up to its own.
 The columns `clock` and `receipt` hold a label's `update_seq` and its undo record.
@@ -16,7 +17,7 @@ The columns `clock` and `receipt` hold a label's `update_seq` and its undo recor
 
 import sqlite3
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -26,7 +27,9 @@ from crc32c import crc32c
 
 from streamnb.model.ops import AppliedLabel, EvidenceSnapshot
 from streamnb.pipeline.join.ledger import Entry, LedgerIndex, Mark, Scored, WaitingLabel, erased_key
+from streamnb.pipeline.join.lot_store import Scope
 from streamnb.records import Record
+from streamnb.state.lots import SqliteLots
 from streamnb.state.past import SqlitePast
 
 SCHEMA = """
@@ -45,6 +48,10 @@ CREATE TABLE labels (
 CREATE TABLE waiting (key TEXT PRIMARY KEY, due INTEGER, label TEXT, weight REAL, partition INTEGER, record BLOB);
 CREATE TABLE bounds (oldest INTEGER, first_valid INTEGER);
 INSERT INTO bounds VALUES (0, 0);
+"""
+_SCOPES = """
+CREATE TABLE IF NOT EXISTS scopes (number INTEGER, clock INTEGER, scope INTEGER, PRIMARY KEY (number, clock))
+WITHOUT ROWID
 """
 _PAGE_BYTES = 3600
 _IN_PIECES = 256  # a flag in an edit's decision
@@ -97,6 +104,8 @@ class SqliteLedger:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
         self.past = SqlitePast(database)
+        self.lots = SqliteLots(database)
+        self._has_scopes: bool | None = None
         self._oldest = self._first_valid = 0
         self.changes = 0  # bytes written since the last checkpoint, roughly
         self.erasures = 0  # likewise
@@ -109,6 +118,8 @@ class SqliteLedger:
         return cls(database)
 
     def index(self) -> LedgerIndex:
+        self._has_scopes = None  # a rollback may have undone its table
+        self.lots.reload()
         self._oldest, self._first_valid = self._database.execute("SELECT * FROM bounds").fetchone()
         keys: list[str] = []
         end = self._oldest
@@ -165,7 +176,36 @@ class SqliteLedger:
                 if labeled_value is not None:
                     entries[number].labeled_value = labeled_value
                     max_bytes -= len(labeled_value)
+        for number, scope in self.scopes(entries).items():
+            entries[number].scope = scope
         return entries
+
+    def scopes(self, numbers: Iterable[int]) -> dict[int, Scope]:
+        """Return those of the events that have had a label as one of many."""
+        if not self.has_scopes:
+            return {}
+        query = "SELECT number, scope FROM scopes WHERE number IN (SELECT value FROM json_each(?)) ORDER BY 1, clock"
+        return {
+            number: Scope(scope)
+            for number, scope in self._database.execute(query, (orjson.dumps(list(numbers)).decode(),))
+        }
+
+    @property
+    def has_scopes(self) -> bool:
+        if self._has_scopes is None:
+            self._has_scopes = bool(
+                self._database.execute("SELECT 1 FROM sqlite_master WHERE name = 'scopes'").fetchone()
+            )
+        return self._has_scopes
+
+    def rescope(self, scopes: Mapping[int, Scope], update_seq: int) -> None:
+        if any(scopes.values()) and not self.has_scopes:
+            self._database.execute(_SCOPES)
+            self._has_scopes = True
+        if self.has_scopes:
+            rows = [(number, update_seq, int(scope)) for number, scope in scopes.items()]
+            self._database.executemany("DELETE FROM scopes WHERE number = ? AND clock >= ?", [row[:2] for row in rows])
+            self._database.executemany("INSERT INTO scopes VALUES (?, ?, ?)", rows)
 
     def replace(
         self, number: int, value: bytes, snapshot: EvidenceSnapshot | None, decision: int, is_in_pieces: bool
@@ -209,6 +249,7 @@ class SqliteLedger:
         self._rewrite(page, bytes(snapshots), keys, values)
         execute("DELETE FROM labels WHERE number = ?", (number,))
         execute("DELETE FROM edits WHERE number = ?", (number,))
+        self.lots.erase(number)
         self.erasures += 1
 
     def marks(self) -> Iterator[Mark]:
@@ -276,6 +317,9 @@ class SqliteLedger:
             self._database.execute("DELETE FROM labels WHERE number < ?", (number,))
             self._database.execute("DELETE FROM edits WHERE number < ?", (number,))
             self._database.execute("DELETE FROM marks WHERE number < ?", (number,))
+            if self.has_scopes:
+                self._database.execute("DELETE FROM scopes WHERE number < ?", (number,))
+            self.lots.forget_before(number)
 
     def waiting(self) -> Iterator[tuple[str, WaitingLabel]]:
         rows = self._database.execute("SELECT key, due, label, weight, partition FROM waiting ORDER BY rowid")
@@ -311,6 +355,9 @@ class SqliteLedger:
         self._database.execute("UPDATE labels SET ended = NULL WHERE ended > ?", (update_seq,))
         self._database.execute("UPDATE bounds SET first_valid = (SELECT ifnull(max(last) + 1, 0) FROM pages)")
         self._database.execute("UPDATE edits SET snapshot = NULL")
+        if self.has_scopes:
+            self._database.execute("DELETE FROM scopes WHERE clock > ?", (update_seq,))
+        self.lots.rewind(update_seq)
 
     def close(self) -> None:
         self._database.close()

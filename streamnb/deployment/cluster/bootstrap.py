@@ -3,11 +3,12 @@
 import logging
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
+from itertools import islice
 
 from streamnb.config import Config
 from streamnb.deployment.cluster.log import ClusterLog
-from streamnb.deployment.cluster.messages import HANDED_OVER, Genesis, Lessons, LoggedLesson, Wait
 from streamnb.deployment.cluster.past_topic import hand_over_past
+from streamnb.deployment.cluster.messages import HANDED_OVER, Genesis, Lessons, LoggedLesson, LoggedVerdict, Wait
 from streamnb.deployment.cluster.replica import model_file
 from streamnb.deployment.kafka_connections import KafkaConnections
 from streamnb.errors import StateError, counted
@@ -83,6 +84,11 @@ def _hand_over(local: LocalState, kafka: KafkaConnections, cluster: ClusterLog, 
         kafka.committer.commit([cluster.message(*message)])
     for waits in _waiting_labels(store):
         kafka.committer.commit([cluster.message(Lessons(waits=waits))])
+    # A file's have no time at which they were sent, so they would seem to begin their wait now.
+    records = local.pipeline.ledger.records if local.pipeline.ledger else 0
+    verdicts = (each for each in store.lots.standing() if each.sent or each.due > records)
+    while logged := [LoggedVerdict(each.verdict, each.sent, each.source, None) for each in islice(verdicts, 1000)]:
+        kafka.committer.commit([cluster.message(Lessons(verdicts=logged))])
     marks = [(each.id_hash, each.digest) for each in store.marks()]
     for start in range(0, len(marks), _LABELS_PER_MESSAGE):
         kafka.committer.commit([cluster.message(Lessons(marks=marks[start : start + _LABELS_PER_MESSAGE]))])
@@ -98,10 +104,10 @@ def _standing_labels(store: SqliteLedger, undo_log: UndoLog) -> Iterator[tuple[L
     lessons = []
     body = bytearray()
     for number, key, applied in store.standing_labels():
-        value = store.recall([number], 1)[number].labeled_value
-        lessons.append(
-            LoggedLesson(key, HANDED_OVER, -1, applied.label, applied.weight, applied.age, None, len(value), None)
-        )
+        entry = store.recall([number], 1)[number]
+        value = entry.labeled_value
+        lesson = LoggedLesson(key, HANDED_OVER, -1, applied.label, applied.weight, applied.age, None, len(value), None)
+        lessons.append(lesson._replace(scope=int(entry.scope)))
         body += value
         undo_log.add(event_digest(key, value), applied)
         if len(lessons) == _LABELS_PER_MESSAGE or len(body) > _BYTES_PER_MESSAGE:

@@ -15,7 +15,9 @@ The way is the cluster's log, which every worker reads anyway. The rules, and wh
    with each such repeat, so that a rebuild which reads the repeat also meets them.
 6. *An offset of the log is settled* once every partition's owner has heard the log that far, answered it, and read
    all the input that there was by then. Only then may a label give up waiting, however far one worker runs ahead.
-7. *A piece that changes what a label teaches is no new opinion.* Its word ranks just above the one that stands.
+7. *A word that no feedback on its event asked for ranks just above the one that stands*, and so below any other that
+   is on its way. Such are those of a piece that changes what a label teaches, and of a verdict on a lot or a span.
+8. *Such a verdict goes to every worker*, which applies it to its own events in the order of the log, as an answer.
 """
 
 import math
@@ -28,8 +30,9 @@ from typing import NamedTuple
 from streamnb.deployment.cluster.board import UNHEARD, Board, Verdict, source_of, verdict_portions
 from streamnb.deployment.cluster.lessons import Delivered, Posted, packed, replaced, restated
 from streamnb.deployment.cluster.log import ClusterLog
-from streamnb.deployment.cluster.messages import NO_RANK, Lessons, Wait, Word
+from streamnb.deployment.cluster.messages import NO_RANK, Lessons, LoggedVerdict, Wait, Word
 from streamnb.deployment.cluster.replica import MOST_SOURCES
+from streamnb.deployment.portions import in_portions
 from streamnb.pipeline.join.joined import Joined, Repeat
 from streamnb.pipeline.join.ledger import id_hash
 from streamnb.pipeline.pipeline import Pipeline
@@ -66,6 +69,9 @@ class Exchange:
         self._pipeline = pipeline
         self._ledger = board.ledger
         self._ledger.sources_elsewhere = log.replica.sources
+        self._lots = pipeline.joiner.lots
+        if self._lots:
+            self._lots.is_shared = True
         self._log = log
         self._records_to_wait = records_to_wait
         self.writer = 1 + secrets.randbits(62)
@@ -82,6 +88,8 @@ class Exchange:
         self._settled = 0  # by this worker
         # Of the present batch.
         self._answering: dict[str, int] = {}  # the time of each record, if they are from the log
+        self._sweeping = 0  # how many of its records are verdicts from the log
+        self._passed_on: list[LoggedVerdict] = []
         self._said: dict[str, _Said] = {}
         self._implied: dict[str, None] = {}  # the keys of events whose verdicts may have changed, with no feedback
         self._erasures: dict[str, Record] = {}
@@ -94,7 +102,7 @@ class Exchange:
 
     @property
     def has_answers(self) -> bool:
-        return bool(self._owned and (self._to_answer or self._to_erase))
+        return bool(self._owned and (self._to_answer or self._to_erase or self.board.sweeping))
 
     @property
     def is_far_ahead(self) -> bool:
@@ -132,8 +140,10 @@ class Exchange:
         """Take in a message of the log, once the replica has."""
         message = posted.message
         board = self.board
-        if message.words or message.waits or message.erasures:
+        if message.words or message.waits or message.erasures or message.verdicts:
             board.last_word_at = posted.offset
+        if message.verdicts and self._lots:
+            board.add_sweeping([each for each in message.verdicts if each.record], posted.offset)
         if message.words:
             self._hear_words(posted)
         if message.writer == self.writer:
@@ -153,8 +163,13 @@ class Exchange:
             self._forget_settled()
 
     def answers(self) -> list[Record]:
-        """Return a batch of the waiting feedback whose events this worker holds. Erasures go first."""
+        """Return a batch of the waiting feedback whose events this worker holds. Verdicts go first, then erasures."""
         board = self.board
+        if board.sweeping:
+            sweeping = (Record.from_json(each.record or []) for each in board.first_sweeping(_ANSWERED_RECORDS))
+            first = next(in_portions(sweeping, lambda record: len(record.value or b""), _ANSWERED_BYTES))
+            self._sweeping = len(first)
+            return first
         is_erasing = bool(self._to_erase)
         keys = self._to_erase or self._to_answer
         records: list[Record] = []
@@ -173,14 +188,17 @@ class Exchange:
 
     @property
     def is_answering(self) -> bool:
-        return bool(self._answering)
+        return bool(self._answering or self._sweeping)
 
     def put_back(self, kept: int) -> None:
+        self._sweeping = min(self._sweeping, kept)
         self._answering = dict(islice(self._answering.items(), kept))
 
     def before_join(self, decoded: Decoded) -> None:
         """Tell the ledger of the verdicts that this slice's feedback is about, and lend it their events."""
         ledger = self._ledger
+        if self._lots:
+            self._lots.passes_verdicts_on = not self._sweeping
         rows = _feedback_rows(decoded, len(decoded.labels))
         if self._answering and decoded.weights:  # a wait keeps a weight that its latest record may not state
             for row in rows:
@@ -219,6 +237,10 @@ class Exchange:
                 if row in decoded.erasures:
                     self._erasures[decoded.keys[row]] = record
         self._implied |= dict.fromkeys(each.key for each in joined.relabeled.values())
+        self._implied |= dict.fromkeys(self._ledger.key_of(n) for n in joined.scopes if n >= self._ledger.oldest_number)
+        for row, verdict in joined.passed_on.items():
+            record = decoded.batch.record(row)
+            self._passed_on.append(LoggedVerdict(verdict, record.timestamp, source_of(*record[:2]), record.as_json()))
         filled = (op for op, piece in joined.pieces.items() if piece.was_labeled and piece.names)
         self._implied |= dict.fromkeys(decoded.keys[joined.rows[op]] for op in filled)
         self._rows += [digest for row, digest in joined.digests.items() if decoded.batch.is_a_files_row(row)]
@@ -240,6 +262,8 @@ class Exchange:
         said = Lessons(epoch=self._log.replica.epoch, writer=self.writer, marks=sorted(self._marks), rows=self._rows)
         known = self._log.replica.sources
         said.sources = sorted(self._ledger.sources.keys() - known) if len(known) < MOST_SOURCES else []
+        said.verdicts = self._passed_on
+        lessons = self._with_scopes(lessons)
         last_lessons = {each.lesson.key: each for each in lessons}
         verdicts = self._ranks(self._said.keys() | self._implied.keys())
         erased = set(results.erased)
@@ -247,7 +271,7 @@ class Exchange:
 
         def say(word: Word) -> None:
             if word.key not in last_lessons:
-                lessons.append(last_lessons.setdefault(word.key, self._as_it_stands(word.key)))
+                lessons.append(last_lessons.setdefault(word.key, self._with_scopes([self._as_it_stands(word.key)])[0]))
             said.words.append(word)
             own = Verdict.of(word, last_lessons[word.key], said, UNHEARD, True)
             self._unheard_bytes += own.size - (self._unheard[word.key].size if word.key in self._unheard else 0)
@@ -338,6 +362,15 @@ class Exchange:
         value = entry.value if entry.is_in_pieces and not entry.applied else entry.labeled_value
         return restated(key, replaced(entry.applied), value if entry.is_graded else b"")
 
+    def _with_scopes(self, lessons: list[Delivered]) -> list[Delivered]:
+        numbers = [self._ledger.numbers.get(each.lesson.key or "", -1) for each in lessons]
+        if not (scopes := self._ledger.store.scopes(numbers)):
+            return lessons
+        return [
+            each._replace(lesson=each.lesson._replace(scope=int(scopes.get(number, 0))))
+            for each, number in zip(lessons, numbers)
+        ]
+
     def _take_back(self, outranked: set[str]) -> None:
         """From the ledger, which has joined them."""
         own = [each for each in self._ranks(outranked).values() if each.offset == UNHEARD]
@@ -354,6 +387,10 @@ class Exchange:
                 self._end_wait(key, said)
             answered.pop(key, None)
         self._answering = {}
+        if self._sweeping:
+            self.board.drop_sweeping(self._sweeping)
+        self._sweeping = 0
+        self._passed_on = []
         self._said = {}
         self._implied = {}
         self._erasures = {}

@@ -65,10 +65,11 @@ class Posted:
 
 def lessons_of(results: Results, records: list[Record], age: float) -> Iterator[Delivered]:
     for row, key, value, label, weight, unlearn, is_late, snapshot, erases in results.lessons:
-        record = records[row]
+        record = records[row] if row < len(records) else None  # a verdict that is not finished has been put back
         shape = snapshot.values.shape if snapshot else () if is_late else None
         labels_seen = snapshot.labels_seen if snapshot else None
-        place = max(record.partition, 0), record.offset  # a label from a file may have waited since a hand-over
+        # A label from a file may have waited since a hand-over.
+        place = (max(record.partition, 0), record.offset) if record else (0, -1)
         lesson = LoggedLesson(
             key, *place, label, weight, age, replaced(unlearn), len(value), shape, labels_seen, erases
         )

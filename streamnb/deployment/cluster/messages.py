@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct, field
 
 from streamnb.errors import StateError
+from streamnb.pipeline.join.lot_store import Verdict
 from streamnb.records import RegisteredSchema
 from streamnb.transports.kafka.chunked import Head
 
@@ -36,6 +37,7 @@ class LoggedLesson(NamedTuple):
     labels_seen: int | None = None  # the snapshot's
     erases: bool = False
     digest: int | None = None  # without feedback, if its record has an id: by this a replica knows a repeat
+    scope: int = 0  # what its event's label was given for, after its message; see `Scope`
 
 
 class Word(NamedTuple):
@@ -59,6 +61,15 @@ class Wait(NamedTuple):
     time: int = 0
 
 
+class LoggedVerdict(NamedTuple):
+    """One on a lot or a span, for every worker to apply to its own events."""
+
+    verdict: Verdict
+    sent: int  # its record's timestamp
+    source: str
+    record: list[Any] | None  # None if it was applied before it was handed over
+
+
 class _Message(Struct, tag_field="kind", omit_defaults=True, kw_only=True):
     offsets: list[tuple[str, int, int]] = []  # how far its writer has read the input
     topics: dict[str, str] = {}  # the input topics' ids
@@ -76,6 +87,7 @@ class Lessons(_Message, tag="lessons"):
     words: list[Word] = []
     waits: list[Wait] = []
     erasures: list[Wait] = []
+    verdicts: list[LoggedVerdict] = []
     rows: list[int] = []  # with feedback, the digests of the files' rows that it took
     marks: list[tuple[int, int]] = []  # of erased events: the hash of an id, and a digest; see `pipeline.join.ledger`
     sources: list[str] = []  # of CloudEvents, that its writer is the first to meet; see `schema.sources`
@@ -86,6 +98,10 @@ class Lessons(_Message, tag="lessons"):
     partitions: dict[str, int] = {}  # with `settles`: how many each input topic has
     as_of: int | None = None  # from `retrain`: the offset at which these labels stood
     repartition: dict[str, Any] | None = None  # in format 2, that the input is copied; see `upgrades.envelope`
+
+    @property
+    def has_feedback(self) -> bool:
+        return bool(self.lessons or self.waits or self.erasures or self.verdicts)
 
 
 class Reconfigure(_Message, tag="reconfigure"):

@@ -76,6 +76,7 @@ class Rebuild:
         self._repeated: set[str] = set()  # ids that more than one unlabeled event has had
         self._erasures: dict[str, list[_Erasure]] = {}  # by the key of a rebuilt event
         self._reaches_format_2 = False
+        self._lots = pipeline.joiner.lots
 
     def run(self, intake: Intake, schemas: Schemas, log: ClusterLog, reach: int) -> list[str]:
         """Rebuild from each partition's last `reach` offsets. Returns the keys of erasures still to be answered."""
@@ -90,24 +91,31 @@ class Rebuild:
             for batch in in_batches(records, partial(schemas.batch, are_new=False)):
                 yield from (pipeline.decode_again(each) for each in pipeline.slices(batch))
 
+        first_number, records = self._ledger.next_number, 0
         for each in decoded(intake.read_back(self._ends, reach)):
-            self._add_events(each, range(len(each.keys)))
+            self._add_events(each, range(len(each.keys)), records + 1)
+            records += len(each.keys)
+        if self._lots:  # they all came before now
+            self._lots.store.shift(first_number, self._ledger.records - records)
         self._add_feedback(log.lessons_backwards(range(replica.meta.offset)), replica)
         if replica.meta.was_repartitioned and self._reaches_format_2:
             for each in decoded(intake.read_back_everywhere(self._board.window)):
                 self._add_unlogged_erasures(each)
         if not self._repeated.isdisjoint(self._erasures):  # an erased event may have hidden a later one with its id
             for each in decoded(intake.read_back(self._ends, reach)):
-                self._add_events(each, [row for row in range(len(each.keys)) if self._follows_erasure(each, row)])
+                rows = [row for row in range(len(each.keys)) if self._follows_erasure(each, row)]
+                self._add_events(each, rows, self._ledger.records - len(each.keys))
         self._erase_marked()
         self._tell_ledger()
+        self._note_sweeping()
         self._board.forget_old(sum(replica.progress.values()))
         self._ledger.is_whole = True
         return list(self._erasures_to_apply(offsets_from_json(replica.meta.settled_by)))
 
-    def _add_events(self, decoded: Decoded, rows: Sequence[int]) -> None:
+    def _add_events(self, decoded: Decoded, rows: Sequence[int], first_arrival: int) -> None:
         pipeline = self._pipeline
-        entered = pipeline.joiner.reenter_events(decoded, Admission(pipeline.model, counts_bytes=False), rows)
+        gate = Admission(pipeline.model, counts_bytes=False)
+        entered = pipeline.joiner.reenter_events(decoded, gate, rows, first_arrival)
         for row in entered:
             place = self._events[decoded.keys[row]] = _Place.of(decoded.batch.record(row))
             self._firsts.setdefault(place.partition, place.offset)
@@ -132,11 +140,12 @@ class Rebuild:
         for key in list(board.waits):
             board.end_wait(key)
         board.erasures.clear()
+        board.drop_sweeping(board.sweeping)
         now = replica.progress
         reached = now | self._ends  # how far back in the input the messages read so far go
         for posted in _in_order_of_effect(newest_first):
             message = posted.message
-            if message.lessons or message.waits or message.erasures:
+            if message.has_feedback:
                 board.last_word_at = max(board.last_word_at, posted.offset)
             offsets = offsets_from_json(message.offsets)
             self._reaches_format_2 |= bool(offsets and not message.writer) or message.repartition is not None
@@ -150,6 +159,9 @@ class Rebuild:
                 break
             if not any(start <= posted.offset < stop for start, stop in replica.meta.rolled_back_ranges):
                 self._add_verdicts(posted, offsets, sum(now.values()) - behind, is_recent)
+                if message.verdicts and self._lots:  # one that is settled has been applied everywhere
+                    sweeping = [each if is_open else each._replace(record=None) for each in message.verdicts]
+                    board.add_sweeping(sweeping, posted.offset)
             for word in posted.words.values():
                 if word.is_erased:
                     self._erase(word.key, _Erasure(offsets, word.time // TICKS, posted.offset))
@@ -158,6 +170,17 @@ class Rebuild:
             reached |= offsets
         board.waits = dict(reversed(board.waits.items()))
         board.erasures = dict(reversed(board.erasures.items()))
+
+    def _note_sweeping(self) -> None:
+        """Know of the verdicts that have been applied, for the events still to come. The exchange applies the rest."""
+        if self._lots is None:
+            return
+        self._lots.forget_verdicts()
+        noted = 0
+        for verdict, sent, source, _ in takewhile(lambda each: not each.record, self._board.first_sweeping(-1)):
+            self._lots.note(verdict, sent, source)
+            noted += 1
+        self._board.drop_sweeping(noted)
 
     def _erasures_to_apply(self, settled_by: Offsets) -> Iterator[str]:
         for key, (erasure, offset) in self._board.erasures.items():

@@ -127,13 +127,14 @@ class Review:
         chosen = {ops[place] for place in reviews}
         if chosen:  # not a mere repeat
             chosen &= {*joined.new_events, *joined.pieces}
-        filled = [op for op, piece in joined.pieces.items() if piece.names and op in own]
+        doubted = {op for op in joined.doubted if op in own}
+        filled = {*doubted, *(op for op, piece in joined.pieces.items() if piece.names and op in own)}
         predictions = dict(zip(ops, lines.split(b"\n"))) if chosen or filled else {}
         for op in sorted({*chosen, *filled, *(op for op in joined.relabeled if op in own)}):
             key = decoded.keys[joined.rows[op]]
             if op in joined.relabeled:
                 self.queue.remove(joined.relabeled[op].key)
-            elif op in chosen or key in self.queue:
+            elif op in chosen or op in doubted or key in self.queue:
                 line = predictions[op] if op in chosen else predictions[op][:-1] + b',"review":true}'
                 self.queue.add(key, Queued(line, joined.stored(decoded, op)))
 

@@ -1,5 +1,6 @@
 """The join with `[feedback]`: one pass of a batch through the ledger. See `join` for the rules."""
 
+from contextlib import suppress
 from functools import partial
 from typing import cast
 
@@ -12,23 +13,26 @@ from streamnb.pipeline.join.joined import (
     Joined,
     Piece,
     Relabeled,
+    Remark,
     Repeat,
     Stamp,
     WaitChange,
     dead_letter,
 )
-from streamnb.pipeline.join.kinds import Kind, Kinds, Origin
-from streamnb.pipeline.join.ledger import Entry, Ledger, Version
-from streamnb.pipeline.join.pieces import Pieces
+from streamnb.pipeline.join.kinds import Context, Kind, Kinds
+from streamnb.pipeline.join.ledger import Entry, Version
+from streamnb.pipeline.join.lot_store import Scope, Verdict
+from streamnb.pipeline.join.lots import Lots, Spreading
 from streamnb.pipeline.join.repeats import Sieve
 from streamnb.records import DeadLetter, Record
-from streamnb.schema.decoded import Codec, Decoded
+from streamnb.schema.decoded import Decoded
 from streamnb.schema.events import Event, EventBatch
-from streamnb.schema.fields import Fields
 from streamnb.schema.sources import id_of
 from streamnb.schema.values import class_key
 
 _EVENT_BYTES = 2**22  # of remembered events, in one pass
+_ENTRY_BYTES = 500  # beside its event
+_MOST_OPS = 2048  # beyond which a verdict goes on in the next pass
 _MAY_HAVE_FEATURES = Kind.LABEL, Kind.EARLY_LABEL, Kind.PIECE, Kind.EDIT
 
 
@@ -37,7 +41,7 @@ def _is_of_class(applied: AppliedLabel | None, label: str) -> bool:
 
 
 class _Undecided(Exception):
-    """The gate cannot judge a record's labels yet. Nothing has been changed."""
+    """A record must wait for the next pass, as when the gate cannot judge it yet. Only a verdict has begun by then."""
 
 
 class FeedbackJoin:
@@ -47,41 +51,36 @@ class FeedbackJoin:
 
     def __init__(
         self,
-        ledger: Ledger,
+        context: Context,
         sieve: Sieve,
-        codec: Codec,
-        fields: Fields,
-        pieces: Pieces,
         decoded: Decoded,
+        verdicts: dict[int, Verdict | None],
         gate: Gate,
         stamp: Stamp,
         draw: Draw | None,
     ) -> None:
+        self._context = context
+        self._ledger, self._codec, self._fields, self._pieces, self._lots, _ = context
         self._draw = draw
-        self._ledger = ledger
         self._sieve = sieve
-        self._codec = codec
-        self._fields = fields
-        self._pieces = pieces
+        self._verdicts = verdicts
         self._decoded = decoded
         self._gate = gate
         self._stamp = stamp
         self._ops = Ops(EventBatch([]), [])
         self._rows: list[int] = []  # by op, its record
         self._recalled: dict[int, Event] = {}  # by op: the events that are the ledger's, and not their record's
-        self._joined = Joined(self._ops, self._rows, 0, first_number=ledger.next_number)
+        self._joined = Joined(self._ops, self._rows, 0, first_number=self._ledger.next_number)
         self._entries: dict[int, Entry] = {}  # by number
         self._event_bytes = 0
 
-    def run(self, origin: Origin) -> Joined:
+    def run(self) -> Joined:
         own = self._decoded.events
         recalled, stop = self._expected_events()
         expected = own.among(range(len(own)), recalled)
         # Where labels may be edits, their own features count, and not those that are expected in their place.
         unusable = self._gate.unusable_rows(own if self._ledger.replaces else expected)
-        self._kinds = Kinds(
-            self._ledger, self._codec, self._fields, self._pieces, self._decoded, unusable, self._entry, origin
-        )
+        self._kinds = Kinds(self._context, self._decoded, unusable, self._entry, self._verdicts)
         self._joined.records = self._take_records(stop)
         ops = self._ops
         is_as_expected = self._rows == list(range(len(own))) and recalled.keys() == self._recalled.keys()
@@ -143,11 +142,15 @@ class FeedbackJoin:
                     ledger.records -= 1
                     break
                 row += 1
-                if self._gate.changes_shape or self._event_bytes > _EVENT_BYTES or self._joined.erased:
+                if self._is_full or self._joined.erased or self._joined.doubt:
                     stop = row
             if ledger.waiting:
                 self._expire_waiting_labels()
         return row
+
+    @property
+    def _is_full(self) -> bool:
+        return self._gate.changes_shape or self._event_bytes > _EVENT_BYTES
 
     def _take_run(self, start: int, stop: int) -> None:
         self._ledger.records += stop - start
@@ -164,7 +167,7 @@ class FeedbackJoin:
         repeat = None
         if kind is Kind.PIECE:
             self._consider(row)
-        if kind is Kind.ERASED or (number is None and self._is_an_erased_edit(row)):
+        if kind is Kind.ERASED or (number is None and kind is not Kind.VERDICT and self._is_an_erased_edit(row)):
             repeat = Repeat.ERASED
             self._take_record(row, Kind.ERASED)
         elif not (kind is Kind.EVENT or (kind in _MAY_HAVE_FEATURES and kinds.has_features(row))):
@@ -237,6 +240,12 @@ class FeedbackJoin:
             self._take_early_label(row, key, label, weight)
         elif kind in (Kind.PIECE, Kind.EDIT):
             self._take_revision(row, kind, key, label, weight)
+        elif kind is Kind.VERDICT and self._lots:
+            self._take_verdict(row, cast(Verdict, self._verdicts[row]), self._lots)
+        elif kind is Kind.IN_BULK:
+            label = None if row in decoded.retractions else label
+            if not self._hand_down(row, self._entry(self._ledger.numbers[key]), label, weight, Scope.MATCH):
+                self._joined.outcomes["ignored"] += 1
         elif kind is Kind.RETRACTION:
             self._take_retraction(row, key)
         elif kind is Kind.ERASURE:
@@ -252,7 +261,10 @@ class FeedbackJoin:
         event = self._decoded.events.rows[row]
         awaited = self._awaited(key)
         waiting = ledger.waiting.get(awaited)
-        if not self._gate.can_decide(list(filter(None, [label, waiting and waiting.label])), event):
+        member = self._lots and self._lots.member(self._decoded, row)
+        verdict = self._lots and member and self._lots.verdict_on(member, event)
+        labels = [label, waiting and waiting.label, verdict and verdict.teaches]
+        if not self._gate.can_decide(list(filter(None, labels)), event):
             raise _Undecided
         if label is not None:
             self._gate.admit(label, event)
@@ -261,6 +273,8 @@ class FeedbackJoin:
             return
         self._joined.new_events.append(op)
         number = ledger.enter(key)
+        if self._lots and member:
+            self._lots.store.enter(number, member)
         if label is not None:
             self._label_own_event(op, key, self._entry(number), AppliedLabel(label, weight or 1.0, *self._stamp))
         if waiting:
@@ -269,19 +283,26 @@ class FeedbackJoin:
                 self._take_label(row, key, waiting.label, waiting.weight, may_stop=False)
             except EventError as error:
                 self._joined.dead.append(DeadLetter(record, error.reason, error.message))
+        if verdict:
+            self._cover(op, self._entry(number), verdict)
 
     def _take_revision(self, row: int, kind: Kind, key: str, label: str | None, weight: float | None) -> None:
         """Take a piece or an edit: score the event's new version, and learn it if it has a label."""
         entry = self._entry(self._ledger.numbers[key])
         standing = entry.applied
         version, scored, names, is_in_pieces = revision = self._kinds.revise(row, kind, entry)
-        if label and _is_of_class(standing, label):  # a database's row keeps its verdict through an edit
-            label = None
+        is_confirmed = bool(label and _is_of_class(standing, label))  # a database's row keeps it through an edit
+        label = None if is_confirmed else label
         taught = version if label else None
         if standing and not (label or self._ledger.replaces):
             taught = self._pieces.lesson(entry, revision, self._decoded, row)
-        if taught:
-            self._admit(label or cast(AppliedLabel, standing).label, taught.event)
+        member = self._lots and self._lots.filled_in(entry.number, version.event)
+        verdict = self._lots and member and self._lots.verdict_on(member, version.event)
+        lesson = label or (standing.label if standing and taught else None)
+        if not self._gate.can_decide(list(filter(None, [lesson, verdict and verdict.teaches])), version.event):
+            raise _Undecided
+        if lesson and taught:
+            self._gate.admit(lesson, taught.event)
         weight = (weight or 1.0) * (self._stands_for(key, entry) if label and kind is Kind.PIECE else 1.0)
         if taught and standing:  # first, or the event would be scored by a model that has been told its class
             self._take_back(row, key, entry)
@@ -300,6 +321,11 @@ class FeedbackJoin:
                 self._joined.outcomes.update({"learned": -1, "corrected" if standing else "joined": 1})
         elif taught and standing:
             self._teach_again(row, key, entry, taught, standing)
+        if is_confirmed:
+            self._rescope(entry, Scope.EVENT)
+        has_moved = self._lots and member and self._lots.store.move(entry.number, member.lot, member.arrival)
+        if verdict and (has_moved or not entry.is_graded):
+            self._cover(op, entry, verdict)
 
     def _teach_again(self, row: int, key: str, entry: Entry, version: Version, earlier: AppliedLabel) -> None:
         op = self._relabel(row, key, entry, version, AppliedLabel(earlier.label, earlier.weight, *self._stamp))
@@ -316,27 +342,27 @@ class FeedbackJoin:
         self._recall(op, version)
         self._joined.pieces[op] = Piece(entry.number, entry.decided, entry.is_graded, [], [])
 
-    def _admit(self, label: str, event: Event) -> None:
-        if not self._gate.can_decide([label], event):
-            raise _Undecided
-        self._gate.admit(label, event)
-
     def _label_own_event(self, op: int, key: str, entry: Entry, applied: AppliedLabel) -> None:
         entry.applied = self._ops.applied[op] = applied
         entry.labeled_value = entry.value
+        self._rescope(entry, Scope.EVENT)
         self._joined.relabeled[op] = Relabeled(key, entry, entry.value)
         if entry.is_graded:
             self._joined.ungraded.append(op)
         entry.is_graded = True
 
-    def _take_label(self, row: int, key: str, label: str, weight: float | None, may_stop: bool) -> None:
+    def _take_label(
+        self, row: int, key: str, label: str, weight: float | None, may_stop: bool, scope: Scope = Scope.EVENT
+    ) -> None:
         entry = self._entry(self._ledger.numbers[key])
         earlier = entry.applied
         is_same_class = _is_of_class(earlier, label)
-        stands_for = self._stands_for(key, entry) if may_stop else 1.0  # one that waited was not asked for
+        # One that waited, or is for many events, was not asked for.
+        stands_for = self._stands_for(key, entry) if may_stop and scope is Scope.EVENT else 1.0
         weight = weight and weight * stands_for
         if earlier and is_same_class and weight in (None, earlier.weight):
-            self._joined.outcomes["ignored"] += 1
+            self._joined.outcomes["ignored"] += scope is Scope.EVENT
+            self._rescope(entry, scope)
             return
         version = entry.labeled(self._codec) if is_same_class else entry.latest(self._codec)
         if may_stop and not self._gate.can_decide([label], version.event):
@@ -345,6 +371,7 @@ class FeedbackJoin:
         if earlier and version.value != entry.labeled_value:  # an op has one event, so this takes two
             self._take_back(row, key, entry)
         op = self._relabel(row, key, entry, version, AppliedLabel(label, weight or stands_for, *self._stamp))
+        self._rescope(entry, scope)
         self._joined.feedback[op] = "corrected" if earlier else "joined"
         # The mixer takes no notice of weights, so it must not train again on a label that only changes one.
         self._ops.late[op] = None if is_same_class else entry.snapshot
@@ -352,6 +379,71 @@ class FeedbackJoin:
         if entry.is_graded or entry.snapshot is None:
             self._joined.ungraded.append(op)
         entry.is_graded = True
+
+    def _take_verdict(self, row: int, verdict: Verdict, lots: Lots) -> None:
+        if verdict.label:
+            self._gate.check_declared(verdict.label)
+        if lots.passes_verdicts_on:
+            self._joined.passed_on[row] = verdict
+            return
+        spreading = lots.begin(verdict, self._decoded.batch.record(row))
+        if spreading is None:
+            self._joined.outcomes["ignored"] += 1
+            return
+        try:
+            self._spread(row, spreading, lots)
+        except EventError:
+            lots.end(stands=False)
+            raise
+        except _Undecided:
+            self._joined.is_unfinished = True
+            raise
+        if lots.raises_or_withdraws_a_doubt(verdict):
+            self._joined.doubt = spreading.standing
+        lots.end(stands=True)
+        if verdict.label and (verdict.is_doubt or not spreading.events):
+            self._joined.remarks[Remark.DOUBT if spreading.events else Remark.EARLY] += 1
+        elif not spreading.changes:
+            self._joined.outcomes["ignored"] += 1
+
+    def _spread(self, row: int, spreading: Spreading, lots: Lots) -> None:
+        verdict = spreading.standing.verdict
+        while places := lots.next_events(spreading.standing, spreading.place):
+            stored = [number for _, number in places if number < self._joined.first_number]
+            fetched = self._ledger.store.recall(stored, _EVENT_BYTES)
+            for place in places:
+                if self._is_full or len(self._rows) >= _MOST_OPS:
+                    raise _Undecided
+                entry = self._entry(place[1], fetched.get(place[1]))
+                if lots.covers(verdict, entry):
+                    spreading.changes += self._hand_down(row, entry, verdict.teaches, verdict.weight, verdict.scope)
+                    spreading.events += 1
+                spreading.place = place
+
+    def _cover(self, op: int, entry: Entry, verdict: Verdict) -> None:
+        """Apply a standing verdict to the event that an op has just scored."""
+        if verdict.is_doubt and not entry.applied:
+            self._joined.doubted.append(op)
+        with suppress(EventError):  # the model has no room for it, and the event is left for a label of its own
+            self._hand_down(self._rows[op], entry, verdict.teaches, verdict.weight, verdict.scope, may_stop=False)
+
+    def _hand_down(
+        self, row: int, entry: Entry, label: str | None, weight: float | None, scope: Scope, may_stop: bool = True
+    ) -> bool:
+        """Give an event a label that is for many, or take such a one back. Returns whether that changed anything."""
+        if entry.applied and entry.scope is Scope.EVENT:
+            return False
+        earlier = entry.applied
+        key = self._ledger.key_of(entry.number)
+        if label:
+            self._take_label(row, key, label, weight, may_stop, scope)
+        elif earlier and scope in (entry.scope, Scope.MATCH):
+            self._retract(row, key, entry)
+        return entry.applied is not earlier
+
+    def _rescope(self, entry: Entry, scope: Scope) -> None:
+        if entry.scope is not scope:
+            entry.scope = self._joined.scopes[entry.number] = scope
 
     def _stands_for(self, key: str, entry: Entry) -> float:
         """An event that came with a label was never offered for review."""
@@ -422,18 +514,18 @@ class FeedbackJoin:
         self._rows.append(row)
         return len(self._rows) - 1
 
-    def _entry(self, number: int) -> Entry:
+    def _entry(self, number: int, fetched: Entry | None = None) -> Entry:
         if number in self._entries:
             return self._entries[number]
         if number < self._joined.first_number:
-            entry = self._ledger.store.recall([number], _EVENT_BYTES)[number]
+            entry = fetched or self._ledger.store.recall([number], _EVENT_BYTES)[number]
         else:  # it came in this batch, and is not in the store yet
             op = self._joined.new_events[number - self._joined.first_number]
             (value,) = self._decoded.stored([self._rows[op]])
             event = self._decoded.events.rows[self._rows[op]]
             entry = Entry(number, value, EarlierOp(op), None, False, value, value, event=event)
         self._entries[number] = entry
-        self._event_bytes += len(entry.value)
+        self._event_bytes += len(entry.value) + _ENTRY_BYTES
         return entry
 
     def _end_wait(self, key: str) -> Record:

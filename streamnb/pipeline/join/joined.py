@@ -12,6 +12,7 @@ from streamnb.compiled import Array
 from streamnb.errors import EventError
 from streamnb.model.ops import EarlierOp, Ops
 from streamnb.pipeline.join.ledger import Entry, Erased, Version
+from streamnb.pipeline.join.lot_store import Scope, Standing, Verdict
 from streamnb.records import DeadLetter, Record
 from streamnb.schema.decoded import Decoded
 from streamnb.schema.events import Event, EventBatch, RowErrors
@@ -121,6 +122,13 @@ class Repeat(StrEnum):
     EDITED = "edited"  # with other features, which replace those of the remembered event
 
 
+class Remark(StrEnum):
+    """Why a verdict labeled nothing."""
+
+    EARLY = "early"  # none of its events is remembered
+    DOUBT = "doubt"  # it does not say which part is bad
+
+
 @dataclass(slots=True)
 class Joined:
     """Ops for the first records of a batch, and how the two relate."""
@@ -144,6 +152,13 @@ class Joined:
     pieces: dict[int, Piece] = field(default_factory=dict)  # by op. One that brings something is among `edits` too
     retaught: list[int] = field(default_factory=list)  # ops that learn a standing label again, from more of its event
     erased: Erased | None = None  # by the last record that was taken
+    # The rest is only for labels on many events.
+    scopes: dict[int, Scope] = field(default_factory=dict)  # by number, where they have changed
+    passed_on: dict[int, Verdict] = field(default_factory=dict)  # by row, for a cluster's log
+    doubt: Standing | None = None  # that the last record raised or withdrew
+    doubted: list[int] = field(default_factory=list)  # ops whose events came while a doubt on their lot stood
+    remarks: Counter[Remark] = field(default_factory=Counter)
+    is_unfinished: bool = False  # some of the ops are of the next record, a verdict, which must be given again
 
     def ops_of_events(self) -> Array | None:
         """The ops that are on no remembered event. None if that is all of them."""

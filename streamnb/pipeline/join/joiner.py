@@ -8,6 +8,8 @@ the `repeats`. With it, a record is of one of the `kinds`:
 - An *erasure* does the same, and then has the model and the ledger drop what is left of the event.
 - A *label* is learned with the remembered features, in place of the label before it. If it only repeats that label,
   it is ignored.
+- A *verdict* is a label, or a retraction, for each event that it covers and that has none of its own; see `lots`.
+  One *in bulk* is the same for one event.
 - An *early label* waits, in place of any earlier one.
 - A *piece* fills its event in, which is scored again. A label that the event has is learned again, from the whole.
 - An *edit* is scored, and becomes the remembered version of its event.
@@ -27,7 +29,8 @@ The rules, and why:
 5. **The join knows no model.** It asks a `Gate` whether an event or a label is acceptable, and that is all. So it
    serves one worker, a cluster, a rebuild and `evaluate` alike.
 6. **It may stop after any record**, and says how many it took. It stops when the model must catch up before the
-   gate can go on, when the remembered events that it has fetched take much memory, and after an erasure.
+   gate can go on, when the remembered events that it has fetched take much memory, and after an erasure. It may also
+   stop within a verdict, which it must then be given again before anything else happens.
 7. **A file's row is taken once.** Exports overlap, and an old row must not undo the correction that came after it. A
    live record may mean to change something back, and so may a bare label or retraction, so those always apply.
 """
@@ -41,12 +44,15 @@ from streamnb.model.ops import EarlierOp, EvidenceSnapshot, Ops, Segment
 from streamnb.model.spec import Spec
 from streamnb.pipeline.join.feedback_join import FeedbackJoin
 from streamnb.pipeline.join.joined import Draw, Gate, Joined, OpenGate, Piece, Stamp
-from streamnb.pipeline.join.kinds import Origin
+from streamnb.pipeline.join.kinds import Context, Origin
 from streamnb.pipeline.join.ledger import Entry, Ledger, Scored
+from streamnb.pipeline.join.lots import Lots
 from streamnb.pipeline.join.pieces import Pieces
 from streamnb.pipeline.join.plain_join import join_without_ledger
 from streamnb.pipeline.join.reentry import Reentry
 from streamnb.pipeline.join.repeats import Seen, Sieve
+from streamnb.pipeline.join.verdicts import VerdictReader
+from streamnb.pipeline.pipeline_settings import PipelineSettings
 from streamnb.schema.decoded import Codec, Decoded
 from streamnb.schema.events import Event
 from streamnb.schema.fields import Fields
@@ -60,6 +66,7 @@ class Joiner:
         codec: Codec,
         fields: Fields,
         spec: Spec,
+        settings: PipelineSettings,
         origin: Origin,
         draw: Draw | None,
     ) -> None:
@@ -67,16 +74,20 @@ class Joiner:
         self.prepare: Callable[[Decoded], None] | None = None  # may bring the ledger up to date before each join
         self._seen = seen
         self._draw = draw
-        self._origin = origin
         self._codec = codec
         self._fields = fields
         self._pieces = Pieces(spec, fields, codec)
+        self.verdicts = VerdictReader(settings)
+        self.lots = Lots(ledger, self.verdicts, settings, codec) if ledger and self.verdicts.is_used else None
+        self._context = ledger and Context(ledger, codec, fields, self._pieces, self.lots, origin)
+        self.is_unfinished = False  # as the last `Joined` was
 
     def join(self, decoded: Decoded, gate: Gate, stamp: Stamp, learns: bool = True) -> Joined:
         """Then apply the ops, calling `remember_events` for each segment and `remember_labels` at the end.
 
         Unless it `learns`, labels are neither checked nor admitted.
         """
+        verdicts = self._context.read_verdicts(decoded) if self._context else {}
         if self.prepare:
             self.prepare(decoded)
         ledger = self.ledger
@@ -84,15 +95,13 @@ class Joiner:
         if not (ledger and ledger.replaces):  # or a record with no label can change something too
             rows = list(compress(rows, decoded.labels))
         sieve = Sieve(self._seen, *self._codec.digests(decoded, rows)) if rows else Sieve(self._seen)
-        if ledger is None:
+        if self._context is None:
             joined = join_without_ledger(decoded, self._fields, gate, learns, sieve)
         else:
             gate = gate if learns else OpenGate(gate)
-            one_pass = FeedbackJoin(
-                ledger, sieve, self._codec, self._fields, self._pieces, decoded, gate, stamp, self._draw
-            )
-            joined = one_pass.run(self._origin)
+            joined = FeedbackJoin(self._context, sieve, decoded, verdicts, gate, stamp, self._draw).run()
         joined.digests = sieve.taken
+        self.is_unfinished = joined.is_unfinished
         return joined
 
     def remember_events(self, decoded: Decoded, joined: Joined, segment: Segment, decisions: Array) -> None:
@@ -124,14 +133,18 @@ class Joiner:
             labels = {each.number: each.applied for each in entries}
             values = {each.number: each.labeled_value for each in entries if each.labeled_value != each.first_value}
             self.ledger.store.relabel(labels, update_seq, values)
+        if joined.scopes:
+            self.ledger.store.rescope(joined.scopes, update_seq)
+        if self.lots:
+            self.lots.store.stamp(update_seq)
         if joined.erased:
             self.ledger.store.erase(joined.erased.number)
         self.ledger.forget_expired()
 
-    def reenter_events(self, decoded: Decoded, gate: Gate, wanted: Iterable[int]) -> list[int]:
+    def reenter_events(self, decoded: Decoded, gate: Gate, wanted: Iterable[int], first_arrival: int) -> list[int]:
         """For records that were joined before: remember the `wanted` rows' events again, unlabeled. Returns those."""
-        assert self.ledger
-        return Reentry(self.ledger, self._codec, self._fields, self._pieces, decoded, gate, self._origin).run(wanted)
+        assert self._context
+        return Reentry(self._context, decoded, gate, first_arrival).run(wanted)
 
     def as_questions(self, decoded: Decoded, follow_on: bool) -> Joined:
         """Return ops that score events as the stream would, each with its earlier pieces. This changes nothing.

@@ -3,6 +3,8 @@
 - A *tombstone* has no value, or is an envelope with no event in it.
 - A *retraction* says `"retract": true`.
 - An *erasure* says `"erase": true`, and has no feature.
+- A *verdict* is a label or a retraction with no id, for a lot or a span of time; see `verdicts`.
+- One *in bulk* has a remembered id, and says that it is one of many for a group.
 - A *label* has a remembered id.
 - An *early label* has an id that is not remembered, and no feature. On a label topic it may carry anything.
 - A *piece* gives a remembered event features that it lacks, unless it is on a label topic. Under
@@ -20,13 +22,17 @@ names no source, or feedback whose envelope names one that has sent no event, is
 If several have, it is rejected rather than guessed at.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from enum import Enum, auto
 from pathlib import PurePath
+from typing import NamedTuple
 
 from streamnb.errors import EventError, shown
 from streamnb.pipeline.join.ledger import Entry, Ledger, id_hash
+from streamnb.pipeline.join.lot_store import Verdict
+from streamnb.pipeline.join.lots import Lots
 from streamnb.pipeline.join.pieces import Brought, Pieces, Revision
+from streamnb.pipeline.join.verdicts import IN_BULK
 from streamnb.records import Record
 from streamnb.schema.decoded import Codec, Decoded
 from streamnb.schema.events import Event, RowErrors
@@ -36,10 +42,27 @@ from streamnb.schema.sources import SEPARATOR, SOURCE, id_of, source_of
 Origin = Callable[[Record], Record]  # a record as it was in the input, if it has been forwarded since
 
 
+class Context(NamedTuple):
+    """What every pass through a ledger works with."""
+
+    ledger: Ledger
+    codec: Codec
+    fields: Fields
+    pieces: Pieces
+    lots: Lots | None  # if the config has verdicts on many events
+    origin: Origin
+
+    def read_verdicts(self, decoded: Decoded) -> dict[int, Verdict | None]:
+        """Do this before anything reads the records' keys."""
+        return self.lots.reader.read(decoded) if self.lots else {}
+
+
 class Kind(Enum):
     TOMBSTONE = auto()
     RETRACTION = auto()
     ERASURE = auto()
+    VERDICT = auto()
+    IN_BULK = auto()
     LABEL = auto()
     EARLY_LABEL = auto()
     PIECE = auto()
@@ -54,20 +77,19 @@ class Kinds:
 
     def __init__(
         self,
-        ledger: Ledger,
-        codec: Codec,
-        fields: Fields,
-        pieces: Pieces,
+        context: Context,
         decoded: Decoded,
         unusable: RowErrors,
         remembered: Callable[[int], Entry],
-        origin: Origin,
+        verdicts: Mapping[int, Verdict | None],
     ) -> None:
-        """`remembered` gives an event of the ledger, by its number."""
-        self._ledger = ledger
-        self._codec = codec
-        self._fields = fields
-        self._pieces = pieces
+        """`remembered` gives an event of the ledger, by its number. `verdicts` are from `Context.read_verdicts`."""
+        self._ledger = ledger = context.ledger
+        self._codec = context.codec
+        self._fields = context.fields
+        self._pieces = context.pieces
+        self._has_lots = context.lots is not None
+        self._verdicts = verdicts
         self._brought: dict[tuple[int, int], Brought] = {}  # of the record at hand, by its row and its event's number
         self._decoded = decoded
         self._errors = decoded.feedback_errors | decoded.label_errors | decoded.record_errors
@@ -76,7 +98,7 @@ class Kinds:
         self._has_sources = bool(ledger.sources) or SEPARATOR in "".join(decoded.keys)
         self._on_label_topics: set[int] = set()
         if ledger.label_topics:
-            records = map(origin, map(decoded.batch.record, range(len(decoded.labels))))
+            records = map(context.origin, map(decoded.batch.record, range(len(decoded.labels))))
             self._on_label_topics = {row for row, record in enumerate(records) if self._is_on_label_topic(record)}
 
     def kind(self, row: int) -> Kind:
@@ -89,10 +111,16 @@ class Kinds:
             return Kind.TOMBSTONE
         if row in self._errors:
             raise self._errors[row].with_traceback(None)
+        if row in self._verdicts:
+            return Kind.VERDICT if self._verdicts[row] else Kind.IDLE
         if self._has_sources:
             decoded.keys[row] = self._key_of_event(row)
         if row in decoded.erasures:
             return Kind.ERASURE
+        if (decoded.labels[row] or row in decoded.retractions) and self._is_in_bulk(row):
+            if decoded.keys[row] in self._ledger.numbers:
+                return Kind.IN_BULK
+            return Kind.RETRACTION if row in decoded.retractions else Kind.EARLY_LABEL
         if row in decoded.retractions:
             return Kind.RETRACTION
         if self._ledger.marks and self._was_erased(row):
@@ -115,7 +143,7 @@ class Kinds:
     def plain_keys(self) -> list[str]:
         """The key of each record that is an unlabeled event if its id is new; "" for the others, and at the end."""
         decoded = self._decoded
-        if self._has_sources:
+        if self._has_sources or self._has_lots:
             return [""] * (len(decoded.keys) + 1)
         keys = ["" if label else key for key, label in zip(decoded.keys, decoded.labels)]
         if marks := self._ledger.marks:
@@ -162,6 +190,9 @@ class Kinds:
             return self._pieces.edit(entry, self._decoded, row)
         return self._pieces.fill(entry, self.brought(row, entry.number), self._decoded, row, self._ledger.replaces)
 
+    def _is_in_bulk(self, row: int) -> bool:
+        return self._decoded.events.rows[row].get(IN_BULK) is True and IN_BULK not in self._fields.known
+
     def _key_of_event(self, row: int) -> str:
         ledger = self._ledger
         decoded = self._decoded
@@ -170,7 +201,7 @@ class Kinds:
             return key
         identifier = id_of(key)
         is_order = row in decoded.retractions or row in decoded.erasures or row in self._on_label_topics
-        is_feedback = is_order or not self.has_features(row)
+        is_feedback = is_order or self._is_in_bulk(row) or not self.has_features(row)
         if identifier != key:
             number = ledger.numbers.get(identifier)  # an event with no source, as formats 1 and 2 kept them all
             if number is not None and (is_feedback or not self.differs(row, number)):

@@ -5,7 +5,7 @@ event it keeps only *marks*, which are digests, for one more window, so that a r
 """
 
 from collections import Counter, OrderedDict, deque
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple, Protocol
@@ -13,6 +13,7 @@ from zlib import crc32
 
 from streamnb.compiled import Array
 from streamnb.model.ops import AppliedLabel, EarlierOp, EvidenceSnapshot, Snapshots
+from streamnb.pipeline.join.lot_store import LotStore, Scope
 from streamnb.pipeline.join.repeats import SeenStore
 from streamnb.pipeline.pipeline_settings import FeedbackSettings
 from streamnb.pipeline.slots import PastStore
@@ -46,6 +47,7 @@ class Entry:
     decision: int = 0  # what its prediction said, or those of all its pieces; see `Decision`
     event: Event | None = None  # `value`, once it has been decoded
     is_in_pieces: bool = False  # so that a repeat is not the whole of it
+    scope: Scope = Scope.EVENT  # of its present label, or else of its last
 
     @property
     def decided(self) -> int | EarlierOp:
@@ -103,6 +105,9 @@ class LedgerStore(SeenStore, Protocol):
     @property
     def past(self) -> PastStore: ...
 
+    @property
+    def lots(self) -> LotStore: ...
+
     def index(self) -> LedgerIndex: ...
 
     def add(self, first: int, keys: list[str], values: list[bytes], scored: Scored | None) -> None:
@@ -121,6 +126,12 @@ class LedgerStore(SeenStore, Protocol):
 
         `values` has what each was learned from, unless that is its event's `first_value`.
         """
+
+    def scopes(self, numbers: Iterable[int]) -> dict[int, Scope]:
+        """Of those of the events that have had a label as one of many."""
+
+    def rescope(self, scopes: Mapping[int, Scope], update_seq: int) -> None:
+        """What each event's label is for from now on, by its number."""
 
     def erase(self, number: int) -> None:
         """Leave nothing of an event but its place in the window, under its `erased_key`."""
@@ -177,6 +188,9 @@ class Ledger:
     @property
     def oldest_number(self) -> int:
         return self.next_number - len(self._keys)
+
+    def key_of(self, number: int) -> str:
+        return self._keys[number - self.oldest_number]
 
     def enter(self, key: str) -> int:
         """Number a new event. If the ledger is full, the oldest is forgotten."""

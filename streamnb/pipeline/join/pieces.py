@@ -43,23 +43,42 @@ class Revision(NamedTuple):
     is_in_pieces: bool  # or else the record holds all the features that came before it
 
 
+class Given:
+    """Finds the features to which a sender gave a usable value, each in its own type."""
+
+    def __init__(self, spec: Spec, fields: Fields) -> None:
+        self._features = spec.features
+        self._fields = fields
+        self.defaults = fields.reader.defaults
+
+    def in_record(self, decoded: Decoded, row: int) -> dict[str, object]:
+        return self._in(decoded.events.rows[row], decoded.document_and_changes(row)[0] if self.defaults else {})
+
+    def in_version(self, version: Version) -> dict[str, object]:
+        return self._in(version.event, Stored.of(loads(version.value)).document if self.defaults else {})
+
+    def _in(self, event: Event, document: Document) -> dict[str, object]:
+        given = {}
+        for name, value in event.items():
+            if value is not None and (key := self._fields.config_key(name)):
+                with suppress(ValueError):
+                    given[name] = self._features[key].parse(value)
+        for name, default in self.defaults.items():
+            if event.get(name) == default and not _sources_in(document, self._fields, name):
+                given.pop(name, None)
+        return {name: value for name, value in given.items() if value is not None}
+
+
 class Pieces:
     def __init__(self, spec: Spec, fields: Fields, codec: Codec) -> None:
         self._codec = codec
+        self._given = Given(spec, fields)
         self._features = spec.features
         self._most_bytes = spec.limits.max_event_bytes
         self._fields = fields
 
-    def given(self, decoded: Decoded, row: int) -> dict[str, object]:
-        """Return the features to which a record's sender gave a usable value, each in its own type."""
-        document = decoded.document_and_changes(row)[0] if self._fields.reader.defaults else {}
-        return self._given(decoded.events.rows[row], document)
-
     def compare(self, entry: Entry, decoded: Decoded, row: int) -> Brought:
-        remembered = entry.latest(self._codec)
-        new = self.given(decoded, row)
-        document = Stored.of(loads(remembered.value)).document if self._fields.reader.defaults else {}
-        old = self._given(remembered.event, document)
+        old, new = self._given.in_version(entry.latest(self._codec)), self._given.in_record(decoded, row)
         differing = [name for name, value in new.items() if old.get(name, value) != value]
         return Brought([name for name in new if name not in old], differing, not old.keys() <= new.keys())
 
@@ -125,26 +144,14 @@ class Pieces:
             raise EventError("too_large", message)
         return Version(with_mask(whole, mask), value)
 
-    def _given(self, event: Event, document: Document) -> dict[str, object]:
-        fields = self._fields
-        given = {}
-        for name, value in event.items():
-            if value is not None and (key := fields.config_key(name)):
-                with suppress(ValueError):
-                    given[name] = self._features[key].parse(value)
-        for name, default in fields.reader.defaults.items():
-            if event.get(name) == default and not self._sources_in(document, name):
-                given.pop(name, None)
-        return {name: value for name, value in given.items() if value is not None}
-
-    def _sources_in(self, document: Document, name: str) -> list[str]:
-        sources = self._fields.sources.get(name, [name])
-        return [source for source in sources if find(document, source, Unpacker()) is not ABSENT]
-
     def _set(self, document: Document, name: str, value: object) -> None:
         """A literal key wins over a path."""
-        document.update(dict.fromkeys(self._sources_in(document, name)))
+        document.update(dict.fromkeys(_sources_in(document, self._fields, name)))
         document[self._fields.sources.get(name, [name])[0]] = value
+
+
+def _sources_in(document: Document, fields: Fields, name: str) -> list[str]:
+    return [source for source in fields.sources.get(name, [name]) if find(document, source, Unpacker()) is not ABSENT]
 
 
 def _merged(first: Document, second: Document) -> Document:
