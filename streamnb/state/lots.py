@@ -9,7 +9,9 @@ import orjson
 from streamnb.pipeline.join.lot_store import NEVER, Member, Standing, Verdict
 
 _SCHEMA = f"""
-CREATE TABLE IF NOT EXISTS members (number INTEGER PRIMARY KEY, lot INTEGER, time INTEGER, arrival INTEGER, sent INTEGER);
+CREATE TABLE IF NOT EXISTS members (
+    number INTEGER PRIMARY KEY, lot INTEGER, time INTEGER, arrival INTEGER, sent INTEGER
+);
 CREATE INDEX IF NOT EXISTS members_by_lot ON members (lot, arrival) WHERE lot IS NOT NULL;
 CREATE INDEX IF NOT EXISTS members_by_time ON members (time) WHERE time IS NOT NULL;
 CREATE TABLE IF NOT EXISTS members_meaning (meaning TEXT);

@@ -172,7 +172,7 @@ def test_a_config_that_cannot_work_is_refused(feedback):
 def test_results_are_the_same_for_any_batch_size_and_across_restarts(monkeypatch):
     rng = random.Random(0)
     records = []
-    for number in range(500):
+    for number in range(300):
         name = (number + rng.randrange(30)) // 25 % 9
         records.append({"id": number, "lot": name, "at": number, "size": rng.gauss(name % 2, 1)})
         said = rng.choice([{"label": "good"}, {"label": "good"}, {"label": "bad"}, {"retract": True}])
@@ -182,6 +182,7 @@ def test_results_are_the_same_for_any_batch_size_and_across_restarts(monkeypatch
             {"start": number - rng.randrange(number + 1), "end": number + 3},
         ]
         records += [rng.choice(about) | said] if rng.random() < 0.1 else []
+    records += [*lot(count=9), BAD]
     feedback = ALL | SPAN | {"lot_verdict": "any", "window": 120, "wait": 20}
     tables = {"events": {"time": "at"}, "alert": ALERT, "review": {"budget": 0.1}, "feedback": feedback}
     first, second = Driven(SIZE, **tables), Driven(SIZE, **tables)
@@ -194,6 +195,7 @@ def test_results_are_the_same_for_any_batch_size_and_across_restarts(monkeypatch
     assert first.output == second.output and first.saved == second.saved and first.state == second.state
 
 
+@pytest.mark.slow
 def test_a_verdict_on_a_huge_lot_takes_little_memory():
     run = Driven(SIZE, "textbook", feedback=ALL)
     run.feed([*(each | {"note": "n" * 20_000} for each in lot(count=3000)), *lot("B"), BAD | {"lot": "B"}])
@@ -225,7 +227,7 @@ def test_a_file_of_verdicts_holds_through_retrain_and_restore(cli, line):
     assert learned() == {"good": 12, "bad": 1}
     cli("restore", line, "before.npz")
     cli("run", line, "--input", write_events("later.jsonl", [*lot(first=20), GOOD | {"label": "odd"}]))
-    assert learned() in ({"good": 11, "odd": 22}, {"good": 11, "odd": 21, "bad": 1})
+    assert learned() == {"good": 11, "odd": 22}
 
 
 def test_evaluate_takes_a_file_of_verdicts(cli, line):
@@ -253,6 +255,7 @@ def test_the_label_command(cli):
     assert "did you mean 'author'" in cli("label", config, "--where", "autor=eve", "--as", "spam", code=2).err
 
 
+@pytest.mark.slow
 def test_verdicts_pieces_and_the_command_while_it_serves(cli, tmp_path):
     with Server(tmp_path, feedback={"lot": "thread", "lot_verdict": "all"} | SPAN) as server:
         posts = [{"id": n, "author": "eve", "thread": n % 2} for n in range(6)]

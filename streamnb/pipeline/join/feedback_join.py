@@ -82,6 +82,7 @@ class FeedbackJoin:
         unusable = self._gate.unusable_rows(own if self._ledger.replaces else expected)
         self._kinds = Kinds(self._context, self._decoded, unusable, self._entry, self._verdicts)
         self._joined.records = self._take_records(stop)
+        del self._kinds  # it refers back to this, and the cycle would keep the pass's events in memory
         ops = self._ops
         is_as_expected = self._rows == list(range(len(own))) and recalled.keys() == self._recalled.keys()
         if is_as_expected and all(event is recalled[op] for op, event in self._recalled.items()):

@@ -77,7 +77,12 @@ class Lots:
         return None
 
     def begin(self, verdict: Verdict, record: Record) -> Spreading | None:
-        """Begin to spread a record's verdict, or go on with it. Returns None if a later one stands already."""
+        """Begin to spread a record's verdict, or go on with it. Returns None if a later one stands already.
+
+        Raises EventError.
+        """
+        if verdict.scope is Scope.SPAN and not self._time_field and record.timestamp <= 0:
+            raise EventError("bad_span", "a file's events have no time, so a span needs `time` under [events]")
         if not (self._spreading and self._spreading.record == record):
             standing = self._standing(verdict, record.timestamp, f"{record.topic}:{record.partition}")
             self._spreading = standing and Spreading(standing, record)

@@ -35,6 +35,7 @@ class Reentry:
             with suppress(EventError):  # it was rejected then, too
                 self._take(row, self._kinds.kind(row))
         self._store()
+        del self._kinds  # it refers back to this, and the cycle would keep the batch in memory
         return self._entered
 
     def _take(self, row: int, kind: Kind) -> None:

@@ -84,8 +84,6 @@ class VerdictReader:
         if lot is not None and all(_value(event, name) is None for name in self._span):
             return Verdict(lot, label, weight, is_doubt)
         start, end = self._times(event)
-        if not self._names.time_field and decoded.time_of(row) is None:
-            raise EventError("bad_span", "a file's events have no time, so a span needs `time` under [events]")
         return Verdict(_hashed([start, end, group]), label, weight, is_doubt, start, end, group)
 
     def _times(self, event: Event) -> tuple[int, int]:
