@@ -41,10 +41,8 @@ def test_pieces_and_verdicts_survive_a_kill(deploy, cli, count):
             workers[0] = stack.enter_context(deployment.start())
         workers[-1].holds(80)
         workers[-1].until(lambda: len(deployment.predictions()) >= 240, "every piece")
-        assert (
-            "labeled 20 events"
-            in cli("label", deployment.config, "--where", "lot=C", "--where", "shift=1", "--as", "late").err
-        )
+        where = "--where", "lot=C", "--where", "shift=1"
+        assert "labeled 20 events" in cli("label", deployment.config, *where, "--as", "late").err
         workers[-1].stop()
     cli("export", deployment.config, "model.npz")
     learned = describe(archive.loads(Path("model.npz").read_bytes()))

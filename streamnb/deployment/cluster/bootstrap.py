@@ -7,8 +7,8 @@ from itertools import islice
 
 from streamnb.config import Config
 from streamnb.deployment.cluster.log import ClusterLog
-from streamnb.deployment.cluster.past_topic import hand_over_past
 from streamnb.deployment.cluster.messages import HANDED_OVER, Genesis, Lessons, LoggedLesson, LoggedVerdict, Wait
+from streamnb.deployment.cluster.past_topic import hand_over_past
 from streamnb.deployment.cluster.replica import model_file
 from streamnb.deployment.kafka_connections import KafkaConnections
 from streamnb.errors import StateError, counted

@@ -105,6 +105,11 @@ class Exchange:
         return bool(self._owned and (self._to_answer or self._to_erase or self.board.sweeping))
 
     @property
+    def may_keep_others_events(self) -> bool:
+        """Whether those of a partition that it has lost do no harm. They would, if they lacked their later pieces."""
+        return not (self._lots or self._ledger.has_met_pieces)
+
+    @property
     def is_far_ahead(self) -> bool:
         """Whether it must hear its own words before it says more. An open transaction can hold up the log."""
         return self._unheard_bytes > _UNHEARD_BYTES

@@ -396,9 +396,6 @@ class FeedbackJoin:
         except EventError:
             lots.end(stands=False)
             raise
-        except _Undecided:
-            self._joined.is_unfinished = True
-            raise
         if lots.raises_or_withdraws_a_doubt(verdict):
             self._joined.doubt = spreading.standing
         lots.end(stands=True)

@@ -135,7 +135,7 @@ class Joined:
 
     ops: Ops
     rows: Sequence[int]  # for each op, the record that caused it
-    records: int  # how many were taken
+    records: int  # how many were taken. Some ops may be of the next, if that is a verdict
     outcomes: Counter[str] = field(default_factory=Counter)  # of the records that are neither ops nor dead letters
     dead: list[DeadLetter] = field(default_factory=list)
     repeats: Counter[Repeat] = field(default_factory=Counter)
@@ -158,7 +158,6 @@ class Joined:
     doubt: Standing | None = None  # that the last record raised or withdrew
     doubted: list[int] = field(default_factory=list)  # ops whose events came while a doubt on their lot stood
     remarks: Counter[Remark] = field(default_factory=Counter)
-    is_unfinished: bool = False  # some of the ops are of the next record, a verdict, which must be given again
 
     def ops_of_events(self) -> Array | None:
         """The ops that are on no remembered event. None if that is all of them."""

@@ -80,7 +80,11 @@ class Joiner:
         self.verdicts = VerdictReader(settings)
         self.lots = Lots(ledger, self.verdicts, settings, codec) if ledger and self.verdicts.is_used else None
         self._context = ledger and Context(ledger, codec, fields, self._pieces, self.lots, origin)
-        self.is_unfinished = False  # as the last `Joined` was
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether it has stopped within a verdict."""
+        return self.lots is not None and self.lots.is_spreading
 
     def join(self, decoded: Decoded, gate: Gate, stamp: Stamp, learns: bool = True) -> Joined:
         """Then apply the ops, calling `remember_events` for each segment and `remember_labels` at the end.
@@ -101,7 +105,6 @@ class Joiner:
             gate = gate if learns else OpenGate(gate)
             joined = FeedbackJoin(self._context, sieve, decoded, verdicts, gate, stamp, self._draw).run()
         joined.digests = sieve.taken
-        self.is_unfinished = joined.is_unfinished
         return joined
 
     def remember_events(self, decoded: Decoded, joined: Joined, segment: Segment, decisions: Array) -> None:

@@ -188,6 +188,7 @@ class Kinds:
         """Return what a piece or an edit makes of its event. Raises EventError."""
         if kind is Kind.EDIT:
             return self._pieces.edit(entry, self._decoded, row)
+        self._ledger.has_met_pieces = True
         return self._pieces.fill(entry, self.brought(row, entry.number), self._decoded, row, self._ledger.replaces)
 
     def _is_in_bulk(self, row: int) -> bool:

@@ -168,6 +168,7 @@ class Ledger:
         self.wait = settings.records_to_wait
         self.label_topics = frozenset(settings.label_topics or ())
         self.replaces = settings.on_repeat == "replace"
+        self.has_met_pieces = False  # since it was made
         self.is_whole = True  # but while a cluster's worker rebuilds it
         self.records = records  # that have come so far; a waiting label's time is measured in these
         oldest, keys = store.index()

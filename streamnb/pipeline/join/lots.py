@@ -54,6 +54,10 @@ class Lots:
         meaning = f"{settings.feedback.lot!r} {self._has_spans and settings.events.time_fields}"
         self._enter_earlier_events(max(store.open(meaning), ledger.oldest_number))
 
+    @property
+    def is_spreading(self) -> bool:
+        return self._spreading is not None
+
     def member(self, decoded: Decoded, row: int) -> Member:
         """Describe the event of the record at hand."""
         lot = self.reader.lot_of(decoded.events.rows[row])
