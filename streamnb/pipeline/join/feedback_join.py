@@ -262,9 +262,9 @@ class FeedbackJoin:
         event = self._decoded.events.rows[row]
         awaited = self._awaited(key)
         waiting = ledger.waiting.get(awaited)
-        member = self._lots and self._lots.member(self._decoded, row)
-        verdict = self._lots and member and self._lots.verdict_on(member, event)
-        labels = [label, waiting and waiting.label, verdict and verdict.teaches]
+        member = self._lots.member(self._decoded, row) if self._lots else None
+        verdict = self._lots.verdict_on(member, event) if self._lots and member else None
+        labels = [label, waiting.label if waiting else None, verdict.teaches if verdict else None]
         if not self._gate.can_decide(list(filter(None, labels)), event):
             raise _Undecided
         if label is not None:
@@ -297,10 +297,11 @@ class FeedbackJoin:
         taught = version if label else None
         if standing and not (label or self._ledger.replaces):
             taught = self._pieces.lesson(entry, revision, self._decoded, row)
-        member = self._lots and self._lots.filled_in(entry.number, version.event)
-        verdict = self._lots and member and self._lots.verdict_on(member, version.event)
+        member = self._lots.filled_in(entry.number, version.event) if self._lots else None
+        verdict = self._lots.verdict_on(member, version.event) if self._lots and member else None
         lesson = label or (standing.label if standing and taught else None)
-        if not self._gate.can_decide(list(filter(None, [lesson, verdict and verdict.teaches])), version.event):
+        labels = [lesson, verdict.teaches if verdict else None]
+        if not self._gate.can_decide(list(filter(None, labels)), version.event):
             raise _Undecided
         if lesson and taught:
             self._gate.admit(lesson, taught.event)

@@ -36,18 +36,17 @@ The rules, and why:
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import compress
 
 from streamnb.compiled import Array
 from streamnb.model.ops import EarlierOp, EvidenceSnapshot, Ops, Segment
-from streamnb.model.spec import Spec
 from streamnb.pipeline.join.feedback_join import FeedbackJoin
 from streamnb.pipeline.join.joined import Draw, Gate, Joined, OpenGate, Piece, Stamp
 from streamnb.pipeline.join.kinds import Context, Origin
 from streamnb.pipeline.join.ledger import Entry, Ledger, Scored
 from streamnb.pipeline.join.lots import Lots
-from streamnb.pipeline.join.pieces import Pieces
+from streamnb.pipeline.join.pieces import Feature, Pieces
 from streamnb.pipeline.join.plain_join import join_without_ledger
 from streamnb.pipeline.join.reentry import Reentry
 from streamnb.pipeline.join.repeats import Seen, Sieve
@@ -65,7 +64,7 @@ class Joiner:
         seen: Seen,
         codec: Codec,
         fields: Fields,
-        spec: Spec,
+        features: Mapping[str, Feature],
         settings: PipelineSettings,
         origin: Origin,
         draw: Draw | None,
@@ -76,10 +75,10 @@ class Joiner:
         self._draw = draw
         self._codec = codec
         self._fields = fields
-        self._pieces = Pieces(spec, fields, codec)
+        self._pieces = Pieces(features, fields, codec, settings.limits.max_event_bytes)
         self.verdicts = VerdictReader(settings)
         self.lots = Lots(ledger, self.verdicts, settings, codec) if ledger and self.verdicts.is_used else None
-        self._context = ledger and Context(ledger, codec, fields, self._pieces, self.lots, origin)
+        self._context = Context(ledger, codec, fields, self._pieces, self.lots, origin) if ledger else None
 
     @property
     def is_unfinished(self) -> bool:

@@ -10,12 +10,11 @@ The rules, and why:
 4. **A text is scored as it was sent**, even where the first one stands. Or spam could hide behind a new field.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from streamnb.errors import EventError
-from streamnb.model.spec import Spec
 from streamnb.pipeline.join.ledger import Entry, Version
 from streamnb.schema.decoded import Codec, Decoded
 from streamnb.schema.events import Document, Event, with_mask
@@ -43,11 +42,23 @@ class Revision(NamedTuple):
     is_in_pieces: bool  # or else the record holds all the features that came before it
 
 
+class Feature(Protocol):
+    """What a feature's options say of its values."""
+
+    @property
+    def is_numeric(self) -> bool: ...
+
+    @property
+    def shared_value(self) -> str | None: ...
+
+    def parse(self, value: object) -> object | None: ...
+
+
 class Given:
     """Finds the features to which a sender gave a usable value, each in its own type."""
 
-    def __init__(self, spec: Spec, fields: Fields) -> None:
-        self._features = spec.features
+    def __init__(self, features: Mapping[str, Feature], fields: Fields) -> None:
+        self._features = features
         self._fields = fields
         self.defaults = fields.reader.defaults
 
@@ -70,11 +81,11 @@ class Given:
 
 
 class Pieces:
-    def __init__(self, spec: Spec, fields: Fields, codec: Codec) -> None:
+    def __init__(self, features: Mapping[str, Feature], fields: Fields, codec: Codec, most_bytes: int) -> None:
         self._codec = codec
-        self._given = Given(spec, fields)
-        self._features = spec.features
-        self._most_bytes = spec.limits.max_event_bytes
+        self._given = Given(features, fields)
+        self._features = features
+        self._most_bytes = most_bytes
         self._fields = fields
 
     def compare(self, entry: Entry, decoded: Decoded, row: int) -> Brought:

@@ -36,7 +36,7 @@ class VerdictReader:
         self._span = feedback.span or []
         self._doubts = settings.alert if feedback.lot_verdict == "any" else None
         self._names = settings.events
-        self._given = Given(settings.spec, settings.spec.new_fields())
+        self._given = Given(settings.features, settings.spec.new_fields())
         self._groups = sorted({*_group_fields(settings), *filter(None, [self._lot])})
         self._own_fields = {*self._span, *(self._groups if self._span else [self._lot])}
         self.is_used = bool(self._lot or self._span)
