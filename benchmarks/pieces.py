@@ -107,7 +107,7 @@ def many_lots(count):
 
 def main():
     require_data()
-    lots = int(sys.argv[1]) if len(sys.argv) > 1 else 10_000_000
+    lots = int(sys.argv[1]) if len(sys.argv) > 1 else 300_000
     missed = []
     for title, scenario in {
         "Many lots": lambda: many_lots(lots),  # first, since it measures the process's peak
