@@ -268,3 +268,11 @@ def test_verdicts_pieces_and_the_command_while_it_serves(cli, tmp_path):
         assert "labeled 3 events, of 6" in cli("label", server.config, "--where", "author=eve", "--as", "spam").err
         server.post("/v1/events", {"start": 0, "end": "2999-01-01", "retract": True})
         server.holds(106)
+
+
+def test_a_historians_periods_have_lots_and_spans():
+    tables = {"events": {"time": "at"}, "tags": {"every": "1s", "per": "machine"}, "history": {"per": "machine"}}
+    run = Driven(SIZE, feedback=ALL | SPAN, **tables)
+    run.feed({"at": at, "machine": "m", "lot": "AB"[at // 5], "tag": "size", "value": at} for at in range(10))
+    run.feed([BAD, {"start": 6, "end": 7, "machine": "m", "label": "good"}])
+    assert classes(run) == {"bad": 5, "good": 2} and not run.dead
