@@ -65,6 +65,7 @@ bench-quality: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.frontier
 	.venv-bench/bin/python -m benchmarks.decisions
 	.venv-bench/bin/python -m benchmarks.history
+	.venv-bench/bin/python -m benchmarks.pieces
 	.venv-bench/bin/python -m benchmarks.input_health
 
 bench-kafka: .venv-bench/ready

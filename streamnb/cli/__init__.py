@@ -41,6 +41,6 @@ def main() -> None:
 
 _STREAMING = demo.command, init.command, evaluate.command, run.run, run.serve, send.command
 _ON_A_MODEL = predict.command, inspect.command, sample.command, export.command
-_ON_A_STATE = maintenance.restore, maintenance.retrain, maintenance.erase, maintenance.rename
+_ON_A_STATE = maintenance.restore, maintenance.retrain, maintenance.label, maintenance.erase, maintenance.rename
 for _command in (*_STREAMING, *_ON_A_MODEL, *_ON_A_STATE):
     main.add_command(_command)

@@ -102,7 +102,7 @@ def command(
         label_file = None
         if labels:
             source = open_source(labels.path, labels.reading, config.spec)
-            label_file = LabelFile(source.name, batches(source), config.spec)
+            label_file = LabelFile(source.name, batches(source), config)
             to_learn = label_file.attach(to_learn, train.name)
             if held_out and label_file.has_ids:
                 to_score = label_file.attach(batches(held_out), held_out.name)

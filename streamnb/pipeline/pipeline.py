@@ -28,6 +28,7 @@ from streamnb.model.workspace import new_pace
 from streamnb.pipeline.amend import amend
 from streamnb.pipeline.decide.alerts import Alerts, alert_classes
 from streamnb.pipeline.decide.review import Review
+from streamnb.pipeline.decide.suspects import Suspects
 from streamnb.pipeline.emit import Emitter, Predictions
 from streamnb.pipeline.grading import Grader
 from streamnb.pipeline.health.input_health import InputHealth, Watched
@@ -121,7 +122,8 @@ class Pipeline:
     def use_ledger(self, ledger: Ledger | None, origin: Origin = lambda record: record) -> None:
         self.ledger = ledger
         draw = self.review.draw if self.review else None
-        self.joiner = Joiner(ledger, self.seen, self.codec, self.model.fields, self.model.spec, origin, draw)
+        fields, features = self.model.fields, self.model.spec.features
+        self.joiner = Joiner(ledger, self.seen, self.codec, fields, features, self.settings, origin, draw)
 
     def state(self, for_another_model: bool = False) -> PipelineState:
         """What a checkpoint needs beside the model and the ledger's store, to which this writes the past."""
@@ -175,15 +177,18 @@ class Pipeline:
         results = Results()
         turns = self.model.turns
         shared_admission = Admission(self.model, shared=True) if self.mode is Mode.FORWARD else None
-        while results.records < len(batch.values) and results.size < _RESULT_BYTES:
+        must_go_on = False  # with a verdict, since no checkpoint may fall within one
+        while results.records < len(batch.values) and (must_go_on or results.size < _RESULT_BYTES):
             with turns:
                 piece = batch.next_slice(results.records, min(self._slice_rows, turns.most_ops, self._rows_that_fit()))
                 taken = self._process_slice(piece, shared_admission or Admission(self.model), results)
             results.records += taken
-            if not taken:  # a cluster's model must catch up before the next label can be judged
+            must_go_on = self.joiner.is_unfinished and self.mode is not Mode.FORWARD
+            if not (taken or must_go_on):  # a cluster's model must catch up before the next label can be judged
                 break
             # After a slice that was cut short, start small, so that little is ever decoded twice.
-            self._slice_rows = min(4 * self._slice_rows, _MOST_SLICE_ROWS) if taken == len(piece.values) else 2 * taken
+            is_whole = taken == len(piece.values)
+            self._slice_rows = min(4 * self._slice_rows, _MOST_SLICE_ROWS) if is_whole else max(2 * taken, 1)
         return results
 
     def slices(self, batch: Batch) -> Iterator[Batch]:
@@ -264,10 +269,10 @@ class Pipeline:
         """Keep just what was assembled before the join stopped. Returns how many records that makes."""
         assert self.assembler
         taken = len(assembly.sent.labels)
+        results.slice_rows = assembly.rows
         if joined.records < len(assembly.rows) or joined.erased:
             taken = assembly.records_through(joined.records)
             assembly = self.assembler.assemble(assembly.sent, taken)
-        results.slice_rows = assembly.rows
         results.counters.outcomes.update(assembly.outcomes)
         return taken
 
@@ -323,6 +328,9 @@ class Pipeline:
             self.past.erase(joined.erased.key)
         if self.settings.episodes:
             results.add_episodes(self.past.news())
+        if joined.doubt and self.review and self.ledger and self.joiner.lots:
+            suspects = Suspects(self.review.queue, self.ledger, self.model, self.codec)
+            suspects.follow(joined.doubt, self.joiner.lots, self.alert_classes)
         results.add_outcomes(decoded, joined)
         results.counters.count_novel(watched.novel)
         if self._events_sampled < _EVENTS_SAMPLED:

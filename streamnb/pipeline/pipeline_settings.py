@@ -78,6 +78,20 @@ class FeedbackSettings(Section):
     wait: Annotated[int, Field(ge=0)] | None = None
     label_topics: Annotated[list[str], Field(min_length=1)] | None = None
     on_repeat: Literal["keep", "replace"] = "keep"
+    lot: Annotated[str, Field(pattern=r"^[^*]+$")] | None = None
+    lot_verdict: Literal["all", "any"] | None = None
+    span: Annotated[list[str], Field(min_length=2, max_length=2)] | None = None
+
+    @model_validator(mode="after")
+    def _check_verdicts(self) -> Self:
+        if (self.lot is None) != (self.lot_verdict is None):
+            raise ValueError(
+                'give both lot and lot_verdict: "all" if a verdict holds for each part, or "any" if a bad one '
+                "only means that some part is bad"
+            )
+        if self.span and len({*self.span, self.lot}) < 3:
+            raise ValueError("the two fields of span, and lot, must be different")
+        return self
 
     @property
     def records_to_wait(self) -> int:
@@ -138,7 +152,8 @@ class PipelineSettings(ModelTables):
     @property
     def other_fields(self) -> list[str]:
         """Those that the pipeline reads, and the model does not."""
-        return [*self.output.copied, *((self.episodes and self.episodes.per) or ())]
+        lot = [self.feedback.lot] if self.feedback and self.feedback.lot else []
+        return [*self.output.copied, *((self.episodes and self.episodes.per) or ()), *lot]
 
     @cached_property
     def needs_time(self) -> str | None:
@@ -151,6 +166,10 @@ class PipelineSettings(ModelTables):
     def _check_decisions(self) -> Self:
         if self.review and not self.feedback:
             raise ValueError("[review] needs a [feedback] table, even an empty one, since its labels come back by id")
+        if self.feedback and self.feedback.lot_verdict == "any" and not self.alert:
+            raise ValueError('feedback.lot_verdict = "any" needs an [alert] table, which says what classes are bad')
+        if self.feedback and self.feedback.lot in [*self.events.id_fields, *self.events.label_fields]:
+            raise ValueError("feedback.lot must be another field than the id and the label")
         if self.episodes and not self.alert:
             raise ValueError("[episodes] needs an [alert] table, since an episode is a run of alerts")
         for name, options in self.features.items():

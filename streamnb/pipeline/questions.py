@@ -49,11 +49,12 @@ def check(pipeline: Pipeline, batch: Batch) -> Decoded:
     model = pipeline.model
     has_ledger = pipeline.settings.feedback is not None
     decoded = pipeline.decode(batch, feedback=True)
+    verdicts = pipeline.joiner.verdicts.read(decoded)
     errors = decoded.event_errors | model.unusable_rows(decoded.events)
     admission = Admission(model)
     for row, (label, event) in enumerate(zip(decoded.labels, decoded.events.rows)):
         is_bare_label = label is not None and not model.fields.has_feature_value(event)
-        is_feedback = is_bare_label or row in decoded.retractions or row in decoded.erasures
+        is_feedback = is_bare_label or row in verdicts or row in decoded.retractions or row in decoded.erasures
         if decoded.is_tombstone(row) or (has_ledger and is_feedback):
             errors.pop(row, None)
         try:

@@ -144,7 +144,7 @@ class ClusterSession:
         kafka = self._intake.kafka
         lessons = list(lessons_of(results, kafka.records, self._model.age())) if results else []
         message, body = self._exchange.conclude(results, lessons) if self._exchange and results else packed(lessons)
-        has_feedback = bool(message.lessons or message.waits or message.erasures or message.marks or message.sources)
+        has_feedback = bool(message.has_feedback or message.marks or message.sources)
         if self._exchange:
             hurry = self._until_end and results is None
             message.writer = self._exchange.writer
@@ -273,7 +273,8 @@ class ClusterSession:
         settings = self._config.feedback
         assert settings
         stale = {partition: offset for partition, offset in starts.items() if delivered.get(partition) != offset}
-        if self._exchange is None or stale.keys() & self._held or not starts:
+        must_forget = self._exchange and self._held - starts.keys() and not self._exchange.may_keep_others_events
+        if self._exchange is None or must_forget or stale.keys() & self._held or not starts:
             self._exchange = self._new_exchange(settings)
             self._held = set()
             stale = starts

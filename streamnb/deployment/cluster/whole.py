@@ -81,15 +81,15 @@ class Cluster:
             """A ledger is rebuilt from the log, so that must say where a label now stands for other bytes, or fell."""
             lessons = []
             body = []
+            scopes = surveyed.store.scopes(each.earlier.number for each in portion)
             for earlier, value, applied in portion:
                 if applied:
                     undo_log.add(event_digest(earlier.key, value), applied)
                 if applied is None or value != earlier.value or applied.age != earlier.applied.age:
                     label, age = (applied.label, applied.age) if applied else (None, 0.0)
                     weight = earlier.applied.weight
-                    lessons.append(
-                        LoggedLesson(earlier.key, HANDED_OVER, -1, label, weight, age, None, len(value), None)
-                    )
+                    lesson = LoggedLesson(earlier.key, HANDED_OVER, -1, label, weight, age, None, len(value), None)
+                    lessons.append(lesson._replace(scope=int(scopes.get(earlier.number, 0))))
                     body.append(value)
             if lessons:
                 messages.append(survey.log.message(Lessons(lessons=lessons, as_of=surveyed.offset), b"".join(body)))
