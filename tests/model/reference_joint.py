@@ -5,6 +5,7 @@ Each takes `Inputs`, and knows a label by its `seq`.
 
 import math
 import re
+from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ class Inputs(NamedTuple):
     sound: dict  # by source of the covariance: a reading or None
     texts: dict  # by source of the linear channel: (the value or None, whether it is free text, its group or None)
     update_seq: int  # labels learned or taken back so far, from which the random numbers come
+    own_evidence: Callable  # gives a feature's channels, or None, from its name and value
 
 
 class Linear:
@@ -262,18 +264,58 @@ class Trees:
 
 
 class Covariance:
+    most_chosen, first_period = 64, 100
+
     def __init__(self, sources):
-        self.sources = sources
-        self.readings = dict.fromkeys(sources, 0)
+        self.sources, self.chosen = sources, sources[: self.most_chosen]
+        self.merits, self.period, self.labels_left = {}, self.first_period, self.first_period
+        self.readings = dict.fromkeys(self.chosen, 0)
         self.labels, self.wait, self.factors = 0, 4, None
-        self.start_afresh(np.zeros(len(sources)))
+        self.start_afresh(np.zeros(len(self.chosen)))
 
     def extend(self, sources):
-        """The old lessons stay, but cannot be taken back."""
-        more = np.zeros(len(sources) - len(self.sources))
-        self.lessons = {-abs(seq): [np.append(x, more), *rest] for seq, (x, *rest) in self.lessons.items()}
-        self.sources, self.first_means = sources, np.append(self.first_means, more)
-        self.readings = dict.fromkeys(sources, 0) | self.readings
+        if more := sources[len(self.sources) : self.most_chosen]:
+            self.replace(self.chosen + more)
+        self.sources = sources
+
+    def replace(self, chosen):
+        """Those that are new count as constant. The old lessons stay, but cannot be taken back."""
+        kept = np.array([name in self.chosen for name in chosen])
+
+        def moved(x):
+            return np.where(kept, np.resize(x, len(chosen)), 0)
+
+        self.lessons = {-abs(seq): [moved(x), *rest] for seq, (x, *rest) in self.lessons.items()}
+        self.chosen, self.first_means = chosen, moved(self.first_means)
+        self.readings = {name: self.readings.get(name, 0) for name in chosen}
+        if self.factors:
+            varying, centres, spreads = self.factors
+            stay = kept[varying]
+            self.factors = varying[stay], [each[stay] for each in centres], [each[stay][:, stay] for each in spreads]
+            self.factors = self.factors if stay.sum() >= 2 else None
+
+    def note_merits(self, inputs, classes, label, weight):
+        sizes = np.array([self.table(k)[0] + 1 for k in range(classes)])
+        for name in self.sources:
+            channels = None if inputs.values[name] is None else inputs.own_evidence(name, inputs.values[name])
+            if channels and channels[0]:
+                merit = channels[0][label] - sizes @ channels[0] / sizes.sum()
+                self.merits.setdefault(name, []).append(weight * merit)
+        self.labels_left -= 1
+        if not self.labels_left:
+            self.choose()
+
+    def choose(self):
+        telling = dict.fromkeys(self.sources, 0)
+        telling |= {name: max(sum(each), 0) ** 2 / (np.dot(each, each) or 1) for name, each in self.merits.items()}
+        others = sorted((name for name in self.sources if name not in self.chosen), key=lambda name: -telling[name])
+        pairs = zip(sorted(self.chosen, key=telling.get), others)
+        takers = {old: new for old, new in pairs if telling[new] > max(9, 4 * telling[old])}
+        gain = sum(telling[new] - telling[old] for old, new in takers.items())
+        if gain > sum(map(telling.get, self.chosen)) * self.period / 256_000:
+            self.replace([takers.get(name, name) for name in self.chosen])
+        self.merits, self.period = {}, min(2 * self.period, 25_600)
+        self.labels_left = self.period
 
     def start_afresh(self, means):
         self.lessons = {}  # by seq: [readings, class, weight]
@@ -283,7 +325,7 @@ class Covariance:
     def table(self, k=None):
         own = [lesson for lesson in self.lessons.values() if k in (None, lesson[1])]
         rows = [x for x, _, _ in own]
-        rows, weights = np.reshape(rows, (-1, len(self.sources))), np.array([weight for *_, weight in own])
+        rows, weights = np.reshape(rows, (-1, len(self.chosen))), np.array([weight for *_, weight in own])
         mean = weights @ rows / weights.sum() if own else self.first_means
         return weights.sum(), mean, (rows - mean).T * weights @ (rows - mean)
 
@@ -308,7 +350,7 @@ class Covariance:
 
     def evidence(self, inputs, classes):
         x = np.array(
-            [inputs.sound[name] if self.readings[name] >= self.labels / 2 else None for name in self.sources], float
+            [inputs.sound[name] if self.readings[name] >= self.labels / 2 else None for name in self.chosen], float
         )
         if not self.factors or np.isnan(x).all():
             return None
@@ -319,15 +361,18 @@ class Covariance:
             offsets, marginal = (x[varying] - centre)[kept], spread[np.ix_(kept, kept)]
             distance = offsets @ np.linalg.solve(marginal, offsets)
             logs.append(-(20 + kept.sum()) / 2 * math.log(1 + distance / 20) - np.linalg.slogdet(marginal)[1] / 2)
-        return centred([-2 * math.log(1 + (max(logs) - log) / 4) for log in logs])
+        share = len(self.chosen) / len(self.sources)
+        return centred([-2 * share * math.log(1 + (max(logs) - log) / 4) for log in logs])
 
     def learn(self, inputs, classes, label, weight, decay, seq):
+        if len(self.sources) > len(self.chosen):
+            self.note_merits(inputs, classes, label, weight)
         self.labels *= decay
         for lesson in self.lessons.values():
             lesson[2] *= decay
         self.readings = {name: count * decay for name, count in self.readings.items()}
-        x = np.array([inputs.sound[name] for name in self.sources], float)
-        present = [name for name, value in zip(self.sources, x) if not np.isnan(value)]
+        x = np.array([inputs.sound[name] for name in self.chosen], float)
+        present = [name for name, value in zip(self.chosen, x) if not np.isnan(value)]
         if not present:
             return
         if not all(map(self.readings.get, present)):
@@ -341,7 +386,7 @@ class Covariance:
             self.draw_missing(x, label, inputs.update_seq)
         self.lessons[seq] = [np.where(np.isnan(x), means, x), label, weight]
         self.classes = classes
-        self.count(1)
+        self.count(1, min(len(self.sources) / len(self.chosen), 4))
 
     def unlearn(self, inputs, label, weight, remaining, seq):
         if self.lessons.pop(seq, None):
@@ -357,11 +402,12 @@ class Covariance:
                 deviation = math.sqrt(spread[place, place] - slopes @ spread[known, place])
                 x[source] = mean + deviation * (1 if scrambled(update_seq * len(x) + source) < 0.5 else -1)
 
-    def count(self, change):
+    def count(self, change, patience=1):
         self.labels = max(self.labels + change, 0)
         self.wait -= 1
         if self.wait <= 0:
             self.factor(self.classes)
+            self.wait *= patience
 
     def add_class(self, classes):
         self.classes = classes

@@ -15,6 +15,10 @@ A missing reading must give no evidence, now or later:
 3. **A source that most labeled rows lack counts as missing**, since its co-moments are then mostly draws.
 4. **A source's first reading starts the co-moments afresh**, since nothing could be drawn for the rows before it. The
    old factors, which know nothing of that source, serve until the new ones would be about as good.
+
+A row's cost grows with the square of the sources, so of a model's many readings only some are *chosen* as sources:
+at first the earliest, and then those whose own evidence has been the most telling. A newly chosen one is a new source,
+so rule 4 makes a change costly, and it is made only for a clear gain.
 """
 
 import math
@@ -35,6 +39,13 @@ _LONGEST_WAIT = 1024
 _FREEDOM = 20.0  # of the t distribution
 _CLAMP_AFTER = 10
 _CLAMP_DEVIATIONS = 6.0
+LABELS_LEFT, PERIOD = range(2)  # `Choice.schedule`
+FIRST_PERIOD = 100  # labels. Each is twice the one before
+_LONGEST_PERIOD = 25_600
+_LEAST_TELLING = 9.0  # three standard errors, squared
+_TELLING_MARGIN = 4.0
+_LEAST_GAIN = 0.1  # as a share of how telling all the chosen are, at the longest period
+_MOST_PATIENCE = 4.0
 _HARDLY_ANY = 1e-9  # a count of readings that only says that there has been one
 
 
@@ -49,6 +60,12 @@ class CoMoments(NamedTuple):
     centres: Array  # [class, source]
     whitening: Array  # [class, source, source]: the inverse of the covariance's Cholesky factor; zero for a constant
     log_spreads: Array  # [class, source]: these add up to half the logarithm of the determinant
+
+
+class Choice(NamedTuple):
+    chosen: Array  # by source: its place among all the readings
+    schedule: Array
+    merits: Array  # [reading, (sum, sum of squares)]: how far its evidence favoured this period's labels
 
 
 class _Marginal(NamedTuple):
@@ -291,12 +308,13 @@ def _update(own: CoMoments, k: int, x: Array, weight: float, offsets: Array) -> 
 
 
 @helper
-def _read_row(own: CoMoments, inputs: Array, channels: Array, least_readings: float, x: Array) -> int:
+def _read_row(own: CoMoments, inputs: Array, channels: Array, chosen: Array, least_readings: float, x: Array) -> int:
     """NaN stands for a missing reading, and for one of a source that has had too few. Returns how many are left."""
     present = 0
     for i in range(len(x)):
-        is_present = abs(inputs[channels[i]]) < HUGE and own.readings[i] >= least_readings
-        x[i] = inputs[channels[i]] if is_present else np.nan
+        reading = inputs[channels[chosen[i]]]
+        is_present = abs(reading) < HUGE and own.readings[i] >= least_readings
+        x[i] = reading if is_present else np.nan
         present += is_present
     return present
 
@@ -309,9 +327,69 @@ def _forget(own: CoMoments, decay: float) -> None:
     own.progress[LABELS] *= decay
 
 
+@helper
+def _note_merits(merits: Array, weights: Array, channels: Array, evidence: Array, label: int, weight: float) -> None:
+    """A merit is the evidence for the label, less its mean over the classes. So a useless reading's are about zero."""
+    size = total(weights) + len(weights)
+    for i in range(len(channels)):
+        merit = evidence[channels[i], label]
+        for k in range(len(weights)):
+            merit -= evidence[channels[i], k] * (weights[k] + 1.0) / size
+        merits[i, 0] += weight * merit
+        merits[i, 1] += (weight * merit) ** 2
+
+
+@helper
+def _make_constant(own: CoMoments, i: int, scratch: Array) -> None:
+    """Leave source i as one that has had no reading."""
+    own.progress[VARYING] -= own.whitening[0, i, i] != 0.0
+    own.readings[i] = 0.0
+    for k in range(len(own.weights)):
+        _leave_out(own.whitening[k], own.log_spreads[k], i, scratch)
+        own.means[k, i] = own.centres[k, i] = 0.0
+        for j in range(len(scratch)):
+            own.squares[k, i, j] = own.squares[k, j, i] = 0.0
+
+
+@helper
+def _first_of(values: Array, sign: float) -> int:
+    """The place of the greatest, or with a `sign` of -1 the least, passing over NaN. -1 if there is none."""
+    best = -1
+    for i in range(len(values)):
+        if not np.isnan(values[i]) and (best < 0 or sign * values[i] > sign * values[best]):
+            best = i
+    return best
+
+
+@kernel
+def _choose(arrays: PlainCoMoments, choice: Choice, update_seq: int) -> None:
+    """Let the most telling of the other readings take the places of the least telling sources."""
+    own = CoMoments(*arrays)
+    chosen, schedule, merits = choice
+    others, sources, takers = np.empty(len(merits)), np.empty(len(chosen)), np.empty_like(chosen)
+    for i in range(len(merits)):
+        others[i] = max(merits[i, 0], 0.0) ** 2 / max(merits[i, 1], TINY)
+        merits[i, 0] = merits[i, 1] = 0.0
+    for i in range(len(chosen)):
+        sources[i], others[chosen[i]], takers[i] = others[chosen[i]], np.nan, chosen[i]
+    gain = -_LEAST_GAIN * total(sources) * schedule[PERIOD] / _LONGEST_PERIOD  # the more labels, the more is lost
+    for _ in range(min(len(chosen), len(merits) - len(chosen))):
+        worst, best = _first_of(sources, -1.0), _first_of(others, 1.0)
+        if others[best] > max(_LEAST_TELLING, _TELLING_MARGIN * sources[worst]):
+            gain += others[best] - sources[worst]
+            sources[worst], others[best], takers[worst] = np.nan, np.nan, best
+    for i in range(len(chosen) if gain > 0.0 else 0):
+        if takers[i] != chosen[i]:
+            chosen[i] = takers[i]
+            _make_constant(own, i, sources)
+            own.progress[SINCE_SEQ] = update_seq  # earlier undo records are of other sources
+    schedule[LABELS_LEFT] = schedule[PERIOD] = min(2.0 * schedule[PERIOD], _LONGEST_PERIOD)
+
+
 @kernel
 def score_and_learn(
     arrays: PlainCoMoments,
+    choice_arrays: tuple[Array, Array, Array],
     channels: Array,
     inputs: Array,
     steps: Array,
@@ -322,35 +400,48 @@ def score_and_learn(
     update_seq: int,
     decay: float,
 ) -> None:
-    """`learned` is [row, (whether it was, *sources)]: the readings as learned, for undo records. It may be empty."""
+    """`learned` is [row, (whether it was, *sources)]: the readings as learned, for undo records. It may be empty.
+
+    `channels` is by reading, and `terms` is [row, reading, class] or empty.
+    """
     own = CoMoments(*arrays)
-    x = np.empty(len(channels))
-    offsets = np.empty(len(channels))
+    choice = Choice(*choice_arrays)
+    chosen = choice.chosen
+    x = np.empty(len(chosen))
+    offsets = np.empty(len(chosen))
     marginal = _Marginal(
         np.zeros(len(x), np.bool_),
         np.empty_like(own.whitening),
         np.empty_like(own.log_spreads),
         np.empty_like(own.whitening),
     )
-    no_terms = np.empty((1, 0, evidence.shape[2]))
-    terms = terms if len(terms) else no_terms
+    own_terms = np.zeros((len(x) if len(terms) else 0, evidence.shape[2]))
     is_stale = True
     for row in range(len(steps)):
         step = steps[row]
-        present = _read_row(own, inputs[row], channels, 0.5 * own.progress[LABELS], x)
+        present = _read_row(own, inputs[row], channels, chosen, 0.5 * own.progress[LABELS], x)
         if present and own.progress[VARYING] >= 2 and step.flags & EVIDENCE:
-            out = x, offsets, evidence[row, channel], terms[min(row, len(terms) - 1)]
+            out = x, offsets, evidence[row, channel], own_terms
             if present == len(x):
                 _score(own.centres, own.whitening, own.log_spreads, own.progress[VARYING], *out)
             else:
                 varying = float(_marginalise(own, marginal, x, is_stale))
                 is_stale = False
                 _score(own.centres, marginal.whitening, marginal.log_spreads, varying, *out)
+            for i in range(len(own_terms)):
+                for k in range(own_terms.shape[1]):
+                    terms[row, chosen[i], k], own_terms[i, k] = own_terms[i, k], 0.0
         if step.weight <= 0.0:
             continue
+        if len(channels) > len(chosen):
+            _note_merits(choice.merits, own.weights, channels, evidence[row], step.label, step.weight)
+            choice.schedule[LABELS_LEFT] -= 1.0
+            if choice.schedule[LABELS_LEFT] <= 0.0:
+                _choose(arrays, choice, update_seq)
+                is_stale = True
         if decay < 1.0:
             _forget(own, decay)
-        present = _read_row(own, inputs[row], channels, 0.0, x)
+        present = _read_row(own, inputs[row], channels, chosen, 0.0, x)
         if present:
             _start_afresh_at_a_first_reading(own, x, update_seq)
             for i in range(len(x)):
@@ -372,6 +463,7 @@ def score_and_learn(
             own.progress[WAIT] -= 1.0
             if own.progress[WAIT] <= 0.0:
                 factor(arrays)
+                own.progress[WAIT] *= min(len(channels) / len(chosen), _MOST_PATIENCE)  # a lesser part costs less
                 is_stale = True
         update_seq += 1
 
