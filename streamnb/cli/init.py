@@ -1,5 +1,6 @@
 import logging
 import tomllib
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -37,6 +38,7 @@ def command(
     For a broker that needs TLS or a login, FILE may be a .toml with a [kafka] table.
     """
     from streamnb.onboarding.draft import draft, kafka_lines
+    from streamnb.onboarding.historian import sample_with_label
     from streamnb.onboarding.sample import read_sample
 
     kafka = _kafka_table(file, topics, bootstrap_servers, registry)
@@ -51,7 +53,8 @@ def command(
         config = draft(sample, settings.input_topics[0], label, id_field, label_file, kafka_lines(kafka))
     else:
         assert file
-        sample = read_sample(file, reading, [name for name in (None if labels else label, id_field) if name])
+        known = [name for name in (None if labels else label, id_field) if name]
+        sample = sample_with_label(partial(read_sample, file, reading), known)
         config = draft(sample, Path(file).name.partition(".")[0], label, id_field, label_file)
     click.echo(config.text.encode(), nl=False)
     for warning in config.warnings:

@@ -7,13 +7,17 @@ from typing import NamedTuple
 
 from streamnb.errors import InputError, shown
 from streamnb.evaluation.label_order import Order, label_order
+from streamnb.onboarding import sequence
 from streamnb.onboarding.alert import suggest_alert
 from streamnb.onboarding.columns import IDENTIFIER, Column
+from streamnb.onboarding.event_time import Times, find_times
+from streamnb.onboarding.historian import Historian, UnusableError, find_historian
 from streamnb.onboarding.labeled import Labeled, labeled_events
 from streamnb.onboarding.leaks import find_leaks
 from streamnb.onboarding.names import listed, short_name
 from streamnb.onboarding.repeated_things import find_repeat
 from streamnb.onboarding.sample import Sample
+from streamnb.onboarding.verdicts import lot_column
 from streamnb.schema.event_settings import RETRACT
 from streamnb.schema.lookalikes import lookalike_warning
 from streamnb.sections import Table, quoted
@@ -55,11 +59,20 @@ def draft(
     sample: Sample, name: str, label: str, identifier: str | None, label_file: Sample | None = None, kafka: str = _KAFKA
 ) -> Draft:
     """`label` and `identifier` are fields as the user named them. `kafka` is the text of that table."""
-    events = labeled_events(sample, label, identifier, label_file)
+    events, historian = _events(sample, label, identifier, label_file)
     counts = Counter(filter(None, events.labels))
     warnings = [*events.warnings]
     columns = events.columns
-    if repeat := find_repeat(columns, events.labels):
+    times = find_times(columns)
+    time_field = historian.time if historian else times.name if times and not times.fault else None
+    if times and times.fault:
+        warnings.append(
+            f"{shown(times.name)} is not taken as the events' time, or some would be rejected: {times.fault}"
+        )
+    if lot := events.verdicts and events.verdicts.lot:
+        warnings.append(f"the labels are verdicts on each {shown(lot)}. To learn them, choose lot_verdict in the draft")
+        columns = [Column(lot, [], left_out="it names a lot") if each.name == lot else each for each in columns]
+    if not historian and (repeat := find_repeat(columns, events.labels)):
         warnings.append(repeat.warning)
         repeated = Column(repeat.column, [], left_out="it is an id that repeats")
         columns = [repeated if column.name == repeat.column else column for column in columns]
@@ -67,7 +80,7 @@ def draft(
     is_guess = not identifier and not events.needs_feedback and not label_file
     guessed = [each for each in columns if is_guess and each.left_out == IDENTIFIER and each.name != "id"]
     warnings += _remarks([each for each in columns if each.name not in events.id_fields or each in guessed])
-    columns = [column for column in columns if column.name not in events.id_fields]
+    columns = [column for column in columns if column.name not in (*events.id_fields, time_field)]
     usable = [column for column in columns if column.type]
     if not usable:
         reasons = [f"{shown(column.name)}: {column.left_out}" for column in columns[:5]]
@@ -86,6 +99,9 @@ def draft(
     ]
     warnings += filter(None, [lookalike_warning(list(counts))])
     order = label_order(events.labels).kind
+    features = [column for column in usable if column.name not in excluded]
+    tallies = sequence.tallies(events.columns, [column for column in features if column.type == "text"], times)
+    history, episodes = _sequence_tables(events, features, order, times, historian)
     options = (" --labels LABELS" if label_file else "") + (" --shuffle" if order == "sorted" else "")
     lines = [
         f"# Drafted by `streamnb init` from {len(events.labels):,} events. Try it with "
@@ -94,14 +110,51 @@ def draft(
         f"name = {quoted(re.sub(r'[^A-Za-z0-9_-]+', '-', name).strip('-') or 'streamnb')}",
         "\n[events]",
         *_event_lines(events, columns, counts, sample.whole),
+        *_time_lines(time_field, historian),
         "\n[features]",
         *_feature_lines(columns, excluded, {*events.id_fields, events.label_field, "id", RETRACT}),
-        *_alert_lines(counts, order),
+        *_tally_lines(tallies),
+        *_table_lines("history", history, "Readings follow on from each other, so each is judged by its past too."),
+        *_alert_lines(counts, order, is_on=episodes is not None),
+        *_table_lines("episodes", episodes, "That class comes in runs, so a run of alerts is one episode."),
         _OUTPUT,
-        "[feedback]\n" if events.needs_feedback or events.has_ids else "# [feedback]\n",
+        *_feedback_lines(events),
+        "",
         kafka,
     ]
     return Draft("\n".join(lines), warnings)
+
+
+def _events(
+    sample: Sample, label: str, identifier: str | None, label_file: Sample | None
+) -> tuple[Labeled, Historian | None]:
+    """A row that the user has given an id is an event, and no historian's reading."""
+    try:
+        historian = None if identifier else find_historian(sample, None if label_file else label)
+    except UnusableError as unusable:
+        historian, sample = None, sample._replace(warnings=[*sample.warnings, str(unusable)])
+    if not historian:
+        return labeled_events(sample, label, identifier, label_file), None
+    events = labeled_events(historian.events, label if label_file else historian.label, "id", label_file)
+    return events._replace(envelope=historian.envelope), historian
+
+
+def _sequence_tables(
+    events: Labeled, features: list[Column], order: Order, times: Times | None, historian: Historian | None
+) -> tuple[Table | None, Table | None]:
+    """`[history]` and `[episodes]`. Sorting by class makes neighbours alike too, so that order needs times."""
+    if order == "sorted" and not historian and not (times and times.direction > 0):
+        return None, None
+    ways = sequence.groupings(
+        [each for each in events.columns if each.name not in events.id_fields], len(events.labels)
+    )
+    per = historian and historian.table.get("per")
+    readings = [column for column in features if column.type == "number"]
+    history = sequence.history(readings, ways)
+    alert = suggest_alert(Counter(filter(None, events.labels)))
+    episodes = alert and sequence.episodes(events.labels, alert.label, [history] if history and history.per else ways)
+    first, second = (way and ({"per": per} if per else way.table) for way in (history, episodes))
+    return first, second
 
 
 def kafka_lines(table: Table, name: str = "kafka") -> str:
@@ -137,6 +190,43 @@ def _event_lines(events: Labeled, columns: list[Column], counts: Counter[str], i
     ]
     if dirty := [quoted(column.name) for column in columns if column.type and column.has_bad_values]:
         lines.append(f'on_bad_value = "skip"  # read the odd values of {", ".join(dirty[:5])} as missing')
+    return lines
+
+
+def _time_lines(field: str | None, historian: Historian | None) -> list[str]:
+    why = "Each row is one reading of one tag. Those of each period make an event, whose features are the tags."
+    return [f"time = {quoted(field)}", *_table_lines("tags", historian and historian.table, why)] if field else []
+
+
+def _table_lines(name: str, table: Table | None, why: str) -> list[str]:
+    return [] if table is None else [f"\n# {why}", f"[{name}]", *_pairs(table)]
+
+
+def _pairs(table: Table) -> list[str]:
+    return [f"{key} = {_toml(value)}" for key, value in table.items() if value is not None]
+
+
+def _tally_lines(tallies: sequence.Tallies) -> list[str]:
+    off = "" if tallies.are_on else "# "
+    lines = [f"{off}{name} = {{ {', '.join(_pairs(table))} }}" for name, table in tallies.features.items()]
+    why = (
+        "# These show a flood before it has labels. They need a time in every event. Add alert_at = 12 to alert on one."
+    )
+    return [why, *lines] if lines else []
+
+
+def _feedback_lines(events: Labeled) -> list[str]:
+    off = "" if events.needs_feedback or events.has_ids else "# "
+    lines = [f"{off}[feedback]"]
+    if events.verdicts and events.verdicts.span:
+        lines.append(f"{off}span = {_toml(events.verdicts.span)}  # a label covers the events between these times")
+    if lot := lot_column([each for each in events.columns if each.name not in events.id_fields]):
+        lines += [
+            "# For verdicts on whole lots, take the first of these lines and one of the other two.",
+            f"# lot = {quoted(lot.name)}",
+            '# lot_verdict = "all"  # a verdict holds for each part of its lot',
+            '# lot_verdict = "any"  # a bad one only means that some part is bad. This needs [alert]',
+        ]
     return lines
 
 
@@ -183,7 +273,7 @@ def _patterns(columns: list[Column], leaks: dict[str, str]) -> dict[str, list[Co
 
 
 def _entry(column: Column, name: str | None = None) -> str:
-    options = {
+    options: Table = {
         "type": column.type,
         "from": column.name if name else None,
         "size": column.size,
@@ -191,13 +281,14 @@ def _entry(column: Column, name: str | None = None) -> str:
         "default": None if "*" in column.name else column.default,
         "case_sensitive": column.case_sensitive or None,
     }
-    given = [f"{key} = {_toml(value)}" for key, value in options.items() if value is not None]
+    given = _pairs(options)
     value = f"{{ {', '.join(given)} }}" if len(given) > 1 else _toml(column.type)
     return f"{_key(name or column.name)} = {value}"
 
 
-def _alert_lines(counts: Counter[str], order: Order) -> list[str]:
-    alert = suggest_alert(counts, in_runs=order == "runs")
+def _alert_lines(counts: Counter[str], order: Order, is_on: bool) -> list[str]:
+    alert = suggest_alert(counts, in_runs=is_on or order == "runs")
+    off = "" if is_on else "# "
     if alert is None:
         return [
             "\n# For alerts, add an [alert] table. No class stands out here, with enough labels, as the one to watch."
@@ -205,9 +296,9 @@ def _alert_lines(counts: Counter[str], order: Order) -> list[str]:
     return [
         "\n# Alert on a class. Give one of threshold, costs = { miss = 20, false_alarm = 1 }, or budget (a share of "
         "events).",
-        "# [alert]",
-        f"# class = {quoted(alert.label)}",
-        f"# budget = {alert.budget:g}" if alert.budget else "# threshold = 0.5",
+        f"{off}[alert]",
+        f"{off}class = {quoted(alert.label)}",
+        off + (f"budget = {alert.budget:g}" if alert.budget else "threshold = 0.5"),
     ]
 
 

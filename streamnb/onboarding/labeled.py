@@ -10,6 +10,7 @@ from streamnb.onboarding import names
 from streamnb.onboarding.columns import IDENTIFIER, Column, classify
 from streamnb.onboarding.flatten import Fields, Records, read_records
 from streamnb.onboarding.sample import Sample
+from streamnb.onboarding.verdicts import Verdicts, find_verdicts
 from streamnb.schema.event_settings import RETRACT, Envelope, Limits
 from streamnb.schema.paths import ABSENT
 from streamnb.schema.values import as_text, label_text
@@ -28,6 +29,7 @@ class Labeled(NamedTuple):
     needs_feedback: bool
     has_ids: bool  # that are good enough for feedback
     warnings: list[str]
+    verdicts: Verdicts | None  # if the labels came in that way
 
 
 class _Join(NamedTuple):
@@ -52,7 +54,11 @@ def labeled_events(sample: Sample, label: str, identifier: str | None, label_fil
     events, verdicts = _split(records, label)
     columns = classified(events)
     join = _find_join(columns, apart.fields if apart else verdicts, label, identifier)
-    if verdicts and not (join or is_debezium):  # those were events after all
+    wide = find_verdicts(columns, apart.fields if apart else verdicts, label)
+    if join and not (wide and join.in_labels in (wide.span or ())):  # a span's end may be spelled as a period's id is
+        wide = None
+    join = None if wide else join
+    if verdicts and not (join or wide or is_debezium):  # those were events after all
         events, verdicts = records.fields, {}
         columns = classified(events)
     identifier = join.in_events if join else identifier or _choose_id(columns, warnings)
@@ -66,6 +72,8 @@ def labeled_events(sample: Sample, label: str, identifier: str | None, label_fil
     if join:
         given = {key: each for key, each in zip(_keys(verdicts[join.in_labels]), verdicts[label]) if key and _has(each)}
         labels = [given.get(key or "", own) for key, own in zip(_keys(events[join.in_events]), labels)]
+    elif wide:
+        labels = [own if _has(own) else each for own, each in zip(labels, wide.labels)]
     elif label_file:
         labels = _by_position(sample, label_file, _count(events), verdicts[label], warnings)
     if identifier:
@@ -80,7 +88,7 @@ def labeled_events(sample: Sample, label: str, identifier: str | None, label_fil
     if identifier:
         is_sure = bool(given_id or join) or names.may_be_an_id(identifier)  # or it may be a reading
         has_ids = is_sure and _names_each_event(events[identifier], columns)
-    return Labeled(columns, classes, label, id_fields, records.envelope, needs_feedback, has_ids, warnings)
+    return Labeled(columns, classes, label, id_fields, records.envelope, needs_feedback, has_ids, warnings, wide)
 
 
 def _names_each_event(ids: list[object], columns: list[Column]) -> bool:

@@ -10,6 +10,13 @@ _ID_WORDS = _SURE_ID_WORDS | {"key", "index", "row", "no", "nr"}
 _CODE_WORDS = (_ID_WORDS | {"code", "zip", "postcode"}) - {"no", "index"}
 _THINGS = frozenset({"part", "record", "seq", "sequence"})  # as a whole name
 _TIME_WORDS = frozenset({"timestamp", "ts", "date", "datetime", "epoch"})
+_EVENT_WORDS = frozenset({"event", "source", "sample", "created", "utc", "ms", "s"})  # beside one for time
+_TAG_WORDS = frozenset({"tag", "tagname", "sensor", "variable", "metric", "parameter", "signal", "channel", "name"})
+_MACHINE_WORDS = frozenset({"machine", "line", "station", "device", "asset", "equipment", "plant", "site", "host"})
+_REMARK_WORDS = frozenset({"quality", "status", "uom", "units", "description", "q"})
+_LOT_WORDS = frozenset({"lot", "batch"})
+_AUTHOR_WORDS = frozenset({"author", "user", "username", "sender", "from", "account", "poster", "uid", "handle"})
+_NAMING_WORDS = _CODE_WORDS | {"name", "no", "num", "number"}
 # Steps of a path that only carry a value, in OPC UA, in gateways' lists of tags, and in Avro's JSON.
 _CARRIERS = re.compile(r"\d+|messages|payload|values?|v|data|body|string|double|float|int|long|boolean", re.IGNORECASE)
 _SELECTION = re.compile(r"[^.]*\[[^=.\[\]]+=(.*?)\](?=\.|$)")
@@ -43,6 +50,49 @@ def may_be_a_code(path: str) -> bool:
 
 def is_a_time(path: str) -> bool:
     return not _TIME_WORDS.isdisjoint(words(path))
+
+
+def is_an_event_time(path: str) -> bool:
+    """
+    >>> [is_an_event_time(name) for name in ("Time", "eventTimestamp", "created_at", "birth_date", "cycle_time")]
+    [True, True, True, False, False]
+    """
+    own = words(path.rpartition(".")[2])
+    return _only(own, _TIME_WORDS | {"time", "stamp", "t", "at"}, _EVENT_WORDS)
+
+
+def is_a_tag(path: str) -> bool:
+    return not _TAG_WORDS.isdisjoint(words(path))
+
+
+def is_a_remark(path: str) -> bool:
+    """On a historian's reading."""
+    return not _REMARK_WORDS.isdisjoint(words(path))
+
+
+def is_a_machine(path: str) -> bool:
+    """
+    >>> [is_a_machine(name) for name in ("machine", "Line No", "meta.deviceId", "line_speed", "id")]
+    [True, True, True, False, False]
+    """
+    return _names_one_of(path, _MACHINE_WORDS)
+
+
+def is_a_lot(path: str) -> bool:
+    return _names_one_of(path, _LOT_WORDS)
+
+
+def is_an_author(path: str) -> bool:
+    return _names_one_of(path, _AUTHOR_WORDS)
+
+
+def _names_one_of(path: str, things: frozenset[str]) -> bool:
+    steps = short_name(path).split(".")
+    return any(_only(words(".".join(steps[-count:])), things, _NAMING_WORDS) for count in (1, 2))
+
+
+def _only(own: set[str], wanted: frozenset[str], allowed: frozenset[str]) -> bool:
+    return not own.isdisjoint(wanted) and own <= wanted | allowed
 
 
 def listed(values: Collection[object], most: int = _NAMED) -> str:

@@ -10,9 +10,9 @@ from streamnb.onboarding import names
 from streamnb.onboarding.columns import CONSTANT, Column
 from streamnb.onboarding.leaks import tally
 
-_TAG_WORDS = frozenset({"tag", "tagname", "sensor", "variable", "metric", "parameter", "signal", "channel", "name"})
+_VALUE_WORDS = frozenset({"value", "val", "v", "reading"})
 _FEWEST_THINGS = 5
-_MOST_COLUMNS = 12  # of a table with a row for each tag
+MOST_LONG_COLUMNS = 12  # of a table with a row for each tag
 
 
 class Repeat(NamedTuple):
@@ -22,7 +22,7 @@ class Repeat(NamedTuple):
 
 def find_repeat(columns: list[Column], labels: list[str | None]) -> Repeat | None:
     keys = sorted(filter(_may_name_things, columns), key=lambda column: not names.may_be_an_id(column.name))
-    for key in keys if len(columns) <= _MOST_COLUMNS else ():
+    for key in keys if len(columns) <= MOST_LONG_COLUMNS else ():
         if shape := _tag_and_value(key, columns):
             tag, value = shape
             return Repeat(
@@ -52,28 +52,33 @@ def _may_name_things(column: Column) -> bool:
     return len(sizes) >= _FEWEST_THINGS and in_groups >= 0.9 * len(column.values)
 
 
+def value_column(columns: list[Column]) -> Column | None:
+    """That which would hold the readings, if the sample had a row for each."""
+    numeric = [column for column in columns if column.type == "number"]
+    named = [column for column in columns if column.type and names.words(column.name) & _VALUE_WORDS]
+    return named[0] if len(named) == 1 else numeric[0] if len(numeric) == 1 else None
+
+
 def _tag_and_value(key: Column, columns: list[Column]) -> tuple[Column, Column] | None:
     others = [column for column in columns if column is not key]
-    numeric = [column for column in others if column.type == "number"]
-    named = [column for column in others if column.type and names.words(column.name) & {"value", "val", "v", "reading"}]
-    if len(named) != 1 and len(numeric) != 1:
+    if not (value := value_column(others)):
         return None
-    value = named[0] if len(named) == 1 else numeric[0]
     rows = len(key.values)
     things = len(set(key.values))
     for tag in others:
         if tag is value or tag.type != "categorical":
             continue
         is_a_grid = len(set(zip(key.values, tag.values))) >= 0.95 * rows >= 0.4 * things * len(set(tag.values))
-        is_named = not _TAG_WORDS.isdisjoint(names.words(tag.name))
+        is_named = names.is_a_tag(tag.name)
         if is_a_grid and (
-            is_named or (len(set(tag.values)) < things and (value in named or _levels_differ(tag, value)))
+            is_named
+            or (len(set(tag.values)) < things and (names.words(value.name) & _VALUE_WORDS or levels_differ(tag, value)))
         ):
             return tag, value
     return None
 
 
-def _levels_differ(tag: Column, value: Column) -> bool:
+def levels_differ(tag: Column, value: Column) -> bool:
     """Whether the tag explains nearly all of the value's variance."""
     groups = defaultdict(list)
     for name, number in zip(tag.values, value.values):
