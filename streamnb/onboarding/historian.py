@@ -5,7 +5,7 @@ whose rows would be rejected gets no such table.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
@@ -106,7 +106,9 @@ def find_historian(sample: Sample, label: str | None) -> Historian | None:
     periods = list(zip(groups, (rows.times.moments // every).tolist()))
     label_field = records.path(label) if label else None
     labels = [records.fields[label_field][row] for row in rows.places] if label_field else []
-    if rows.times.is_complete and not (gaps and _are_periods_events(periods, labels)):
+    # A tag with several readings at one time has a time that is too coarse, or a machine that was not found.
+    are_distinct = sum(map(len, gaps)) >= 0.6 * len(periods)
+    if rows.times.is_complete and not (are_distinct and _are_periods_events(periods, labels)):
         return None
     table: Table = {"name": rows.tag.name, "value": rows.value.name}
     if per:
@@ -214,13 +216,13 @@ def _spelled(length: int) -> str:
     return next(f"{length // size}{unit}" for unit, size in _UNITS.items() if length % size == 0)
 
 
-def _are_periods_events(periods: list[tuple[object, float]], labels: list[object]) -> bool:
+def _are_periods_events(periods: Sequence[object], labels: list[object]) -> bool:
     """Where a period's rows have different labels, each row is an event of its own."""
     count = len(set(periods))
     return _FEWEST_PERIODS <= count <= len(periods) / 1.1 and _is_steady(periods, labels)
 
 
-def _is_steady(periods: list[tuple[object, float]], values: list[object]) -> bool:
+def _is_steady(periods: Sequence[object], values: list[object]) -> bool:
     """Whether a period's rows agree far more often than by chance."""
     known = [
         (period, text) for period, value in zip(periods, values) if value is not ABSENT and (text := text_of(value))

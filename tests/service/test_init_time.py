@@ -97,8 +97,9 @@ def test_tags_that_report_at_their_own_pace(cli):
         (lambda rows: [*rows[:-1], rows[-1] | {"timestamp": None}], "some have no 'timestamp'"),
         (lambda rows: [row | {"part": f"p{n // 2}"} for n, row in enumerate(rows)], "long format"),
         (lambda rows: [row | {"label": "ab"[n % 7 < 3]} for n, row in enumerate(rows)], ""),
+        (lambda rows: [row | {"timestamp": f"2026-03-{1 + n // 40:02}"} for n, row in enumerate(rows)], ""),
     ],
-    ids=["sorted by tag", "no time", "a part's readings", "a label for each row"],
+    ids=["sorted by tag", "no time", "a part's readings", "a label for each row", "only dates"],
 )
 def test_rows_that_tags_would_spoil_get_none(cli, spoil, remark):
     config, outcome, _ = draft_of(cli, "in.csv", spoil(list(as_rows(readings()))))
