@@ -2,7 +2,6 @@
 
 import math
 import random
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -123,20 +122,17 @@ def test_what_comes_back_every_night_becomes_usual():
 
 
 def test_a_held_value_is_no_repeat_and_is_not_missing():
-    def feed(run, events, held):
-        watch = run.pipeline.health.watch
-        marks = dict.fromkeys(range(len(events)), held)
-        with mock.patch.object(
-            run.pipeline.health, "watch", lambda *given, **named: watch(*given, **named | {"held": marks})
-        ):
-            return run.feed(events, batch=len(events))
+    def feed(tags, count, **changes):
+        rows = [{"at": next(seconds)} | each for each in parts(count, **changes)]
+        return run.feed({"at": row["at"], "tag": tag, "value": row[tag]} for row in rows for tag in tags)
 
-    run = Driven(FEATURES)
-    run.feed([*parts(1000), {"torque": 40}])
-    answers = feed(run, list(parts(300, 1, torque=lambda *_: 40, speed=lambda *_: None)), ["torque", "speed", "other"])
-    assert found(run) == {} and not any("stuck" in each for each in answers)
-    run.feed(parts(300, 2, torque=lambda *_: 40))
-    assert feed(run, [{"torque": 40}], ["torque"])[0]["stuck"] == ["torque"]
+    sensors, seconds = ["torque", "speed", "shift"], iter(range(10**9, 2 * 10**9))
+    run = Driven({name: FEATURES[name] for name in sensors}, events={"time": "at"}, tags={"every": "1s", "hold": "1h"})
+    feed(sensors, 1000)
+    feed(sensors, 1, speed=lambda *_: None)
+    assert not any("stuck" in each for each in feed(["shift"], 300)) and found(run) == {}
+    feed(sensors, 300, torque=lambda *_: 40)
+    assert feed(["shift"], 5)[-1]["stuck"] == ["torque"]
 
 
 def test_unknown_words_are_noticed():
