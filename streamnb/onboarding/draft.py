@@ -70,7 +70,7 @@ def draft(
             f"{shown(times.name)} is not taken as the events' time, or some would be rejected: {times.fault}"
         )
     if lot := events.verdicts and events.verdicts.lot:
-        warnings.append(f"the labels are verdicts on each {shown(lot)}. To learn them, choose lot_verdict in the draft")
+        warnings.append(f"the labels are verdicts on each {shown(lot)}. To learn them, choose lot_verdict before a run")
         columns = [Column(lot, [], left_out="it names a lot") if each.name == lot else each for each in columns]
     if not historian and (repeat := find_repeat(columns, events.labels)):
         warnings.append(repeat.warning)

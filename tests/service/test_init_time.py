@@ -151,8 +151,9 @@ def test_verdicts_on_lots_wait_for_the_users_word(cli):
     assert config["feedback"] == {} and list(config["features"]) == TAGS and "choose lot_verdict" in outcome.err
     assert "300 predicted" in cli("run", "draft.toml", "--input", "in.csv").err
     chosen = outcome.out.replace("# lot = ", "lot = ").replace('# lot_verdict = "all"', 'lot_verdict = "all"')
-    Path("draft.toml").write_text(chosen)
-    assert measures(cli, "in.csv", *options, "--skip", "0")[0] == 300
+    Path("draft.toml").write_text(chosen.replace('name = "in"', 'name = "chosen"'))
+    cli("run", "draft.toml", "--input", "in.csv")
+    assert "holds 300 labels" in cli("run", "draft.toml", "--input", "lots.csv").err
 
 
 def test_labels_for_spans_of_time(cli):
@@ -161,4 +162,5 @@ def test_labels_for_spans_of_time(cli):
     written("log.csv", [{"to": b["timestamp"], "from": a["timestamp"], "label": a["label"]} for a, b in ends])
     config, _ = drafted(cli, written("in.csv", as_rows(events, None)), "--label", "label", "--labels", "log.csv")
     assert config["feedback"] == {"span": ["from", "to"]}
-    assert measures(cli, "in.csv", "--labels", "log.csv", "--skip", "0")[0] == 300
+    cli("run", "draft.toml", "--input", "in.csv")
+    assert "holds 300 labels" in cli("run", "draft.toml", "--input", "log.csv").err
