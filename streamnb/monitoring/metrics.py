@@ -195,7 +195,7 @@ def _input_health(summary: Summary) -> Iterator[Metric]:
     unknown_shares = {name: share for name, share in health.worst(unknown["recent"]).items() if name in has_vocabulary}
     by_feature: list[tuple[str, str, Mapping[str, float]]] = [
         ("feature_stuck", "1 while a value that used to vary repeats.", health.worst(health.faults["stuck"])),
-        ("feature_shift", "The population stability index of recent values.", health.worst(health.units["shift"])),
+        ("feature_shift", "Over 0.25 while its values are unlike its past.", health.worst(health.units["shift"])),
         (
             "feature_missing_more",
             "1 while it is missing more often than before.",

@@ -92,7 +92,7 @@ class Reference:
         }
 
     def inputs(self, event):
-        inputs = Inputs({}, {}, {}, self.update_seq)
+        inputs = Inputs({}, {}, {}, self.update_seq, lambda name, x: self.features[name].evidence(x, self.share))
         for name, value in self.values(event).items():
             kind = self.options[name]["type"]
             if kind in ("number", "categorical"):

@@ -125,7 +125,7 @@ def test_init_gives_the_same_advice(cli):
 
     events = episodes()
     text = drafted(events)
-    assert "come in runs" in text and "# threshold" in text and "--shuffle" not in text
+    assert "come in runs" in text and "threshold = 0.5" in text and "--shuffle" not in text
     assert "FILE --shuffle" in drafted(sorted(events, key=lambda event: event["label"]))
     random.Random(0).shuffle(events)
     text = drafted(events)
