@@ -42,6 +42,7 @@ def on_own_topics(text, bootstrap, prefix):
     """With any config in it pointed at the test's broker, under names that begin with `prefix`."""
     if not bootstrap:
         return text
+    text = text.replace(" history.state/", f" {prefix}history.state/")
     text = re.sub(r'^((?:name|path|\w+_topics?) = \[?")', rf"\1{prefix}", text, flags=re.MULTILINE)
     # A state belongs to one name, so the config that `init` drafts needs the prefix too.
     text = re.sub(r"^(streamnb init .*?) > ", rf"\1 | sed 's/^name = ./&{prefix}/' > ", text, flags=re.MULTILINE)
@@ -100,14 +101,15 @@ def test_the_spam_walk_through(tmp_path, broker):
 
 
 def test_the_production_line_keeps_the_parts_that_await_a_verdict(tmp_path, broker):
-    *_, live, moved = follow("docs/production-line.md", tmp_path, broker.bootstrap)
+    *_, live, moved, _, pages = follow("docs/production-line.md", tmp_path, broker.bootstrap)
+    assert re.findall(r'"closed","kind":"alerts","group":{"pump":"(.)"', pages) == ["A", "B"]
     assert "with 2,000 labels learned" in live and "1 predicted, 2 joined" in live
     assert "with 2,002 labels learned" in moved and "1 predicted, 1 joined" in moved
 
 
 def test_the_readme_shows_the_demos_real_output(cli):
     assert blocks("README.md", "text")[0] == cli("demo").out
-    assert "ALERT" in cli("demo", "spam").out
+    assert "guest-" in cli("demo", "spam").out and "ALERT" in cli("demo", "plant").out
 
 
 def test_the_references_name_every_key_and_option():

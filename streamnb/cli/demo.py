@@ -1,5 +1,6 @@
 import signal
 import time
+from collections import deque
 from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
@@ -8,13 +9,14 @@ import click
 from streamnb.cli.terminal import print_table, say
 
 if TYPE_CHECKING:
+    from streamnb.pipeline.counters import Counters
     from streamnb.worker.summary import Summary
 
 _RECORDS = 25_000
 
 
 @click.command("demo")
-@click.argument("name", metavar="[line|spam]", type=click.Choice(["line", "spam"]), default="line")
+@click.argument("name", metavar="[line|spam|plant]", type=click.Choice(["line", "spam", "plant"]), default="line")
 @click.option("--serve", is_flag=True, help="Keep the stream going, and show it on the status page.")
 @click.option("--listen", default="127.0.0.1:9464", show_default=True, help="Where --serve listens.")
 @click.option("--emit", is_flag=True, help="Only print the stream, without end, as for `streamnb send CONFIG -`.")
@@ -38,16 +40,18 @@ def command(name: str, serve: bool, listen: str, emit: bool, rate: float) -> Non
             click.echo(b"".join(line + b"\n" for line in lines), nl=False)
             if status.stopping:
                 return
+    episodes = deque[tuple[str, bytes]](maxlen=8)
     records = paced(stream(scenario), rate if serve else 0, _RECORDS)
     session = DemoSession(PipelineSettings.read(scenario.config), records)
     with serving(HttpSettings().overridden(listen), status) if serve else nullcontext():
-        Worker(session, status, checkpoint_seconds=3600).run()
+        Worker(session, status, 3600, lambda results: episodes.extend(results.output.episodes)).run()
     if status.summary and len(status.summary.graded.truths):
         predicted = status.summary.activity.counters.outcomes["predicted"]
         labels = status.summary.labels_seen
         say(f"{scenario.title}: {predicted:,} events, of which {labels:,} got a label a little later.")
         say()
         _show_predictions(session.latest, scenario.config["alert"]["class"])
+        _show_episodes([line for _, line in episodes], status.summary.activity.counters)
         _show_quality(status.summary)
 
 
@@ -67,6 +71,21 @@ def _show_predictions(lines: list[bytes], positive_class: str) -> None:
         for each in alerts[-3:] + others[-2:]
     ]
     print_table(["event", f"P({positive_class})", "", "because (log-odds)"], rows, left=(0, 2, 3))
+
+
+def _show_episodes(lines: list[bytes], counters: "Counters") -> None:
+    import orjson
+
+    closed = [each for each in map(orjson.loads, lines) if each["state"] == "closed"]
+    rows = [
+        (
+            " ".join([f"{each['first'][11:19]} to {each['last'][11:19]}", *each["group"].values()]),
+            each["alerts"],
+            ", ".join(why["feature"] for why in each["reasons"]),
+        )
+        for each in closed[-2:]
+    ]
+    print_table([f"the last of {counters.episodes:,} episodes", "alerts", "because"], rows, left=(0, 2))
 
 
 def _show_quality(summary: "Summary") -> None:

@@ -184,12 +184,14 @@ def _texts(column: Column) -> list[str]:
 def _machines(rows: _Rows) -> list[Column]:
     """The columns that say whose reading it is: by their names, or since a tag's rows keep switching between them."""
     tags = _texts(rows.tag)
-    by_tag = sorted(range(len(tags)), key=tags.__getitem__)
     found: list[Column] = []
     count = 1
     for column in sorted(rows.others, key=lambda each: not names.is_a_machine(each.name)):
         texts = _texts(column)
-        switches = sum(texts[a] != texts[b] for a, b in pairwise(by_tag)) / len(texts)
+        # Within the machines that are known, or each one's own lot or operator would seem to be another.
+        series = list(zip(tags, *map(_texts, found)))
+        in_series = sorted(range(len(tags)), key=series.__getitem__)
+        switches = sum(texts[a] != texts[b] for a, b in pairwise(in_series)) / len(texts)
         if not names.is_a_remark(column.name) and (names.is_a_machine(column.name) or switches > 0.4):
             groups = len(set(zip(texts, *map(_texts, found))))
             if count < groups <= len(texts) / (2 * _FEWEST_PERIODS):

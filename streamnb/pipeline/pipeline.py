@@ -254,7 +254,7 @@ class Pipeline:
         arrivals = self._deriver.arrivals(decoded, joined, changes)
         paging = Paging(self.settings.episodes, decoded, joined, arrivals) if self.settings.episodes else None
         if paging and changes:
-            paging.note_faults(self.model, watched.stuck, self._deriver.dead_sensors(decoded, arrivals, paging.groups))
+            paging.faults = self._deriver.sensor_faults(decoded, arrivals, paging.groups, watched.stuck)
         amend(
             decoded, joined, watched.masks, self._deriver.derive(decoded, joined, arrivals, watched.masks, self.ledger)
         )

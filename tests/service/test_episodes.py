@@ -129,6 +129,14 @@ def test_a_reading_that_often_rests_is_not_dead():
     assert line.states == []
 
 
+def test_a_reading_that_rests_at_one_value_night_after_night_stops_paging():
+    line = Line(quiet=5)
+    for night in 35, 35, 400:
+        answers = line.run.feed(line.events("." * night, heat=0))
+        line.feed("." * 20)
+    assert answers[-1]["stuck"] == ["heat"] and line.states == []
+
+
 def test_erasing_a_groups_last_event_forgets_its_name():
     line = Line({}, per="author")
     line.feed("!!", author="Zebulon")

@@ -14,7 +14,9 @@ from contextlib import contextmanager
 import orjson
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 
+from tests.support import plant
 from tests.support.commands import wait_for
+from tests.support.pipelines import Driven
 from tests.support.traffic import FEATURES, Traffic
 
 # What each way of running puts under `[kafka]`.
@@ -26,12 +28,24 @@ _MOST_CRASHES = 3
 _KEYS_FOR_EVERY_PARTITION = 100
 
 
-class _TwoSensors(Traffic):
-    """With a second number, so that the default model has every one of its channels."""
+class _TwoStations(Traffic):
+    """With a second number, so that the default model has every one of its channels. Some events bring it later.
+
+    Each event is from a machine of its own. So it has no past, and a model file can say what its prediction must be.
+    """
 
     def event(self):
         event = super().event()
-        return event | {"heat": round(event["size"] + self._random.gauss(50, 1), 2)}
+        heat = round(event["size"] + self._random.gauss(50, 1), 2)
+        return event | {"heat": heat, "at": plant.START, "machine": event["id"], "runs": 1}
+
+    def records(self, count):
+        records = []
+        for record in super().records(count):
+            is_split = type(record) is dict and "label" not in record and self._random.random() < 0.2
+            second = {name: record[name] for name in ("id", "at", "heat")} if is_split else None
+            records += [record | {"heat": None}, second] if is_split else [record]
+        return records
 
 
 class LiveStream:
@@ -41,7 +55,8 @@ class LiveStream:
         """The default tick is about as long as a transaction takes, so that a fault is likely to find one open."""
         self._tick_seconds = tick_seconds
         self.deployment = deployment
-        self.traffic = Traffic(seed) if textbook else _TwoSensors(seed)
+        self.traffic = Traffic(seed) if textbook else _TwoStations(seed)
+        self._plant = None if textbook else plant.Plant(seed)
         self.workers = []
         self.sent = 0
         self.crashes = 0
@@ -57,7 +72,8 @@ class LiveStream:
         if textbook:
             deployment.configure(model={"method": "textbook"})
         else:
-            deployment.configure(features={"heat": "number"})
+            deployment.configure(**plant.TABLES)
+            deployment.configure(features={"heat": "number"}, episodes={"topic": f"{deployment.name}-episodes"})
 
     def __enter__(self):
         count = _CLUSTER_WORKERS if self._is_cluster else 1
@@ -132,7 +148,9 @@ class LiveStream:
         """Every label, prediction and dead letter must be there exactly once, and all workers must agree."""
         self._stop_traffic()
         self._wait_until_consumed()
-        labels = len(self.traffic.final)
+        classes = Counter(label for _, label in self.traffic.final.values())
+        classes.update(self._plant.labels.values() if self._plant else ())
+        labels = classes.total()
         self.until(lambda: all(each.metric("model_labels") == labels for each in self.workers), f"{labels} labels")
         probe = self.traffic.event()
         answer = self.until(lambda: self._common_answer(probe), "every worker to give the same answer")
@@ -143,15 +161,25 @@ class LiveStream:
         # After an outage, the test's own producer may have written a record twice. Each copy is an input.
         written = [message.value() for message in deployment.messages(deployment.input)]
         records = [orjson.loads(value) for value in written if value.endswith(b"}")]
-        asked = Counter(record["id"] for record in records if record.keys().isdisjoint(["label", "retract"]))
-        assert deployment.predicted() == asked and asked.keys() == self.traffic.unlabeled.keys()
+        asked = Counter(record["id"] for record in records if record.keys().isdisjoint(["label", "retract", "tag"]))
+        assembled = self._check_plant([record for record in records if "tag" in record]) if self._plant else Counter()
+        assert deployment.predicted() == asked + assembled and asked.keys() == self.traffic.unlabeled.keys()
         assert sum(1 for _ in deployment.messages(deployment.dead)) == len(written) - len(records) >= self.traffic.bad
-        classes = Counter(label for _, label in self.traffic.final.values())
         assert deployment.command("inspect", "--json").json["classes"] == classes
         model = deployment.model()
         assert model.predict_proba_one(probe) == answer
         if self._textbook:
             self.traffic.check_model(model)
+
+    def _check_plant(self, readings):
+        """Its history, counts and episodes must be those of a run that nothing disturbed. Returns its events' ids."""
+        deployment, clean = self.deployment, Driven(**plant.TABLES)
+        ids = Counter(answer["id"] for answer in clean.feed(readings))
+        lines = [each.value() for each in deployment.messages(deployment.output) if b'"id":"m' in each.value()]
+        assert plant.facts(lines) == plant.facts(clean.output.splitlines())
+        pages = [each.value() for each in deployment.messages(deployment.tables["episodes"]["topic"])]
+        assert plant.episodes(page for page in pages if b'"machine":"m' in page) == plant.episodes(clean.episodes)
+        return ids
 
     def _restart_after_crash(self, index):
         """As a supervisor would. librdkafka can crash during an outage; see docs/concepts.md."""
@@ -164,7 +192,10 @@ class LiveStream:
         """None unless every worker scored copies of the probe, all alike. In a cluster, one may still be learning."""
         before = [worker.metric("predictions_total") for worker in self.workers]
         ids = [f"probe-{self.sent}-{number}" for number in range(_KEYS_FOR_EVERY_PARTITION)]
-        self._send([probe | {"id": each} for each in ids])
+        for each in ids:
+            other = self.traffic.event()  # or the probe's readings would seem stuck
+            self._send([probe | {"id": each} | ({"machine": each} if self._plant else {}), other])
+            self.traffic.unlabeled[other["id"]] += 1
         self.traffic.unlabeled.update(ids)
         self.until(lambda: self._read_answers().keys() >= set(ids), "the probes' predictions")
         expected = self._answers[ids[0]]
@@ -185,14 +216,17 @@ class LiveStream:
         while not self._stopping.wait(self._tick_seconds):
             with self._feeding:
                 self._send(self.traffic.records(_RECORDS_PER_TICK))
+                for key, record in self._plant.records(1) if self._plant else ():
+                    # A machine keeps its partition when more are added, since its past is there.
+                    self._send([record], key=key, **({"partition": int(key[1])} if "tag" in record else {}))
 
     def _stop_traffic(self):
         self._stopping.set()
         if self._feeder.is_alive():
             self._feeder.join()
 
-    def _send(self, records):
-        self.deployment.enqueue(records, on_delivery=self._note_delivery)
+    def _send(self, records, **route):
+        self.deployment.enqueue(records, **route, on_delivery=self._note_delivery)
         self.sent += len(records)
 
     def _note_delivery(self, error, _message):

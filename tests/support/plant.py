@@ -8,6 +8,7 @@ import orjson
 from streamnb.deployment.choice import deployment_of
 from streamnb.schema.times import iso
 
+_LOT = 4  # periods
 START = 1_772_352_000
 DERIVED = ["flow~~short", "flow~~long", "flow~~step", "runs", "copies"]
 # No label ever says "jam", so alerts come from `alert_at` alone, whatever a worker has learned by then.
@@ -21,7 +22,7 @@ TABLES = {
     "events": {"time": "at"},
     "tags": {"every": "1s", "per": "machine"},
     "history": {"per": "machine"},
-    "feedback": {},
+    "feedback": {"lot": "lot", "lot_verdict": "all"},
     "alert": {"class": "jam", "threshold": 0.9},
     "episodes": {"per": "machine", "quiet": 2},
     "output": {"copy": ["flow", "remark", *DERIVED]},
@@ -30,14 +31,14 @@ _CREWS = ["red fox den ash", "blue jay sky elm", "grey owl barn oak", "gold eel 
 
 
 class Plant:
-    """Each machine runs in bursts, which `alert_at` takes for floods. Labels come later, by id."""
+    """Each machine runs in bursts, which `alert_at` takes for floods. Labels come later, by id or by lot."""
 
     def __init__(self, seed=0, machines=3):
         self._rng = random.Random(seed)
         self._seconds = dict.fromkeys(range(machines), 0)
         self._open = dict.fromkeys(range(machines), 0)  # each one's count of periods
         self._unlabeled = []
-        self._last = {}
+        self._lots = {}
         self.labels = {}
 
     def records(self, periods):
@@ -48,13 +49,19 @@ class Plant:
             self._open[machine] += 1
             self._seconds[machine] += 1 if self._open[machine] % 9 < 6 else 7
             at, name = START + self._seconds[machine], f"m{machine}"
-            reading = {"at": at, "machine": name}
+            lot, into_lot = divmod(self._open[machine], _LOT)
+            reading = {"at": at, "machine": name, "lot": f"{name}-{lot}"}
             yield name, reading | {"tag": "remark", "value": f"{_CREWS[machine]} {at}"}
             if self._open[machine] % 3:  # or else it is held
                 yield name, reading | {"tag": "flow", "value": round(rng.gauss(30, 2), 2)}
-            self._unlabeled += [self._last[name]] if name in self._last else []
-            self._last[name] = f"{name}@{iso(1000 * at)}"
-            if len(self._unlabeled) > 6 and rng.random() < 0.6:
+            self._lots.setdefault(reading["lot"], []).append(f"{name}@{iso(1000 * at)}")
+            if into_lot == 0 and lot % 2 == 0:  # the odd lot before this one is tested whole
+                tested = f"{name}-{lot - 1}"
+                self.labels |= dict.fromkeys(self._lots.pop(tested), verdict := rng.choice(["good", "bad"]))
+                yield f"{tested}@", {"lot": tested, "label": verdict}
+            elif into_lot == 0:
+                self._unlabeled += self._lots.pop(f"{name}-{lot - 1}")
+            if len(self._unlabeled) > 3 and rng.random() < 0.6:
                 key = self._unlabeled.pop(rng.randrange(3))
                 self.labels[key] = rng.choice(["good", "bad"])
                 yield key, {"id": key, "label": self.labels[key]}

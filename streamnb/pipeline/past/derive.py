@@ -14,7 +14,7 @@ from streamnb.model.model import Model
 from streamnb.pipeline.health.input_health import FieldsByOp
 from streamnb.pipeline.join.joined import Joined
 from streamnb.pipeline.join.ledger import Ledger
-from streamnb.pipeline.past import history_kernel, silence_kernel
+from streamnb.pipeline.past import history_kernel, sensor_kernel
 from streamnb.pipeline.past.keys import digests_of, group_names
 from streamnb.pipeline.past.past import PartitionPast, Past
 from streamnb.pipeline.past.tallies import group_traces, text_traces
@@ -26,6 +26,7 @@ from streamnb.schema.history_fields import ASPECTS, history_fields
 from streamnb.schema.number_reader import NumberReader
 
 _FOR_EVER = 2**62
+Faults = dict[int, dict[str, str]]  # "stuck" or "dead", by op and feature
 
 
 class Arrivals(NamedTuple):
@@ -113,21 +114,26 @@ class Deriver:
             self._repeat(decoded, joined, derived, ledger)
         return derived
 
-    def dead_sensors(self, decoded: Decoded, arrivals: Arrivals, groups: Array) -> FieldsByOp:
-        """Follow how long each reading has been missing from its group's events."""
+    def sensor_faults(self, decoded: Decoded, arrivals: Arrivals, groups: Array, stuck: FieldsByOp) -> Faults:
+        """Follow each reading within its group. A text or a category that is `stuck` is no sensor."""
         if self._model.shape is not self._shape:
             self._lay_out()
-        names = self._numeric.names
+        names, columns = self._numeric.names, self._numeric.places
         readings = self._numeric.read(decoded.events, arrivals.rows)
         keeps = arrivals.has_new_readings
-        dead: FieldsByOp = {}
+        found = np.zeros(readings.shape, np.uint8)
         for each, places in arrivals.partitions if names else ():
-            assert each.silences
-            with each.silences.states(names, groups[places], arrivals.ids[places], keeps[places]) as (state, own):
-                found = silence_kernel.find_dead(state, own, readings[places], keeps[places])
-            for place, reading in np.argwhere(found).tolist():
-                dead.setdefault(arrivals.ops[places[place]], []).append(names[reading])
-        return dead
+            assert each.sensors
+            with each.sensors.states(names, groups[places], arrivals.ids[places], keeps[places]) as (state, own):
+                found[places] = sensor_kernel.watch(state, own, readings[places], keeps[places])
+        faults: Faults = {}
+        for place, op in enumerate(arrivals.ops) if stuck else ():
+            for name in stuck.get(op, ()):
+                if keeps[place] and name in columns and found[place, columns[name]] != sensor_kernel.RESTING:
+                    faults.setdefault(op, {})[name] = "stuck"
+        for place, column in np.argwhere(found == sensor_kernel.DEAD).tolist():
+            faults.setdefault(arrivals.ops[place], {})[names[column]] = "dead"
+        return faults
 
     def warm_up(self) -> None:
         none, nobody = np.zeros(0, np.int64), np.zeros(0, np.bool_)
@@ -138,8 +144,8 @@ class Deriver:
             text_traces([], none, none)
         if spare.history:
             history_kernel.advance(np.zeros((0, 0, 0)), none, np.zeros((0, 0)), nobody, np.zeros((0, 0, 0)))
-        if spare.silences:
-            silence_kernel.find_dead(np.zeros((0, 0, 0)), none, np.zeros((0, 0)), nobody)
+        if spare.sensors:
+            sensor_kernel.watch(np.zeros((0, 0, 0)), none, np.zeros((0, 0)), nobody)
 
     def _lay_out(self) -> None:
         model = self._model

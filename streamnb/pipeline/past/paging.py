@@ -6,12 +6,10 @@ from functools import partial
 import numpy as np
 
 from streamnb.model.explain import Reason, reasons
-from streamnb.model.model import Model
 from streamnb.model.ops import Segment
 from streamnb.pipeline.emit import Predictions
-from streamnb.pipeline.health.input_health import FieldsByOp
 from streamnb.pipeline.join.joined import FIRST_PIECE, WAS_CHOSEN, Joined
-from streamnb.pipeline.past.derive import Arrivals
+from streamnb.pipeline.past.derive import Arrivals, Faults
 from streamnb.pipeline.past.episodes import Alert, Episodes, Seen
 from streamnb.pipeline.past.keys import digests_of, group_names, text_of
 from streamnb.pipeline.pipeline_settings import EpisodeSettings
@@ -38,26 +36,18 @@ class Paging:
         for owner, (_, places) in enumerate(arrivals.partitions[1:], 1):
             for place in places.tolist():
                 self._owners[place] = owner
-        self._faults: dict[int, dict[str, str]] = {}
-
-    def note_faults(self, model: Model, stuck: FieldsByOp, dead: FieldsByOp) -> None:
-        """A text or a category that is stuck is a flood or a quiet day, and no sensor."""
-        for fault, fields in ("stuck", stuck), ("dead", dead):
-            for op, names in fields.items():
-                sensors = [name for name in names if (options := model.spec.options(name)) and options.is_numeric]
-                if sensors:
-                    self._faults.setdefault(op, {}).update(dict.fromkeys(sensors, fault))
+        self.faults: Faults = {}
 
     def follow(self, segment: Segment, predictions: Predictions, alert_classes: list[int]) -> None:
         """Take in a segment's predictions, and note in them the episodes that they are part of."""
         alerts = self._alerts(segment, predictions, alert_classes)
-        if not (alerts or self._faults) and len(self._episodes) == 1 and self._episodes[0].is_idle:
+        if not (alerts or self.faults) and len(self._episodes) == 1 and self._episodes[0].is_idle:
             seen = map(self._seen.__getitem__, map(self._places.__getitem__, predictions.ops))
             self._episodes[0].pass_by([time for _, _, time, is_new in seen if is_new])
             return
         for place, op in enumerate(predictions.ops):
             arrival = self._places[op]
-            seen_now = Seen(*self._seen[arrival], alerts.get(place), self._faults.get(op, {}))
+            seen_now = Seen(*self._seen[arrival], alerts.get(place), self.faults.get(op, {}))
             if episode := self._episodes[self._owners[arrival]].take(seen_now, partial(self._group_values, op)):
                 predictions.episodes[place] = episode
 

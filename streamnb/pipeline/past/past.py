@@ -3,7 +3,7 @@
 | Part | For | Stage |
 | --- | --- | --- |
 | `Periods` | `[tags]` | `assemble` |
-| `History` | `[history]`; and under `[episodes]`, how long each reading has been missing | `derive` |
+| `History` | `[history]`; and under `[episodes]`, each sensor's gaps and rests | `derive` |
 | `Traces` | Each `count` and `copies`; and without a ledger, the ids that have come before | `derive` |
 | `Episodes` | `[episodes]` | `paging` |
 | `Notes` | In a cluster, what those stages made of each record, for its partition's next owner | |
@@ -26,7 +26,7 @@ import numpy as np
 import orjson
 
 from streamnb.compiled import Array
-from streamnb.pipeline.past import history_kernel, silence_kernel
+from streamnb.pipeline.past import history_kernel, sensor_kernel
 from streamnb.pipeline.past.episodes import Episode, Episodes, Kind
 from streamnb.pipeline.past.history import History
 from streamnb.pipeline.past.keys import digests_of
@@ -71,7 +71,7 @@ class PartitionPast:
         tags, history, episodes = settings.tags, settings.history, settings.episodes
         self.periods = part(partial(Periods, settings.spec), "tags", tags.per, tags.every) if tags else None
         self.history = part(partial(History, history_kernel.STATE), "history", history.per) if history else None
-        self.silences = part(partial(History, silence_kernel.STATE), "silences", episodes.per) if episodes else None
+        self.sensors = part(partial(History, sensor_kernel.STATE), "sensors", episodes.per) if episodes else None
         self.episodes = part(partial(Episodes, episodes), "episodes", episodes.per) if episodes else None
         self.tallies = {
             feature: part(partial(Traces, tally.of_copies), options.type, feature, options.fields_of_the_past)
