@@ -6,11 +6,12 @@ Scoring leaves its terms in the workspace, and they are gathered here for many r
 2. **A field or a token gives one reason**, whichever channels spoke for it.
 3. **A row's terms are summed in a fixed order, and ties go to the earlier feature**, so batches do not matter.
 4. **Only the reasons that are given become Python objects.** A row may have thousands of terms.
+5. **A passage that decided is one more reason**, whose weight is what it added to the whole text's log-odds.
 """
 
 import secrets
 from collections.abc import Collection
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from streamnb.compiled import Array, helper, kernel
 from streamnb.model.features.base import SomeFeatureModel
 from streamnb.model.joint.members import GROUP
 from streamnb.model.ops import Segment
+from streamnb.model.passages import LIFT
 from streamnb.model.stats.vocabulary import token_key
 
 _IMPOSSIBLE = -745.0  # stands in for the logarithm of zero, which JSON cannot hold
@@ -25,12 +27,15 @@ _SEED = np.uint64(secrets.randbits(64) | 1)  # so that no text can be made to co
 # `place` is among the rows that are explained. `rank` breaks ties. A term that is no token's has an `end` of zero.
 _TERM = np.dtype([(name, np.int64) for name in ("place", "field", "rank", "start", "end")] + [("weight", np.float64)])
 _LAST_RANK = 2**62
+_PASSAGE_RANK = -1
+_LONGEST_PASSAGE = 200  # characters that are shown
 
 
 class Reason(TypedDict):
     feature: str
     value: object  # as it was sent, one token of it, or the past in words; None if no single value stands for it
     weight: float
+    passage: NotRequired[bool]  # the value is the passage of a text that decided
 
 
 class _Rivals(NamedTuple):
@@ -52,9 +57,9 @@ def reasons(segment: Segment, rows: Array, about: Collection[int] = (), most: in
     terms = _Terms(segment, _rivals(segment.workspace.probabilities, rows, about))
     names, is_shown, text, events = terms.names, terms.is_shown, terms.text, segment.events.rows
     largest = terms.largest(most)
-    columns = (largest[name].tolist() for name in ("place", "field", "start", "end", "weight"))
+    columns = (largest[name].tolist() for name in ("place", "field", "rank", "start", "end", "weight"))
     event, event_row = None, -1
-    for row, place, field, start, end, weight in zip(rows[largest["place"]].tolist(), *columns):
+    for row, place, field, rank, start, end, weight in zip(rows[largest["place"]].tolist(), *columns):
         name = names[field]
         value: object = None
         if end:
@@ -66,6 +71,8 @@ def reasons(segment: Segment, rows: Array, about: Collection[int] = (), most: in
             if field in terms.derived:
                 name, value = terms.derived[field].in_words(name, event)
         found[place].append({"feature": name, "value": value, "weight": weight})
+        if rank == _PASSAGE_RANK:
+            found[place][-1]["passage"] = True
     return found
 
 
@@ -73,6 +80,11 @@ def warm_up() -> None:
     none = np.zeros(0, np.intp)
     _sum_channels(np.zeros((0, 0, 0)), np.zeros((0, 0)), (none, none, none), none, np.zeros((0, 0)))
     _merge_and_cut(np.zeros((0, 0)), np.zeros(0, _TERM), b"", _SEED, 0)
+
+
+def _shown(passage: bytes) -> bytes:
+    text = " ".join(passage.decode(errors="replace").split())
+    return (text if len(text) <= _LONGEST_PASSAGE else text[: _LONGEST_PASSAGE - 1] + "…").encode()
 
 
 def _rivals(probabilities: Array, rows: Array, about: Collection[int]) -> _Rivals:
@@ -118,6 +130,8 @@ class _Terms:
                 self._add_sources(joint.own.channel, self._field_of[[source.channel for source in joint.sources]])
             else:
                 self._add_words(joint.own.channel)
+        if len(workspace.passages.found):
+            self._add_passages()
 
     def largest(self, most: int) -> Array:
         """Return those of `_TERM` that are to be given, by place and then largest first."""
@@ -170,6 +184,21 @@ class _Terms:
         else:
             self._fields[:, field] = 0.0
         self._keep_tokens(channel, tokens)
+
+    def _add_passages(self) -> None:
+        found, by_class = self._workspace.passages
+        (places,) = np.nonzero(found["decided"][self._rivals.rows])
+        rows, first, second = (each[places] for each in self._rivals)
+        characters = {words.channel: words.characters or b"" for words in self._workspace.words}
+        spans = found[["channel", "start", "stop"]][rows].tolist()
+        shown = [_shown(characters[channel][start:stop]) for channel, start, stop in spans]
+        terms = np.empty(len(places), _TERM)
+        terms["place"], terms["field"], terms["rank"] = places, self._field_of[found["channel"][rows]], _PASSAGE_RANK
+        edges = np.cumsum([len(self.text), *map(len, shown)])
+        terms["start"], terms["end"] = edges[:-1], edges[1:]
+        terms["weight"] = by_class[rows, LIFT, first] - by_class[rows, LIFT, second]
+        self.text += b"".join([*shown, bytes(8)])  # a kernel reads eight bytes at a time
+        self._tokens.append(terms)
 
     def _add_sources(self, channel: int, fields: Array) -> None:
         """Deal a joint channel's share out to its sources. One with no field was missing, and earned nothing."""

@@ -17,7 +17,7 @@ that is asked for; score it; and learn its label, if it has one. Scoring before 
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -26,7 +26,9 @@ import numpy as np
 from streamnb.compiled import Array
 from streamnb.model.features.base import SomeFeatureModel, Undo
 from streamnb.model.joint.base import JointModel
+from streamnb.model.mixers import passage_choice
 from streamnb.model.model import Model
+from streamnb.model.passages import NO_PASSAGES
 from streamnb.model.workspace import NOT_KEPT, RowWorkspace, UndoRecord, Workspace, new_pace
 from streamnb.schema.events import Event, EventBatch
 from streamnb.schema.steps import EVIDENCE, NO_CLASS, STEP
@@ -34,6 +36,7 @@ from streamnb.schema.steps import EVIDENCE, NO_CLASS, STEP
 _EVIDENCE_CELLS = 2**21  # in one segment
 _TERM_CELLS = 2**23  # likewise, for the terms of tokens
 _LONG_TEXTS_EXPLAINED = 64
+Watcher = Callable[[dict[int, str]], Sequence[int]]  # from the visible classes to those that an alert watches
 
 
 @dataclass(slots=True)
@@ -110,13 +113,19 @@ class Segment(NamedTuple):
 
 
 def apply(
-    model: Model, ops: Ops, learn: bool = True, explain: bool = False, pace: Array | None = None
+    model: Model,
+    ops: Ops,
+    learn: bool = True,
+    explain: bool = False,
+    pace: Array | None = None,
+    watcher: Watcher | None = None,
 ) -> Iterator[Segment]:
     """Apply ops, a segment at a time as the caller asks for them. Without `learn`, they are only scored.
 
-    A caller that scores one stream in call after call keeps a `new_pace` for it.
+    A caller that scores one stream in call after call keeps a `new_pace` for it. The `watcher` changes
+    predictions, through `passages`, but never what is learned.
     """
-    return _Application(model, ops, learn, explain, new_pace() if pace is None else pace).segments()
+    return _Application(model, ops, learn, explain, new_pace() if pace is None else pace, watcher).segments()
 
 
 def learn(model: Model, ops: Ops) -> None:
@@ -146,6 +155,7 @@ def learn_one(model: Model, event: EventBatch, workspace: RowWorkspace, label: i
 
 def _run_features(model: Model, events: EventBatch, workspace: Workspace, learning: bool) -> list[SomeFeatureModel]:
     feature_models = model.feature_models_for(events, learning)
+    workspace.visible = model.visible
     if model.shape.classes:
         for each in feature_models:
             each.score_and_learn(events, workspace)
@@ -155,16 +165,22 @@ def _run_features(model: Model, events: EventBatch, workspace: Workspace, learni
 
 
 def _run_mixer(model: Model, workspace: Workspace, labels: int) -> None:
-    model.mixer.score_and_learn(workspace)
+    if workspace.passages is NO_PASSAGES:
+        model.mixer.score_and_learn(workspace)
+    else:
+        passage_choice.mix_and_choose(model.mixer, workspace)
     if labels:
         model.update_seq += labels
         model.labels_since += labels
 
 
 class _Application:
-    def __init__(self, model: Model, ops: Ops, learn: bool, explain: bool, pace: Array) -> None:
+    def __init__(
+        self, model: Model, ops: Ops, learn: bool, explain: bool, pace: Array, watcher: Watcher | None
+    ) -> None:
         self._model = model
         self._pace = pace
+        self._watcher = watcher
         self._ops = ops
         self._events = ops.events.as_the_model_sees_them()
         self._learn = learn
@@ -245,6 +261,8 @@ class _Application:
             steps["skips_mixer"][-1] |= ops.labels[stop - 1] is not None and classes[-1] == NO_CLASS
         workspace = model.workspace(steps)
         workspace.pace = self._pace
+        if self._watcher:
+            workspace.watched = self._watcher(model.visible)
         if ops.applied and labels and not ops.applied.keys().isdisjoint(range(start, stop)):
             workspace.keep_undo_records()
         if self._explain:

@@ -4,16 +4,19 @@ Scoring writes here and nowhere else, so callers with a workspace each can score
 """
 
 import struct
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from streamnb.compiled import Array
+from streamnb.model.passages import NO_PASSAGES
 from streamnb.schema.steps import STEP
 
 NOT_KEPT = np.empty((0, 0))
 # The planes of `inputs`: each reading, or a code for each category; and the readings that can be trusted.
 VALUES, SOUND_READINGS = range(2)
+SCORED, LEARNED = range(2)  # the readings of a text
 _NO_INPUTS = np.empty((2, 0, 0))
 _pack_step = struct.Struct("".join(STEP[name].char for name in STEP.names or ())).pack_into
 
@@ -54,14 +57,18 @@ class Workspace:
         "mixer_weights",
         "numeric_share",
         "pace",
+        "passages",
         "probabilities",
         "source_terms",
+        "starts",
         "steps",
         "token_terms",
         "undo_lists",
         "undo_values",
         "unknown_shares",
         "update_seq",
+        "visible",
+        "watched",
         "words",
     )
 
@@ -86,6 +93,12 @@ class Workspace:
         self.inputs = np.full((2, len(steps), channels), np.nan) if has_joint_models else _NO_INPUTS
         self.words: list[Words] = []
         self.group_scales: dict[str, Array] = {}  # by the name of a reading with `per`: [row, (mean, deviation)]
+        # [row, channel, (SCORED, LEARNED)]: where the row's document starts in that text. They differ if it is respaced.
+        self.starts = np.empty((len(steps), channels, 2), np.int64)
+        # The classes that predictions show, and those that an alert watches; text features offer `passages` by them.
+        self.visible: dict[int, str] = {}
+        self.watched: Sequence[int] = ()
+        self.passages = NO_PASSAGES
         # [row, channel]. Only features with a vocabulary write here: the share of the row's tokens that it lacks.
         self.unknown_shares = np.empty((len(steps), channels))
         # For undo records: one value for each [row, channel]; or for a channel, a list for each label. The lists lie
@@ -175,6 +188,7 @@ class RowWorkspace(Workspace):
         self._evidence_bytes[:] = self._zeros
         self.inputs.fill(np.nan)
         self.words.clear()
+        self.passages = NO_PASSAGES
 
     def undo_record(self) -> bytes:
         """As `undo_records` would give it. The lists are then dropped."""

@@ -44,6 +44,8 @@ def upgrade_mixer(stored: Arrays, version: int) -> Arrays:
 
 def upgrade_feature(stored: Arrays, empty: Arrays, version: int, update_seq: int) -> Arrays:
     """`empty` has a new feature's arrays."""
+    if "undisguised_since" in empty:  # if it lacks this, its labels so far were learned with their disguises on
+        stored = {"undisguised_since": np.array([update_seq], float)} | stored
     if version < 3 and "markup_since" in empty:  # the labels so far were learned from another reading of HTML
         return stored | {"markup_since": np.array([update_seq], float)}
     if version < 2 and "fault_codes" in empty:

@@ -12,6 +12,7 @@ into evidence. The rules, and why:
 4. **Taking back subtracts what was added.** TF-IDF amounts change as documents come, so a label's undo record keeps
    them, and under `presence` its surprise. An entry created after the label was pruned in between, and no longer
    holds it.
+5. **A text is learned as it is written**, though it may be scored as `respacing` reads it.
 """
 
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamnb.compiled import Array, Struct, helper, kernel, prefetch
-from streamnb.model.features import event_models
+from streamnb.model.features import event_models, respacing, windows
 from streamnb.model.features.event_models import (
     AMOUNT,
     BERNOULLI,
@@ -35,13 +36,14 @@ from streamnb.model.stats import absence, token_table, vocabulary
 from streamnb.model.stats.maths import apply_decay
 from streamnb.model.stats.token_table import CREATED_SEQ, LABELS, PAYLOAD, TableArrays
 from streamnb.model.text.documents import END
-from streamnb.model.workspace import VALUES
+from streamnb.model.workspace import LEARNED, SCORED, VALUES
 from streamnb.schema.steps import EVIDENCE, TRUNCATED
 
 # The cursor: the next row; where its document and its token counts start; how much of the undo lists and of the
-# terms is written; and the model's update_seq.
-ROW, POSITION, COUNTED, UNDO_END, TERMS_END, UPDATE_SEQ = range(6)
+# terms is written; the model's update_seq; where the text's spare room begins; and how much of that a row lacked.
+ROW, POSITION, COUNTED, UNDO_END, TERMS_END, UPDATE_SEQ, TEXT_END, ROOM_NEEDED = range(8)
 RESUME = -1
+NEEDS_A_REBUILD, NEEDS_ROOM = -1, -2
 _LARGEST_GAIN = 2.0**100
 _FINGERPRINT_BYTES = 64
 _FINGERPRINT_SEED = np.uint64(0x9E3779B97F4A7C15)
@@ -64,20 +66,26 @@ class Records(NamedTuple):
     terms: Array  # see TokenTerms
     inputs: Array  # the workspace's, in which a category's code is its entry's CREATED_SEQ
     unknown_shares: Array  # likewise; never empty
+    starts: Array  # likewise
+    served: Array  # by class, 1 if a passage may speak for it
+    passages: Array  # and the other field of `Passages`
+    of_passages: Array
 
 
 # Python passes these tuples, and `Counts`, without their names, which Numba takes far less time to recognise.
 _PlainDocuments = tuple[bytes, Array, int]
 PlainCounts = tuple[Array, tuple[Array, Array, Array, Array, Array], Array, Array]
-_PlainRecords = tuple[Array, Array, Array, Array, Array]
+_PlainRecords = tuple[Array, Array, Array, Array, Array, Array, Array, Array, Array]
+_WritableDocuments = tuple[bytearray, Array, int, bytearray, int]  # and where their spare room begins
 
 
 @kernel
-def _scratch(documents: Documents, classes: int) -> Scratch:
-    most = min(documents.max_tokens, len(documents.text) // 2) + 1
+def _scratch(max_tokens: int, size: int, classes: int) -> Scratch:
+    most = min(max_tokens, size // 2) + 1
     return Scratch(
         np.empty(2 * most + 1, np.int32),
-        np.empty(most, vocabulary.TOKEN),
+        np.empty(most, np.int32),
+        np.empty(2 * most, vocabulary.TOKEN),
         np.empty(6 * most + 4, np.int32),
         np.empty((2, classes)),
         np.empty(max(most, CHUNK * classes)),
@@ -94,7 +102,8 @@ def _read(
     kept = min(tokens, documents.max_tokens)
     bag = scratch.bag
     seed = table.header[0].seed
-    distinct = vocabulary.fill_bag(text, scratch.edges, kept, documents.counts[counted:], bag, scratch.places, seed)
+    order = scratch.order[:kept]
+    distinct = vocabulary.fill_bag(text, scratch.edges, order, documents.counts[counted:], bag, scratch.places, seed)
     for i in range(distinct):
         bag[i].entry = token_table.look_up(table, text, bag[i])
         # Most of a long text's time would go to waiting for memory, so each row is asked for well ahead of its use.
@@ -174,40 +183,78 @@ def _write_undo_list(settings: Struct, bag: Array, surprise: float, records: Rec
 
 
 @helper
-def _take_rows(
+def _score(
     counts: Counts,
-    documents: Documents,
-    text: Array,
-    steps: Array,
+    bag: Array,
+    tokens: int,
+    step: Struct,
     evidence: Array,
     records: Records,
     scratch: Scratch,
     cursor: Array,
+) -> None:
+    row = cursor[ROW]
+    terms = records.terms[cursor[TERMS_END] :]
+    known = event_models.score(counts, bag, scratch, evidence, terms)
+    if known >= 0:
+        step.flags |= EVIDENCE
+    for i in range(min(known, len(terms))):
+        terms[i, 0] = row
+        cursor[TERMS_END] += 1
+    if known > 0 and len(records.served):
+        windows.offer(counts, bag, tokens, scratch, records.served, records.passages[row], records.of_passages[row])
+
+
+@helper
+def _take_rows(
+    counts: Counts,
+    documents: Documents,
+    text: Array,
+    characters: Array,
+    steps: Array,
+    evidence: Array,
+    records: Records,
+    scratch: Scratch,
+    work: respacing.Work,
+    cursor: Array,
     decay: float,
-) -> bool:
-    """From the cursor on. False if the table must be rebuilt."""
+) -> int:
+    """From the cursor on. Returns what it needs to go on, or zero."""
     settings = counts.settings[0]
     while cursor[ROW] < len(steps) and not token_table.is_over_limit(counts.table):
         row = cursor[ROW]
         step = steps[row]
-        distinct, tokens, following = _read(counts, documents, text, cursor[POSITION], cursor[COUNTED], scratch)
+        start = scored = cursor[POSITION]
+        distinct, tokens, following = _read(counts, documents, text, start, cursor[COUNTED], scratch)
         bag = scratch.bag[:distinct]
-        is_present = following > cursor[POSITION] + 1
+        kept = min(tokens, documents.max_tokens)
+        is_present = following > start + 1
         if step.weight > 0.0 and not token_table.has_room(counts.table, bag):
-            return False
+            return NEEDS_A_REBUILD
         records.unknown_shares[row, settings.channel] = _unknown_share(counts, bag)
+        if settings.respaces:
+            end = respacing.respace(
+                counts.table, text, characters, scratch, kept, start, following, cursor[TEXT_END], work
+            )
+            if end < 0:
+                cursor[ROOM_NEEDED] = respacing.room_needed(following - start)
+                return NEEDS_ROOM
+            if end > cursor[TEXT_END]:
+                scored, cursor[TEXT_END] = cursor[TEXT_END], end
+                distinct, kept, _ = _read(counts, documents, text, scored, 0, scratch)
+                bag, kept = scratch.bag[:distinct], min(kept, documents.max_tokens)
+        records.starts[row, settings.channel, SCORED] = scored
+        records.starts[row, settings.channel, LEARNED] = start
         if is_present:
             event_models.set_amounts(counts, bag, scratch.logs)
-            terms = records.terms[cursor[TERMS_END] :]
-            known = event_models.score(counts, bag, scratch, evidence[row, settings.channel], terms)
-            if known >= 0:
-                step.flags |= EVIDENCE
+            _score(counts, bag, kept, step, evidence[row, settings.channel], records, scratch, cursor)
             if tokens > documents.max_tokens:
                 step.flags |= TRUNCATED
-            for i in range(min(known, len(terms))):
-                terms[i, 0] = row
-                cursor[TERMS_END] += 1
         if step.weight > 0.0:
+            if scored != start:
+                distinct, _, _ = _read(counts, documents, text, start, 0, scratch)
+                bag = scratch.bag[:distinct]
+                event_models.set_amounts(counts, bag, scratch.logs)
             surprise = 1.0
             if settings.presence and is_present:
                 surprise = event_models.surprise(counts, evidence[row, settings.channel], step.label, scratch.shares[0])
@@ -225,13 +272,13 @@ def _take_rows(
         cursor[ROW] += 1
         cursor[POSITION] = following
         cursor[COUNTED] += tokens
-    return not token_table.is_over_limit(counts.table)
+    return NEEDS_A_REBUILD if token_table.is_over_limit(counts.table) else 0
 
 
 @kernel
 def score_and_learn(
     learned: PlainCounts,
-    column: _PlainDocuments,
+    column: _WritableDocuments,
     steps: Array,
     evidence: Array,
     wanted: _PlainRecords,
@@ -239,19 +286,21 @@ def score_and_learn(
     update_seq: int,
     decay: float,
 ) -> int:
-    """Returns how many entries it added. If that is -1 it is not done: rebuild the table, and call with RESUME."""
+    """Returns how many entries it added, or else what it needs. Provide that, and call again with RESUME."""
     counts = Counts(learned[0], TableArrays(*learned[1]), *learned[2:])
-    documents = Documents(*column, None)
+    documents = Documents(*column[:4])  # type: ignore[arg-type]
     records = Records(*wanted)
-    text = np.frombuffer(documents.text, np.uint8)
-    scratch = _scratch(documents, counts.totals.shape[1])
+    text, characters = np.frombuffer(column[0], np.uint8), np.frombuffer(column[3], np.uint8)
+    scratch = _scratch(documents.max_tokens, len(text), counts.totals.shape[1])
+    room = min(len(characters), respacing.MOST_BYTES) + 9
+    work = respacing.Work(np.empty(room, np.uint8), np.empty(room), np.empty(room, np.int32), scratch.bag[-1:])
     first_size = counts.table.header[0].size
     if update_seq != RESUME:
         cursor[:] = 0
         cursor[UPDATE_SEQ] = update_seq
-    if not _take_rows(counts, documents, text, steps, evidence, records, scratch, cursor, decay):
-        return -1
-    return int(counts.table.header[0].size - first_size)
+        cursor[TEXT_END] = column[4]
+    need = _take_rows(counts, documents, text, characters, steps, evidence, records, scratch, work, cursor, decay)
+    return need or int(counts.table.header[0].size - first_size)
 
 
 @kernel
@@ -261,7 +310,7 @@ def unlearn(
     """Take back one document. `amounts` is its undo list; if that is empty, today's amounts stand in."""
     counts = Counts(learned[0], TableArrays(*learned[1]), *learned[2:])
     documents = Documents(*column, None)
-    scratch = _scratch(documents, counts.totals.shape[1])
+    scratch = _scratch(documents.max_tokens, len(documents.text), counts.totals.shape[1])
     distinct, _, _ = _read(counts, documents, np.frombuffer(documents.text, np.uint8), 0, 0, scratch)
     bag = scratch.bag[:distinct]
     event_models.set_amounts(counts, bag, scratch.logs)
@@ -307,7 +356,7 @@ def unseen_tokens(learned: PlainCounts, column: _PlainDocuments, rows: int) -> A
     counts = Counts(learned[0], TableArrays(*learned[1]), *learned[2:])
     documents = Documents(*column, None)
     text = np.frombuffer(documents.text, np.uint8)
-    scratch = _scratch(documents, counts.totals.shape[1])
+    scratch = _scratch(documents.max_tokens, len(text), counts.totals.shape[1])
     unseen = np.zeros((rows, 2), np.int64)
     position = counted = 0
     for row in range(rows):

@@ -22,9 +22,10 @@ from streamnb.model.features.base import (
     Undo,
     draw,
 )
-from streamnb.model.features.count_kernel import RESUME, TERMS_END, Documents
+from streamnb.model.features.count_kernel import NEEDS_ROOM, RESUME, ROOM_NEEDED, TERMS_END, TEXT_END, Documents
 from streamnb.model.features.event_models import AMOUNT, BERNOULLI, CATEGORY, COMPLEMENT, DOCUMENTS, LABELED, TOKENS
 from streamnb.model.features.groups import GroupReader
+from streamnb.model.passages import NO_PASSAGES, Passages
 from streamnb.model.stats import absence
 from streamnb.model.stats.arrays import Statistics, with_class
 from streamnb.model.stats.token_table import ENTRY_BYTES, PAYLOAD, TokenTable
@@ -36,6 +37,7 @@ from streamnb.sections import Table
 EACH_ONCE = np.empty(0)
 _NO_LIST = np.empty(0)
 _LISTED = 12
+_ROOM = AFTER * 2**12  # for respaced texts; more is added as they need it
 
 
 class CountOptions(FeatureOptions):
@@ -50,6 +52,7 @@ class Counting(NamedTuple):
     tfidf: bool = False
     presence: bool = False  # a token counts once, and a label by its surprise
     shortest_token: int = 1
+    respaces: bool = False
 
 
 Options = TypeVar("Options", bound=CountOptions, covariant=True)
@@ -130,27 +133,43 @@ class TokenCounts(FeatureModel[Options, Documents]):
         optional: tuple[Array, Array, Array] = (
             (NOT_KEPT, _NO_LIST, NOT_KEPT) if is_plain else self._records(column, workspace)
         )
-        wanted = *optional, workspace.inputs, workspace.unknown_shares
-        if workspace.wants_inputs and self._shares_words:
-            workspace.words.append(self._words(events, column))
+        served = self._served(workspace)
+        if served is not None and workspace.passages is NO_PASSAGES:
+            workspace.passages = Passages.none_yet(len(workspace.steps), len(served))
+        always = workspace.inputs, workspace.unknown_shares, workspace.starts
+        wanted = *optional, *always, _NO_LIST if served is None else served, *workspace.passages
+        text, characters = bytearray(column.text), bytearray()
+        if self._counting.respaces:
+            text += _ROOM
+            characters = bytearray(column.characters or b"") + _ROOM
+        cursor = workspace.cursor
         update_seq = workspace.update_seq
         while True:
             added = count_kernel.score_and_learn(
                 self._learned,
-                column[:3],
+                (text, column.counts, column.max_tokens, characters, len(column.text)),
                 workspace.steps,
                 workspace.evidence,
                 wanted,
-                workspace.cursor,
+                cursor,
                 update_seq,
                 workspace.decay,
             )
             if added >= 0:
                 break
-            pruned_before = self._table.pruned
-            self._table.rebuild()
-            self._follow_table(pruned_before)
+            if added == NEEDS_ROOM:
+                room = AFTER * max(int(cursor[ROOM_NEEDED]), len(text) // 2)
+                text, characters = text + room, characters + room
+            else:
+                pruned_before = self._table.pruned
+                self._table.rebuild()
+                self._follow_table(pruned_before)
             update_seq = RESUME
+        if self._counting.respaces and cursor[TEXT_END] > len(column.text):
+            end = cursor[TEXT_END] + 8
+            column = column._replace(text=bytes(text[:end]), characters=bytes(characters[:end]))
+        if workspace.wants_inputs and self._shares_words:
+            workspace.words.append(self._words(events, column))
         if added or update_seq == RESUME:
             self._note_new_entries(events, workspace)
         if wanted[2] is not NOT_KEPT:
@@ -160,7 +179,7 @@ class TokenCounts(FeatureModel[Options, Documents]):
             )
 
     def unlearn(self, event: EventBatch, undo: Undo) -> None:
-        column = self.read_documents(event, undo.max_tokens)
+        column = self._read_as_learned(event, undo)
         if self.features[0].created_seq <= undo.update_seq and not column.text.startswith(AFTER):
             if self._shares_words:
                 undo.words.append(self._words(event, column))
@@ -243,6 +262,13 @@ class TokenCounts(FeatureModel[Options, Documents]):
             groups,
         )
 
+    def _read_as_learned(self, event: EventBatch, undo: Undo) -> Documents:
+        return self.read_documents(event, undo.max_tokens)
+
+    def _served(self, workspace: Workspace) -> Array | None:
+        """By class, 1 if a passage may speak for it. None if the feature offers no passages."""
+        return None
+
     def _note_new_entries(self, events: EventBatch, workspace: Workspace) -> None:
         """Called after rows that may have added entries."""
 
@@ -261,6 +287,8 @@ class TokenCounts(FeatureModel[Options, Documents]):
         if workspace.keeps_undo_records and self._counting.tfidf:
             undo_lists = workspace.undo_lists[self._channel] = np.empty(most_tokens + 2 * len(workspace.steps))
         if workspace.keeps_terms and self._counting.event_model != CATEGORY:
+            if self._counting.respaces:  # into words of as little as one letter
+                most_tokens = min(len(column.text), len(workspace.steps) * column.max_tokens)
             terms = np.empty((most_tokens + 1, 3 + self._totals.shape[1]))
         return workspace.undo_values, undo_lists, terms
 

@@ -33,6 +33,7 @@ SETTINGS = np.dtype(
         ("tfidf", np.int64),
         ("presence", np.int64),
         ("shortest_token", np.int64),
+        ("respaces", np.int64),
         ("channel", np.int64),
         ("alpha", np.float64),
         ("gain", np.float64),  # see count_kernel
@@ -51,7 +52,8 @@ class Counts(NamedTuple):
 
 class Scratch(NamedTuple):
     edges: Array  # of a document's tokens
-    bag: Array  # of vocabulary.TOKEN
+    order: Array  # each token's place in the bag
+    bag: Array  # of vocabulary.TOKEN, with room for a window's behind it
     places: Array  # in the bag
     shares: Array  # [(_OFFSET, _SLOPE), class]
     logs: Array

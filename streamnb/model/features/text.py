@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Annotated, ClassVar, Literal, Self, cast
 
 import numpy as np
 from pydantic import Field, field_validator
 
+from streamnb.compiled import Array
 from streamnb.errors import ConfigError
 from streamnb.model.features.base import Context, Feature, ModelClass, SomeFeature, Undo
 from streamnb.model.features.count_kernel import Documents
@@ -17,10 +19,11 @@ from streamnb.model.features.multinomial import BagOptions
 from streamnb.model.stats.arrays import Statistics
 from streamnb.model.text.markup import visible_text
 from streamnb.model.text.tokenizer import Tokenizer, TokenizerOptions, reducers
-from streamnb.schema.event_settings import Per
+from streamnb.model.workspace import Workspace
+from streamnb.schema.event_settings import ClassName, EventSettings, Per
 from streamnb.schema.events import Event, EventBatch
-from streamnb.schema.values import as_text, whole_characters
-from streamnb.sections import Table
+from streamnb.schema.values import as_text, class_key, whole_characters
+from streamnb.sections import ONE_OR_MORE, Table, did_you_mean
 from streamnb.upgrades.markup import as_it_was_read
 
 _EVENT_MODELS = {"multinomial": MULTINOMIAL, "complement": COMPLEMENT, "bernoulli": BERNOULLI}
@@ -38,6 +41,8 @@ class TextOptions(BagOptions):
     ngrams: Annotated[list[int], Field(default_factory=lambda: [1, 1])]
     html: bool = False
     per: Per | None = None
+    passages: Annotated[list[ClassName], ONE_OR_MORE] | None = None  # the classes that they serve; else the alert's
+    free_to_change: ClassVar[frozenset[str]] = BagOptions.free_to_change | {"passages"}
     inherited: ClassVar[frozenset[str]] = frozenset({"weighting", "tokenizer"})
 
     @field_validator("ngrams", mode="before")
@@ -57,6 +62,13 @@ class TextOptions(BagOptions):
             raise ValueError('should be "english" or a list of words')
         return sorted(set(words))
 
+    @field_validator("passages", mode="before")
+    @classmethod
+    def _read_passages(cls, classes: object) -> object:
+        if isinstance(classes, bool):
+            raise ValueError("should be a class or a list of classes, or [] for none")
+        return classes
+
     @field_validator("token_pattern")
     @classmethod
     def _check_pattern(cls, pattern: str | None) -> str | None:
@@ -67,11 +79,20 @@ class TextOptions(BagOptions):
             raise ValueError(f"is not a regular expression: {error}") from None
         return pattern
 
+    def check_reading(self, name: str, events: EventSettings) -> None:
+        super().check_reading(name, events)
+        for each in self.passages or ():
+            if events.classes and class_key(each) not in map(class_key, events.classes):
+                hint = did_you_mean(each, events.classes)
+                raise ValueError(f"{name!r}: passages names {each!r}, which is not a declared class{hint}")
+
     def with_defaults(self, context: Context) -> Self:
         if self.model == "bernoulli" and self.weighting in ("tfidf", "presence"):
             raise ConfigError(f'model = "bernoulli" has a weighting of its own, so it cannot use {self.weighting}')
         if self.weighting == "presence" and not context.weighted:
             raise ConfigError('weighting = "presence" needs method = "weighted"')
+        if self.passages and not context.weighted:
+            raise ConfigError('passages needs method = "weighted"')
         check_per(self.per, context)
         if self.model == "bernoulli" and context.forgets:
             raise ConfigError('model = "bernoulli" cannot be used with half_life; use "multinomial"')
@@ -115,20 +136,22 @@ class Text(TokenCounts[TextOptions]):
         self, features: Sequence[Feature[TextOptions]], stored: Sequence[Statistics], context: Context
     ) -> None:
         options = features[0].options
-        self._tokenizer = Tokenizer(options.tokenizer_options)
+        self._tokenizer = Tokenizer(options.tokenizer_options, undisguises=context.weighted)
         counting = Counting(
             _EVENT_MODELS[options.model],
             tfidf=options.weighting != "counts",
             presence=options.weighting == "presence",
             shortest_token=self._tokenizer.shortest_token,
+            respaces=self._tokenizer.may_respace,
         )
         super().__init__(features, stored, context, counting)
-        # The `update_seq` from which HTML has been read as it is today.
+        # The `update_seq`s from which HTML, and disguises, have been read as they are today.
         self._markup_since = int(stored[0]["markup_since"][0]) if options.html else 0
+        self._undisguised_since = int(stored[0]["undisguised_since"][0])
 
     @classmethod
     def empty(cls, feature: SomeFeature, classes: int) -> Statistics:
-        stored = super().empty(feature, classes)
+        stored = super().empty(feature, classes) | {"undisguised_since": np.zeros(1)}
         if cast(TextOptions, feature.options).weighting == "presence":
             stored["totals"] = np.zeros((LABELED + 1, classes))
         if cast(TextOptions, feature.options).html:
@@ -136,30 +159,50 @@ class Text(TokenCounts[TextOptions]):
         return stored
 
     def dump(self, index: int) -> Statistics:
-        stored = super().dump(index)
+        stored = super().dump(index) | {"undisguised_since": np.array([self._undisguised_since], float)}
         if self.features[0].options.html:
             stored["markup_since"] = np.array([self._markup_since], float)
         return stored
 
-    def unlearn(self, event: EventBatch, undo: Undo) -> None:
+    def read_documents(self, events: EventBatch, max_tokens: int) -> Documents:
+        return self._read(events, max_tokens, self._tokenizer)
+
+    def _read_as_learned(self, event: EventBatch, undo: Undo) -> Documents:
         if undo.update_seq < self._markup_since:
             (markup,) = event.parse(self._name, self.features[0].options.parse)
             event = EventBatch([Event(event.rows[0] | {self._name: as_it_was_read(markup or "")})])
-        super().unlearn(event, undo)
+        is_earlier = undo.update_seq < self._undisguised_since
+        return self._read(event, undo.max_tokens, self._earlier_tokenizer if is_earlier else self._tokenizer)
 
-    def read_documents(self, events: EventBatch, max_tokens: int) -> Documents:
+    @cached_property
+    def _earlier_tokenizer(self) -> Tokenizer:
+        return Tokenizer(self.features[0].options.tokenizer_options, undisguises=False)
+
+    def _served(self, workspace: Workspace) -> Array | None:
+        classes = workspace.watched
+        if (named := self.features[0].options.passages) is not None:
+            keys = set(map(class_key, named))
+            classes = [k for k, name in workspace.visible.items() if class_key(name) in keys]
+        if not (self.context.weighted and 0 < len(classes) < len(workspace.visible)):
+            return None
+        served = np.zeros(workspace.evidence.shape[2])
+        for k in classes:
+            served[k] = 1.0
+        return served
+
+    def _read(self, events: EventBatch, max_tokens: int, tokenizer: Tokenizer) -> Documents:
         options = self.features[0].options
         texts = None if options.html else events.strings(self._name)
         if texts is not None:
             try:
-                return self._encode(texts, max_tokens)
+                return self._encode(texts, max_tokens, tokenizer)
             except UnicodeError:
                 pass  # half a surrogate pair, which parsing replaces
         texts = [text or "" for text in events.parse(self._name, options.parse)]
-        return self._encode(list(map(visible_text, texts)) if options.html else texts, max_tokens)
+        return self._encode(list(map(visible_text, texts)) if options.html else texts, max_tokens, tokenizer)
 
-    def _encode(self, texts: list[str], max_tokens: int) -> Documents:
-        text, characters = self._tokenizer.encode(texts, max_tokens, with_characters=self.context.weighted)
+    def _encode(self, texts: list[str], max_tokens: int, tokenizer: Tokenizer) -> Documents:
+        text, characters = tokenizer.encode(texts, max_tokens, with_characters=self.context.weighted)
         return Documents(text, EACH_ONCE, max_tokens, characters)
 
     def sample(self, index: int, label: int, count: int, random: np.random.Generator) -> Sequence[object]:

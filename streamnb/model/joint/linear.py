@@ -92,6 +92,8 @@ class Linear(JointModel):
             column,
             workspace.steps,
             workspace.evidence,
+            workspace.starts,
+            workspace.passages[:],
             terms,
             residuals,
             self.own.channel,

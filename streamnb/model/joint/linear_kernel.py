@@ -12,6 +12,8 @@ The method is multinomial logistic regression with hashed features, trained by A
 6. **Taking back reverses the step at today's step sizes.** That is exact for members not taught since.
 7. **A run of like errors counts for less**; see `excess`. Otherwise fifty varied texts, all labeled spam, would make
    spam of the words that every text has.
+8. **A row is read up to three times**: with its passage for that passage's text, as it is scored, and as it is learned.
+   The last two differ only where a text was respaced.
 """
 
 import math
@@ -19,20 +21,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamnb.compiled import Array, helper, kernel, prefetch
+from streamnb.compiled import Array, Struct, helper, kernel, prefetch
 from streamnb.model.joint import members as sets
 from streamnb.model.joint.members import GROUP, GROUP_WORDS, MEMBER, MOST_CHARACTERS, MOST_PAIRS, SET, WAYS, Scratch
+from streamnb.model.passages import LINEAR, PASSAGE
 from streamnb.model.stats import vocabulary
 from streamnb.model.stats.excess import share_in_a_run
 from streamnb.model.stats.maths import apply_decay, centre, ln, softmax
 from streamnb.model.text.documents import END
+from streamnb.model.workspace import LEARNED, SCORED
 from streamnb.schema.steps import EVIDENCE
 
 SQUARES, WEIGHTS = range(2)  # a row: its summed squared gradients, and a weight for each class
-# One source's column: where its next document and its next group begin in the joined bytes (-1 if it has no groups).
+# One source's column: where it and its next group begin in the joined bytes (-1 if it has no groups).
 SOURCE = np.dtype(
     [(name, np.int64) for name in ("channel", "position", "group", "shortest", "max_tokens", "first_set")]
 )
+_WITH_THE_PASSAGE = SCORED - 1  # a reading
 _RATE = 0.5
 _DAMPING = 0.03
 _UNKNOWN_COUNTED = 3
@@ -142,26 +147,48 @@ def _score_set(table: MemberTable, members: Array, places: Array, logits: Array,
 
 
 @helper
-def _score_row(
-    table: MemberTable, texts: Texts, row: int, scratch: Scratch, logits: Array, terms: Array, written: Array
-) -> tuple[int, int]:
-    """Read the next document of each source. Returns how many sets there are, and how many of their members are known.
+def _group_end(texts: Texts, source: Struct) -> int:
+    end = int(source.group)
+    while texts.groups[end] != END:
+        end += 1
+    return end
 
-    `terms` is [source, term, ...], or is empty.
+
+@helper
+def _is_respaced(texts: Texts, starts: Array) -> bool:
+    found = False
+    for source in texts.sources:
+        found |= starts[source.channel, SCORED] != starts[source.channel, LEARNED]
+    return found
+
+
+@helper
+def _score_row(
+    table: MemberTable,
+    texts: Texts,
+    row: int,
+    starts: Array,
+    passage: Array,
+    scratch: Scratch,
+    logits: Array,
+    terms: Array,
+    written: Array,
+) -> tuple[int, int]:
+    """Read a document of each source. Returns how many sets there are, and how many of their members are known.
+
+    `starts` is by channel. `passage` has one PASSAGE to read in place of its text, or none. `terms` may be empty.
     """
     count = known = set_count = 0
     for number in range(len(texts.sources)):
         source = texts.sources[number]
-        start = source.position
-        words, source.position = vocabulary.find_tokens(texts.words, start, source.shortest, scratch.edges)
-        words = min(words, source.max_tokens)
+        start, stop, most = source.position + starts[source.channel], len(texts.words), source.max_tokens
+        if len(passage) and passage[0].channel == source.channel:
+            start, stop, most = source.position + passage[0].start, source.position + passage[0].stop, passage[0].tokens
+        words, _ = vocabulary.find_tokens(texts.words, start, source.shortest, scratch.edges[: 2 * most + 3])
+        words = min(words, most)
         group = np.uint64(0)
         if source.group >= 0:
-            stop = source.group
-            while texts.groups[stop] != END:
-                stop += 1
-            group = sets.hash_of(texts.groups, source.group, stop)
-            source.group = stop + 1
+            group = sets.hash_of(texts.groups, source.group, _group_end(texts, source))
         if not words:
             continue
         for i in range(words):
@@ -176,7 +203,7 @@ def _score_row(
         for kind in range(source.first_set, GROUP_WORDS + (source.group >= 0)):
             first = count
             count = sets.add_set(
-                kind, scratch, count, source.channel, words, texts.characters, start, group, len(own) > 0
+                kind, scratch, count, source.channel, words, texts.characters, start, stop, group, len(own) > 0
             )
             known += _score_set(table, scratch.members[first:count], scratch.known, logits, own)
             scratch.sets[set_count].stop = count
@@ -266,6 +293,8 @@ def score_and_learn(
     column: _PlainTexts,
     steps: Array,
     evidence: Array,
+    starts: Array,
+    passages: tuple[Array, Array],
     terms: Array,
     residuals: Array,
     channel: int,
@@ -282,14 +311,32 @@ def score_and_learn(
     )
     scratch = _scratch(texts, table.tags)
     residual = np.empty(evidence.shape[2])
+    as_learned = np.empty(evidence.shape[2])
+    offered, of_passages = passages
     written = np.zeros(1, np.int64)
     for row in range(len(steps)):
         step = steps[row]
-        logits = evidence[row, channel]
-        set_count, known = _score_row(table, texts, row, scratch, logits, terms, written)
-        if known:
-            step.flags |= EVIDENCE
-            centre(logits, np.inf, 1.0)
+        logits = as_learned
+        set_count = 0
+        first_reading = _WITH_THE_PASSAGE if len(offered) and offered[row].tokens else SCORED
+        last_reading = LEARNED if step.weight > 0.0 and _is_respaced(texts, starts[row]) else SCORED
+        for reading in range(first_reading, last_reading + 1):
+            logits, passage, wanted = as_learned, offered[:0], terms[:0]
+            if reading == SCORED:
+                logits, wanted = evidence[row, channel], terms
+            elif reading == _WITH_THE_PASSAGE:
+                logits, passage = of_passages[row, LINEAR], offered[row : row + 1]
+                offered[row].linear_channel = channel
+            for k in range(len(logits)):
+                logits[k] = 0.0
+            own = starts[row, :, max(reading, SCORED)]
+            set_count, known = _score_row(table, texts, row, own, passage, scratch, logits, wanted, written)
+            if known:
+                step.flags |= EVIDENCE if reading == SCORED else 0
+                centre(logits, np.inf, 1.0)
+        for source in texts.sources:
+            if source.group >= 0:
+                source.group = _group_end(texts, source) + 1
         if step.weight > 0.0:
             for k in range(len(residual)):
                 residual[k] = ln(table.class_weights[k] + 1.0) + logits[k]
@@ -324,7 +371,12 @@ def unlearn(arrays: PlainMemberTable, column: _PlainTexts, residual: Array, rema
     )
     scratch = _scratch(texts, table.tags)
     logits = np.zeros(len(table.class_weights))
-    set_count, _ = _score_row(table, texts, 0, scratch, logits, np.empty((0, 0)), np.zeros(1, np.int64))
+    channels = 0
+    for source in sources:
+        channels = max(channels, source.channel + 1)
+    starts = np.zeros((channels, 2), np.int64)[:, LEARNED]
+    no_passage, no_terms = np.empty(0, PASSAGE), np.empty((0, 0))
+    set_count, _ = _score_row(table, texts, 0, starts, no_passage, scratch, logits, no_terms, np.zeros(1, np.int64))
     first = 0
     for each in scratch.sets[:set_count]:
         _unlearn(table, scratch.members[first : each.stop], residual, remaining)

@@ -99,8 +99,6 @@ def _is_letter(byte: int) -> bool:
 def _read_character(characters: Array, at: int, before: _U) -> tuple[_U, int]:
     """One that is no plain letter or sign: what it stands for, and where the next begins."""
     byte = characters[at]
-    if byte == END:
-        return _U(_SPACE), at
     at += 1
     if _AS_LETTER[byte] and (_is_letter(int(before & _U(0xFF))) or _is_letter(characters[at])):
         return _U(_AS_LETTER[byte]), at
@@ -112,8 +110,8 @@ def _read_character(characters: Array, at: int, before: _U) -> tuple[_U, int]:
 
 
 @helper
-def _add_triples(scratch: Scratch, count: int, salt: _U, characters: Array, start: int, words: int) -> int:
-    """Each speaks for one of the first `words`."""
+def _add_triples(scratch: Scratch, count: int, salt: _U, characters: Array, start: int, stop: int, words: int) -> int:
+    """Up to `stop`, or the document's end. Each speaks for one of the first `words`."""
     mask = _begin_set(scratch, MOST_CHARACTERS + 2)
     older = newer = _U(_SPACE)  # the last two characters, each as its UTF-8 bytes
     at = middle = start
@@ -122,11 +120,13 @@ def _add_triples(scratch: Scratch, count: int, salt: _U, characters: Array, star
         while max(characters[_U(at)] ^ _U(_SPACE), newer ^ _U(_SPACE)) == 0:  # a run of spaces is one
             at += 1
         begins = at
-        current = _U(characters[_U(at)])
+        current = _U(characters[_U(at)]) if at < stop else _U(END)
         if _STANDS_FOR_ITSELF[current]:
             at += 1
-        elif current == END and newer == _SPACE:
-            break
+        elif current == END:
+            if newer == _SPACE:
+                break
+            current = _U(_SPACE)
         else:
             current, at = _read_character(characters, at, newer)
         while word + 1 < words and scratch.edges[2 * word + 2] <= middle:
@@ -148,6 +148,7 @@ def add_set(
     words: int,
     characters: Array,
     start: int,
+    stop: int,
     group: _U,
     explains: bool,
 ) -> int:
@@ -155,7 +156,7 @@ def add_set(
     salt = _mixed(_U(channel + 1), _U(kind + 1))
     hashes = scratch.hashes
     if kind == TRIPLES:
-        return _add_triples(scratch, count, salt, characters, start, words if explains else 1)
+        return _add_triples(scratch, count, salt, characters, start, stop, words if explains else 1)
     if kind == PAIRS:
         pairs = min(words + 1, MOST_PAIRS)
         mask = _begin_set(scratch, pairs)

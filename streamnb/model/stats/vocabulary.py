@@ -141,8 +141,12 @@ def find_tokens(text: Array, position: int, shortest: int, edges: Array) -> tupl
 
 
 @helper
-def fill_bag(text: Array, edges: Array, tokens: int, counts: Array, bag: Array, places: Array, seed: _U) -> int:
-    """Gather a document's distinct tokens, in order of first appearance. `counts` is empty if each counts once."""
+def fill_bag(text: Array, edges: Array, order: Array, counts: Array, bag: Array, places: Array, seed: _U) -> int:
+    """Gather a document's distinct tokens, in order of first appearance. `counts` is empty if each counts once.
+
+    `order` has an item for each token, and gets that token's place in the bag.
+    """
+    tokens = len(order)
     size = 4
     while size < 3 * tokens:
         size *= 2
@@ -169,5 +173,6 @@ def fill_bag(text: Array, edges: Array, tokens: int, counts: Array, bag: Array, 
             token.length = length
             token.count = 0.0
             distinct += 1
+        order[i] = places[slot]
         bag[_U(places[slot])].count += counts[i] if len(counts) else 1.0
     return distinct

@@ -5,6 +5,8 @@ import unicodedata
 from functools import lru_cache
 from itertools import groupby, pairwise
 
+from streamnb.model.text.look_alikes import as_latin, without_ornaments
+
 _LETTER, _MARK, _UNSPACED, _SYMBOL, _INVISIBLE, _SPACE = range(6)
 # Thai and Lao, Myanmar, Khmer, kana, and Han: scripts that put no spaces between words.
 _UNSPACED_SCRIPTS = re.compile(
@@ -24,8 +26,11 @@ _PLAIN_LETTERS = str.maketrans("øØłŁđĐħĦŧŦıɨɇƀɉʉɍ", "oOlLdDhHtT
 _DIGIT = re.compile(r"\d")
 
 
-def fold(word: str, lowercase: bool, unaccented: bool) -> list[str]:
+def fold(word: str, lowercase: bool, unaccented: bool, undisguises: bool) -> list[str]:
+    """Only if it `undisguises` are the alphabets of `look_alikes` read as Latin."""
     visible = "".join([character for character in word if _kind(character) != _INVISIBLE])
+    if undisguises:
+        visible = without_ornaments(visible)
     tokens: list[str] = []
     for kind, run in groupby(_clusters(unicodedata.normalize("NFKC", visible)), lambda cluster: _kind(cluster[0])):
         clusters = list(run)
@@ -35,6 +40,8 @@ def fold(word: str, lowercase: bool, unaccented: bool) -> list[str]:
                 if unaccented:  # before, so that the script shows; and after, for the marks of look-alike letters
                     token = _without_accents(_one_script(_without_accents(token)))
                 token = _one_script(token)
+                if undisguises:
+                    token = as_latin(token)
             token = _DIGIT.sub("0", token)
             tokens.append(token.casefold() if lowercase else token)
         elif kind == _UNSPACED:

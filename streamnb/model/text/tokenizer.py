@@ -12,7 +12,7 @@ from threading import Lock
 from typing import Literal, NamedTuple
 
 from streamnb.errors import ConfigError
-from streamnb.model.text import documents
+from streamnb.model.text import documents, spelling
 from streamnb.model.text.folding import fold
 from streamnb.model.text.stop_words import ENGLISH
 
@@ -48,8 +48,10 @@ class Tokenizer:
     ['win', '£', '00', '!']
     """
 
-    def __init__(self, options: TokenizerOptions) -> None:
+    def __init__(self, options: TokenizerOptions, undisguises: bool = False) -> None:
+        """If it `undisguises`, it reads spelled words and look-alike alphabets, unless the options define the tokens."""
         self._universal = options.tokenizer != "simple"
+        self._undisguises = undisguises and self._universal and not options.token_pattern
         self._unaccented = options.tokenizer == "unaccented"
         self._lowercase = options.lowercase
         self._table = bytes(map(self._translated, range(256)))
@@ -61,17 +63,27 @@ class Tokenizer:
         self._stop_words = frozenset(word.lower() for word in stop_words)
         self._plain = not (self._pattern or self._reducers or self._stop_words or options.ngrams != [1, 1])
         self.shortest_token = 2 if self._plain and not self._universal else 1  # for the kernel to enforce
+        self.may_respace = self._undisguises and self._plain  # its tokens are words as they are written
 
     def encode(self, texts: list[str], max_tokens: int, with_characters: bool = False) -> Encoded:
         """Work on a text may stop once it has over `max_tokens`. Raises UnicodeError on half a surrogate pair."""
-        if self._plain:
+        if self._plain or self._undisguises:
             parts = [text.encode() if text.isascii() else self._beyond_ascii(text, max_tokens) for text in texts]
-            data = self._spaced(documents.join(parts))
-            tokens = data.translate(self._table)
-        else:
+            data, tokens = self._joined(parts)
+        if self._undisguises and (changed := spelling.changed(texts, tokens)):
+            texts = [changed.get(row, text) for row, text in enumerate(texts)]
+            for row, text in changed.items():
+                parts[row] = text.encode() if text.isascii() else self._beyond_ascii(text, max_tokens)
+            data, tokens = self._joined(parts)
+        if not self._plain:
             parts = [documents.document(self._tokens(text, max_tokens)) if text.encode() else b"" for text in texts]
             data = tokens = documents.join(parts)
         return Encoded(tokens, data.translate(_TO_CHARACTERS) if with_characters else None)
+
+    def _joined(self, parts: list[bytes]) -> tuple[bytes, bytes]:
+        """Return the parts as one column: with their punctuation, and as plain words."""
+        data = self._spaced(documents.join(parts))
+        return data, data.translate(self._table)
 
     def _translated(self, byte: int) -> int:
         character = chr(byte)
@@ -95,7 +107,7 @@ class Tokenizer:
         tokens = []
         for piece in _PIECE.findall(word.decode()):
             if self._universal:
-                tokens += fold(piece, self._lowercase, self._unaccented)
+                tokens += fold(piece, self._lowercase, self._unaccented, self._undisguises)
             else:
                 tokens += _TWO_LETTERS.findall(piece.lower() if self._lowercase else piece)
         return " ".join(tokens).encode()
