@@ -1,7 +1,7 @@
-"""What the features, the linear channel and the mixer tell each other of the passage that may decide a row.
+"""What the features, the linear channel and `passage_choice` tell each other of a row's passage.
 
 Padding hides a message by diluting it. So a text feature offers its most suspect *passage*, which is scored as if it
-were the whole text, and the mixer chooses between the two. The rules, and why:
+were the whole text, and one of the two is chosen. The rules, and why:
 
 1. **A passage speaks only for the classes that are *served***: the alert's, or those that the feature names. Were it
    to speak for any, a harmless sentence would clear a spam.

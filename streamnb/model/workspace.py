@@ -93,7 +93,7 @@ class Workspace:
         self.inputs = np.full((2, len(steps), channels), np.nan) if has_joint_models else _NO_INPUTS
         self.words: list[Words] = []
         self.group_scales: dict[str, Array] = {}  # by the name of a reading with `per`: [row, (mean, deviation)]
-        # [row, channel, (SCORED, LEARNED)]: where the row's document starts in that text. They differ if it is respaced.
+        # [row, channel, (SCORED, LEARNED)]: where the row's document starts in that text. Respacing parts them.
         self.starts = np.empty((len(steps), channels, 2), np.int64)
         # The classes that predictions show, and those that an alert watches; text features offer `passages` by them.
         self.visible: dict[int, str] = {}

@@ -1,14 +1,16 @@
+import random
+
 import pytest
 
 from streamnb.model.spec import Spec
-from streamnb.model.text import documents
+from streamnb.model.text import documents, spelling
 from streamnb.model.text.tokenizer import Tokenizer
 from tests.support.pipelines import Driven, labeled
 
 
 def tokens(text, **options):
     feature = Spec.read({"features": {"text": {"type": "text", **options}}}).features["text"]
-    return documents.tokens(Tokenizer(feature.tokenizer_options).encode([text], 1000).text)
+    return documents.tokens(Tokenizer(feature.tokenizer_options, undisguises=True).encode([text], 1000).text)
 
 
 @pytest.mark.parametrize(
@@ -26,11 +28,64 @@ def tokens(text, **options):
         ("prïzé pr\u0301\u0323i\u0307ze Prıze ṕŕíźé pr\u0456\u0301ze", ["prize"] * 5),
         ("Ørsted łódź Việt", ["orsted", "lodz", "viet"]),
         ("мой мои ёж άλφα がか שָׁלוֹם", ["мой", "мои", "ёж", "άλφα", "がか", "שָׁלוֹם"]),
+        ("ᴘʀɪᴢᴇ 🅟🅡🅘🅩🅔 🅿🆁🅸🆉🅴 ⒫⒭⒤⒵⒠ 🇵🇷🇮🇿🇪 ρяιzє ꓑꓣꓲꓜꓰ ᏢᎡᏆᏃᎬ", ["prize"] * 8),
+        ("5 μm ᏣᎳᎩ 🇬🇧", ["0", "μm", "ᏣᎳᎩ", "🇬", "🇧"]),
     ],
 )
 def test_the_default_tokeniser(text, expected):
     assert tokens(text) == expected
     assert tokens(text, stop_words=["unused"]) == expected, "the fast path and the general one agree"
+
+
+@pytest.mark.parametrize(
+    ("text", "plain"),
+    [
+        (" ".join("Claim your £500 prize, now!"), "Claim your £500 prize, now!"),
+        (".".join("Claim your prize"), "Claim your prize"),
+        ("get c-a-s-h and P R I Z E S today", "get cash and PRIZES today"),
+        ("c_l_a_i_m y_o_u_r p_r_i_z_e", "claim your prize"),
+        ("c★l★a★i★m y★o★u★r", "claim your"),
+        ("c . l . a . i . m   y . o . u . r", "claim your"),
+        ("c.l-a*i~m y·o_u.r p-r*i.z~e t*o.d-a_y o.n-l*y", "claim your prize today only"),
+        ("ᴄ ʟ ᴀ ɪ ᴍ   ɴ ᴏ ᴡ", "claim now"),
+        ("б е с п л а т н о   п р и з", "бесплатно приз"),
+        ("免 费 领 取 奖 品", "免费领取奖品"),
+        ("see you_have_won_a_free_prize,_call_now", "see you have won a free prize, call now"),
+    ],
+)
+@pytest.mark.parametrize("padding", ["", " and so on " * 60], ids=["short", "long"])
+def test_spelled_words_are_read_as_words(text, plain, padding):
+    assert tokens(padding + text + padding) == tokens(padding + plain + padding)
+    assert tokens(padding + text, stem="english") == tokens(padding + plain, stem="english")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "def __init__(self, max_retry_count, a, b, c, d, e, f): return a_id,b_id,c_id,d_id,e_id,f_id",
+        "y = a * x + b / (k - i) ^ n",
+        "a=e(o,i);u=f[k]+n*t;if(r<s){y=o(a,e,i)}",
+        "| a | b | c | d | e | f | g |\n| 1 | 0 | 1 | 1 | 0 | 7 | 2 |",
+        "A B A C E B D A\nB B C A E D A A",
+        "Y,N,Y,Y,N,N,Y,N and A C G T T A G C A",
+        "___________ i c u r a",
+        "किताब में ये दो ही की थी",
+        "나 는 이 것 을 안 해",
+        "и я с ним, а он к ней и в дом",
+    ],
+)
+def test_code_tables_and_other_scripts_are_left_alone(text):
+    assert spelling.undisguised(text) == text
+
+
+def test_a_long_text_is_searched_in_parts_as_it_would_be_whole(monkeypatch):
+    rng = random.Random(0)
+    pieces = [*"aeioubcdlnrst1éж" * 2, "word", "an", "été", "слово", "_"]
+    texts = ["".join(rng.choice(pieces) + rng.choice([gap] * 9 + ["", ", "]) for _ in range(40)) for gap in " .-" * 200]
+    whole = list(map(spelling.undisguised, texts))
+    assert sum(map(str.__ne__, texts, whole)) > 300
+    monkeypatch.setattr(spelling, "_SEARCHED_WHOLE", 0)
+    assert list(map(spelling.undisguised, texts)) == whole
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,8 @@ A reading's *cost* is minus the logarithm of its probability. The rules, and why
 
 1. **It is for scoring only.** The vocabulary changes, so a label learned this way could not be taken back exactly.
 2. **Only a doubtful stretch is tried**: one with a word that is not known, or with several lone letters.
-3. **It is rewritten only if that is far cheaper**, or, if it is short, makes one known word. Hashes, numbers and words of another language stay as they are.
+3. **It is rewritten only if that is far cheaper**, or, if it is short, makes one known word. Hashes, numbers
+   and words of another language stay as they are.
 4. **A word that is known still counts**, beside its parts.
 5. **The work on one text is bounded.**
 

@@ -3,7 +3,7 @@
 Windows are compared by the counts alone, with the served classes pooled against the others. That takes one
 logarithm for each token, however many classes there are.
 
-The best of many windows looks suspect by chance, and the mixer corrects for their number. A text is taken to have as
+The best of many windows looks suspect by chance, and `passage_choice` corrects for that. A text is taken to have as
 many as the usual one of the classes that are not served, which a spammer cannot steer. So where texts are long, as
 in mail, a quoted sentence seldom condemns a letter. A text of over eight times that length counts an eighth of its own.
 """

@@ -3,7 +3,7 @@
 This is done before a text is learned, so it depends on nothing but the text. That is what lets a label be taken
 back with the words that it taught. What takes a vocabulary is in `features.respacing`. The rules, and why:
 
-1. **A run of lone letters is joined at its usual gap.** Any other gap is a word's end, so the separator can be anything.
+1. **A run of lone letters is joined at its usual gap.** Any other gap is a word's end, so any separator will do.
 2. **The letters must look like language.** A table of grades or digits, a list a, b, c and a formula are left alone.
 3. **Underscores are spaces only where they join six words or more**, as few identifiers do.
 4. **A kernel picks out the suspect texts**, since the patterns would cost more than all else that is done to a text.

@@ -49,7 +49,7 @@ class Tokenizer:
     """
 
     def __init__(self, options: TokenizerOptions, undisguises: bool = False) -> None:
-        """If it `undisguises`, it reads spelled words and look-alike alphabets, unless the options define the tokens."""
+        """If it `undisguises`, it reads spelled words and look-alike alphabets as plain words."""
         self._universal = options.tokenizer != "simple"
         self._undisguises = undisguises and self._universal and not options.token_pattern
         self._unaccented = options.tokenizer == "unaccented"
