@@ -137,13 +137,12 @@ def test_a_passage_is_scored_as_a_text_of_its_own_and_the_reasons_add_up():
         assert len(set(answer["because"][0]["value"].split()) & set(SPAM)) >= 4
 
 
-def test_a_quotation_condemns_neither_a_very_long_text_nor_a_usual_one_where_texts_are_long():
-    rng = random.Random(3)
-    quotes = [" ".join(rng.sample(SPAM, 5)) for _ in range(20)]
-    short, long = taught(alert=ALERT), taught(events=history(300, words=400), alert=ALERT)
-    assert np.median(scores(short, [padded(quote, rng) for quote in quotes])) >= 0.9
-    assert np.median(scores(short, [padded(quote, rng, 2000, 2000) for quote in quotes[:9]])) < 0.1
-    assert np.median(scores(long, [padded(quote, rng, 150, 150) for quote in quotes])) < 0.1
+@pytest.mark.parametrize(("usual_words", "words", "windows"), [(14, 2000, 50), (200, 100, 40)])
+def test_a_quotation_counts_for_less_in_a_very_long_text_and_where_texts_are_long(usual_words, words, windows):
+    run = taught(events=history(words=usual_words), alert=ALERT, output={"explain": 1})
+    answer = run.ask(text=padded(" ".join(SPAM[:20]), random.Random(3), words // 2, words // 2 - 20))
+    alone = run.ask(text=answer["because"][0]["value"])
+    assert log_odds(answer) == pytest.approx(log_odds(alone) - 1.3 * math.log(windows))
 
 
 def test_a_known_identifier_keeps_its_say_and_noise_is_not_read_as_words():
