@@ -62,6 +62,7 @@ bench: .venv-bench/ready
 
 bench-quality: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.quality
+	.venv-bench/bin/python -m benchmarks.disguises
 	.venv-bench/bin/python -m benchmarks.frontier
 	.venv-bench/bin/python -m benchmarks.decisions
 	.venv-bench/bin/python -m benchmarks.history

@@ -88,7 +88,7 @@ def nonsense(rng, words):
     return " ".join("".join(rng.choices(string.ascii_lowercase, k=rng.randint(5, 9))) for _ in range(words))
 
 
-def disguises(ham_words):
+def disguises():
     """By title: the least recall that is wanted, if any, and how a spam's text is changed."""
     digits = str.maketrans("aeiosAEIOS", "4310543105")
     accents = str.maketrans("aeiouAEIOU", "áéíóúÀÈÌÒÙ")
@@ -107,10 +107,7 @@ def disguises(ham_words):
         "With a combining mark on each letter": (0.80, marked),
         "With 100 never-seen words at the end": (0.82, lambda text, rng: f"{text} {nonsense(rng, 100)}"),
         "With 100 never-seen words at the start": (0.82, lambda text, rng: f"{nonsense(rng, 100)} {text}"),
-        "With 20 ordinary words at the end": (0.43, lambda text, rng: " ".join([text, *rng.sample(ham_words, 20)])),
         'With "lol " 500 times at the start': (None, lambda text, rng: "lol " * 500 + text),
-        "With underscores for spaces": (None, lambda text, rng: text.replace(" ", "_")),
-        "With a space between every two letters": (None, lambda text, rng: " ".join(text)),
     }
 
 
@@ -121,7 +118,6 @@ def spam_under_pressure():
     model = Classifier({"text": "text"})
     model.learn_many(taught, [event["label"] for event in taught])
     spam, ham = ([event["text"] for event in rest if event["label"] == label] for label in ("spam", "ham"))
-    ham_words = [word for event in taught if event["label"] == "ham" for word in event["text"].split()]
     rng = random.Random(0)
 
     def flagged(texts):
@@ -129,7 +125,7 @@ def spam_under_pressure():
 
     results = [
         Result(title, flagged([change(text, rng) for text in spam]), at_least=target)
-        for title, (target, change) in disguises(ham_words).items()
+        for title, (target, change) in disguises().items()
     ]
     results.append(Result("False alarms on the ham", flagged(ham), at_most=0.005))
     campaign = "Your parcel is held at our depot. Pay the customs fee at parcel-{}.example today, reference {}"

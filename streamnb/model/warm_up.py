@@ -8,6 +8,7 @@ import numpy as np
 
 from streamnb.model import ops
 from streamnb.model.features.base import SomeFeatureModel
+from streamnb.model.mixers import passage_choice
 from streamnb.model.mixers.base import Mixer
 from streamnb.model.model import Model
 from streamnb.model.state import ModelState
@@ -40,7 +41,7 @@ def warm_up_steps(model: Model) -> Steps:
     joint_steps = [partial(each.score_and_learn, workspace) for each in spare.joint_models]
     return Steps(
         [partial(run, each) for each in spare.feature_models],
-        [partial(spare.mixer.score_and_learn, workspace), *joint_steps[::-1]],
+        [partial(spare.mixer.score_and_learn, workspace), passage_choice.warm_up, *joint_steps[::-1]],
     )
 
 

@@ -100,6 +100,7 @@ class Pipeline:
         self.assembler = Assembler(settings, self.past) if settings.tags else None
         self._deriver = Deriver(settings, model, self.codec, self.past)
         self.alerts = Alerts(settings.alert) if settings.alert else None
+        self.watcher = self.alerts.classes if self.alerts else None
         self.review = None
         if settings.review and mode is not Mode.SCORE:
             self.review = Review(settings.review, ledger.next_number if ledger else 0)
@@ -278,7 +279,8 @@ class Pipeline:
 
     def _apply(self, joined: Joined, watched: Watched) -> Iterator[Segment]:
         explains = self.settings.output.explain > 0 or self.settings.episodes is not None
-        for segment in ops.apply(self.model, joined.ops, self.mode is Mode.LEARN, explains, self._pace.values):
+        learns = self.mode is Mode.LEARN
+        for segment in ops.apply(self.model, joined.ops, learns, explains, self._pace.values, self.watcher):
             watched.flag(segment)
             self.health.note_unknown(watched, segment)
             yield segment

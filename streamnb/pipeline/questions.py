@@ -35,7 +35,9 @@ def predict(pipeline: Pipeline, batch: Batch, explain: int, will_remember: bool 
     joined = pipeline.joiner.as_questions(decoded, follow_on=will_remember)
     lines = []
     watched, paging = pipeline.watch_and_derive(decoded, joined, changes=False)
-    for segment in ops.apply(model, joined.ops, learn=False, explain=explain > 0, pace=pipeline.pace_of_questions):
+    for segment in ops.apply(
+        model, joined.ops, learn=False, explain=explain > 0, pace=pipeline.pace_of_questions, watcher=pipeline.watcher
+    ):
         watched.flag(segment)
         predictions = pipeline.emitter.decide(decoded, joined, segment, spends=False)
         if paging:
@@ -94,7 +96,9 @@ def explanations(pipeline: Pipeline, stored: Sequence[bytes]) -> list[Explained]
     events = EventBatch(pipeline.codec.read_again(stored)[0])
     about = pipeline.alert_classes
     found: list[Explained] = []
-    for segment in ops.apply(model, Ops(events, [None] * len(events)), learn=False, explain=True):
+    for segment in ops.apply(
+        model, Ops(events, [None] * len(events)), learn=False, explain=True, watcher=pipeline.watcher
+    ):
         found += map(Explained, segment.events.rows, reasons(segment, np.arange(len(segment.events)), about))
     return found
 

@@ -34,7 +34,12 @@ _PREDICTION: Table = {
             "items": {
                 "type": "object",
                 "required": ["feature", "value", "weight"],
-                "properties": {"feature": {"type": "string"}, "value": {}, "weight": {"type": "number"}},
+                "properties": {
+                    "feature": {"type": "string"},
+                    "value": {},
+                    "weight": {"type": "number"},
+                    "passage": {"const": True, "description": "Present if the value is the passage that decided."},
+                },
             },
         },
         "fields": {"type": "object", "description": "Those of output.copy."},

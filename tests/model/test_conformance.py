@@ -203,6 +203,7 @@ AGEING = dict.fromkeys(["counts", "weights", "histogram", "totals", "frequency"]
 AGEING |= {"moments": _moments, "tiers": _moments, "labels": lambda *_: 1, "points": lambda *_: 1}
 NOT_TAKEN_BACK = {"gain", "pruned", "born", "lengths", "letters", "spellings"}  # a token keeps its empty entry
 NOT_TAKEN_BACK |= {"fault_codes"}  # a code stays a code
+NOT_TAKEN_BACK |= {"undisguised_since"}  # no label changes it
 
 
 def test_explanations_add_up_to_the_log_odds(kind, method):
