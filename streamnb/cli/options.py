@@ -1,18 +1,19 @@
 """Arguments and options that several commands share."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
 
 import click
 
-from streamnb.transports.files.chunk import FileOptions
+from streamnb.transports.files.chunk import FileOptions, Input
 from streamnb.transports.files.formats import FORMATS
 
 EXISTING = click.Path(exists=True, dir_okay=False, path_type=Path)
-INPUT = click.Path(exists=True, allow_dash=True)  # a directory is a Parquet data set
+INPUT = click.Path(exists=True, allow_dash=True)  # a directory is a Parquet data set, or mail
 
 
 class _Output(click.Path):
@@ -26,6 +27,9 @@ class _Output(click.Path):
 OUTPUT = _Output(dir_okay=False, writable=True)
 config_argument = click.argument("config_path", metavar="CONFIG", type=EXISTING)
 model_argument = click.argument("model_path", metavar="MODEL", type=EXISTING)
+as_option = click.option(
+    "--as", "classes", metavar="CLASS", multiple=True, help="Label all the mail of an input. Give one for each input."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 state_option = click.option(
     "--state", type=click.Path(file_okay=False, path_type=Path), help="The state directory, instead of state.path."
@@ -40,10 +44,36 @@ reset_option = click.option(
 def refuse_to_overwrite(output: Path, option: str, *inputs: str | None) -> None:
     """An output replaces its file, so it may not be an input, or what is plainly a model, a config or a table."""
     if output.is_file() and (
-        output.suffix.lower() in (".npz", ".toml", ".csv", ".tsv", ".gz", ".xlsx", ".parquet")
+        output.suffix.lower() in (".npz", ".toml", ".csv", ".tsv", ".gz", ".xlsx", ".parquet", ".eml", ".mbox")
         or any(output.samefile(path) for path in inputs if path and path != "-")
     ):
         raise click.UsageError(f"{option} would overwrite {str(output)!r}; choose another file.")
+
+
+def with_classes(paths: Sequence[str], classes: Sequence[str]) -> list[Input]:
+    """Pair the inputs with their `--as`, in order. A forgotten one must not give an input another's class."""
+    if classes and len(classes) != len(paths):
+        raise click.UsageError(
+            f"give each input an --as of its own; there are {len(paths)} and {len(classes)}. To label many files "
+            "alike, give their directory."
+        )
+    if not all(name.strip() and name.isprintable() for name in classes):
+        raise click.UsageError("--as needs the name of a class.")
+    if paths.count("-") > 1:
+        raise click.UsageError("stdin can be read only once.")
+    return [Input(path, label) for path, label in zip_longest(paths, classes)]
+
+
+def input_arguments(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the files to read and their `--as`, and passes them on as `inputs`."""
+
+    @click.argument("files", metavar="FILE...", type=INPUT, nargs=-1, required=True)
+    @as_option
+    @functools.wraps(command)
+    def with_inputs(files: tuple[str, ...], classes: tuple[str, ...], **others: object) -> None:
+        command(inputs=with_classes(files, classes), **others)
+
+    return with_inputs
 
 
 def file_options(command: Callable[..., None]) -> Callable[..., None]:

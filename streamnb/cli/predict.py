@@ -3,20 +3,22 @@ from pathlib import Path
 
 import click
 
-from streamnb.cli.options import INPUT, file_options, model_argument, state_option
+from streamnb.cli.options import file_options, input_arguments, model_argument, state_option
 from streamnb.cli.terminal import batches
-from streamnb.transports.files.chunk import FileOptions
+from streamnb.transports.files.chunk import FileOptions, Input
 
 log = logging.getLogger("streamnb")
 
 
 @click.command("predict")
 @model_argument
-@click.argument("file", type=INPUT)
+@input_arguments
 @click.option("--explain", type=click.IntRange(0, 1000), metavar="N", help="Attach N reasons to each prediction.")
 @state_option
 @file_options
-def command(model_path: Path, file: str, explain: int | None, state: Path | None, reading: FileOptions) -> None:
+def command(
+    model_path: Path, inputs: list[Input], explain: int | None, state: Path | None, reading: FileOptions
+) -> None:
     """Score every event of a file; learn nothing. MODEL is a .npz or a config."""
     from streamnb.cli.model_argument import open_model
     from streamnb.deployment.inputs import all_rejected, open_source
@@ -36,13 +38,13 @@ def command(model_path: Path, file: str, explain: int | None, state: Path | None
     counters = Counters()
     stdout = Sink(None)
     encoder = text_encoder(opened.config) if opened.config else None
-    source = open_source(file, reading, settings.spec, [*pipeline.model.fields.known, *settings.other_fields])
+    source = open_source(inputs, reading, settings.spec, [*pipeline.model.fields.known, *settings.other_fields])
     warm_up(pipeline)
     for results in pipeline.process_file(batches(source, prints_results=True)):
         stdout.write(as_lines(results.output, encoder))
         counters.add(results.counters)
         for record, reason, message in results.output.dead:
-            log.warning("rejected line %d (%s): %s", record.offset, reason, message)
+            log.warning("rejected %s (%s): %s", record.topic if source.is_mail else record.place, reason, message)
     for sentence in counters.absent_features(pipeline.model):
         log.warning("%s", sentence)
     if counters.outcomes["rejected"] and not counters.scored:

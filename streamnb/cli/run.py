@@ -8,12 +8,14 @@ import click
 from streamnb.cli.options import (
     INPUT,
     OUTPUT,
+    as_option,
     config_argument,
     file_options,
     listen_option,
     log_format_option,
     reset_option,
     state_option,
+    with_classes,
 )
 from streamnb.monitoring.logs import start_logging
 from streamnb.transports.files.chunk import FileOptions
@@ -22,8 +24,14 @@ from streamnb.transports.files.chunk import FileOptions
 @click.command("run")
 @config_argument
 @click.option(
-    "--input", "input_path", type=INPUT, metavar="FILE", help="Read a file, or - for stdin, instead of Kafka."
+    "--input",
+    "files",
+    type=INPUT,
+    metavar="FILE",
+    multiple=True,
+    help="Read a file, or - for stdin, instead of Kafka. Repeatable for mail.",
 )
+@as_option
 @click.option(
     "--output", type=click.Path(dir_okay=False, allow_dash=True), metavar="FILE", help="With --input. Default: stdout."
 )
@@ -37,7 +45,8 @@ from streamnb.transports.files.chunk import FileOptions
 @file_options
 def run(
     config_path: Path,
-    input_path: str | None,
+    files: tuple[str, ...],
+    classes: tuple[str, ...],
     output: str | None,
     until_end: bool,
     state: Path | None,
@@ -53,13 +62,14 @@ def run(
     from streamnb.cli import service
     from streamnb.config import load_config
 
-    if output and not input_path:
+    inputs = with_classes(files, classes)
+    if output and not inputs:
         raise click.UsageError("--output needs --input; on Kafka, predictions go to kafka.output_topic.")
-    start_logging(log_format == "json", timestamps=not input_path, verbose=verbose)
-    config = load_config(config_path, state, with_kafka=not input_path, with_token=True)
-    if input_path:
+    start_logging(log_format == "json", timestamps=not inputs, verbose=verbose)
+    config = load_config(config_path, state, with_kafka=not inputs, with_token=True)
+    if inputs:
         output_path = Path(output) if output and output != "-" else None
-        service.run_file(config, listen, reset, input_path, output_path, reading)
+        service.run_file(config, listen, reset, inputs, output_path, reading)
     else:
         service.run_kafka(config, listen, reset, until_end, reconfigure)
 

@@ -1,19 +1,21 @@
 """Opening a file for a model's fields."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from streamnb.errors import InputError
 from streamnb.model.spec import Spec
 from streamnb.schema.paths import root
-from streamnb.transports.files.chunk import JSON, NUMBER, FileOptions, Layout
+from streamnb.transports.files.chunk import JSON, NUMBER, FileOptions, Input, Layout
 from streamnb.transports.files.source import Source
 
 log = logging.getLogger("streamnb")
 _CELLS = {"text": None, "number": NUMBER, "json": JSON}
 
 
-def open_source(path: str, options: FileOptions, spec: Spec, more_names: Iterable[str] = ()) -> Source:
+def open_source(
+    inputs: str | Sequence[Input], options: FileOptions, spec: Spec, more_names: Iterable[str] = ()
+) -> Source:
     fields = spec.new_fields()
     by_source = {source: spec.features[name] for name, sources in fields.sources.items() for source in sources}
 
@@ -32,7 +34,11 @@ def open_source(path: str, options: FileOptions, spec: Spec, more_names: Iterabl
     ]
     names += [spec.tags.name, spec.tags.value] if spec.tags else []
     names += [root(name) for name in names if "*" not in root(name) and root(name) != name]  # a cell may hold JSON
-    source = Source(path, options, Layout(names, cell, spec.limits.max_event_bytes, spec.events.id_fields))
+    events = spec.events
+    layout = Layout(
+        names, cell, spec.limits.max_event_bytes, events.id_fields, events.label_field, events.unwrap == "mail"
+    )
+    source = Source(inputs, options, layout)
     for warning in source.warnings:
         log.warning("%s", warning)
     return source

@@ -50,6 +50,8 @@ def unwrap(document: Document, envelope: Envelope, unpacker: Unpacker, numeric: 
     >>> unwrap({"before": None, "after": {"part": 1}, "op": "u"}, "debezium", Unpacker())
     Contents(document={'part': 1}, is_update=True, id=None, source=None)
     """
+    if envelope == "mail":  # which is no JSON, so the codec has opened it
+        return Contents(document)
     if envelope == "cloudevents":
         return _cloud_event(document, unpacker) if _is_cloud_event(document) else Contents(document)
     schema = None

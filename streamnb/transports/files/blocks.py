@@ -4,11 +4,10 @@ import gzip
 import io
 import os
 import select
-import shutil
 import sys
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
@@ -56,15 +55,31 @@ class Snapshot:
         """With no path, of standard input. A pipe is copied to a temporary file, which can be read twice."""
         if path and path.is_file():
             return cls(path.open("rb"))
-        copy = tempfile.TemporaryFile()  # noqa: SIM115 (the snapshot closes it)
         with path.open("rb") if path else sys.stdin.buffer as pipe:
-            shutil.copyfileobj(pipe, copy)
+            return cls.of(iter(lambda: pipe.read(BLOCK_BYTES), b""))
+
+    @classmethod
+    def of(cls, blocks: Iterable[bytes]) -> "Snapshot":
+        copy = tempfile.TemporaryFile()  # noqa: SIM115 (the snapshot closes it)
+        copy.writelines(blocks)
         copy.flush()
         return cls(copy)
 
     def stored(self) -> io.BufferedReader:
         """The bytes as they are on disk, in a reader with a position of its own."""
         return io.BufferedReader(_Prefix(self._file, self.stat.st_size))
+
+    def start(self, most: int) -> bytes:
+        """The first bytes, unzipped."""
+        data = bytearray()
+        for block in self.blocks():
+            data += block
+            if len(data) >= most:
+                break
+        return bytes(data[:most])
+
+    def unzipped(self) -> "Snapshot":
+        return Snapshot.of(self.blocks()) if self.is_zipped else self
 
     def blocks(self) -> Iterator[bytes]:
         """From the start, unzipped."""

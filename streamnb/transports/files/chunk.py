@@ -17,6 +17,15 @@ NUMBER = "number"
 JSON = "json"
 
 
+class Input(NamedTuple):
+    path: str  # or "-"
+    label: str | None = None  # of all that is in it
+
+    @property
+    def name(self) -> str:
+        return "stdin" if self.path == "-" else self.path.encode(errors="backslashreplace").decode()
+
+
 class FileOptions(NamedTuple):
     format: str | None = None
     encoding: str = "utf-8"
@@ -34,6 +43,8 @@ class Layout(NamedTuple):
     kind: Callable[[str], str | None]  # NUMBER, JSON, or None for a string
     max_event_bytes: int
     ids: Sequence[str] = ()  # those of the names that may hold an event's id
+    label: str = "label"  # the field for an input's own label
+    takes_mail: bool | None = None  # None if there is no config to say
 
 
 class Chunk(NamedTuple):
@@ -44,11 +55,13 @@ class Chunk(NamedTuple):
     content: list[bytes]  # each as the file has it, whatever the config makes of it
     faults: dict[int, tuple[str, str]]  # by row, the reason and the message with which to reject it
     passed_over: frozenset[int] = frozenset()  # the rows that are no events, such as a table's comments
+    origins: Sequence[str] = ()  # the name of each one's file, if the source has several
 
     def after(self, count: int) -> "Chunk":
         faults = {row - count: fault for row, fault in self.faults.items() if row >= count}
         passed_over = frozenset(row - count for row in self.passed_over if row >= count)
-        return Chunk(self.lines[count:], self.values[count:], self.content[count:], faults, passed_over)
+        lines, values, content = self.lines[count:], self.values[count:], self.content[count:]
+        return Chunk(lines, values, content, faults, passed_over, self.origins[count:])
 
     def records_through(self, events: int) -> int:
         """How many records are dealt with, once that many events of `batch` are."""
@@ -58,7 +71,10 @@ class Chunk(NamedTuple):
         rows = self._event_rows()
 
         def record(event: int) -> Record:
-            return Record(source, -1, self.lines[rows[event]], 0, None, self.values[rows[event]], ())
+            row = rows[event]
+            return Record(
+                self.origins[row] if self.origins else source, -1, self.lines[row], 0, None, self.values[row], ()
+            )
 
         if not self.passed_over:
             return Batch(list(self.values), record, self.faults)
@@ -77,6 +93,7 @@ class FileRecord(NamedTuple):
     value: bytes | None  # None if it is passed over
     content: bytes
     fault: tuple[str, str] | None = None
+    origin: str | None = None  # for all of a source's records, or for none
 
 
 def in_chunks(records: Iterable[FileRecord], max_event_bytes: int) -> Iterator[Chunk]:
@@ -100,4 +117,5 @@ def _chunk(records: list[FileRecord], max_event_bytes: int) -> Chunk:
         [record.content for record in records],
         {row: record.fault for row, record in enumerate(records) if record.fault},
         frozenset(row for row, record in enumerate(records) if record.value is None),
+        [record.origin for record in records if record.origin],
     )

@@ -3,9 +3,12 @@
 import re
 from pathlib import Path
 
+from streamnb import raw_mail
 from streamnb.errors import InputError
 
-FORMATS = ["jsonl", "json", "csv", "tsv", "parquet", "xlsx"]
+MAIL_FORMATS = ["eml", "mbox"]
+FORMATS = ["jsonl", "json", "csv", "tsv", "parquet", "xlsx", *MAIL_FORMATS]
+MAIL_BY_SUFFIX = {".eml": "eml", ".mbox": "mbox", ".mbx": "mbox"}
 _BY_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".csv": "csv", ".tsv": "tsv", ".tab": "tsv"}
 _BY_SIGNATURE = {rb"PAR1[\x15\x00-\x08]": "parquet", rb"PK\x03\x04": "xlsx"}
 _UNREAD = {
@@ -13,11 +16,28 @@ _UNREAD = {
     rb"Obj\x01": "an Avro container file. Convert it to JSON Lines, as with `fastavro FILE`",
     rb"ARROW1\0\0|ORC[\0-\x1f]": "an Arrow or ORC file. Save it as Parquet",
     rb"PARE[\0-\x1f]": "an encrypted Parquet file. Save it without encryption",
+    rb"!BDN": "an Outlook data file. Convert it to mboxes, as with `readpst FILE`",
     rb"SQLite format 3\0": "an SQLite database. Export a table as CSV",
     rb"\x28\xb5\x2f\xfd|\xfd7zXZ|BZh\d1AY|7z\xbc\xaf": "compressed with something other than gzip. Unpack it first",
 }
 # A zero, and a schema's id in four bytes. UTF-32 text, which also starts with zeros, goes on with three more.
 _REGISTRY_PREFIX = re.compile(rb"\0\0..(?!\0\0\0)", re.DOTALL)
+
+
+def suffix_of(name: str) -> str:
+    return Path(name.lower().removesuffix(".gz")).suffix
+
+
+def mail_format(name: str, start: bytes, stated: str | None, is_expected: bool) -> str | None:
+    """One of MAIL_FORMATS, or None. What the user says comes first, since a message may begin like anything."""
+    if stated:
+        return stated if stated in MAIL_FORMATS else None
+    if (suffix := suffix_of(name)) in MAIL_BY_SUFFIX or suffix in _BY_SUFFIX:
+        return MAIL_BY_SUFFIX.get(suffix)
+    start = start.lstrip()
+    if raw_mail.is_surely_mail(start) or (is_expected and (raw_mail.begins_as_mail(start) or not start)):
+        return "mbox" if start.startswith(b"From ") or not start else "eml"
+    return None
 
 
 def find_format(name: str, start: bytes, encoding: str, stated: str | None) -> str:
@@ -37,7 +57,7 @@ def find_format(name: str, start: bytes, encoding: str, stated: str | None) -> s
     if stated and stated in _BY_SIGNATURE.values():
         return stated
     beginning = start.decode(encoding, "replace").lstrip()
-    by_name = _BY_SUFFIX.get(Path(name.lower().removesuffix(".gz")).suffix)
+    by_name = _BY_SUFFIX.get(suffix_of(name))
     is_list = "".join(beginning.split()).startswith("[{")
     form = stated or by_name or ("jsonl" if is_list or beginning[:1] in ("{", "") else "unknown")
     if form not in ("jsonl", "json"):

@@ -15,7 +15,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from streamnb.model.text.styles import Look, StyleSheet
+from streamnb.schema.styles import Look, StyleSheet
 
 
 def _names(listed: str) -> frozenset[str]:
@@ -80,8 +80,14 @@ def visible_text(markup: str) -> str:
     >>> visible_text('<p>Fish &amp; <a href="http://x.example">ch<b>i</b>ps</a><i hidden>unseen</i></p>').split()
     ['Fish', '&', 'chips', 'http://x.example']
     """
+    text, addresses = text_and_addresses(markup)
+    return " ".join([text, *addresses])
+
+
+def text_and_addresses(markup: str) -> tuple[str, list[str]]:
+    """Return the same two things apart."""
     if "<" not in markup:
-        return _unescaped(markup)
+        return _unescaped(markup), []
     tokens = list(_tokens(markup))
     page = _Page(StyleSheet(each.raw_text for each in tokens if isinstance(each, _Tag) and each.name == "style"))
     for token in tokens:
@@ -91,7 +97,7 @@ def visible_text(markup: str) -> str:
             page.end(token.name)
         else:
             page.start(token)
-    return " ".join(["".join(page.text), *page.addresses])
+    return "".join(page.text), page.addresses
 
 
 def _tokens(markup: str) -> Iterator[str | _Tag]:
