@@ -35,7 +35,8 @@ _USUAL_HEADER = re.compile(
 )
 _MAILBOX_LINE = re.compile(rb"From (?![ \t]*+:)[^\n]*+\n?")
 _QUOTED_FROM = re.compile(rb"\n>++From ")
-_HEADERS = re.compile(rb"(?:(?:%b|[ \t])[^\n]*+\n?)*+" % _HEADER_NAME)
+_STRAY_LINE = rb"(?<=\n)[^\n]++\n(?=[A-Za-z][\w-]*+: )"
+_HEADERS = re.compile(rb"(?:(?:%b|[ \t])[^\n]*+\n?|%b)*+" % (_HEADER_NAME, _STRAY_LINE))
 _VALUE = rb":([^\n]*+(?:\n[ \t][^\n]*+)*+)\n?"
 _FLAGS = re.compile(
     rb"^(?:status|content-length|lines|x-(?:status|keywords|label|uidl?|imap(?:base)?|evolution(?:-source)?"

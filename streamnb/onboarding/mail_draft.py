@@ -18,6 +18,7 @@ _TABLES = """\
 [features]
 subject = "text"
 body = "text"                 # what a reader sees, from the plain or the HTML part
+from = "categorical"          # the sender's address
 from_domain = "categorical"
 links = "multinomial"         # their domains
 part_types = "multinomial"
@@ -44,6 +45,7 @@ def mail_tables(
     counts = Counter(filter(None, labels))
     known = list({class_key(each): each for each in [*classes, *counts]}.values())
     lines = ["[events]", 'unwrap = "mail"               # a message\'s id is its hash, unless it is given one']
+    lines.append('time = "received"             # that of the topmost Received, or else of Date')
     if identifier:
         lines.append(f"id = {quoted(identifier)}")
     if label != "label":

@@ -39,13 +39,14 @@ def fuzz(target, seconds="600"):
     (HERE / "found").mkdir(exist_ok=True)
     for number, seed in enumerate(seeds(target)):
         (corpus / f"seed-{number}").write_bytes(seed)
+    words = HERE / ("mail.dict" if target in ("mail", "mbox") else "json.dict")
     options = [f"-max_total_time={seconds}", "-timeout=60", f"-artifact_prefix={HERE / 'found' / target}-"]
-    atheris.Setup([sys.argv[0], str(corpus), f"-dict={HERE / 'json.dict'}", *options], TARGETS[target])
+    atheris.Setup([sys.argv[0], str(corpus), f"-dict={words}", *options], TARGETS[target])
     atheris.Fuzz()
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
         fuzz(*sys.argv[1:])
-    for name in "events", "columns", "fields", "model_file":
+    for name in "events", "columns", "fields", "mail", "mbox", "model_file":
         subprocess.run([sys.executable, "-m", "tests.fuzz.run", name], check=True)

@@ -19,6 +19,7 @@ from streamnb.records import Batch, Record
 from streamnb.schema.number_reader import NumberReader
 from streamnb.schema.values import HUGE
 from streamnb.state.ledger import SqliteLedger
+from tests.fuzz import mail
 from tests.support.envelopes import TIMESTAMP, change, change_with_schema, cloud_event, connect, decimal, packed
 
 FEATURES = {"n": "number", "g": "gaussian", "b": "binned", "k": "kde", "c": "categorical", "y": "bernoulli"}
@@ -162,6 +163,8 @@ def model_file(data):
 
 
 def seeds(target):
+    if target in mail.SEEDS:
+        return mail.SEEDS[target]
     if target == "events":
         return [*LINES, b"\n".join(LINES)]
     if target == "columns":
@@ -179,3 +182,4 @@ def seeds(target):
 
 
 TARGETS = {"events": events, "columns": columns, "fields": fields, "model_file": model_file}
+TARGETS |= {"mail": mail.message, "mbox": mail.mbox}
