@@ -20,6 +20,7 @@ from benchmarks.streams import DATA, require_data
 from streamnb.deployment.inputs import open_source
 from streamnb.onboarding.draft import draft
 from streamnb.onboarding.sample import read_sample
+from streamnb.raw_mail import canonical, message_id
 from streamnb.transports.files.chunk import FileOptions, Input
 from tests.support.pipelines import Driven
 
@@ -59,30 +60,35 @@ def batches(files, size):
 
 
 def streamnb(config, files, size):
-    """Each message comes bare, and its label later by the id in its prediction."""
-    run = new_run(config)
-    scores = []
+    """Each message comes bare, and its label later by its id."""
+    records = []
     for batch in batches(files, size):
-        answers = run.feed(file.read_bytes() for file in batch)
-        assert not run.dead, run.dead[0]
-        run.feed({"id": answer["id"], "label": file.parent.name} for answer, file in zip(answers, batch))
-        scores += [answer["probabilities"].get("spam", 0.5) for answer in answers]
-    return scores
+        messages = [file.read_bytes() for file in batch]
+        records += messages
+        records += [{"id": message_id(canonical(raw)), "label": file.parent.name} for raw, file in zip(messages, batch)]
+    run = new_run(config)
+    answers = run.feed(records)
+    assert run.outcomes == {"predicted": len(files), "joined": len(files)}, run.outcomes
+    return [answer["probabilities"].get("spam", 0.5) for answer in answers]
 
 
 def bogofilter(files, size):
     scores = []
     with tempfile.TemporaryDirectory() as wordlist:
 
-        def call(option, file):
-            command = ["bogofilter", "--no-config-file", "-d", wordlist, option, "-I", file]
-            return subprocess.run(command, capture_output=True, timeout=60, check=False)
+        def call(option, files):
+            """Its log of transactions is left off, which only makes it quicker."""
+            command = ["bogofilter", "--no-config-file", "--db-transaction=no", "-d", wordlist, option, "-B", *files]
+            done = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
+            assert done.returncode < 3, done.stderr  # the others are verdicts
+            return done.stdout.splitlines()
 
         for batch in batches(files, size):
             # Until it has learned something, it has no word list to score by.
-            scores += [float(call("-TT", file).stdout) if scores else 0.5 for file in batch]
-            for file in batch:
-                call(_LEARN[file.parent.name], file).check_returncode()
+            scores += [float(line.split()[-1]) for line in call("-TT", batch)] if scores else [0.5] * len(batch)
+            for label, option in _LEARN.items():
+                if own := [file for file in batch if file.parent.name == label]:
+                    call(option, own)
     return scores
 
 

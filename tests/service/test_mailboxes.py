@@ -153,6 +153,8 @@ def test_mistakes_are_named(cli, config):
     other = write_config("other.toml", features=FEATURES)
     for each in inbox, junk:
         assert 'unwrap = "mail"' in cli("evaluate", other, each, code=2).err
+    Path("empty").mkdir()
+    assert "no message in empty" in cli("run", config, "--input", "empty").err
     assert "--label" in cli("init", "a.jsonl", code=2).err
 
 

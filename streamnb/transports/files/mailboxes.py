@@ -11,6 +11,7 @@ import logging
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from streamnb import raw_mail
 from streamnb.errors import InputError, counted
 from streamnb.transports.files.blocks import Snapshot
 from streamnb.transports.files.chunk import Chunk, FileRecord, Input, Layout, in_chunks
-from streamnb.transports.files.formats import MAIL_BY_SUFFIX, suffix_of
+from streamnb.transports.files.formats import MAIL_BY_SUFFIX, mail_format, suffix_of
 
 log = logging.getLogger("streamnb")
 _MAILDIR_FOLDERS = ("cur", "new")
@@ -106,12 +107,13 @@ def is_maildir(directory: Path) -> bool:
     return (directory / "cur").is_dir() or all((directory / name).is_dir() for name in ("new", "tmp"))
 
 
-def holds_mail(directory: Path) -> bool:
+def holds_mail(directory: Path, is_expected: bool) -> bool:
     """Judge a directory by its first few files."""
-    return is_maildir(directory) or any(
-        suffix_of(path.name) in MAIL_BY_SUFFIX or raw_mail.is_surely_mail(_start_of_file(path, 2**14) or b"")
-        for path, _ in zip(mail_files(directory), range(10))
-    )
+    if is_maildir(directory):
+        return True
+    first = list(islice(mail_files(directory), 10))
+    forms = (mail_format(path.name, _start_of_file(path, 2**14) or b"?", None, is_expected) for path in first)
+    return any(forms) if first else is_expected
 
 
 def mail_files(directory: Path) -> Iterator[Path]:

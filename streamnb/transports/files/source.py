@@ -60,7 +60,7 @@ class Source:
         stated = self._options.format
         expects_mail = self._must_be_mail or bool(self._layout.takes_mail)
         if path and path.is_dir():
-            if self._must_be_mail or stated in MAIL_FORMATS or holds_mail(path):
+            if self._must_be_mail or stated in MAIL_FORMATS or holds_mail(path, expects_mail):
                 self._add_mail(given, None, "eml")
             else:
                 self._directory, self._form = path, "parquet"
