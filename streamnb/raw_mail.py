@@ -25,6 +25,7 @@ AS_TEXT = "rfc822"
 AS_BASE64 = "rfc822_base64"
 # What `codecs.mail.fields` makes of a message. Its sender chooses them, so none may be an id or a label.
 FIELDS = ("subject", "from", "from_domain", "received", "body", "links", "part_types", "header_names", "headers")
+MOST_EDITS = 10_000  # by one pattern, each of which holds some 200 bytes until the last is made
 HEAD_BYTES = 2**16  # in which a message's time is looked for
 
 _LIKE_JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*+[\[{]|\0\0")  # or like a schema registry's frame
@@ -89,7 +90,7 @@ def canonical(message: bytes) -> bytes:
     b'To: bo\n\nFrom me'
     """
     headers, rest = _split(message)
-    return (_FLAGS.sub(b"", headers) + _QUOTED_FROM.sub(b"\nFrom ", rest)).rstrip(b"\n")
+    return (_FLAGS.sub(b"", headers, MOST_EDITS) + _QUOTED_FROM.sub(b"\nFrom ", rest, MOST_EDITS)).rstrip(b"\n")
 
 
 def message_id(canonical_message: bytes) -> str:

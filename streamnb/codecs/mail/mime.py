@@ -16,6 +16,7 @@ from email.policy import Compat32
 from typing import Any
 
 from streamnb.errors import EventError
+from streamnb.raw_mail import MOST_EDITS
 
 MOST_PARTS = 1_000
 DEEPEST = 20
@@ -103,7 +104,7 @@ def parse(message: bytes, max_bytes: int) -> Part:
         raise EventError("too_large", f"the message has over {most_lines:,} lines")
     headers, gap, body = message.partition(b"\n\n")
     if not message.startswith(b"\n"):
-        headers = _STRAY_LINE.sub(b"\n ", _SPACE_BEFORE_COLON.sub(rb"\1:", headers))
+        headers = _STRAY_LINE.sub(b"\n ", _SPACE_BEFORE_COLON.sub(rb"\1:", headers, MOST_EDITS), MOST_EDITS)
     tally = _Tally()
     parser: Any = BytesParser(tally.new_part, policy=_Policy(tally=tally))  # type: ignore[call-arg,arg-type]
     return parser.parsebytes(headers + gap + body)  # type: ignore[no-any-return]

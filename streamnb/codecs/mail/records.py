@@ -29,7 +29,7 @@ def mail_documents(batch: Batch, names: EventSettings, limits: Limits, errors: R
             if message is not None:
                 documents[row] = _document(message, sent, batch.record(row).key, names, limits)
         except EventError as error:
-            errors[row] = error
+            errors[row] = error.with_traceback(None)  # which holds all that was parsed
             documents[row] = {}
     return documents
 
