@@ -59,7 +59,7 @@ class _Reader:
             return next(filter(None, map(self.shown, part.children)), [])
         if part.children:
             return [piece for child in part.children for piece in self.shown(child)]
-        if part.get_content_maintype() not in ("text", "multipart"):  # the latter has lost its boundary
+        if not kind.startswith(("text/", "multipart/")):  # the latter has lost its boundary
             return []
         text = decoded(cast(bytes, part.get_payload(decode=True) or b""), part.get_param("charset"))
         piece = self._html(text) if kind.startswith("text/html") else self._plain(text)
