@@ -68,6 +68,7 @@ bench-quality: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.history
 	.venv-bench/bin/python -m benchmarks.pieces
 	.venv-bench/bin/python -m benchmarks.input_health
+	.venv-bench/bin/python -m benchmarks.mail
 
 bench-kafka: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.on_kafka

@@ -60,6 +60,8 @@ def follow(page, directory, bootstrap=None):
     with (directory / "examples" / "forum.toml").open("a") as config:
         config.write(f'[http]\nlisten = "{address}"\n')
     shell = [on_own_topics(block, bootstrap, prefix).replace("127.0.0.1:9464", address) for block in blocks(page, "sh")]
+    mail_address = f"127.0.0.1:{free_port()}"
+    shell = [block.replace("127.0.0.1:9465", mail_address) for block in shell]
     scripts = [["bash", "-eo", "pipefail", "-c", block] for block in shell]
     scripts += [[sys.executable, "-c", block] for block in blocks(page, "python")]
     assert scripts
@@ -95,9 +97,12 @@ def test_the_rollback(tmp_path, broker):
 
 
 def test_the_spam_walk_through(tmp_path, broker):
-    _, _, hook, _, queue, erasure, on_kafka = follow("docs/spam.md", tmp_path, broker.bootstrap)
+    _, _, hook, _, queue, erasure, on_kafka, *mail = follow("docs/spam.md", tmp_path, broker.bootstrap)
     assert '"alert":true' in hook and '"id":"post-' in queue and "erased 1 event" in erasure
     assert "2 predicted, 600 learned, 1 joined" in on_kafka
+    _, verdict, asked, moved = mail
+    assert "48 learned" in verdict and '"alert":true' in verdict and '"alert":true' in asked
+    assert "goes to Junk" in moved and '{"accepted":1}' in moved
 
 
 def test_the_production_line_keeps_the_parts_that_await_a_verdict(tmp_path, broker):

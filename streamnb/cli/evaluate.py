@@ -12,13 +12,14 @@ from streamnb.cli.options import (
     LabelOptions,
     config_argument,
     file_options,
+    input_arguments,
     json_option,
     label_options,
     refuse_to_overwrite,
 )
 from streamnb.cli.terminal import batches, print_json, print_table, say
 from streamnb.errors import counted
-from streamnb.transports.files.chunk import FileOptions
+from streamnb.transports.files.chunk import FileOptions, Input
 
 if TYPE_CHECKING:
     from streamnb.evaluation.comparison import Comparison
@@ -43,7 +44,7 @@ _MEASURES = {
 
 @click.command("evaluate")
 @config_argument
-@click.argument("file", type=INPUT)
+@input_arguments
 @click.option("--test", type=INPUT, metavar="FILE", help="Learn FILE, then score this one without learning it.")
 @click.option(
     "--delay",
@@ -65,7 +66,7 @@ _MEASURES = {
 @label_options
 def command(
     config_path: Path,
-    file: str,
+    inputs: list[Input],
     test: str | None,
     as_json: bool,
     report: Path | None,
@@ -84,9 +85,10 @@ def command(
     from streamnb.evaluation.replay import evaluate
     from streamnb.report.page import report_page
 
+    files = [each.path for each in inputs]
     if report:
-        refuse_to_overwrite(report, "--report", file, test, labels.path if labels else None)
-    if against and "-" in (file, test):
+        refuse_to_overwrite(report, "--report", *files, test, labels.path if labels else None)
+    if against and "-" in (*files, test):
         raise click.UsageError("--against reads the events twice, so it needs a file and not stdin.")
     config = load_config(config_path, with_kafka=False)
     other_config = load_config(against, with_kafka=False) if against else None
@@ -95,7 +97,7 @@ def command(
         skip = skip or 0
 
     def evaluated(config: Config, delay: int | None) -> tuple["Evaluation", str]:
-        train = open_source(file, reading, config.spec)
+        train = open_source(inputs, reading, config.spec)
         held_out = open_source(test, reading, config.spec) if test else None
         to_learn = batches(train)
         to_score = batches(held_out) if held_out else None

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from streamnb.cli.options import INPUT, LabelOptions, file_options, label_options
+from streamnb.cli.options import INPUT, LabelOptions, as_option, file_options, label_options, with_classes
 from streamnb.errors import ConfigError
 from streamnb.transports.files.chunk import FileOptions
 
@@ -15,8 +15,9 @@ if TYPE_CHECKING:
 
 
 @click.command("init")
-@click.argument("file", type=INPUT, required=False)
-@click.option("--label", required=True, metavar="FIELD", help="The field that holds the class.")
+@click.argument("files", metavar="[FILE]...", type=INPUT, nargs=-1)
+@as_option
+@click.option("--label", metavar="FIELD", help="The field that holds the class. Mail needs none.")
 @click.option("--id", "id_field", metavar="FIELD", help="The field that names an event, if that cannot be told.")
 @click.option("--topic", "topics", metavar="NAME", multiple=True, help="Sample this topic, not a file. Repeatable.")
 @click.option("--bootstrap-servers", metavar="HOST:PORT", help="With --topic. Default: localhost:9092.")
@@ -24,8 +25,9 @@ if TYPE_CHECKING:
 @file_options
 @label_options
 def command(
-    file: str | None,
-    label: str,
+    files: tuple[str, ...],
+    classes: tuple[str, ...],
+    label: str | None,
     id_field: str | None,
     topics: tuple[str, ...],
     bootstrap_servers: str | None,
@@ -41,21 +43,24 @@ def command(
     from streamnb.onboarding.historian import sample_with_label
     from streamnb.onboarding.sample import read_sample
 
+    inputs = with_classes(files, classes)
+    file = files[0] if files else None
     kafka = _kafka_table(file, topics, bootstrap_servers, registry)
-    label_file = read_sample(labels.path, labels.reading, [label], as_text=True) if labels else None
+    label_file = read_sample(labels.path, labels.reading, [label or "label"], as_text=True) if labels else None
     if kafka:
         from streamnb.config import expanded
         from streamnb.onboarding.topic_sample import read_topic_sample
         from streamnb.transports.kafka.kafka_settings import KafkaSettings
 
         settings = KafkaSettings.read(expanded(kafka)).relative_to(Path(file or "").parent)
-        sample = read_topic_sample(settings, label)
+        sample = read_topic_sample(settings, label or "label")
         config = draft(sample, settings.input_topics[0], label, id_field, label_file, kafka_lines(kafka))
     else:
         assert file
         known = [name for name in (None if labels else label, id_field) if name]
-        sample = sample_with_label(partial(read_sample, file, reading), known)
-        config = draft(sample, Path(file).name.partition(".")[0], label, id_field, label_file)
+        sample = sample_with_label(partial(read_sample, inputs, reading), known)
+        name = "mail" if sample.is_mail else Path(file).name.partition(".")[0]
+        config = draft(sample, name, label, id_field, label_file)
     click.echo(config.text.encode(), nl=False)
     for warning in config.warnings:
         logging.getLogger("streamnb").warning("%s", warning)

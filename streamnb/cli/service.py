@@ -15,7 +15,7 @@ from streamnb.monitoring.watchdog import watching
 from streamnb.records import Inbox
 from streamnb.state.inbox import LocalInbox
 from streamnb.state.store import storage_errors
-from streamnb.transports.files.chunk import FileOptions
+from streamnb.transports.files.chunk import FileOptions, Input
 from streamnb.worker.local_state import LocalState
 from streamnb.worker.loop import Worker
 from streamnb.worker.status import Status
@@ -44,14 +44,19 @@ def run_kafka(config: Config, listen: str | None, reset: Collection[str], until_
 
 
 def run_file(
-    config: Config, listen: str | None, reset: Collection[str], path: str, output: Path | None, reading: FileOptions
+    config: Config,
+    listen: str | None,
+    reset: Collection[str],
+    inputs: list[Input],
+    output: Path | None,
+    reading: FileOptions,
 ) -> None:
     from streamnb.deployment.inputs import all_rejected, open_source
 
-    _check_output(output, path)
+    _check_output(output, *(each.path for each in inputs))
     http = (config.http or HttpSettings()).overridden(listen) if listen or config.http else None
     with closing(LocalInbox(config.state_directory)) as inbox, _service(config, http, inbox) as status:
-        source = open_source(path, reading, config.spec, config.other_fields)
+        source = open_source(inputs, reading, config.spec, config.other_fields)
         local = LocalState(config, status, reset)
         with closing(local.store), progress(source, prints_results=not output) as advance:
             session = FileSession(local, source, output, inbox)
@@ -87,18 +92,18 @@ def _service(config: Config, http: HttpSettings | None, inbox: Inbox, any_port: 
             from streamnb.server.api import Api
             from streamnb.server.listener import serving
 
-            api = Api(status, inbox, config.limits) if http.api else None
+            api = Api(status, inbox, config.limits, config.events) if http.api else None
             status.has_api = http.api
             resources.enter_context(serving(http, status, api, any_port))
         with storage_errors(config.state_directory):
             yield status
 
 
-def _check_output(output: Path | None, input_path: str | None = None) -> None:
+def _check_output(output: Path | None, *inputs: str) -> None:
     if output and not output.parent.is_dir():
         raise InputError(f"--output: the directory {output.parent} does not exist")
     if output:
-        refuse_to_overwrite(output, "--output", input_path)
+        refuse_to_overwrite(output, "--output", *inputs)
 
 
 def _log_outcomes(status: Status, dead_letters: Path | None = None) -> None:

@@ -15,6 +15,7 @@ import orjson
 from streamnb.codecs.digests import digests
 from streamnb.codecs.json_columns import ColumnDecoder
 from streamnb.codecs.json_text import check_limits, parse_documents, warm_up
+from streamnb.codecs.mail.records import mail_documents
 from streamnb.compiled import Array
 from streamnb.errors import EventError
 from streamnb.records import Batch
@@ -165,7 +166,10 @@ class JsonCodec:
 
     def _enter_documents(self, batch: Batch, errors: RowErrors) -> Decoded:
         """Envelopes and paths differ from document to document, so each is read by itself."""
-        rows = cast(list[Event], parse_documents(batch.values, self._limits, errors))
+        if self._names.unwrap == "mail":
+            rows = cast(list[Event], mail_documents(batch, self._names, self._limits, errors))
+        else:
+            rows = cast(list[Event], parse_documents(batch.values, self._limits, errors))
         decoded = Decoded(batch, EventBatch(rows), [], None, errors, {})
         for row, document in enumerate(rows):
             if batch.values[row] is not None and row not in errors:

@@ -14,6 +14,7 @@ from streamnb.onboarding.event_time import Times, find_times
 from streamnb.onboarding.historian import Historian, UnusableError, find_historian
 from streamnb.onboarding.labeled import Labeled, labeled_events
 from streamnb.onboarding.leaks import find_leaks
+from streamnb.onboarding.mail_draft import mail_tables
 from streamnb.onboarding.names import listed, short_name
 from streamnb.onboarding.repeated_things import find_repeat
 from streamnb.onboarding.sample import Sample
@@ -56,9 +57,20 @@ class Draft(NamedTuple):
 
 
 def draft(
-    sample: Sample, name: str, label: str, identifier: str | None, label_file: Sample | None = None, kafka: str = _KAFKA
+    sample: Sample,
+    name: str,
+    label: str | None,
+    identifier: str | None,
+    label_file: Sample | None = None,
+    kafka: str = _KAFKA,
 ) -> Draft:
     """`label` and `identifier` are fields as the user named them. `kafka` is the text of that table."""
+    if sample.is_mail:
+        tables, warnings = mail_tables(sample.documents, label or "label", identifier, sample.classes)
+        title = f"# Drafted by `streamnb init` from {len(sample.documents):,} messages."
+        return Draft("\n".join([title, _name_line(name), "", tables, kafka]), [*sample.warnings, *warnings])
+    if label is None:
+        raise InputError("name the field that holds the class, with --label FIELD")
     events, historian = _events(sample, label, identifier, label_file)
     counts = Counter(filter(None, events.labels))
     warnings = [*events.warnings]
@@ -107,7 +119,7 @@ def draft(
         f"# Drafted by `streamnb init` from {len(events.labels):,} events. Try it with "
         f"`streamnb evaluate CONFIG FILE{options}`.",
         *_ORDER_NOTES[order],
-        f"name = {quoted(re.sub(r'[^A-Za-z0-9_-]+', '-', name).strip('-') or 'streamnb')}",
+        _name_line(name),
         "\n[events]",
         *_event_lines(events, columns, counts, sample.whole),
         *_time_lines(time_field, historian),
@@ -162,6 +174,10 @@ def kafka_lines(table: Table, name: str = "kafka") -> str:
     own = [f"{_key(key)} = {json.dumps(value)}\n" for key, value in table.items() if not isinstance(value, dict)]
     inner = [kafka_lines(value, f"{name}.{_key(key)}") for key, value in table.items() if isinstance(value, dict)]
     return "\n".join([f"[{name}]\n{''.join(own)}", *inner])
+
+
+def _name_line(name: str) -> str:
+    return f"name = {quoted(re.sub(r'[^A-Za-z0-9_-]+', '-', name).strip('-') or 'streamnb')}"
 
 
 def _remarks(columns: list[Column]) -> list[str]:

@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from streamnb.codecs.json_text import parse_documents
+from streamnb.codecs.mail.records import holds_mail, mail_documents
 from streamnb.errors import EventError, InputError, counted
 from streamnb.onboarding.number_columns import looks_numeric
 from streamnb.records import Batch
-from streamnb.schema.event_settings import Limits
+from streamnb.schema.event_settings import EventSettings, Limits
 from streamnb.schema.events import Document, RowErrors
 from streamnb.schema.paths import Unpacker
-from streamnb.transports.files.chunk import JSON, NUMBER, FileOptions, Layout
+from streamnb.transports.files.chunk import JSON, NUMBER, FileOptions, Input, Layout
 from streamnb.transports.files.source import Source
 
 _MOST_CELLS = 2_000_000
@@ -23,13 +24,15 @@ class Sample(NamedTuple):
     whole: bool  # there are no more
     warnings: Sequence[str] = ()
     is_table: bool = False
+    is_mail: bool = False  # and then the documents are the messages' fields
+    classes: Sequence[str] = ()  # all that there are, if each input was given one
 
 
-def read_sample(path: str, options: FileOptions, known: list[str], as_text: bool = False) -> Sample:
+def read_sample(inputs: str | Sequence[Input], options: FileOptions, known: list[str], as_text: bool = False) -> Sample:
     """A table's header is the row with the `known` names. Those columns stay text, as all do with `as_text`."""
     limits = Limits()
-    source = Source(path, options, Layout(known, lambda _: None, limits.max_event_bytes))
-    sample = _read(source)
+    source = Source(inputs, options, Layout(known, lambda _: None, limits.max_event_bytes))
+    sample = _read(source)._replace(classes=source.classes)
     if source.is_table and not as_text:  # again, now that its numbers and lists can be told from its text
         names = dict.fromkeys(name for row in sample.documents for name in row if name not in known)
         kinds = {name: _kind(name, [row.get(name) for row in sample.documents]) for name in names}
@@ -47,10 +50,12 @@ def _kind(name: str, column: list[object]) -> str | None:
 
 def _read(source: Source) -> Sample:
     batches = (chunk.batch(source.name) for chunk in source.chunks())
-    return sample_of(source.name, batches, lambda: source.warnings)._replace(is_table=source.is_table)
+    return sample_of(source.name, batches, lambda: source.warnings, source.is_mail)._replace(is_table=source.is_table)
 
 
-def sample_of(name: str, batches: Iterable[Batch], notes: Callable[[], list[str]] = list) -> Sample:
+def sample_of(
+    name: str, batches: Iterable[Batch], notes: Callable[[], list[str]] = list, is_mail: bool = False
+) -> Sample:
     """`notes` gives the warnings that reading the batches has drawn."""
     limits = Limits()
     documents: list[Document] = []
@@ -59,7 +64,13 @@ def sample_of(name: str, batches: Iterable[Batch], notes: Callable[[], list[str]
     is_whole = True
     for batch in batches:
         errors: RowErrors = {row: EventError(*fault) for row, fault in batch.faults.items()}
-        for row, document in enumerate(parse_documents(batch.values, limits, errors)):
+        is_mail = is_mail or holds_mail(batch)
+        read = (
+            mail_documents(batch, EventSettings(), limits, errors)
+            if is_mail
+            else parse_documents(batch.values, limits, errors)
+        )
+        for row, document in enumerate(read):
             if cells >= _MOST_CELLS or size >= _MOST_BYTES:
                 is_whole = False
                 break
@@ -79,4 +90,4 @@ def sample_of(name: str, batches: Iterable[Batch], notes: Callable[[], list[str]
     warnings = notes()
     if unread:
         warnings.append(f"{name}: {counted(unread, 'record')} cannot be read, such as {first_error}")
-    return Sample(name, documents, is_whole, warnings)
+    return Sample(name, documents, is_whole, warnings, is_mail=is_mail)

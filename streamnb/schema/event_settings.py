@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
+from streamnb import raw_mail
 from streamnb.schema.sources import SOURCE
 from streamnb.schema.times import Length, length
 from streamnb.schema.values import class_key, label_text
@@ -45,7 +46,7 @@ def _storable(value: object) -> object:
 Names = Annotated[str | list[str], BeforeValidator(_one_or_more)]  # of several, the first that has a value counts
 Missing = Annotated[list[str | int | float], BeforeValidator(_words_and_numbers)]
 Per = Annotated[list[Annotated[str, Field(pattern=r"^[^*]+$")]], Field(min_length=1, max_length=8), ONE_OR_MORE]
-Envelope = Literal["connect", "debezium", "cloudevents"]
+Envelope = Literal["connect", "debezium", "cloudevents", "mail"]
 _WAYS_IN = {"connect": ["payload."], "debezium": ["payload.after.", "after."], "cloudevents": ["data."]}
 
 
@@ -110,6 +111,13 @@ class EventSettings(Section):
     unwrap: Envelope | None = None
     missing: Missing | None = None
 
+    @model_validator(mode="after")
+    def _keep_senders_out(self) -> Self:
+        for name in [*self.id_fields, *self.label_fields, self.label_weight or ""]:
+            if self.unwrap == "mail" and name.partition(".")[0] in raw_mail.FIELDS:
+                raise ValueError(f"{name!r} is written by a mail's sender, so it cannot be an id, a label or a weight")
+        return self
+
     def places(self, paths: list[str]) -> list[str]:
         """Where `paths` lead once the envelope is off. They start inside it, but may spell the way in as well.
 
@@ -118,6 +126,8 @@ class EventSettings(Section):
         """
         if not self.unwrap:
             return paths
+        if self.unwrap == "mail":  # a header's name has no case
+            return [path.lower() if path.startswith("headers.") else path for path in paths]
         found = (path.removeprefix(way_in) for path in paths for way_in in ["", *_WAYS_IN[self.unwrap]])
         return list(dict.fromkeys(found))
 

@@ -4,6 +4,7 @@ from typing import NamedTuple, cast
 
 import orjson
 
+from streamnb.schema import lenient_json
 from streamnb.schema.events import Changes, Document
 
 
@@ -23,6 +24,10 @@ class Stored(NamedTuple):
         if isinstance(parsed, list):
             return cls(parsed[0], parsed[1], parsed[2] if len(parsed) > 2 else [])
         return cls(cast(Document, parsed), {}, [])
+
+    @classmethod
+    def loads(cls, value: bytes) -> "Stored":
+        return cls.of(lenient_json.loads(value))
 
     def dumps(self) -> bytes:
         parts = [self.document, dict(sorted(self.changes.items())), self.mask]

@@ -31,7 +31,7 @@ from streamnb.pipeline import questions
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.records import QUESTIONS, Batch, Inbox, Record, Submitted
 from streamnb.schema.decoded import Decoded
-from streamnb.schema.event_settings import Limits
+from streamnb.schema.event_settings import EventSettings, Limits
 from streamnb.schema.values import as_text
 from streamnb.transports.kafka.client import RecoverableError
 from streamnb.worker.status import Busy, Status
@@ -54,7 +54,8 @@ class Unavailable(Exception):
 
 
 class Api:
-    def __init__(self, status: Status, inbox: Inbox, limits: Limits) -> None:
+    def __init__(self, status: Status, inbox: Inbox, limits: Limits, names: EventSettings) -> None:
+        self.names = names
         self._status = status
         self._inbox = inbox
         self._limits = limits

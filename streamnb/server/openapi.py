@@ -10,7 +10,7 @@ _ERRORS = {
     "401": "The token is wrong or missing.",
     "403": "No token is set, and the request is not local, or another site's page sent it.",
     "413": "The body, a record or the list is too large.",
-    "415": "The Content-Type is not application/json, or the body is compressed.",
+    "415": "The Content-Type is not application/json or, for mail, message/rfc822; or the body is compressed.",
     "422": "A record would be a dead letter. None of the list was taken.",
     "503": "The worker is not ready, is overloaded or cannot store records. Try again.",
 }
@@ -57,7 +57,9 @@ _SCHEMAS: Table = {
 
 
 def specification() -> Table:
-    records = {"required": True, **_json(_one_or_a_list("Record"))}
+    bodies = {"application/json": {"schema": _one_or_a_list("Record")}, "message/rfc822": {}}
+    records = {"required": True, "content": bodies}
+    mail_id = _parameter("id", "A mail's id. Default: its hash.", {"type": "string"})
     with_event = {"allOf": [_named("Prediction"), {"required": ["event"], "properties": {"event": _named("Record")}}]}
     accepted = {"type": "object", "required": ["accepted"], "properties": {"accepted": {"type": "integer"}}}
     predict = {
@@ -66,6 +68,7 @@ def specification() -> Table:
         "parameters": [
             _parameter("explain", "How many reasons to give. Default: output.explain.", _from_to(0, 1000)),
             _parameter("remember", "Put them in the input too, so that labels can follow by id.", {"type": "boolean"}),
+            mail_id,
         ],
         "requestBody": records,
         "responses": _responses("200", "A prediction, or a list for a list.", _one_or_a_list("Prediction"), *_ERRORS),
@@ -73,6 +76,7 @@ def specification() -> Table:
     events = {
         "operationId": "submit",
         "summary": "Put events, labels, retractions or erasures in the input.",
+        "parameters": [mail_id, _parameter("label", "A mail's class.", {"type": "string"})],
         "requestBody": records,
         "responses": _responses("202", "They are stored, and will be applied exactly once.", accepted, *_ERRORS),
     }

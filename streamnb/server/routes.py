@@ -18,6 +18,7 @@ from streamnb.errors import EventError, shown
 from streamnb.monitoring.metrics import HttpMetrics
 from streamnb.pipeline.decide.review import QUEUE_LENGTH
 from streamnb.schema.values import truth
+from streamnb.server import mail_body
 from streamnb.server.access import Access, Refusal
 from streamnb.server.api import Api, Unavailable
 from streamnb.server.connections import IDLE_S
@@ -247,6 +248,13 @@ class ApiRoute(Route):
                 return value
         raise EventError("bad_parameter", f"{name} must be true or false")
 
+    def record(self, body: bytes) -> bytes:
+        return mail_body.record_of(body, self._media_type, self.request.query_arguments, self.api.names)
+
+    @property
+    def _media_type(self) -> str:
+        return self.request.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+
     def _parameter_refusal(self) -> Refusal | None:
         for name, values in self.request.query_arguments.items():
             if name not in self.parameters:
@@ -260,9 +268,10 @@ class ApiRoute(Route):
         headers = self.request.headers
         if self.request.method == "POST":
             # No browser sends this type to another site unless the server agrees, and this one never does.
-            if headers.get("Content-Type", "").partition(";")[0].strip().lower() != _JSON:
-                message = f"send the header Content-Type: {_JSON}"
-                return Refusal(415, "unsupported_media_type", message, (("Accept", _JSON),))
+            types = [_JSON, mail_body.MESSAGE] if self.api.names.unwrap == "mail" else [_JSON]
+            if self._media_type not in types:
+                message = f"send the header Content-Type: {' or '.join(types)}"
+                return Refusal(415, "unsupported_media_type", message, (("Accept", ", ".join(types)),))
             if (coding := headers.get("Content-Encoding", "").lower()) not in ("", "identity"):
                 message = f"the body's Content-Encoding is {shown(coding)}; send it uncompressed"
                 return Refusal(415, "unsupported_media_type", message, (("Accept-Encoding", "identity"),))
@@ -284,18 +293,19 @@ class ApiRoute(Route):
 
 class Predict(ApiRoute):
     methods = ("POST",)
-    parameters = ("explain", "remember")
+    parameters = ("explain", "remember", "id")
 
     async def work(self, body: bytes) -> bytes:
-        return await self.api.predict(body, self.whole_number("explain", 0, 1000), self.flag("remember"))
+        return await self.api.predict(self.record(body), self.whole_number("explain", 0, 1000), self.flag("remember"))
 
 
 class Events(ApiRoute):
     methods = ("POST",)
+    parameters = mail_body.PARAMETERS
     success = 202
 
     async def work(self, body: bytes) -> bytes:
-        return b'{"accepted":%d}\n' % await self.api.submit(body)
+        return b'{"accepted":%d}\n' % await self.api.submit(self.record(body))
 
 
 class Review(ApiRoute):

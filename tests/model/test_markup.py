@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamnb.model.text.markup import visible_text
+from streamnb.schema.markup import visible_text
 
 HIDING_STYLES = [
     "display:none",

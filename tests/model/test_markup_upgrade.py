@@ -9,7 +9,7 @@ import pytest
 
 from streamnb.model import archive
 from streamnb.model.features.text import Text
-from streamnb.model.text.markup import visible_text
+from streamnb.schema.markup import visible_text
 from streamnb.upgrades.markup import as_it_was_read
 from tests.support.pipelines import Driven
 

@@ -17,11 +17,11 @@ from streamnb.model.features.event_models import BERNOULLI, COMPLEMENT, LABELED,
 from streamnb.model.features.groups import check_per
 from streamnb.model.features.multinomial import BagOptions
 from streamnb.model.stats.arrays import Statistics
-from streamnb.model.text.markup import visible_text
 from streamnb.model.text.tokenizer import Tokenizer, TokenizerOptions, reducers
 from streamnb.model.workspace import Workspace
 from streamnb.schema.event_settings import ClassName, EventSettings, Per
 from streamnb.schema.events import Event, EventBatch
+from streamnb.schema.markup import visible_text
 from streamnb.schema.values import as_text, class_key, whole_characters
 from streamnb.sections import ONE_OR_MORE, Table, did_you_mean
 from streamnb.upgrades.markup import as_it_was_read

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from streamnb.pipeline.join.joined import Joined
 from streamnb.pipeline.join.ledger import Version
 from streamnb.schema.events import Changes, Event, with_mask
-from streamnb.schema.lenient_json import loads
 from streamnb.schema.stored import Stored
 
 
@@ -22,7 +21,7 @@ class Addition(NamedTuple):
         return with_mask(Event(event | self.derived), [*getattr(event, "mask", ()), *self.mask])
 
     def to_version(self, version: Version) -> Version:
-        document, changes, mask = Stored.of(loads(version.value))
+        document, changes, mask = Stored.loads(version.value)
         return Version(self.to_event(version.event), Stored(document, changes | self.derived, mask + self.mask).dumps())
 
 

@@ -19,7 +19,6 @@ from streamnb.pipeline.join.ledger import Entry, Version
 from streamnb.schema.decoded import Codec, Decoded
 from streamnb.schema.events import Document, Event, with_mask
 from streamnb.schema.fields import Fields
-from streamnb.schema.lenient_json import loads
 from streamnb.schema.paths import ABSENT, Unpacker, find
 from streamnb.schema.reading import is_empty
 from streamnb.schema.stored import Stored
@@ -66,7 +65,7 @@ class Given:
         return self._in(decoded.events.rows[row], decoded.document_and_changes(row)[0] if self.defaults else {})
 
     def in_version(self, version: Version) -> dict[str, object]:
-        return self._in(version.event, Stored.of(loads(version.value)).document if self.defaults else {})
+        return self._in(version.event, Stored.loads(version.value).document if self.defaults else {})
 
     def _in(self, event: Event, document: Document) -> dict[str, object]:
         given = {}
@@ -135,7 +134,7 @@ class Pieces:
         if not names:
             return remembered
         fields = self._fields
-        old = Stored.of(loads(remembered.value))
+        old = Stored.loads(remembered.value)
         event = decoded.events.rows[row]
         sent, sent_changes = decoded.document_and_changes(row)
         document = _merged(sent, old.document) if replaces else _merged(old.document, sent)
