@@ -11,7 +11,10 @@ import numpy as np
 from streamnb.codecs.json_events import JsonCodec
 from streamnb.errors import InputError, shown
 from streamnb.evaluation import reordering
+from streamnb.evaluation.decided import UNLABELED, Decided
+from streamnb.evaluation.faults import EpisodeFigures, Paging, episode_figures, paging
 from streamnb.evaluation.label_order import LabelOrder, Order, label_order
+from streamnb.evaluation.prepared import PreparedPipeline, prepared
 from streamnb.evaluation.transcript import Transcript
 from streamnb.model.classes import Classes
 from streamnb.model.model import Model
@@ -46,8 +49,10 @@ class Figures(Scores):
     rejected: int
     order: Order  # of the file's labels
     delay: int  # by which the labels were held back, in events
+    median_delay: int  # of the labels, with whatever delay they had in the file
     baselines: Baselines
     alert: NotRequired[AlertFigures]
+    episodes: NotRequired[EpisodeFigures]
 
 
 class Evaluation(NamedTuple):
@@ -60,6 +65,8 @@ class Evaluation(NamedTuple):
     sample: list[bytes]  # of the events, and then of the alerts, as the ledger stores them
     alert_sample: list[bytes]
     telling_delay: int  # that the file's order calls for; 0 if it gives no label away
+    decided: Decided | None  # None with no `[alert]`
+    paging: Paging | None  # None with no `[episodes]`
 
 
 class _Sample:
@@ -94,6 +101,8 @@ def evaluate(
     the first predictions that is left out of the figures. With None, that is the warm-up where labels in runs come
     late: it may be long and blind, and a stream that goes live after the file has none.
     """
+    train = prepared(train, settings)
+    test = None if test is None else prepared(test, settings)
     if delay is not None or shuffle or test is not None:
         return _evaluate(settings, train, test, delay or 0, shuffle, skip)
     with tempfile.TemporaryFile() as copy:
@@ -127,7 +136,7 @@ def _evaluate(
     settings = settings.model_copy(
         update={"output": OutputSettings.read({"labeled": True}), "feedback": feedback, "review": review}
     )
-    pipeline = Pipeline(settings, model, SqliteLedger.temporary())
+    pipeline = PreparedPipeline(settings, model, SqliteLedger.temporary())
     activity = Activity()
     warnings = RateLimitedWarnings(activity)
     rejections: dict[str, DeadLetter] = {}
@@ -136,10 +145,10 @@ def _evaluate(
     warm_up(pipeline)
 
     def run(through: Pipeline, stream: Iterable[Batch]) -> Transcript:
-        transcript = Transcript()
+        transcript = Transcript(settings)
         through.observe = transcript.add
         stream = (batch._replace(is_from_a_file=True) for batch in stream)
-        for results in through.process_file(stream):
+        for results in chain.from_iterable(map(through.process_all, stream)):
             if adds_ids:  # such a label's event was rejected, and has been counted
                 results.output.dead[:] = [letter for letter in results.output.dead if letter.reason != "unknown_id"]
                 results.counters.outcomes["rejected"] = len(results.output.dead)
@@ -149,6 +158,7 @@ def _evaluate(
                 warnings.rejections(results)
             for letter in results.output.dead:
                 rejections.setdefault(letter.reason, letter)
+            transcript.sensor_episodes.update(each.id for each in results.episodes if each.kind == "sensor")
             sample.add(results.sample)
             alert_sample.add([alert.event for alert in results.raised])
         transcript.close()
@@ -157,7 +167,7 @@ def _evaluate(
     transcript = run(pipeline, batches)
     order = label_order([transcript.labels[place] for place in np.argsort(transcript.lines, kind="stable")])
     # A recording of a live stream has the delays that its labels really had.
-    is_history = 2 * transcript.late_labels < len(transcript.labels) - transcript.labels.count(None)
+    is_history = not transcript.median_delay()
     if warns:
         warnings.review(pipeline, final=True)
         _warn_of_order(order, shuffle)
@@ -166,15 +176,14 @@ def _evaluate(
     if test is not None and model.labels_seen:
         test, has_ids = _with_ids(iter(test), codec)
         store = SqliteLedger.temporary() if has_ids and not adds_ids else None  # for its pieces
-        transcript = run(Pipeline(settings, model, store, mode=Mode.SCORE), test)
+        transcript = run(PreparedPipeline(settings, model, store, mode=Mode.SCORE), test)
     counters = activity.counters
-    figures, graded, lines = _measure(
+    figures, graded, lines, decided, paged = _measure(
         transcript, pipeline, test is not None, order.kind, delay, skip, counters.outcomes["rejected"]
     )
     samples = sample.values, alert_sample.values
-    return Evaluation(
-        figures, graded, pipeline, lines, counters, rejections, *samples, order.delay if is_history else 0
-    )
+    telling_delay = order.delay if is_history else 0
+    return Evaluation(figures, graded, pipeline, lines, counters, rejections, *samples, telling_delay, decided, paged)
 
 
 def _with_ids(batches: Iterator[Batch], codec: JsonCodec) -> tuple[Iterator[Batch], bool]:
@@ -198,14 +207,15 @@ def _measure(
     delay: int,
     skip: float | None,
     rejected: int,
-) -> tuple[Figures, Graded, list[int]]:
+) -> tuple[Figures, Graded, list[int], Decided | None, Paging | None]:
     model = pipeline.model
     labeled = np.array([label is not None for label in transcript.labels], bool)
     classes = Classes(model.classes.names)  # a test file may hold classes that the model never met
     truths = np.array([classes.add(label) for label in transcript.labels if label is not None], np.int64)
     parts = [widened(each, len(classes)) for each in transcript.probabilities]
-    probabilities = np.concatenate([np.empty((0, len(classes))), *parts])[labeled]
-    decisions = np.concatenate([np.empty(0, np.uint8), *transcript.decisions])[labeled]
+    all_probabilities = np.concatenate([np.empty((0, len(classes))), *parts])
+    all_decisions = np.concatenate([np.empty(0, np.uint8), *transcript.decisions])
+    probabilities, decisions = all_probabilities[labeled], all_decisions[labeled]
     first = int((skip or 0) * len(truths))
     if skip is None and delay and order == "runs" and not held_out:
         first = min(int(np.count_nonzero(decisions & Decision.WARMING_UP.value)), len(truths) // 2)
@@ -216,18 +226,31 @@ def _measure(
     graded = Graded(truths[scored], probabilities[scored], decisions[scored])
     alert = pipeline.settings.alert
     watched = alert_classes(alert, range(len(classes)), classes.names) if alert else []
+    median_delay = transcript.median_delay()
+    trained_on = model.mixer.labels if held_out else None
+    labels_behind = max(delay, round(median_delay * labeled.mean()))
     figures: Figures = {
         "events": len(labeled),
         "scored": int(scored.sum()),
         **scores(graded, classes.names, watched),  # type: ignore[typeddict-item]
-        "baselines": baselines(truths, scored, classes.names, delay, model.mixer.labels if held_out else None),
+        "baselines": baselines(truths, scored, classes.names, labels_behind, trained_on),
         "rejected": rejected,
         "order": order,
         "delay": delay,
+        "median_delay": median_delay,
     }
+    decided = paged = None
     if alert:
         figures["alert"] = {"class": alert.title, **alert_scores(graded, watched)}
-    return figures, graded, np.array(transcript.lines)[labeled][scored].tolist()
+        raised = all_decisions & Decision.ALERT.value > 0
+        stated = all_probabilities[:, watched].sum(axis=1)
+        is_watched = np.full(len(labeled), UNLABELED, np.int8)
+        is_watched[labeled] = np.isin(truths, watched)
+        decided = Decided(transcript.lines, transcript.ids, transcript.labels, is_watched, stated, raised)
+    if decided and pipeline.settings.episodes:
+        paged = paging(transcript.timeline(decided), int(np.flatnonzero(labeled)[first]) if first else 0)
+        figures["episodes"] = episode_figures(paged)
+    return figures, graded, np.array(transcript.lines)[labeled][scored].tolist(), decided, paged
 
 
 def _warn_of_order(order: LabelOrder, is_shuffled: bool) -> None:
