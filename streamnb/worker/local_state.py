@@ -9,7 +9,7 @@ from uuid import uuid4
 
 from streamnb.codecs.json_events import JsonCodec
 from streamnb.config import Config
-from streamnb.errors import ConfigError, StateError
+from streamnb.errors import ConfigError, StateError, counted
 from streamnb.model import archive
 from streamnb.model.model import Model
 from streamnb.pipeline.pipeline import Pipeline
@@ -20,6 +20,7 @@ from streamnb.state.meta import CheckpointMeta
 from streamnb.state.store import Store
 from streamnb.upgrades.model_file import upgrade_tables
 from streamnb.upgrades.padded_ids import trimmed_key
+from streamnb.worker import handover
 from streamnb.worker.compiling import warm_up
 from streamnb.worker.config_edit import ConfigEdit
 from streamnb.worker.ownership import check_owner, check_rename, owner_of
@@ -37,9 +38,10 @@ class LocalState:
     def __init__(self, config: Config, status: Status, reset: Collection[str] = ()) -> None:
         self.config = config
         self.activity = status.activity
-        self._has_api = status.has_api
+        self._status = status
         self._edit = ConfigEdit(config.spec, reset)
-        self.store = Store(config.state_directory, config.state.keep_days)
+        with requests.turn_to_start(config.state_directory):
+            self.store = Store(config.state_directory, config.state.keep_days)
         self._saved_seq: int | None = None  # the model's when it was last saved; None if it has been replaced since
         self._next_scrub = 0.0
 
@@ -81,16 +83,28 @@ class LocalState:
 
     def replace_model(self, data: bytes, model: Model) -> bool:
         """Returns whether the model is one of this state's own earlier ones."""
-        update_seq = self.store.rewind(data)
+        with handover.no_retraining(self.store.directory):
+            update_seq = self.store.rewind(data)
         if update_seq is not None and self.meta.files:
             self.meta.files.rewind(update_seq)
         self._restart(model, self.pipeline.state(for_another_model=True))
         return update_seq is not None
 
-    def adopt_retrained(self, model: Model) -> None:
-        """The ledger holds its labels already."""
-        self.store.ledger.rewind(model.update_seq)
-        self._restart(model, self.pipeline.state(for_another_model=True))
+    def take_retrained(self, obstacle: str | None = None) -> bool:
+        """Right after a checkpoint: adopt the model that `retrain` offers, if any. Returns whether it has.
+
+        The old model answers requests meanwhile. An `obstacle` is why this worker can take none.
+        """
+        with handover.received(self.store.directory) as offer:
+            if offer is None:
+                return False
+            if self.pipeline.model.update_seq < offer.terms.first_seq:  # or a kill came between adopting and answering
+                with self._status.waiting("state", "taking up a retrained model"):
+                    if refusal := obstacle or self._adopt(offer):
+                        offer.refuse(refusal)
+                        return False
+            offer.confirm()
+        return True
 
     def save(self, final: bool = False, then: Callable[[], None] = lambda: None) -> None:
         """`then` is called once the checkpoint is durable, and before a command is told so."""
@@ -105,10 +119,37 @@ class LocalState:
         self._edit = self._edit._replace(reset=())
         self.activity.checkpoint_time = time.time()
         then()
-        if self.meta.needs_scrubbing and (final or is_requested or time.monotonic() >= self._next_scrub):
+        handover.drop_abandoned(self.store.directory)
+        is_due = self.meta.needs_scrubbing and (final or is_requested or time.monotonic() >= self._next_scrub)
+        if is_due and not handover.is_being_made(self.store.directory):  # or it would wait for that reader in vain
             self._scrub()
         if is_requested:
             requests.answer(self.store.directory)
+
+    def _adopt(self, offer: handover.Received) -> str | None:
+        """Return why it cannot be adopted, in which case nothing has been changed."""
+        old = self.pipeline.model
+        pulse = self._status.liveness.unblocked
+        try:
+            config, postponed = handover.with_settings(self.config, offer.terms.settings)
+            model, rejected = offer.brought_up_to_date(old, self.store.ledger, pulse)
+        except ConfigError as error:
+            return f"the running worker cannot take this config ({error}). Stop it first"
+        except StateError as error:
+            return str(error)
+        replaced = self.store.history.keep_replaced(archive.dumps(old), time.time())
+        offer.promise(handover.Adopted(model.labels_seen, rejected, str(replaced.resolve()), postponed))
+        offer.relabel(self.store.ledger, pulse)
+        self.store.ledger.rewind(model.update_seq)  # the snapshots are the old model's
+        self.config = config
+        self._edit = ConfigEdit(config.spec)
+        with old.turns:
+            stored = self.pipeline.state(for_another_model=True)
+        self._restart(model, stored)
+        self.save()
+        self._status.publish(self.pipeline)
+        log.info("took up the retrained model, with %s", counted(model.labels_seen, "label"))
+        return None
 
     def _scrub(self) -> None:
         """SQLite leaves what is deleted in the file until the space is used again."""
@@ -129,7 +170,7 @@ class LocalState:
 
     def _start(self, settings: PipelineSettings, model: Model, stored: PipelineState | None) -> None:
         self.pipeline = Pipeline(settings, model, self.store.ledger, stored)
-        warm_up(self.pipeline, self._has_api)
+        warm_up(self.pipeline, self._status.has_api)
 
     def _stored_settings(self) -> PipelineSettings:
         try:
