@@ -9,18 +9,16 @@ from streamnb.errors import counted
 from streamnb.model.describe import Description
 from streamnb.pipeline.health.health_report import HealthReport
 from streamnb.pipeline.model_view import Distribution, ModelView
-from streamnb.pipeline.pipeline_settings import AlertSettings
-from streamnb.pipeline.quality.prequential import CurvePoint, Decision, Graded
+from streamnb.pipeline.quality.prequential import CurvePoint, Graded
 from streamnb.pipeline.quality.scores import base_rate_loss, confusion, reliability
-from streamnb.report.charts import Chart, Dot, Mark, axis
-from streamnb.report.words import span
+from streamnb.report.charts import Chart, Dot, axis
+from streamnb.report.words import share, span, token_in_words
 
 _COLOURS = 8  # the style sheet has the classes c0 to c7
 _CURVE_POINTS = 64
 _POINTS_SMOOTHED = 4
 _CLASSES_IN_MATRIX = 24
 _MISTAKES_SHOWN = 8
-_THRESHOLDS = 1000
 _TEXT_FEATURES_SHOWN = 6
 
 
@@ -33,15 +31,7 @@ class Bar(NamedTuple):
     name: str
     value: float
     share: float = 1.0  # of the longest
-
-
-class Thresholds(NamedTuple):
-    values: list[float]
-    caught: list[int]  # at each value, the events of the watched classes that it would alert on
-    stopped: list[int]  # and the other events
-    wanted: int  # how many there are of the two kinds
-    others: int
-    chosen: int  # the place of the config's
+    text: str = ""  # to show for its value
 
 
 class FeatureRow(NamedTuple):
@@ -106,38 +96,6 @@ def reliability_chart(graded: Graded, watched: list[int] | None) -> Chart:
     return chart
 
 
-def threshold_table(graded: Graded, watched: list[int], alert: AlertSettings | None) -> Thresholds:
-    """What each threshold would have done. As in a run, none alerts while the model is warming up."""
-    wanted = np.isin(graded.truths, watched)
-    scores = graded.probabilities[:, watched].sum(axis=1)
-    scores[graded.decisions & Decision.WARMING_UP > 0] = -1
-    chosen = 0.5
-    if alert and alert.budget:
-        quantile = np.quantile(scores, 1 - alert.budget, weights=graded.sizes, method="inverted_cdf")
-        chosen = min(max(round(float(quantile), 3), 0.001), 1.0)
-    elif alert and alert.cutoff is not None:
-        chosen = alert.cutoff
-    values = np.union1d(np.arange(1, _THRESHOLDS + 1) / _THRESHOLDS, [chosen])
-    # By how many of the values each score reaches. The first of the sums is then of all events.
-    reached = np.searchsorted(values, scores, side="right")
-    caught, stopped = (
-        np.bincount(reached, graded.sizes * own, len(values) + 1)[::-1].cumsum()[::-1].round().astype(int).tolist()
-        for own in (wanted, ~wanted)
-    )
-    place = int(np.searchsorted(values, chosen))
-    return Thresholds(values.tolist(), caught[1:], stopped[1:], caught[0], stopped[0], place)
-
-
-def threshold_chart(table: Thresholds) -> Chart:
-    values, caught, stopped = (np.array(each[::4]) for each in table[:3])
-    alerts = caught + stopped
-    chart = Chart(axis("threshold", 0, 1), axis("share", 0, 1), mark=Mark(table.values[table.chosen], ""))
-    chart.line("caught (recall)", "c1", values, caught / max(table.wanted, 1))
-    chart.line("alerts that are right (precision)", "c0", values[alerts > 0], caught[alerts > 0] / alerts[alerts > 0])
-    chart.line("others stopped", "c2", values, stopped / max(table.others, 1))
-    return chart
-
-
 def distribution_chart(distribution: Distribution, classes: list[str]) -> Chart:
     centres, densities = distribution
     peak = max(map(max, densities.values()))
@@ -171,24 +129,34 @@ def commonest_mistakes(graded: Graded, classes: list[str]) -> list[Bar]:
 
 
 def feature_rows(view: ModelView, health: HealthReport, classes: list[str]) -> list[FeatureRow]:
-    largest = max([*view.overall.contributions.values(), *view.in_alerts.contributions.values(), 1e-9])
+    """Contributions are shares of their sum, since among hundreds of features nearly every term is small."""
+    overall, in_alerts = (_shares(each.contributions) for each in (view.overall, view.in_alerts))
+    largest = max([*overall.values(), *in_alerts.values(), 1e-9])
+
+    def bar(title: str, value: float) -> Bar:
+        return Bar(title, value, round(value / largest, 3), share(value))
+
     rows = []
     for name in view.ranked:
         units = health.units_of.get(name, [])
         usual = health.usual_range(units[0]) if len(units) == 1 else None
-        overall, in_alerts = (each.contributions.get(name, 0.0) for each in (view.overall, view.in_alerts))
         picture = view.distributions.get(name)
         rows.append(
             FeatureRow(
                 name,
                 view.description["features"][name]["type"] + (f", usually {span(usual)}" if usual else ""),
-                Bar("all events", overall, share=round(overall / largest, 3)),
-                Bar("alerts", in_alerts, share=round(in_alerts / largest, 3)),
+                bar("all events", overall.get(name, 0.0)),
+                bar("alerts", in_alerts.get(name, 0.0)),
                 view.in_alerts.leads.get(name, 0.0),
                 picture and distribution_chart(picture, classes),
             )
         )
     return rows
+
+
+def _shares(contributions: dict[str, float]) -> dict[str, float]:
+    total = sum(contributions.values())
+    return {name: value / total for name, value in contributions.items()} if total else {}
 
 
 def token_bars(description: Description) -> dict[str, dict[str, list[Bar]]]:
@@ -198,7 +166,9 @@ def token_bars(description: Description) -> dict[str, dict[str, list[Bar]]]:
         by_class = {}
         for label, summary in list(feature["classes"].items())[:_CLASSES_IN_MATRIX]:
             if tokens := cast(list[_Token] | None, summary.get("strongest")):
-                by_class[label] = _scaled([Bar(each["token"], each["weight"]) for each in tokens])
+                by_class[label] = _scaled(
+                    [Bar(token_in_words(each["token"]) or each["token"], each["weight"]) for each in tokens]
+                )
         if by_class and len(found) < _TEXT_FEATURES_SHOWN:
             found[name] = by_class
     return found
