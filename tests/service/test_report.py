@@ -97,7 +97,7 @@ def test_on_a_live_page_the_box_and_the_lines_agree_as_a_budget_moves(tmp_path, 
     (tmp_path / "c.toml").write_text(f'{FEATURES}[alert]\nclass = "dent"\nbudget = 0.1\n')
     with Process(tmp_path, "serve", "c.toml") as worker:
         page.goto(f"http://127.0.0.1:{worker.ready().port}/")
-        for seed, share in enumerate([0.03, 0.4]):
+        for seed, share in enumerate([0.03, 0.88]):
             worker.post("/v1/events", list(parts(500, {"dent": share, "crack": 0.1}, seed)))
             expect(page.locator("#thresholds > p")).to_contain_text(["these 499", "these 999"][seed])
             lines = tomllib.loads(page.inner_text("#config"))
@@ -105,7 +105,9 @@ def test_on_a_live_page_the_box_and_the_lines_agree_as_a_budget_moves(tmp_path, 
                 "class": ["dent", "crack"][seed],
                 "threshold": float(page.input_value("#threshold-number")),
             }
-            page.select_option("#threshold-class", label="crack")
+            shown = page.locator("#threshold-charts figure:visible").get_attribute("data-line")
+            assert page.input_value("#threshold-class") == shown == page.inner_text("#config .classes")
+            page.select_option("#threshold-class", label="crack")  # whose place in the list then changes
 
 
 def test_numbers_are_named_and_small_shares_are_shown(cli, page):
