@@ -67,6 +67,7 @@ bench-quality: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.decisions
 	.venv-bench/bin/python -m benchmarks.history
 	.venv-bench/bin/python -m benchmarks.pieces
+	.venv-bench/bin/python -m benchmarks.episodes
 	.venv-bench/bin/python -m benchmarks.input_health
 	.venv-bench/bin/python -m benchmarks.mail
 

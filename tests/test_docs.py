@@ -82,7 +82,7 @@ def end_group(group):
         os.killpg(group, signal.SIGKILL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/commands.md"])
 def test_pages_that_need_no_broker(page, tmp_path):
     follow(page, tmp_path)
 

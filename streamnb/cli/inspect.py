@@ -57,8 +57,11 @@ def _heading(name: str, feature: "FeatureDescription") -> list[object]:
 
 def _statistics(summary: "Table") -> str:
     """By the summary's shape, which is all that a feature type has to tell."""
+    from streamnb.report.words import token_in_words
+
     if "strongest" in summary:
-        return "strongest: " + " ".join(each["token"] for each in cast(list[dict[str, str]], summary["strongest"]))
+        tokens = [each["token"] for each in cast(list[dict[str, str]], summary["strongest"])]
+        return "strongest: " + " ".join(f"({words})" if (words := token_in_words(each)) else each for each in tokens)
     if "commonest" in summary:
         commonest = cast(dict[str, float], summary["commonest"])
         return ", ".join(f"{value} {count:,.0f}" for value, count in commonest.items())

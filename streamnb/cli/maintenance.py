@@ -30,7 +30,7 @@ def restore(config_path: Path, model_path: Path, state: Path | None, reset: tupl
 @click.option("--force", is_flag=True, help="Go on even if some of the model's labels cannot be learned again.")
 @state_option
 def retrain(config_path: Path, force: bool, state: Path | None) -> None:
-    """Learn the ledger's labels afresh, under the config as it is now. A single worker must be stopped."""
+    """Learn the ledger's labels afresh, under the config as it is now. Workers may be running."""
     from streamnb.admin import remembered, retraining
 
     done = retraining.retrain(remembered.load_for_ledger(config_path, state), force)

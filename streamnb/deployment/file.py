@@ -163,6 +163,10 @@ class FileSession:
             outputs = files.outputs | {str(self._output.path): _length_to_keep(self._output, final)}
             files.outputs = dict(list(outputs.items())[-_FILES_REMEMBERED:])
         self._local.save(final, then=lambda: self._inbox.trim(self._applied))
+        if not final:  # a file's columns were chosen for the old config
+            self._local.take_retrained(
+                "a worker is reading a file; retrain once it has ended" if self._source else None
+            )
 
     def measure(self) -> None:
         """A file has no lag."""

@@ -7,30 +7,17 @@ from typing import NamedTuple, Protocol
 
 from streamnb.errors import StateError, StreamnbError
 from streamnb.model.model import Model
-from streamnb.model.ops import AppliedLabel
 from streamnb.records import Submitted
 from streamnb.state.ledger import SqliteLedger
 from streamnb.transports.kafka.client import Client, RecoverableError
 from streamnb.worker.loop import Session
+from streamnb.worker.relearning import Relearned
 from streamnb.worker.status import Status
 
 
 class Stored(NamedTuple):
     data: bytes
     earlier: list[float]  # the times of the earlier models kept
-
-
-class LabeledEvent(NamedTuple):
-    number: int
-    key: str
-    value: bytes  # the version that its label was given for
-    applied: AppliedLabel
-
-
-class Relearned(NamedTuple):
-    earlier: LabeledEvent
-    value: bytes  # as today's config reads it
-    applied: AppliedLabel | None  # None if that config rejects it
 
 
 class Retraining(NamedTuple):
@@ -70,8 +57,8 @@ class Deployment(Protocol):
     def restore(self, data: bytes, model: Model) -> bool:
         """Adopt `model`, which is the file `data` under today's config. Returns whether it once held that file."""
 
-    def retrain(self, relearn: Relearn) -> Retraining:
-        """Adopt the model that `relearn` makes."""
+    def retrain(self, relearn: Relearn, force: bool) -> Retraining:
+        """Adopt the model that `relearn` makes. With `force`, labels that come meanwhile may be lost too."""
 
     def eraser(self) -> Eraser: ...
 

@@ -124,6 +124,8 @@ class KafkaSession:
 
     def checkpoint(self, final: bool = False) -> None:
         self._save_positions((self._local.meta.kafka or KafkaPositions()).schemas, final)
+        if not final and self._local.take_retrained():
+            self._schemas.use_config(self._local.config)
 
     def _save_positions(self, schemas: list[RegisteredSchema] | None, final: bool = False) -> None:
         # Topics that have left the config keep their place, in case they come back.

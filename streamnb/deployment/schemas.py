@@ -147,6 +147,11 @@ class Schemas:
             self._kept if self._registry else None, self._config, self._refuses_default_labels
         )
 
+    def use_config(self, config: Config) -> None:
+        """Read records for other features from now on."""
+        self._config = config
+        self.start(dict(self._kept), self._keep)
+
     def encoder(self) -> Encoder | None:
         """For the output's format. Avro's schema is registered first, unless it was before and the registry is down."""
         if self._config.output.format != "avro":

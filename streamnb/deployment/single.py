@@ -9,9 +9,10 @@ from pathlib import Path
 
 from streamnb.config import Config
 from streamnb.deployment.file import FileSession
-from streamnb.deployment.interface import Eraser, Relearn, Relearned, Retraining, Stored, broker_errors, no_model
+from streamnb.deployment.interface import Eraser, Relearn, Retraining, Stored, broker_errors, no_model
 from streamnb.deployment.kafka import KafkaSession
 from streamnb.deployment.kafka_inbox import KafkaInbox
+from streamnb.errors import StateError
 from streamnb.model import archive
 from streamnb.model.model import Model
 from streamnb.records import Batch, Record, Submitted
@@ -23,6 +24,7 @@ from streamnb.state.meta import FilePositions
 from streamnb.state.store import Damaged, read_checkpoint, read_ledger, set_aside, storage_errors
 from streamnb.transports.kafka.client import Client
 from streamnb.transports.kafka.factory import make_client
+from streamnb.worker import handover
 from streamnb.worker.local_state import LocalState
 from streamnb.worker.loop import Session, Worker
 from streamnb.worker.ownership import check_owner
@@ -30,6 +32,7 @@ from streamnb.worker.status import Status
 
 log = logging.getLogger("streamnb")
 _CHECKPOINT_WAIT_SECONDS = 60
+_ADOPTION_WAIT_SECONDS = 1800
 _PAUSE_SECONDS = 0.5
 
 
@@ -78,29 +81,35 @@ class Single:
                 )
                 return self._replace(data, model)
 
-    def retrain(self, relearn: Relearn) -> Retraining:
+    def retrain(self, relearn: Relearn, force: bool) -> Retraining:
         self.model()  # says so if there is none
-        with stopped_worker(self._config) as local:
-            old = local.pipeline.model
-            store = local.store.ledger
-            first_seq = old.update_seq + 1
-
-            def keep(portion: list[Relearned]) -> None:
-                labels = {each.earlier.number: each.applied for each in portion}
-                firsts = {number: store.recall([number], 1)[number].first_value for number in labels}
-                values = {earlier.number: value for earlier, value, _ in portion if value != firsts[earlier.number]}
-                store.relabel(labels, first_seq, values)
-
-            local.save()  # so that the replaced model is known as one of this state's own
-            model, rejected = relearn(old, store, first_seq, keep)
-            replaced = local.store.history.keep_replaced(archive.dumps(old), time.time())
-            local.adopt_retrained(model)
-            local.save()
-            return Retraining(model.labels_seen, rejected, replaced)
+        with storage_errors(self._directory), handover.offering(self._directory) as offer:
+            with self.ledger() as (old, store):
+                terms = handover.Terms(old.update_seq, self._config.pipeline_table(), force)
+                offer.publish(relearn(old, store, terms.first_seq, offer.keep)[0], terms)
+            deadline = time.monotonic() + _ADOPTION_WAIT_SECONDS
+            while not (adopted := offer.answer()):
+                if time.monotonic() > deadline:
+                    raise StateError("the worker has not taken up the retrained model in time; its log will say why")
+                self._prompt_worker(deadline)
+        for table in adopted.postponed:
+            log.warning("the edit to [%s] applies from the worker's next start", table)
+        return Retraining(adopted.labels, adopted.rejected, Path(adopted.replaced))
 
     def eraser(self) -> Eraser:
         self.model()  # says so if there is none
         return _Eraser(self._config, self._resources)
+
+    def _prompt_worker(self, deadline: float) -> None:
+        """Have a running worker look for a retrained model, or do so in a stopped one's place."""
+        with requests.borrowing(self._directory):
+            if not requests.is_running(self._directory):
+                with stopped_worker(self._config) as local:
+                    local.save()  # so that the replaced model is known as one of this state's own
+                    local.take_retrained()
+                return
+        requests.request_checkpoint(self._directory, deadline)
+        time.sleep(_PAUSE_SECONDS)
 
     def _replace(self, data: bytes, model: Model) -> bool:
         with stopped_worker(self._config) as local:

@@ -30,6 +30,7 @@ from streamnb.pipeline.decide.alerts import Alerts, alert_classes
 from streamnb.pipeline.decide.review import Review
 from streamnb.pipeline.decide.suspects import Suspects
 from streamnb.pipeline.emit import Emitter, Predictions
+from streamnb.pipeline.followups import followups
 from streamnb.pipeline.grading import Grader
 from streamnb.pipeline.health.input_health import InputHealth, Watched
 from streamnb.pipeline.join.joined import Joined, Stamp
@@ -215,7 +216,7 @@ class Pipeline:
             predictions.append(self._decide(decoded, joined, segment, decisions, paging))
             self.joiner.remember_events(decoded, joined, segment, decisions)
             self._emit_predictions(decoded, joined, watched, segment, predictions[-1], results)
-        self._remember_labels(joined)
+        self._remember_labels(decoded, joined)
         self._emit_the_rest(decoded, joined, watched, results)
         if self.observe:
             self.observe(decoded, joined, predictions)
@@ -294,7 +295,9 @@ class Pipeline:
         self._grader.grade(joined, segment, predictions, decisions)
         return predictions
 
-    def _remember_labels(self, joined: Joined) -> None:
+    def _remember_labels(self, decoded: Decoded, joined: Joined) -> None:
+        if self.ledger and self.mode is Mode.LEARN and (joined.feedback or joined.edits):
+            self.ledger.store.followups.add(followups(decoded, joined), self.model.update_seq)
         self.joiner.remember_labels(joined, self.model.update_seq)
         if joined.digests and self.mode is not Mode.FORWARD:  # a cluster's replica keeps its own
             digests = list(joined.digests.values())

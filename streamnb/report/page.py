@@ -20,7 +20,9 @@ from streamnb.pipeline.quality.sampling import Sample
 from streamnb.pipeline.quality.scores import alert_scores, base_rate_loss, scores, watched_or_rarest
 from streamnb.report import figures
 from streamnb.report.answers import Answer, Problem
-from streamnb.sections import Table, quoted
+from streamnb.report.episodes import episodes_view
+from streamnb.report.thresholds import thresholds
+from streamnb.sections import Table
 from streamnb.worker.recent import RecentAlert
 from streamnb.worker.summary import Summary
 
@@ -40,12 +42,13 @@ def report_page(evaluation: Evaluation, name: str, subtitle: str, note: str) -> 
     quality["base_rate"] = evaluation.figures["baselines"]["base_rate"]["log_loss"]
     visit = nullcontext(pipeline)
     view = model_view(lambda: visit, evaluation.sample, terms_of(lambda: visit, evaluation.alert_sample), _PICTURES)
+    episodes = episodes_view(evaluation)
     rejected = [(count, evaluation.rejections[reason]) for reason, count in evaluation.counters.reasons.most_common()]
     return _render(
         "page.html",
         name=name,
         subtitle=subtitle,
-        now=_render("report.html", quality=quality, rejected=rejected, note=note),
+        now=_render("report.html", quality=quality, rejected=rejected, note=note, episodes=episodes),
         model=model_part(view, pipeline.health.report(), classes),
     )
 
@@ -90,24 +93,20 @@ def _quality(
 ) -> Table:
     graded = sample.graded
     watched = watched_or_rarest(graded, alert_classes)
+    table = thresholds(graded, classes, alert_classes, alert)
     alert = alert if alert_classes else None
-    names = alert.named if alert else [classes[watched[0]]]
-    value = quoted(names[0]) if len(names) == 1 else f"[{', '.join(map(quoted, names))}]"
-    table = figures.threshold_table(graded, watched, alert)
     return {
         **scores(graded, classes, alert_classes),
         "labels": len(graded.truths),
         "basis": sample.basis,
         "recall_range": sample.recall_range,
-        "watched": alert.title if alert else names[0],
-        "watched_line": f"{'unless' if alert and alert.unless else 'class'} = {value}",
+        "watched": alert.title if alert else classes[watched[0]],
         "alert": alert,
         "alerts": alert_scores(graded, watched),
         "base_rate": base_rate_loss(graded),
         "learning": figures.learning_chart(curve, graded),
         "reliability": figures.reliability_chart(graded, watched if alert or len(classes) == 2 else None),
-        "table": table,
-        "thresholds": figures.threshold_chart(table),
+        "thresholds": table,
         "matrix": figures.confusion_rows(graded, classes),
         "mistakes": figures.commonest_mistakes(graded, classes),
     }
@@ -128,7 +127,8 @@ def _environment() -> "jinja2.Environment":
         lstrip_blocks=True,
         auto_reload=False,
     )
-    script = (files("streamnb.report") / "templates" / "page.js").read_text(encoding="utf-8")
+    templates = files("streamnb.report") / "templates"
+    script = "\n".join(templates.joinpath(name).read_text(encoding="utf-8") for name in ("report.js", "page.js"))
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     environment.globals |= {"version": __version__, "script": script, "script_digest": digest}
     environment.filters["count"] = lambda value: f"{value:,.0f}"

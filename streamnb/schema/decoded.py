@@ -56,7 +56,7 @@ class Decoded:
 
     def to_read_again(self, rows: list[int]) -> list[bytes]:
         """Likewise, for `Codec.read_again` alone, which can do without the changes. That is quicker."""
-        return [self.batch.values[row] or b"" for row in rows] if not self.rewritten else self.stored(rows)
+        return self.stored(rows) if self.rewritten or self.derived else [self.batch.values[row] or b"" for row in rows]
 
     def document_and_changes(self, row: int) -> tuple[Document, Changes]:
         document, changes = self.rewritten.get(row) or (None, {})

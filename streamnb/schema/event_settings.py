@@ -14,6 +14,7 @@ from streamnb.sections import ONE_OR_MORE, Section
 ClassName = Annotated[str, BeforeValidator(label_text)]
 _PERIODS_HELD = 60
 RETRACT = "retract"
+DERIVED = "streamnb_derived"  # in an export: the names of an event's derived fields. Only `evaluate` heeds it
 ERASE = "erase"  # not a reserved field, since it may be a feature
 
 

@@ -29,6 +29,7 @@ from streamnb.model.ops import AppliedLabel, EvidenceSnapshot
 from streamnb.pipeline.join.ledger import Entry, LedgerIndex, Mark, Scored, WaitingLabel, erased_key
 from streamnb.pipeline.join.lot_store import Scope
 from streamnb.records import Record
+from streamnb.state.followups import FollowupTable
 from streamnb.state.lots import SqliteLots
 from streamnb.state.past import SqlitePast
 
@@ -106,6 +107,7 @@ class SqliteLedger:
         self.past = SqlitePast(database)
         self.lots = SqliteLots(database)
         self._has_scopes: bool | None = None
+        self.followups = FollowupTable(database)
         self._oldest = self._first_valid = 0
         self.changes = 0  # bytes written since the last checkpoint, roughly
         self.erasures = 0  # likewise
@@ -320,6 +322,7 @@ class SqliteLedger:
             if self.has_scopes:
                 self._database.execute("DELETE FROM scopes WHERE number < ?", (number,))
             self.lots.forget_before(number)
+            self.followups.forget_before(number)
 
     def waiting(self) -> Iterator[tuple[str, WaitingLabel]]:
         rows = self._database.execute("SELECT key, due, label, weight, partition FROM waiting ORDER BY rowid")
@@ -358,6 +361,7 @@ class SqliteLedger:
         if self.has_scopes:
             self._database.execute("DELETE FROM scopes WHERE clock > ?", (update_seq,))
         self.lots.rewind(update_seq)
+        self.followups.rewind(update_seq)
 
     def close(self) -> None:
         self._database.close()

@@ -44,6 +44,8 @@ _CONTENTS = [
     "episodes.jsonl",
     "checkpoint-wanted",
     "lock",
+    "borrowed.lock",
+    "retraining.lock",
 ]
 _SCHEMA = """
 CREATE TABLE checkpoint (only INTEGER PRIMARY KEY, model BLOB, pipeline BLOB, facts BLOB, digest BLOB);

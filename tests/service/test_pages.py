@@ -95,7 +95,7 @@ def test_the_report_agrees_with_evaluate_at_any_threshold(cli, page):
         lambda: page.press("#threshold-slider", "End"),
     ):
         move()
-        Path("pasted.toml").write_text(features + page.locator("#config").inner_text())
+        Path("pasted.toml").write_text(features + "[alert]\n" + page.locator("#config").inner_text())
         alert = cli("evaluate", "pasted.toml", file, "--json").json["alert"]
         assert counts(page) == [alert["caught"], alert["missed"], alert["false_alarms"]]
         seen.add(alert["caught"])

@@ -112,6 +112,10 @@ class Rebuild:
         self._ledger.is_whole = True
         return list(self._erasures_to_apply(offsets_from_json(replica.meta.settled_by)))
 
+    def timestamps(self) -> dict[str, int]:
+        """Return those of the rebuilt events' records, by key."""
+        return {key: place.timestamp for key, place in self._events.items()}
+
     def _add_events(self, decoded: Decoded, rows: Sequence[int], first_arrival: int) -> None:
         pipeline = self._pipeline
         gate = Admission(pipeline.model, counts_bytes=False)

@@ -10,6 +10,7 @@ from uuid import uuid4
 from streamnb.config import Config
 from streamnb.deployment.cluster.board import Board
 from streamnb.deployment.cluster.intake import Intake
+from streamnb.deployment.cluster.label_times import followups_by_time
 from streamnb.deployment.cluster.log import ClusterLog
 from streamnb.deployment.cluster.past_topic import PastTopic
 from streamnb.deployment.cluster.rebuild import Rebuild
@@ -46,7 +47,7 @@ class Survey:
         self._schemas.start(self.log.replica.schemas, lambda schemas: None)
         self._intake = Intake(self.kafka, self.log, status)
 
-    def ledger(self) -> Surveyed:
+    def ledger(self, with_followups: bool = False) -> Surveyed:
         self.log.catch_up()
         replica = self.log.replica
         assert replica.model
@@ -68,6 +69,8 @@ class Survey:
             board = resources.enter_context(closing(Board(ledger, feedback.window)))
             rebuild = Rebuild(pipeline, board, ends, feedback.records_to_wait)
             rebuild.run(self._intake, self._schemas, self.log, feedback.window)
+            if with_followups:
+                store.followups.add(followups_by_time(board, rebuild.timestamps()), 0)
             for key, (wait, _, _) in board.waits.items():
                 if wait.label:
                     ledger.hold(key, wait.label, wait.weight, board.waiting_record(key))

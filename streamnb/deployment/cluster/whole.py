@@ -13,7 +13,7 @@ from streamnb.deployment.cluster.messages import HANDED_OVER, Lessons, LoggedLes
 from streamnb.deployment.cluster.replica import model_file
 from streamnb.deployment.cluster.session import ClusterSession
 from streamnb.deployment.cluster.survey import Survey
-from streamnb.deployment.interface import Eraser, Relearn, Relearned, Retraining, Stored, no_model
+from streamnb.deployment.interface import Eraser, Relearn, Retraining, Stored, no_model
 from streamnb.deployment.kafka_connections import KafkaConnections, kafka_settings
 from streamnb.deployment.kafka_inbox import KafkaInbox
 from streamnb.model import archive
@@ -27,6 +27,7 @@ from streamnb.transports.kafka.client import Client
 from streamnb.transports.kafka.factory import make_client
 from streamnb.transports.kafka.topics import connect, partitions_of
 from streamnb.worker.loop import Session
+from streamnb.worker.relearning import Relearned
 from streamnb.worker.status import Status
 
 _PAUSE_SECONDS = 0.5
@@ -56,7 +57,7 @@ class Cluster:
 
     @contextmanager
     def ledger(self) -> Iterator[tuple[Model, SqliteLedger]]:
-        yield Survey(self._config, self._resources).ledger()[:2]
+        yield Survey(self._config, self._resources).ledger(with_followups=True)[:2]
 
     def restore(self, data: bytes, model: Model) -> bool:
         config = self._config
@@ -71,7 +72,7 @@ class Cluster:
         kafka.committer.commit([log.message(message, body)])
         return bool(message.valid_before)
 
-    def retrain(self, relearn: Relearn) -> Retraining:
+    def retrain(self, relearn: Relearn, force: bool) -> Retraining:
         survey = Survey(self._config, self._resources)
         surveyed = survey.ledger()
         undo_log = UndoLog()

@@ -13,6 +13,7 @@ from zlib import crc32
 
 from streamnb.compiled import Array
 from streamnb.model.ops import AppliedLabel, EarlierOp, EvidenceSnapshot, Snapshots
+from streamnb.pipeline.join.followup import FollowupStore
 from streamnb.pipeline.join.lot_store import LotStore, Scope
 from streamnb.pipeline.join.repeats import SeenStore
 from streamnb.pipeline.pipeline_settings import FeedbackSettings
@@ -107,6 +108,9 @@ class LedgerStore(SeenStore, Protocol):
 
     @property
     def lots(self) -> LotStore: ...
+
+    @property
+    def followups(self) -> FollowupStore: ...
 
     def index(self) -> LedgerIndex: ...
 

@@ -1,9 +1,8 @@
 "use strict";
-// The server renders everything. This moves the threshold, filters lists, and keeps a live page up to date.
+// The server renders everything. This filters lists, and keeps a live page up to date.
 const $ = (id) => document.getElementById(id);
 const REFRESH_MS = 2000;
 const TIMEOUT_MS = 4000;
-let chosenThreshold = null;
 let isPaused = false;
 
 function setText(element, text) {
@@ -26,36 +25,8 @@ function applyFilters() {
   }
 }
 
-function applyThreshold(root) {
-  const section = root.querySelector("#thresholds");
-  if (!section || chosenThreshold === null) return;
-  const { values, caught, stopped, wanted, others } = JSON.parse(section.dataset.table);
-  const distance = (place) => Math.abs(values[place] - chosenThreshold);
-  const at = values.reduce((best, _, place) => (distance(place) < distance(best) ? place : best), 0);
-  const rows = {
-    caught: [caught[at], wanted],
-    missed: [wanted - caught[at], wanted],
-    stopped: [stopped[at], others],
-    raised: [caught[at] + stopped[at], wanted + others],
-  };
-  for (const [id, [count, whole]] of Object.entries(rows)) {
-    const cells = section.querySelectorAll(`#${id} td`);
-    setText(cells[0], count.toLocaleString("en-US"));
-    setText(cells[1], whole ? `${((100 * count) / whole).toFixed(1)}%` : "–");
-  }
-  setText(section.querySelector("#config span"), String(Number(values[at].toPrecision(6))));
-  const mark = section.querySelector("line.mark");
-  const left = Number(mark.dataset.left);
-  for (const end of ["x1", "x2"]) mark.setAttribute(end, left + values[at] * (mark.dataset.right - left));
-}
-
 document.addEventListener("input", ({ target }) => {
   if (target.dataset.filters) applyFilters();
-  if (target.id.startsWith("threshold-") && target.value !== "") {
-    chosenThreshold = Number(target.value);
-    $(target.id === "threshold-slider" ? "threshold-number" : "threshold-slider").value = target.value;
-    applyThreshold(document);
-  }
 });
 
 document.addEventListener("click", ({ target }) => {
