@@ -6,6 +6,7 @@ from streamnb.errors import counted
 from streamnb.pipeline.quality.sampling import Basis
 from streamnb.pipeline.quality.scores import base_rate_loss, beats_base_rate, log_loss
 from streamnb.pipeline.quality.trend import LEAST_LABELS, Trend
+from streamnb.worker.activity import Requests
 from streamnb.worker.status import Status
 from streamnb.worker.summary import Summary
 
@@ -13,15 +14,21 @@ STALE_AFTER_S = 5.0
 RECENT_S = 600
 _QUIET_AFTER_S = 60
 _SILENT_AFTER_S = 900
+_USUAL_GAPS = 5  # that a slow line may be quiet for
 _REJECTED_SHARE = 0.01
 _RENAMED = "Check whether a label was renamed or mistyped. If the new class is meant, declare it in events.classes."
+
+
+class Since(NamedTuple):
+    time: float
+    is_bound: bool = False  # it was already so at that time
 
 
 class Answer(NamedTuple):
     level: Literal["good", "idle", "warning", "bad"]
     word: str
     text: str
-    since: float | None = None
+    since: Since | None = None
     task: str = ""  # what someone should do about it
 
 
@@ -30,40 +37,83 @@ class Problem(NamedTuple):
 
     subject: str
     complaint: str
-    since: float | None = None
+    since: Since | None = None
     is_grave: bool = False
+    suspect: str = ""  # what to check, unless it is the subject
 
 
 class Lately(NamedTuple):
     """Within RECENT_S."""
 
-    records: int
-    rejected: int
-    alerts: int
-    novel: int
+    records: int = 0
+    rejected: int = 0
+    alerts: int = 0
+    novel: int = 0
+    posts: int = 0  # these three as in `Requests`
+    questions: int = 0
+    refused: int = 0
 
 
-def is_it_working(status: Status, now: float) -> Answer:
+class Pace(NamedTuple):
+    """A rate, in the shortest unit that makes it at least one.
+
+    >>> Pace.of(1234.5), Pace.of(0.1), Pace.of(0)
+    (Pace(number=1234, unit='a second'), Pace(number=6, unit='a minute'), Pace(number=0, unit='a second'))
+    """
+
+    number: int
+    unit: str
+
+    @classmethod
+    def of(cls, per_second: float) -> "Pace":
+        units = (1, "a second"), (60, "a minute"), (3600, "an hour")
+        found = (cls(round(per_second * seconds), unit) for seconds, unit in units if per_second * seconds >= 1)
+        return next(found, cls(0, "a second"))
+
+    def in_words(self, noun: str) -> str:
+        return f"{counted(self.number, noun)} {self.unit}"
+
+
+class Paces(NamedTuple):
+    records: Pace
+    questions: Pace
+
+
+def paces(summary: Summary, lately: Lately, now: float) -> Paces:
+    """Work out the rates. The last few seconds say nothing of a slow line, so its rate is over RECENT_S."""
+    activity = summary.activity
+    seconds = min(max(now - activity.start_time, 1), RECENT_S)
+    records = activity.events_per_second if activity.events_per_second >= 1 else lately.records / seconds
+    return Paces(Pace.of(records), Pace.of(lately.questions / seconds))
+
+
+def is_it_working(status: Status, lately: Lately, now: float) -> Answer:
     summary = status.summary
     pause = status.liveness.pause(STALE_AFTER_S if status.is_serving else 0)
     if summary is None:
         return Answer("idle", "Starting", _sentence(pause.detail) if pause else "")
     if pause:
         word = "Stalled" if status.is_serving or pause.seconds > STALE_AFTER_S else "Recovering"
-        return Answer("bad", word, _sentence(pause.detail), now - pause.seconds)
+        return Answer("bad", word, _sentence(pause.detail), Since(now - pause.seconds))
     if fault := status.inbox_fault:
         return Answer("bad", "Refusing records", _sentence(f"the API cannot store what is posted: {fault}"))
     activity = summary.activity
     lag = sum(activity.lag.values())
-    rate = f"{activity.events_per_second:,.0f} records a second"
+    pace = paces(summary, lately, now)
+    rate = pace.records.in_words("record")
     if lag > 1000 + 60 * activity.events_per_second:
         return Answer("warning", "Behind", f"{counted(lag, 'record')} are waiting, and it takes {rate}.")
-    if activity.last_event_time is None:
-        return Answer("idle", "Waiting", "It is ready, and has had no record yet.", activity.start_time)
-    if (quiet := now - activity.last_event_time) > _QUIET_AFTER_S:
+    last = max(activity.last_event_time or 0, status.requests.last_question_time or 0)
+    if not last:
+        return Answer("idle", "Waiting", "It is ready, and has had no record yet.", Since(activity.start_time))
+    usual_gap = (last - activity.start_time) / max(activity.counters.outcomes.total() + status.requests.questions, 1)
+    if (quiet := now - last) > min(max(_QUIET_AFTER_S, _USUAL_GAPS * usual_gap), RECENT_S):
         level: Literal["idle", "warning"] = "warning" if quiet > _SILENT_AFTER_S else "idle"
-        return Answer(level, "No input", "It is ready, but no record is coming.", activity.last_event_time)
-    return Answer("good", "Working", f"{rate}, with {lag:,} waiting.")
+        return Answer(level, "No input", "It is ready, but no record is coming.", Since(last))
+    sentences = [f"{rate}, with {lag:,} waiting."] if lately.records or not lately.questions else []
+    if lately.questions:
+        sentences.append(f"It answers {pace.questions.in_words('request')} for a prediction.")
+    return Answer("good", "Working", " ".join(sentences))
 
 
 def is_the_input_sound(summary: Summary, problems: list[Problem], lately: Lately) -> Answer:
@@ -80,19 +130,26 @@ def is_the_input_sound(summary: Summary, problems: list[Problem], lately: Lately
     return Answer("good", "Sound", f"No field is stuck, shifted or missing more than usual.{novel}")
 
 
-def rejections(summary: Summary, lately: Lately) -> list[Problem]:
-    if lately.rejected <= _REJECTED_SHARE * lately.records:
-        return []
-    ((reason, _),) = summary.activity.counters.reasons.most_common(1)
-    complaint = f"of recent records were rejected, most often as {reason}"
-    return [Problem(f"{lately.rejected / lately.records:.0%}", complaint, is_grave=True)]
+def rejections(summary: Summary, requests: Requests, lately: Lately) -> list[Problem]:
+    """Find whether too much is turned away, by the API or by the stream."""
+    problems = []
+    if lately.refused > _REJECTED_SHARE * lately.posts:
+        ((reason, _),) = requests.reasons.most_common(1)
+        last = requests.last_refusal.rstrip(".")
+        complaint = f"of recent requests were refused, most often as {reason}. The last was told: {last}"
+        problems.append(Problem(f"{lately.refused / lately.posts:.0%}", complaint, None, True, "what is being posted"))
+    if lately.rejected > _REJECTED_SHARE * lately.records:
+        ((reason, _),) = summary.activity.counters.reasons.most_common(1)
+        complaint = f"of recent records were rejected, most often as {reason}"
+        problems.append(Problem(f"{lately.rejected / lately.records:.0%}", complaint, None, True, "the dead letters"))
+    return problems
 
 
-def is_the_model_improving(summary: Summary, trend: Trend | None, since: float | None) -> Answer:
+def is_the_model_improving(summary: Summary, trend: Trend | None, since: Since | None) -> Answer:
     if late := next((each for each in summary.late_classes if each.silences_alert), None):
         return Answer("bad", "A class was replaced", _sentence(late.sentence), task=_RENAMED)
     if summary.warming_up:
-        text = f"It has {counted(summary.labels_seen, 'label')}, and needs min_labels of two classes."
+        text = f"It has {counted(summary.labels_seen, 'label')}, and needs a few of each of two classes (min_labels)."
         return Answer("idle", "Warming up", text, task="Send it labels.")
     basis, graded, _ = summary.sample
     if trend and trend.direction == "worse":
@@ -109,7 +166,10 @@ def is_the_model_improving(summary: Summary, trend: Trend | None, since: float |
     if is_useful is None:
         return Answer("idle", "Cannot tell", f"Nearly all of the last {len(graded.truths):,} labels are of one class.")
     if not is_useful:
-        text = f"Its log loss is {log_loss(graded):.3f}, and the class shares alone give {base_rate_loss(graded):.3f}."
+        text = (
+            f"Its error (log loss) is {log_loss(graded):.3f}. "
+            f"Guessing by how common each class is gives {base_rate_loss(graded):.3f}."
+        )
         return Answer("warning", "No better than the base rate", text, task="Give it more labels, or better features.")
     if trend is None:
         return Answer("idle", "Too early to say", f"It takes {LEAST_LABELS} labels of one kind of event to tell.")
@@ -119,7 +179,7 @@ def is_the_model_improving(summary: Summary, trend: Trend | None, since: float |
 def _in_figures(trend: Trend, basis: Basis) -> str:
     kind = "" if basis == "counted" else " of one kind of event"
     return (
-        f"Its log loss is {trend.now:.3f} over the last {counted(trend.labels, 'label')}{kind}, "
+        f"Its error (log loss) is {trend.now:.3f} over the last {counted(trend.labels, 'label')}{kind}, "
         f"and was {trend.before:.3f} over the {trend.earlier_labels:,} before."
     )
 
@@ -129,7 +189,7 @@ def what_needs_me(working: Answer, inputs: Answer, model: Answer, problems: list
     if working.level in ("bad", "warning"):
         tasks.append("Look at the worker's log.")
     if problems:
-        names = ", ".join(dict.fromkeys(each.subject if each.since else "the dead letters" for each in problems[:3]))
+        names = ", ".join(dict.fromkeys(each.suspect or each.subject for each in problems[:3]))
         tasks.append(f"Check {names}.")
     if model.task:
         tasks.append(model.task)

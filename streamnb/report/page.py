@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from datetime import UTC, datetime
 from functools import cache
 from importlib.resources import files
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from streamnb import __version__
 from streamnb.evaluation.replay import Evaluation
@@ -19,8 +19,9 @@ from streamnb.pipeline.quality.prequential import CurvePoint
 from streamnb.pipeline.quality.sampling import Sample
 from streamnb.pipeline.quality.scores import alert_scores, base_rate_loss, scores, watched_or_rarest
 from streamnb.report import figures
-from streamnb.report.answers import Answer, Problem
+from streamnb.report.answers import Answer, Paces, Problem
 from streamnb.sections import Table, quoted
+from streamnb.worker.activity import Requests
 from streamnb.worker.recent import RecentAlert
 from streamnb.worker.summary import Summary
 
@@ -28,6 +29,26 @@ if TYPE_CHECKING:
     import jinja2
 
 _PICTURES = 500
+_SCRIPTS, _STYLES = ("page.js",), ("style.css",)
+_CONSOLE_SCRIPTS = tuple(f"console/{name}.js" for name in ("basics", "marks", "labeling", "event", "lists", "views"))
+_CONSOLE_STYLES = ("console/console.css",)
+
+
+class Now(NamedTuple):
+    """What the status page shows below its answers."""
+
+    summary: Summary
+    problems: Sequence[Problem]
+    alerts: Sequence[RecentAlert]
+    requests: Requests
+    paces: Paces
+
+
+class _Inline(NamedTuple):
+    """A script or a style sheet, and the digest by which the page's policy allows it."""
+
+    text: str
+    digest: str
 
 
 def report_page(evaluation: Evaluation, name: str, subtitle: str, note: str) -> str:
@@ -43,6 +64,8 @@ def report_page(evaluation: Evaluation, name: str, subtitle: str, note: str) -> 
     rejected = [(count, evaluation.rejections[reason]) for reason, count in evaluation.counters.reasons.most_common()]
     return _render(
         "page.html",
+        script=_inline(*_SCRIPTS),
+        style=_inline(*_STYLES),
         name=name,
         subtitle=subtitle,
         now=_render("report.html", quality=quality, rejected=rejected, note=note),
@@ -51,20 +74,38 @@ def report_page(evaluation: Evaluation, name: str, subtitle: str, note: str) -> 
 
 
 def status_page(name: str, now: str, model: str | None, model_version: str) -> str:
-    """From its two parts."""
-    return _render("page.html", name=name, live=True, now=now, model=model, model_version=model_version)
+    """Put the status page together from its two parts, with the console around them."""
+    return _render(
+        "page.html",
+        script=_inline(*_SCRIPTS, *_CONSOLE_SCRIPTS),
+        style=_inline(*_STYLES, *_CONSOLE_STYLES),
+        name=name,
+        live=True,
+        now=now,
+        model=model,
+        model_version=model_version,
+    )
 
 
-def now_part(
-    questions: dict[str, Answer],
-    summary: Summary | None = None,
-    problems: Sequence[Problem] = (),
-    alerts: Sequence[RecentAlert] = (),
-) -> str:
-    view: Table = {"questions": questions, "summary": summary, "problems": problems, "made_at": time.time()}
-    if summary:
+def sign_in_page(name: str) -> str:
+    return _render(
+        "page.html",
+        script=_inline(*_SCRIPTS, "console/basics.js", "console/sign_in.js"),
+        style=_inline(*_STYLES, *_CONSOLE_STYLES),
+        name=name,
+        signs_in=True,
+        now=_render("console/sign_in.html"),
+        model=None,
+    )
+
+
+def now_part(questions: dict[str, Answer], now: Now | None = None) -> str:
+    view: Table = {"questions": questions, "made_at": time.time()}
+    if now:
+        summary = now.summary
+        view |= now._asdict()
         watched = [summary.classes[k] for k in summary.alert_classes]
-        view["alerts"] = [(each, sum(each.probabilities.get(name, 0) for name in watched)) for each in alerts]
+        view["alerts"] = [(each, sum(each.probabilities.get(name, 0) for name in watched)) for each in now.alerts]
         if len(summary.graded.truths):
             view["quality"] = _quality(
                 summary.sample, summary.curve, summary.classes, summary.alert_classes, summary.alert
@@ -118,6 +159,13 @@ def _render(template: str, **view: object) -> str:
 
 
 @cache
+def _inline(*names: str) -> _Inline:
+    templates = files("streamnb.report") / "templates"
+    text = "\n".join(templates.joinpath(name).read_text(encoding="utf-8") for name in names)
+    return _Inline(text, base64.b64encode(hashlib.sha256(text.encode()).digest()).decode())
+
+
+@cache
 def _environment() -> "jinja2.Environment":
     import jinja2  # only a page needs it, and a worker should start quickly
 
@@ -128,9 +176,7 @@ def _environment() -> "jinja2.Environment":
         lstrip_blocks=True,
         auto_reload=False,
     )
-    script = (files("streamnb.report") / "templates" / "page.js").read_text(encoding="utf-8")
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    environment.globals |= {"version": __version__, "script": script, "script_digest": digest}
+    environment.globals["version"] = __version__
     environment.filters["count"] = lambda value: f"{value:,.0f}"
     environment.filters["fixed"] = lambda value: "–" if value is None else f"{value:.3f}"
     environment.filters["percent"] = lambda value: "–" if value is None else f"{value:.1%}"

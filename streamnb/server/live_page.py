@@ -1,23 +1,20 @@
-"""The status page of a running worker. The pipeline has no clock, so this notes since when each thing has been so.
+"""The status page of a running worker.
 
 All of it runs on one thread, beside the loop. That takes the interpreter from the loop, so each kind of work has a
 share of the time, and its last result serves until it may run again.
 """
 
 import time
-from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from operator import attrgetter
-from typing import NamedTuple
 
-from streamnb.pipeline.health.health_report import Fault
 from streamnb.pipeline.model_view import by_feature, model_view
 from streamnb.pipeline.quality.sampling import sampled_kinds
 from streamnb.pipeline.quality.trend import trend, trend_within
 from streamnb.pipeline.questions import explanations
 from streamnb.report import answers, page, words
-from streamnb.report.answers import Lately, Problem
+from streamnb.report.answers import Problem
+from streamnb.server.timeline import Timeline
 from streamnb.worker.recent import RecentAlert
 from streamnb.worker.status import Busy, Status
 from streamnb.worker.summary import Summary
@@ -27,22 +24,13 @@ _LONGEST_REUSE_SECONDS = 3.0
 _MODEL_EVERY_SECONDS = 5.0
 _EXPLAINING_SECONDS = 0.02  # of each half second
 _PICTURES = 48
-_MOMENTS_KEPT = 4000
-_PROBLEMS_SHOWN = 50
 _TERMS_KEPT = 20
-
-
-class _Moment(NamedTuple):
-    time: float
-    graded: int
-    totals: Lately
 
 
 class LivePage:
     def __init__(self, status: Status) -> None:
         self._status = status
-        self._moments = [_Moment(time.time(), 0, Lately(0, 0, 0, 0))]
-        self._onsets: dict[tuple[int, Fault], float] = {}
+        self._timeline = Timeline(time.time())
         self._due = {"now": 0.0, "model": 0.0}
         self._now = ""
         self._model = ""
@@ -51,16 +39,7 @@ class LivePage:
 
     def follow(self) -> None:
         """Note what has changed. Call it often, even with no reader."""
-        summary = self._status.summary
-        if summary is None:
-            return
-        now = time.time()
-        if (moment := _Moment(now, summary.graded_count, _totals(summary)))[1:] != self._moments[-1][1:]:
-            self._moments.append(moment)
-        if len(self._moments) > _MOMENTS_KEPT:  # the older a stretch, the fewer of its moments stay
-            self._moments[: _MOMENTS_KEPT // 2] = self._moments[: _MOMENTS_KEPT // 2 : 2]
-        found = [(finding.unit, finding.fault) for finding in summary.health.findings]
-        self._onsets = {each: self._onsets.get(each, now) for each in found}
+        self._look()
         with suppress(Busy):
             self._explain_alerts()
 
@@ -83,23 +62,30 @@ class LivePage:
         yield
         self._due[work] = time.monotonic() + min(max((time.thread_time() - began) / _SHARE, least), most)
 
+    def _look(self) -> Summary | None:
+        """Return the latest summary, once the timeline has seen it."""
+        status = self._status
+        if summary := status.summary:
+            self._timeline.note(summary, status.requests, status.directory, time.time())
+        return summary
+
     def _render_now(self, alerts: list[RecentAlert]) -> str:
+        summary = self._look()
         now = time.time()
-        summary = self._status.summary
-        working = answers.is_it_working(self._status, now)
+        lately = self._timeline.lately(now)
+        working = answers.is_it_working(self._status, lately, now)
         if summary is None:
             return page.now_part({"Is it working?": working})
-        earlier = self._moments[max(bisect_left(self._moments, now - answers.RECENT_S, key=attrgetter("time")) - 1, 0)]
-        lately = Lately(*(total - before for total, before in zip(_totals(summary), earlier.totals)))
         health = summary.health
-        problems = answers.rejections(summary, lately) + [
+        requests = self._status.requests
+        problems = answers.rejections(summary, requests, lately) + [
             Problem(
                 words.subject(finding, health),
                 words.complaint(finding, health),
-                self._onsets.get((finding.unit, finding.fault), now),
+                self._timeline.onset(finding, health),
                 finding.fault in ("stuck", "missing"),
             )
-            for finding in health.findings[:_PROBLEMS_SHOWN]
+            for finding in health.findings
         ]
         if summary.sample.basis == "counted":
             found = trend(summary.graded.losses, summary.curve)
@@ -107,7 +93,7 @@ class LivePage:
             found = trend_within(summary.graded.losses, sampled_kinds(summary.graded))
         inputs = answers.is_the_input_sound(summary, problems, lately)
         model = answers.is_the_model_improving(
-            summary, found, found and self._time_of(summary.graded_count - found.labels)
+            summary, found, found and self._timeline.graded_past(summary.graded_count - found.labels)
         )
         questions = {
             "Is it working?": working,
@@ -115,7 +101,9 @@ class LivePage:
             "Is the model getting better?": model,
             "What needs me now?": answers.what_needs_me(working, inputs, model, problems, lately),
         }
-        return page.now_part(questions, summary, problems, alerts)
+        return page.now_part(
+            questions, page.Now(summary, problems, alerts, requests, answers.paces(summary, lately, now))
+        )
 
     def _update_model(self) -> None:
         summary = self._status.summary
@@ -148,12 +136,3 @@ class LivePage:
 
     def _alerts(self) -> list[RecentAlert]:
         return self._status.recent.alerts() if self._status.recent else []
-
-    def _time_of(self, graded: int) -> float:
-        """When that many labels had been graded; at the earliest, this process's start."""
-        return next((each.time for each in self._moments if each.graded > graded), time.time())
-
-
-def _totals(summary: Summary) -> Lately:
-    counters = summary.activity.counters
-    return Lately(counters.outcomes.total(), counters.outcomes["rejected"], counters.alerts, counters.novel_events)

@@ -1,6 +1,7 @@
 """What this process has done since it started. None of it is checkpointed."""
 
 import time
+from collections import Counter
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,6 +11,29 @@ from streamnb.pipeline.counters import Counters
 from streamnb.records import Partition
 
 LATENCY_BOUNDS = 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, 600.0
+
+
+@dataclass
+class Requests:
+    """What was posted to the API. A question or a refusal never reaches the loop, so only the listener counts these."""
+
+    posts: int = 0
+    questions: int = 0  # answered, and not remembered
+    refused: int = 0
+    reasons: Counter[str] = field(default_factory=Counter)
+    last_refusal: str = ""
+    last_question_time: float | None = None
+
+    def count(self, is_question: bool, refusal: tuple[str, str] | None) -> None:
+        """Count a POST. A refusal is a reason and a message."""
+        self.posts += 1
+        if refusal:
+            reason, self.last_refusal = refusal
+            self.reasons = self.reasons + Counter([reason])  # a new one, since another thread may be reading
+            self.refused += 1
+        elif is_question:
+            self.questions += 1
+            self.last_question_time = time.time()
 
 
 @dataclass

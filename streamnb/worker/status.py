@@ -4,10 +4,13 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 
 from streamnb.pipeline.pipeline import Pipeline
+from streamnb.state.casebook import Casebook
 from streamnb.transports.kafka.batch_limit import BatchLimit
-from streamnb.worker.activity import Activity
+from streamnb.worker.activity import Activity, Requests
+from streamnb.worker.cases import SharedCases
 from streamnb.worker.liveness import Liveness, Reason
 from streamnb.worker.recent import Recent
 from streamnb.worker.summary import Summary, summarise
@@ -25,6 +28,8 @@ class Status:
     def __init__(self, name: str) -> None:
         self.name = name
         self.activity = Activity()  # only the loop touches this
+        self.requests = Requests()  # and only the listener this
+        self.directory: Path | None = None  # of the state, once this process holds its lock
         self.stopping = False
         self.ready = False
         self.is_out_of_group = False  # a cluster's worker, until it reads its partitions again
@@ -35,6 +40,8 @@ class Status:
         self.batch_limits = defaultdict[str, BatchLimit](BatchLimit)  # by input topic; kept here to outlive recoveries
         self.summary: Summary | None = None
         self.pipeline: Pipeline | None = None  # see `visiting`
+        self.casebook: Casebook | None = None  # a single worker's, with [feedback]; read it while `visiting`
+        self.shared_cases: SharedCases | None = None  # a cluster's
         self.recent: Recent | None = None  # only kept for a page
 
     @property

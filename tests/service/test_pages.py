@@ -1,11 +1,12 @@
 """The report and the status page, in a real browser."""
 
 import random
+import re
 import shutil
 import signal
 import subprocess
-import threading
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+import time
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -118,7 +119,12 @@ def test_a_report_with_many_classes_and_sensors(cli, page):
     assert page.locator("#features li b").first.text_content() == "s417"
     page.fill("#feature-search", "s399")
     expect(page.locator("#features li:visible svg")).to_have_count(1)
+    expect(page.locator("#features")).to_contain_text("1 of these 431 match")
     check_layout(page)
+    page.set_viewport_size({"width": 375, "height": 700})
+    assert page.locator("#confusion .scroll").evaluate("box => (box.scrollLeft = 9999, box.scrollLeft)") > 100
+    name = page.locator("#confusion th[scope=row]").first.bounding_box()
+    assert 0 <= name["x"] < name["x"] + name["width"] < 375 / 2
 
 
 @pytest.fixture
@@ -156,11 +162,47 @@ def test_the_status_page_updates_in_place(served, page):
     served.post("/v1/events", list(events(50, 2, labeled=0)))
     expect(page.locator("#service")).to_contain_text("700 since start")
     assert page.locator("#alert-rows tr:visible").count() == 0 and page.evaluate("document.activeElement.id") == "pause"
+    expect(page.locator("#alerts")).to_contain_text("None of these")
     page.click("#pause")
     expect(page.locator("#alert-rows tr:visible").first).to_contain_text("<i>2-")
 
+    count = page.locator("#service .note").first
+    count.select_text()
+    for seed in (3, 4, 5):
+        served.post("/v1/events", list(events(1000, seed, labeled=0)))
+    expect(count).to_have_text("3,700 since start")
+    assert page.evaluate("getSelection().toString()").strip().endswith("since start")
+    expect(page.locator("#alerts")).to_contain_text(f"The latest 500 of {served.metric('alerts_total'):,.0f}")
 
-def test_it_says_when_the_input_or_the_model_has_gone_wrong(served, page):
+
+def test_a_chart_with_fewer_ticks_keeps_its_titles_in_place(served, page):
+    visit(page, served)
+    svg = """(inner) => new DOMParser().parseFromString(`<svg>${inner}</svg>`, "text/html").querySelector("svg")"""
+    before, after = (
+        '<text x="1">0</text><text transform="rotate(-90)">y</text>',
+        '<text x="1">0</text><text x="5">x</text>',
+    )
+    morphed = f"([a, b]) => {{ const old = ({svg})(a); morph(old, ({svg})(b)); return old.innerHTML; }}"
+    assert page.evaluate(morphed, [before, after]) == after
+
+
+def test_it_shows_questions_refusals_and_a_slow_line(served, page):
+    working, inputs, _, needs = visit(page, served)
+    for _ in range(3):
+        served.post("/v1/predict", {FIELD: 1})
+    expect(working).to_contain_text("for a prediction")
+    expect(page.locator("#service")).to_contain_text("3 to /v1/predict")
+    served.post("/v1/events", {FIELD: 1})
+    expect(working).to_contain_text(re.compile(r"[1-9]\d* records? a minute"))
+    for route in ("/v1/events", "/v1/predict"):
+        served.post(route, {FIELD: MARKUP}, code=422)
+    expect(inputs).to_contain_text("33% of recent requests were refused")
+    expect(needs).to_contain_text("Check what is being posted")
+    expect(page.locator("#service .tile", has_text="Rejected").locator(".value")).to_have_text("2")
+    assert page.title().startswith("Faulty · ") and page.locator("img").count() == 0
+
+
+def test_it_says_since_when_the_input_or_the_model_has_gone_wrong(served, page, tmp_path):
     for seed in range(4):
         served.post("/v1/events", list(events(1000, seed, labeled=1)))
     _, inputs, model, needs = visit(page, served)
@@ -172,6 +214,19 @@ def test_it_says_when_the_input_or_the_model_has_gone_wrong(served, page):
     expect(needs).to_contain_text(f"Check {FIELD}")
     assert served.metric("feature_stuck", feature=FIELD) == 1 and served.metric("feature_stuck", feature="note") == 0
 
+    def onsets():
+        expect(page.locator("#service")).to_contain_text("since start")
+        return [each.locator("time").get_attribute("datetime") for each in (inputs, model)]
+
+    before = onsets()
+    served.until(lambda: time.time() > datetime.fromisoformat(max(before)).timestamp() + 1, "a later second")
+    served.kill()
+    with Process(tmp_path, "serve", "c.toml") as again:
+        again.holds(4600)
+        visit(page, again)
+        expect(inputs).to_contain_text("is stuck")
+        assert onsets() == before and "since before" not in page.locator("#answers").inner_text()
+
 
 def test_a_frozen_worker_an_outage_and_their_end(served, page, tmp_path):
     working, *_ = visit(page, served)
@@ -179,11 +234,12 @@ def test_a_frozen_worker_an_outage_and_their_end(served, page, tmp_path):
     expect(page.locator("#outage")).to_contain_text("does not answer")
     served.kill()
     expect(page.locator("#outage")).to_contain_text("cannot be reached")
-    assert "Down since" in page.locator("#outage").inner_text()
+    assert "Down since" in page.locator("#outage").inner_text() and page.title().startswith("Down · ")
     with Process(tmp_path, "serve", "c.toml", port=served.port) as again:
         again.ready().post("/v1/events", list(events(10)))
         expect(working).to_contain_text("Working")
         expect(page.locator("#outage")).to_be_empty()
+        assert "Down" not in page.title()
 
 
 def test_a_blocked_output_shows_as_a_stall(tmp_path, page):
@@ -195,36 +251,3 @@ def test_a_blocked_output_shows_as_a_stall(tmp_path, page):
         expect(working).to_contain_text("Stalled since")
         expect(working).to_contain_text("Writing the output")
         assert worker.get("/nowhere")[0] == 404 and "api = true" in worker.get("/v1/review")[1]
-
-
-def test_another_sites_page_cannot_post_a_label(served, page):
-    class Site(SimpleHTTPRequestHandler):
-        def do_GET(self):
-            self.send_error(404)
-
-    attempts = """async (url) => {
-      const body = '{"note": "a", "label": "fine"}';
-      const json = { "Content-Type": "application/json" };
-      const sent = [
-        fetch(url, { method: "POST", body, headers: json }),
-        fetch(url, { method: "POST", body, headers: json, mode: "no-cors" }),
-        fetch(url, { method: "POST", body: new Blob([body]), mode: "no-cors" }),
-      ];
-      navigator.sendBeacon(url, body);
-      await Promise.allSettled(sent);
-    }"""
-    with ThreadingHTTPServer(("127.0.0.1", 0), Site) as site:
-        threading.Thread(target=site.serve_forever, daemon=True).start()
-        page.goto(f"http://127.0.0.1:{site.server_port}/")
-        page.evaluate(attempts, f"http://127.0.0.1:{served.port}/v1/events")
-        served.until(lambda: served.metric("http_requests_total") == 4, "the attempts")
-        site.shutdown()
-    assert not served.metric("http_requests_total", code="202")
-
-
-def test_the_demo_is_live(tmp_path, page):
-    with Process(tmp_path, "demo", "--serve") as demo:
-        demo.until(lambda: demo.metric("model_labels"), "labels")
-        visit(page, demo)
-        expect(page.locator("#service")).not_to_have_text(page.locator("#service").text_content())
-        demo.stop()

@@ -1,0 +1,252 @@
+// One event: its buttons, its state, and the card that shows it whole.
+const MOST_KEYED_CLASSES = 9;
+const MOST_CLASSES_IN_A_ROW = 4;
+const SHOWN_CHARACTERS = 3000;
+const SHOWN_ROWS = 10;
+const FLAGS = {
+  warming_up: "The model had few labels",
+  no_evidence: "The model knew nothing about it",
+  new_group: "Its group was new",
+};
+
+const presentLabel = (item) => (onTheirWay.get(item.key) ?? item).label;
+const asItem = (answer) => ({ ...answer, label: answer.label ?? null, seen: answer.label ?? null });
+
+function textsOf(item) {
+  const texts = item.texts ? Object.entries(item.texts) : setup.text_fields.map((name) => [name, (item.values ?? item.event)?.[name]]);
+  return texts.filter(([, text]) => typeof text === "string" && text);
+}
+
+// List a document's values as [path, value].
+function fieldsOf(value, path = "") {
+  const isNested = value && typeof value === "object" && !Array.isArray(value);
+  return isNested ? Object.entries(value).flatMap(([name, inner]) => fieldsOf(inner, path ? `${path}.${name}` : name)) : [[path, value]];
+}
+
+function reasonsOf(item) {
+  const worded = (reason) => {
+    if (typeof reason === "string") return reason;
+    const { feature, value } = reason;
+    return value == null ? feature : setup.text_fields.includes(feature) ? `“${value}”` : `${feature} ${asText(value)}`;
+  };
+  return (item.reasons ?? item.because?.filter((each) => each.weight > 0).slice(0, 3) ?? []).map((each) => theirs(worded(each), 200));
+}
+
+// The buttons that label an item, and a function that brings them up to date. `give` is called with the label.
+function labelButtons(item, give, isInRow) {
+  const most = isInRow ? MOST_CLASSES_IN_A_ROW : MOST_KEYED_CLASSES;
+  const classes = setup.classes.length > most && isInRow ? [item.prediction].filter(Boolean) : setup.classes.slice(0, most);
+  const buttons = classes.map((label, place) => {
+    const reach = reachOf(item, label);
+    const key = isInRow ? null : String(place + 1);
+    const text = [theirs(label, 24), reach > 1 && h("small", null, ` ×${grouped(reach)}`), key && h("kbd", { "aria-hidden": "true" }, key)];
+    const name = `Label ${reach > 1 ? `${reach} copies of ` : ""}${item.key ? shortened(asText(item.id), 40) : "the episode"} as ${label}`;
+    return button(text, () => give(label), { "aria-label": name, "aria-keyshortcuts": key, class: setup.alert_classes.includes(label) ? "alarming" : null });
+  });
+  const mayLackOne = classes.length < setup.classes.length || (!setup.has.fixed_classes && (!isInRow || classes.length < 2));
+  const other = mayLackOne && button("Other…", async () => ((label) => label && give(label))(await askForClass()), { class: "quiet" });
+  const takeBack = !isInRow && button(["Take back ", h("kbd", { "aria-hidden": "true" }, "0")], () => give(null), { class: "quiet", "aria-keyshortcuts": "0" });
+  const paint = () => {
+    if (item.key) buttons.forEach((each, place) => each.setAttribute("aria-pressed", classes[place] === presentLabel(item)));
+    if (takeBack) takeBack.hidden = presentLabel(item) === null;
+  };
+  return [h("div", { class: "verdicts" }, buttons, other, takeBack), paint];
+}
+
+function stateInWords(item) {
+  const label = presentLabel(item);
+  if (onTheirWay.has(item.key)) return label === null ? "Taking back…" : `${shortened(label, 40)}, learning…`;
+  if (label === null) return "";
+  return `Labeled ${shortened(label, 40)}${item.by ? ` by ${shortened(item.by, 40)}` : ""}${item.isMeanwhile ? " meanwhile" : ""}`;
+}
+
+function paintState(element, item) {
+  setText(element, stateInWords(item));
+  element.classList.toggle("meanwhile", Boolean(item.isMeanwhile) && !onTheirWay.has(item.key));
+}
+
+// Take in what the worker says of an item's label. Unless `isMine`, `seen` stays, so that overruling it is asked about.
+function notePresent(item, present, isMine) {
+  if (onTheirWay.has(item.key)) return;
+  Object.assign(item, { label: present.label ?? null, by: present.by });
+  if (isMine && (present.by ?? undefined) === me()) item.seen = item.label;
+  item.isMeanwhile = item.label !== item.seen;
+}
+
+// Show the first few rows, with a button for the others.
+function firstRows(parent, rows, make) {
+  const more = button(`Show all ${grouped(rows.length)}`, () => {
+    parent.append(...rows.slice(SHOWN_ROWS).map(make));
+    parent.tabIndex = -1;
+    parent.focus({ preventScroll: true });
+    more.remove();
+  }, { class: "quiet" });
+  return [fill(parent, rows.slice(0, SHOWN_ROWS).map(make)), rows.length > SHOWN_ROWS && more];
+}
+
+function textPart(name, text, now) {
+  const marked = (shown) => withWordsMarked(shown, [...(now?.words?.[name] ?? [])], now?.toward);
+  const body = h("div", { class: "text", dir: "auto" }, marked(shortened(text, SHOWN_CHARACTERS)));
+  const more = button(`Show all ${counted(text.length, "character")}`, () => (fill(body, marked(text)), more.remove()), { class: "quiet" });
+  return h("section", null, h("h3", null, theirs(name)), body, text.length > SHOWN_CHARACTERS && more);
+}
+
+function readingRow({ feature, value, low, high }) {
+  const hasRange = typeof value === "number" && low != null && high != null;
+  const side = !hasRange ? "" : value < low ? "low" : value > high ? "high" : "";
+  const spread = hasRange ? high - low : 0;
+  const dot = h("i");
+  // The usual range is the middle third of the gauge.
+  if (hasRange) dot.style.left = `${Math.min(Math.max(spread ? (100 * (1 + (value - low) / spread)) / 3 : 50 + 50 * Math.sign(value - low), 1), 99)}%`;
+  return h("li", { class: side && "unusual" },
+    theirs(feature),
+    h("b", null, typeof value === "number" ? figure(value, spread) : "missing", side && ` ${side}`),
+    hasRange && [h("span", { class: "gauge", "aria-hidden": "true" }, dot), h("span", { class: "soft" }, `usually ${figure(low, spread)} to ${figure(high, spread)}`)]);
+}
+
+function fieldRow([path, value]) {
+  const isName = (typeof value === "string" && value && value.length <= 200) || Number.isInteger(value);
+  const isShared = isName && path !== setup.id_field && path !== setup.time_field && !path.includes("=");
+  const where = `${path}=${value}`;
+  const about = `${shortened(path, 40)} is ${shortened(asText(value), 40)}`;
+  return h("li", null, h("span", { class: "soft" }, theirs(path)), h("span", { class: "text" }, theirs(value, SHOWN_CHARACTERS)),
+    isShared && h("span", { class: "also" },
+      setup.has.alerts && h("a", { href: listAddress("alerts", { where }), "aria-label": `Alerts where ${about}` }, "Alerts"),
+      button("Label all…", () => labelMany(["Label every event whose ", theirs(path), " is ", theirs(value)], { where: [where] }), { class: "link", "aria-label": `Label all where ${about}` })));
+}
+
+function foldPart({ fold, ...item }) {
+  const original = fold.text ?? textsOf(item)[0]?.[1] ?? "";
+  const unshown = fold.size - fold.exact - fold.variants.reduce((sum, each) => sum + each.count, 0);
+  return h("section", { class: "fold" },
+    h("h3", null, `${counted(fold.size, "near-copy", "near-copies")}, ${grouped(fold.exact)} with exactly this text`),
+    fold.variants.length > 0 && h("ul", { class: "variants" }, fold.variants.map((each) =>
+      h("li", null, h("span", { class: "text", dir: "auto" }, withDifferencesMarked(original, each.text)), each.count > 1 && h("small", null, `×${grouped(each.count)}`)))),
+    h("p", null, unshown > 0 && `${grouped(unshown)} more have other wordings. `, h("a", { href: listAddress("review", { fold: fold.id, as: "list" }) }, `List all ${grouped(fold.size)}`)));
+}
+
+function scorePart(item, now) {
+  const about = setup.alert_classes.length ? setup.alert_classes.join(" or ") : item.prediction;
+  const notes = (item.flags ?? []).map((flag) => FLAGS[flag]).filter(Boolean);
+  if (item.stuck) notes.push(`Stuck, and so left out: ${item.stuck.join(", ")}`);
+  if (item.novel) notes.push(`Far outside anything seen: ${item.novel.join(", ")}`);
+  const reasons = reasonsOf(item);
+  const score = (when, share, name) => h("div", null, h("span", { class: "soft" }, when), h("strong", null, percent(share)), " likely ", theirs(name ?? "", 60));
+  return h("section", { class: "why" },
+    h("div", { class: "scores" },
+      item.score == null ? h("div", { class: "soft" }, "No score was kept from when it came.") : score("When it came", item.score, about),
+      now && score("By the model as it is now", now.score, setup.alert_classes.length ? about : now.toward)),
+    reasons.length > 0 && [h("h3", null, "Why, at the time"), h("ul", null, reasons.map((each) => h("li", null, each)))],
+    notes.map((each) => h("p", null, theirs(each, 300), ".")));
+}
+
+function labelsPart(labels) {
+  const row = ({ label, by, time }) => h("li", null, label === null ? "Taken back" : asLabel(label), by && [" by ", theirs(by)], time && h("span", { class: "soft" }, " · ", moment(time)));
+  return h("section", { class: "history" }, h("h3", null, "Labels, latest first"), labels.length ? firstRows(h("ul"), [...labels].reverse(), row) : h("p", null, "None yet."));
+}
+
+// An event, whole. It shows what its list knew at once, and the rest when the worker has answered.
+class EventCard {
+  constructor(item, give, ...extras) {
+    this.item = item;
+    [this.buttons, this.paintButtons] = labelButtons(item, give, false);
+    this.buttons.append(...extras);
+    this.heading = h("h2", { tabindex: -1 }, h("a", { href: eventAddress(item.key) }, theirs(item.id, 200)));
+    this.state = h("span", { class: "state" });
+    this.parts = Object.fromEntries(["content", "score", "fields", "labels"].map((name) => [name, h("div")]));
+    this.shown = {};
+    const episode = item.episode != null && h("a", { href: listAddress("alerts", { episode: item.episode }) }, "Its episode");
+    this.root = h("article", { class: "card event", "aria-label": "The event" },
+      h("div", { class: "line" }, this.heading, item.alert && h("span", { class: "badge" }, "Alert"), h("span", { class: "soft" }, moment(item.time)), episode, this.state),
+      this.buttons, Object.values(this.parts));
+    this.show(null);
+  }
+
+  paint() {
+    this.paintButtons();
+    paintState(this.state, this.item);
+  }
+
+  // Rebuild only the parts whose data has changed, and none in which the reader is at work.
+  show(detail) {
+    const { item } = this;
+    const now = detail?.now;
+    const texts = textsOf(detail?.event ? detail : item);
+    const readings = [...(now?.readings ?? [])].sort((a, b) => Math.abs(b.weight) - Math.abs(a.weight));
+    const taken = new Set([setup.id_field, ...readings.map((each) => each.feature)]);
+    const fields = fieldsOf(detail?.event ?? item.event ?? {}).filter(([path, value]) => !taken.has(path) && !texts.some(([, text]) => text === value));
+    const told = { ...item, reasons: item.reasons ?? detail?.reasons, because: item.because ?? detail?.prediction?.because };
+    const labels = detail?.labels;
+    const update = (name, data, build) => {
+      if (this.shown[name] !== JSON.stringify(data)) fill(this.parts[name], build());
+      this.shown[name] = JSON.stringify(data);
+    };
+    update("content", [Boolean(now), texts, labels?.length], () => {
+      const parts = texts.map(([name, text]) => textPart(name, text, now));
+      const key = parts.some((part) => part.querySelector("mark")) &&
+        h("p", { class: "key" }, h("mark", { class: "for" }, "Points to ", theirs(now.toward, 40)), " ", h("mark", { class: "against" }, "Points away"));
+      return [parts, key, readings.length > 0 && h("section", null, h("h3", null, "Readings"), firstRows(h("ul", { class: "readings" }), readings, readingRow)), item.fold && foldPart(item)];
+    });
+    update("score", [now && percent(now.score), now?.toward, told.reasons, told.because], () => scorePart(told, now));
+    update("fields", [Boolean(detail), fields], () => detail && fields.length > 0 && h("section", null, h("h3", null, "Other fields"), firstRows(h("ul", { class: "fields" }), fields, fieldRow)));
+    update("labels", [labels, detail?.complaint], () => (labels ? labelsPart(labels) : detail?.complaint && h("p", null, theirs(detail.complaint, 400))));
+    this.paint();
+  }
+
+  // Fetch the rest. If the worker cannot give it, what the list knew is still enough to label by.
+  async load() {
+    const mine = (this.latest = {});
+    const detail = await call(`/v1/events/${encodeURIComponent(this.item.key)}`).catch((error) => ({ complaint: sentence(error.message) }));
+    if (mine === this.latest && (detail.labels || !this.isLoaded)) this.show(detail);
+    this.isLoaded ||= Boolean(detail.labels);
+  }
+}
+
+// The view of one event, at its own address.
+class EventView {
+  constructor(key, back) {
+    this.key = key;
+    this.title = "Event";
+    this.body = h("div", null, h("p", { class: "card empty" }, "Loading…"));
+    this.root = h("section", { class: "single" }, back && h("a", { class: "back", href: back.address }, `← ${back.title}`), this.body);
+    this.back = back;
+  }
+
+  async sync(isMine = false) {
+    const given = labelsGiven;
+    try {
+      const detail = await call(`/v1/events/${encodeURIComponent(this.key)}`);
+      if (!this.card) {
+        const { prediction, ...rest } = detail;
+        const item = asItem({ id: detail.event?.[setup.id_field] ?? this.key, ...prediction, ...rest });
+        this.card = new EventCard(item, (label) => this.give(label));
+        fill(this.body, this.card.root);
+        this.focus();
+      }
+      if (given === labelsGiven) notePresent(this.card.item, detail, isMine);
+      this.card.show(detail);
+    } catch (error) {
+      if (this.card && error.status !== 404) return; // the page says that the worker is down
+      this.card = null;
+      const isGone = error.answer?.reason === "unknown_id";
+      const text = isGone ? "No such event is remembered. It may have been erased, or be older than the window." : sentence(error.message);
+      if (this.body.textContent !== text) fill(this.body, h("p", { class: "card empty", role: "status" }, text));
+    }
+  }
+
+  paint() {
+    this.card?.paint();
+  }
+
+  focus() {
+    this.card?.heading.focus({ preventScroll: true });
+  }
+
+  give(label) {
+    if (this.card) labelItem(this.card.item, label);
+  }
+
+  leave() {
+    if (this.back) location.hash = this.back.address;
+  }
+}
