@@ -28,6 +28,14 @@ class HttpSettings(Section):
     listen: str = "127.0.0.1:9464"
     api: bool = False
     token: Annotated[str | None, Field(repr=False)] = None
+    tls_cert: str | None = None
+    tls_key: str | None = None
+
+    @model_validator(mode="after")
+    def _check_tls(self) -> Self:
+        if (self.tls_cert is None) != (self.tls_key is None):
+            raise ValueError("give both tls_cert and tls_key, or neither")
+        return self
 
     @field_validator("token")
     @classmethod
@@ -51,7 +59,7 @@ class HttpSettings(Section):
     def overridden(self, listen: str | None, api: bool = False) -> "HttpSettings":
         """Apply the command line and the environment. Raises ConfigError if that opens the API to the network."""
         token = self.token or os.environ.get(TOKEN_VARIABLE) or None
-        settings = self.read({"listen": listen or self.listen, "api": api or self.api, "token": token})
+        settings = self.read(dict(self) | {"listen": listen or self.listen, "api": api or self.api, "token": token})
         if settings.api and settings.faces_network and not settings.token:
             raise ConfigError(
                 f"the API would let anyone who can reach {settings.listen} change the model. "
@@ -141,6 +149,9 @@ def load_config(path: Path, state: Path | None = None, with_kafka: bool = True, 
     }
     if config.kafka:
         located["kafka"] = config.kafka.relative_to(path.parent)
+    if (http := config.http) and http.tls_cert and http.tls_key:
+        files = {"tls_cert": str(path.parent / http.tls_cert), "tls_key": str(path.parent / http.tls_key)}
+        located["http"] = http.model_copy(update=files)
     return config.model_copy(update=located)
 
 

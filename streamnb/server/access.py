@@ -1,11 +1,11 @@
 """Who may read users' data or change the model. The rules, and why:
 
-1. **With a token, every request needs it.** The API takes it only as `Bearer`. A page also takes it as a Basic
-   password, which is how a browser sends it.
+1. **With a token, every request needs it.** A program sends it as `Bearer`. A person signs in with it, and then has
+   a session's cookie. A page also takes it as a Basic password.
 2. **With none, the request must come from this machine**: over loopback, and for a loopback `Host`, which defeats DNS
    rebinding. Where the listener faces the network, a proxy's request is refused too, since a service mesh passes the
    network's requests on over loopback.
-3. **No other site may act through a user's browser**, which can reach a loopback port and adds a password by itself.
+3. **No other site may act through a user's browser**, which can reach a loopback port and adds a cookie by itself.
    So a request that another site started is refused, unless it follows a link or has the `Bearer` token. Another port
    of the same host is another site.
 4. **Only probes and metrics are open**, since their callers have no token. They hold no event's id or value.
@@ -17,9 +17,10 @@ import hmac
 from contextlib import suppress
 from typing import NamedTuple
 
-from tornado.httputil import HTTPServerRequest
+from tornado.httputil import HTTPServerRequest, parse_cookie
 
 from streamnb.config import TOKEN_VARIABLE, HttpSettings, is_loopback
+from streamnb.server.sessions import Sessions
 
 _PROXY_HEADERS = "Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Proto", "X-Real-Ip"
 
@@ -34,7 +35,7 @@ class Refusal(NamedTuple):
 _NO_BEARER = Refusal(
     401,
     "unauthorized",
-    "send http.token in the header Authorization: Bearer TOKEN",
+    "sign in, or send http.token in the header Authorization: Bearer TOKEN",
     (("WWW-Authenticate", "Bearer"),),
 )
 _NO_PASSWORD = Refusal(
@@ -53,7 +54,8 @@ _CROSS_SITE = Refusal(403, "cross_site", "another site's page may not send this 
 
 
 class Access:
-    def __init__(self, settings: HttpSettings) -> None:
+    def __init__(self, settings: HttpSettings, name: str = "") -> None:
+        self.sessions = Sessions(settings.token, name) if settings.token else None
         self._digest = _digest(settings.token) if settings.token else None
         self._faces_network = settings.faces_network
 
@@ -63,13 +65,26 @@ class Access:
             scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
             if scheme.lower() == "bearer" and self._is_token(credentials.strip()):
                 return None
-            if not is_page:
-                return _NO_BEARER
-            if scheme.lower() != "basic" or not self._is_token(_password(credentials)):
-                return _NO_PASSWORD
+            has_password = is_page and scheme.lower() == "basic" and self._is_token(_password(credentials))
+            if not (has_password or (self.sessions and self.sessions.is_valid(self.cookie(request)))):
+                return _NO_PASSWORD if is_page else _NO_BEARER
         elif not self._is_local(request):
             return _NOT_LOCAL
         return _CROSS_SITE if _is_from_another_site(request) else None
+
+    def refusal_to_sign_in(self, request: HTTPServerRequest) -> Refusal | None:
+        """Likewise, for a request that brings the token in its body."""
+        if not self._digest:
+            return self.refusal(request, is_page=False)
+        return _CROSS_SITE if _is_from_another_site(request) else None
+
+    def sign_in(self, token: str) -> str | None:
+        """Return a new session's cookie, if the token is right."""
+        return self.sessions.begin() if self.sessions and self._is_token(token.strip()) else None
+
+    def cookie(self, request: HTTPServerRequest) -> str:
+        cookies = parse_cookie("; ".join(request.headers.get_list("Cookie")))
+        return cookies.get(self.sessions.cookie_name, "") if self.sessions else ""
 
     def _is_local(self, request: HTTPServerRequest) -> bool:
         if self._faces_network and any(name in request.headers for name in _PROXY_HEADERS):

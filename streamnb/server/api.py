@@ -23,8 +23,6 @@ from functools import partial
 from itertools import zip_longest
 from typing import TypeVar
 
-import orjson
-
 from streamnb.codecs.json_events import split_records
 from streamnb.errors import EventError, StreamnbError
 from streamnb.pipeline import questions
@@ -86,8 +84,13 @@ class Api:
         await self._append(records)
         return len(records)
 
-    async def review(self, limit: int) -> bytes:
-        return await self._ask(partial(_review, limit), _SMALL_BYTES + 1)
+    async def submit_records(self, values: list[bytes]) -> None:
+        """Like `submit`, for any number of them."""
+        records = []
+        for start in range(0, len(values), MOST_RECORDS):
+            body = b"[%b]" % b",".join(values[start : start + MOST_RECORDS])
+            records += await self._ask(partial(self._check, body), len(body))
+        await self._append(records)
 
     def recheck_inbox(self) -> None:
         """Find out, in the background, whether an inbox that failed works again. Call this every so often."""
@@ -204,7 +207,8 @@ class Api:
             self._inbox.append([record for records, error in zip(requests, errors) if not error for record in records])
         except _WRITE_ERRORS as error:
             self._failed_bytes = max(sum(len(record.value) for record in records) for records in requests)
-            self._status.inbox_fault = str(error) or type(error).__name__
+            if self._status.has_api:  # a worker that only has the console is ready without its inbox
+                self._status.inbox_fault = str(error) or type(error).__name__
             if time.monotonic() - self._warned >= _REPEAT_SECONDS:
                 self._warned = time.monotonic()
                 log.warning("the API cannot write to the inbox: %s", error)
@@ -224,10 +228,3 @@ def _submitted(decoded: Decoded, pipeline: Pipeline) -> list[Submitted]:
         key = None if isinstance(identifier, list | dict) else as_text(identifier)
         records.append(Submitted(key.encode() if key else None, value or b""))
     return records
-
-
-def _review(limit: int, pipeline: Pipeline) -> bytes:
-    queued = pipeline.review.queue.newest(limit, pipeline.ledger.numbers) if pipeline.review and pipeline.ledger else []
-    return orjson.dumps(
-        [orjson.loads(each.prediction) | {"event": pipeline.codec.document(each.event)} for each in queued]
-    )

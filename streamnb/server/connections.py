@@ -8,6 +8,7 @@
 """
 
 import asyncio
+import ssl
 import time
 from collections.abc import Awaitable
 from typing import cast
@@ -58,9 +59,11 @@ class _Request(HTTPMessageDelegate):
 
 
 class Server(HTTPServer):
-    def initialize(self, application: Application) -> None:  # type: ignore[override]
+    def initialize(self, application: Application, tls: ssl.SSLContext | None) -> None:  # type: ignore[override]
         # The routes bound a body themselves, so that they can say why.
-        super().initialize(application, idle_connection_timeout=IDLE_S, body_timeout=TIMEOUT_S, max_body_size=2**62)
+        super().initialize(
+            application, idle_connection_timeout=IDLE_S, body_timeout=TIMEOUT_S, max_body_size=2**62, ssl_options=tls
+        )
         self._requests: dict[IOStream, _Request] = {}  # the one that has waited longest comes first
 
     def start_request(self, server_conn: object, request_conn: HTTPConnection) -> HTTPMessageDelegate:

@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+import os
 import re
 import socket
+import ssl
 import sys
 import threading
 from collections.abc import Iterator
@@ -14,13 +16,16 @@ from tornado.netutil import bind_sockets
 from tornado.web import Application
 
 from streamnb.config import TOKEN_VARIABLE, HttpSettings
-from streamnb.errors import StreamnbError
+from streamnb.errors import ConfigError, StreamnbError
 from streamnb.monitoring.metrics import HttpMetrics, registry
 from streamnb.server.access import Access
 from streamnb.server.api import Api
 from streamnb.server.connections import MOST_CONNECTIONS, TIMEOUT_S, Server
+from streamnb.server.console.desk import Desk
+from streamnb.server.console.labeling import Labeler
+from streamnb.server.console_routes import CONSOLE_ROUTES
 from streamnb.server.live_page import LivePage
-from streamnb.server.routes import API_ROUTES, ROUTES, NotFound, Site
+from streamnb.server.routes import API_ROUTES, ROUTES, NotFound, Route, Site
 from streamnb.worker.recent import Recent
 from streamnb.worker.status import Status
 
@@ -31,21 +36,28 @@ _SWITCH_SECONDS = 0.0001
 
 
 @contextmanager
-def serving(settings: HttpSettings, status: Status, api: Api | None = None, any_port: bool = False) -> Iterator[None]:
+def serving(
+    settings: HttpSettings, status: Status, api: Api | None = None, any_port: bool = False, has_console: bool = False
+) -> Iterator[None]:
     """Serve HTTP while the block runs. With `any_port`, a port that is taken gives way to a free one."""
+    tls = _tls(settings)
     host, _, port = settings.listen.rpartition(":")
     sockets = _bind(host, int(port), any_port)
     logging.getLogger("tornado").setLevel(logging.CRITICAL)  # it would log each malformed request, in its own format
-    if api:
+    if settings.api:
         sys.setswitchinterval(_SWITCH_SECONDS)
     status.recent = Recent()
     collectors = registry(status)
-    site = Site(status, Access(settings), LivePage(status), collectors, HttpMetrics(collectors), api)
+    site = Site(status, Access(settings, status.name), LivePage(status), collectors, HttpMetrics(collectors), api)
+    if has_console:
+        desk = Desk(status)
+        site.console = desk, Labeler(desk)
+    routes = ROUTES | (API_ROUTES if settings.api else {}) | (CONSOLE_ROUTES if api else {})
     stop: Future[None] = Future()
-    thread = threading.Thread(target=lambda: asyncio.run(_serve(site, sockets, stop)), daemon=True)
+    thread = threading.Thread(target=lambda: asyncio.run(_serve(site, routes, sockets, tls, stop)), daemon=True)
     thread.start()
-    address = f"http://{host}:{sockets[0].getsockname()[1]}"
-    log.info("status page at %s/%s", address, f", and the API at {address}/v1" if api else "")
+    address = f"http{'s' if tls else ''}://{host}:{sockets[0].getsockname()[1]}"
+    log.info("status page at %s/%s", address, f", and the API at {address}/v1" if settings.api else "")
     if settings.faces_network and not settings.token:
         log.info("it only opens over loopback; for other machines, set http.token or %s", TOKEN_VARIABLE)
     try:
@@ -55,30 +67,60 @@ def serving(settings: HttpSettings, status: Status, api: Api | None = None, any_
         thread.join(TIMEOUT_S)
         for pool in (site.scraping, site.rendering):
             pool.shutdown(wait=False, cancel_futures=True)
+        if site.console:
+            site.console[0].close()
         if api:
             api.close()
 
 
-async def _serve(site: Site, sockets: list[socket.socket], stop: Future[None]) -> None:
-    routes = API_ROUTES | ROUTES if site.api else ROUTES
+async def _serve(
+    site: Site,
+    routes: dict[str, type[Route]],
+    sockets: list[socket.socket],
+    tls: ssl.SSLContext | None,
+    stop: Future[None],
+) -> None:
     application = Application(
-        [(re.escape(path), route, {"site": site}) for path, route in routes.items()],
+        [(_pattern(path), route, {"site": site, "template": path}) for path, route in routes.items()],
         default_handler_class=NotFound,
-        default_handler_args={"site": site},
+        default_handler_args={"site": site, "template": ""},
         log_function=lambda handler: None,
     )
-    server = Server(application)
+    server = Server(application, tls)
     server.add_sockets(sockets)
     stopped = asyncio.wrap_future(stop)
     while not stopped.done():
         await asyncio.wait([stopped], timeout=_FOLLOW_SECONDS)
         if site.api:
             site.api.recheck_inbox()
+        if site.console:
+            site.console[0].follow()
         await asyncio.wait(
             [stopped, asyncio.wrap_future(site.rendering.submit(site.page.follow))], return_when="FIRST_COMPLETED"
         )
     server.stop()
     await server.close_all_connections()
+
+
+def _pattern(template: str) -> str:
+    """An id may hold a slash, which a proxy may have unescaped."""
+    return "(.+)".join(map(re.escape, re.split(r"\{\w+\}", template)))
+
+
+def _tls(settings: HttpSettings) -> ssl.SSLContext | None:
+    if settings.tls_cert is None:
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    for key, path in ("tls_cert", settings.tls_cert), ("tls_key", settings.tls_key):
+        if not (path and os.access(path, os.R_OK)):
+            raise ConfigError(f"http.{key}: cannot read {path}")
+    try:
+        context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")  # so it never prompts for one
+    except OSError as error:
+        raise ConfigError(
+            f"http.tls_cert and http.tls_key must be a certificate and its key, in PEM, with no password ({error})"
+        ) from None
+    return context
 
 
 def _bind(host: str, port: int, any_port: bool) -> list[socket.socket]:

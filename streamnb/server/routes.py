@@ -16,12 +16,15 @@ from tornado.web import HTTPError, RequestHandler, stream_request_body
 
 from streamnb.errors import EventError, shown
 from streamnb.monitoring.metrics import HttpMetrics
-from streamnb.pipeline.decide.review import QUEUE_LENGTH
+from streamnb.report.page import sign_in_page
 from streamnb.schema.values import truth
 from streamnb.server import mail_body
 from streamnb.server.access import Access, Refusal
 from streamnb.server.api import Api, Unavailable
 from streamnb.server.connections import IDLE_S
+from streamnb.server.console.desk import Desk
+from streamnb.server.console.labeling import Labeler
+from streamnb.server.console.requests import SignIn, read_body
 from streamnb.server.live_page import LivePage
 from streamnb.server.openapi import specification
 from streamnb.worker.status import Status
@@ -30,13 +33,22 @@ log = logging.getLogger("streamnb")
 _JSON = "application/json"
 _TEXT = "text/plain; charset=utf-8"
 _MOST_HELD_BYTES = 2**26  # of all bodies together, beyond one of the largest size
-_CODES = {"too_large": 413, "bad_json": 400, "too_deep": 400, "not_an_object": 400, "bad_parameter": 400}
+_HTML = "text/html; charset=utf-8"
+_SIGN_IN_BYTES = 2**13
+_CODES = {
+    **dict.fromkeys(["bad_json", "too_deep", "not_an_object", "bad_parameter", "not_confirmed"], 400),
+    "unauthorized": 401,
+    **dict.fromkeys(["unknown_id", "elsewhere", "unknown_action"], 404),
+    **dict.fromkeys(["changed", "pending"], 409),
+    "too_large": 413,
+}
 _HEADERS = {
     "Cache-Control": "no-store",
     "Keep-Alive": f"timeout={IDLE_S}",
     # No other site may frame a page, or load an answer as a script or a picture.
     "Content-Security-Policy": "frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
 
@@ -48,7 +60,8 @@ class Site:
     page: LivePage
     registry: CollectorRegistry
     http_metrics: HttpMetrics
-    api: Api | None
+    api: Api | None  # the console needs it too, though its routes may be off
+    console: tuple[Desk, Labeler] | None = None
     held_bytes: int = 0
     # Slow work that is not the API's. Each has a thread of its own, so that a page cannot hold up a scrape.
     scraping: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1, "metrics"))
@@ -64,8 +77,9 @@ class Route(RequestHandler):
     is_open = False
     is_page = True  # for people, so a refusal is plain text
 
-    def initialize(self, site: Site) -> None:
+    def initialize(self, site: Site, template: str) -> None:
         self.site = site
+        self.template = template  # its path, with no event's id in it
         self._is_refused = False
 
     def set_default_headers(self) -> None:
@@ -92,7 +106,7 @@ class Route(RequestHandler):
         """Answer a request that was not refused, once all of it has come."""
         raise NotImplementedError
 
-    async def get(self) -> None:
+    async def get(self, *_: str) -> None:
         if not self._is_refused:
             await self.respond()
 
@@ -134,7 +148,7 @@ class Route(RequestHandler):
         self, typ: type[BaseException] | None, value: BaseException | None, tb: TracebackType | None
     ) -> None:
         if not isinstance(value, HTTPError):
-            log.error("a request for %s failed: %r", self.request.path, value)
+            log.error("a request for %s failed: %r", self.template, value)
 
     def _wrong_method(self) -> Refusal:
         allowed = ", ".join(self.methods)
@@ -151,7 +165,7 @@ class NotFound(Route):
         self.is_page = not self.request.path.startswith("/v1/")
         hint = "try /, /metrics, /livez or /readyz"
         if not self.is_page:
-            hint = "see /v1/openapi.json" if self.site.api else "the API is off: set api = true under [http]"
+            hint = "see /v1/openapi.json" if self.site.status.has_api else "the API is off: set api = true under [http]"
         return Refusal(404, "not_found", f"not found; {hint}")
 
 
@@ -180,25 +194,43 @@ class Metrics(Route):
 
 
 class Page(Route):
+    def refuse(self, refusal: Refusal) -> None:
+        """Give a browser a form to sign in with, rather than its own prompt for a password."""
+        if refusal.code != 401 or "text/html" not in self.request.headers.get("Accept", ""):
+            super().refuse(refusal)
+            return
+        body = sign_in_page(self.site.status.name).encode()
+        self.set_status(401)
+        for name, value in ("Content-Type", _HTML), ("Content-Length", len(body)), ("WWW-Authenticate", "Bearer"):
+            self.set_header(name, value)
+        self.write(body)
+
     async def respond(self) -> None:
         page = await asyncio.wrap_future(
             self.site.rendering.submit(self.site.page.render, self.get_argument("have", None))
         )
-        self.answer(200, "text/html; charset=utf-8", page)
+        self.answer(200, _HTML, page)
 
 
 class ApiRoute(Route):
-    api: Api
     is_page = False
     parameters: tuple[str, ...] = ()
+    repeatable: tuple[str, ...] = ()  # those of them that may be given more than once
     success = 200
 
-    def initialize(self, site: Site) -> None:
-        super().initialize(site)
-        assert site.api
-        self.api = site.api
+    def initialize(self, site: Site, template: str) -> None:
+        super().initialize(site, template)
         self._chunks: list[bytes] = []
         self._size = 0
+
+    @property
+    def api(self) -> Api:
+        assert self.site.api
+        return self.site.api
+
+    @property
+    def most_bytes(self) -> int:
+        return self.api.most_bytes
 
     def refusal(self) -> Refusal | None:
         return super().refusal() or self._parameter_refusal() or self._body_refusal()
@@ -216,7 +248,8 @@ class ApiRoute(Route):
 
     async def respond(self) -> None:
         try:
-            self.answer(self.success, _JSON, await self.work(b"".join(self._chunks).removeprefix(codecs.BOM_UTF8)))
+            answer = await self.work(b"".join(self._chunks).removeprefix(codecs.BOM_UTF8))
+            self.answer(self.success, _JSON, answer)
         except EventError as error:
             self.refuse(Refusal(_CODES.get(error.reason, 422), error.reason, error.message))
         except Unavailable as error:
@@ -231,15 +264,24 @@ class ApiRoute(Route):
 
     def on_finish(self) -> None:
         self._release()
-        self.site.http_metrics.count(self.request.path, self.get_status(), self.request.request_time())
+        self.site.http_metrics.count(self.template, self.get_status(), self.request.request_time())
 
     def whole_number(self, name: str, least: int, most: int) -> int | None:
         if name not in self.request.query_arguments:
             return None
         (text,) = self.request.query_arguments[name]
-        if not (text.isdigit() and len(text) < 10 and least <= int(text) <= most):
+        if not (text.isdigit() and len(text) < 20 and least <= int(text) <= most):
             raise EventError("bad_parameter", f"{name} must be a whole number from {least} to {most}")
         return int(text)
+
+    def texts(self, name: str) -> list[str]:
+        try:
+            return [value.decode() for value in self.request.query_arguments.get(name, ())]
+        except UnicodeDecodeError:
+            raise EventError("bad_parameter", f"{name} is not UTF-8") from None
+
+    def text(self, name: str) -> str | None:
+        return next(iter(self.texts(name)), None)
 
     def flag(self, name: str) -> bool:
         (text,) = self.request.query_arguments.get(name, [b"false"])
@@ -248,8 +290,8 @@ class ApiRoute(Route):
                 return value
         raise EventError("bad_parameter", f"{name} must be true or false")
 
-    def record(self, body: bytes) -> bytes:
-        return mail_body.record_of(body, self._media_type, self.request.query_arguments, self.api.names)
+    def media_types(self) -> list[str]:
+        return [_JSON]
 
     @property
     def _media_type(self) -> str:
@@ -258,9 +300,9 @@ class ApiRoute(Route):
     def _parameter_refusal(self) -> Refusal | None:
         for name, values in self.request.query_arguments.items():
             if name not in self.parameters:
-                known = " and ".join(self.parameters) or "none"
+                known = ", ".join(self.parameters) or "none"
                 return Refusal(400, "bad_parameter", f"unknown parameter {shown(name)}; this route takes {known}")
-            if len(values) > 1:
+            if len(values) > 1 and name not in self.repeatable:
                 return Refusal(400, "bad_parameter", f"{name} is given more than once")
         return None
 
@@ -268,7 +310,7 @@ class ApiRoute(Route):
         headers = self.request.headers
         if self.request.method == "POST":
             # No browser sends this type to another site unless the server agrees, and this one never does.
-            types = [_JSON, mail_body.MESSAGE] if self.api.names.unwrap == "mail" else [_JSON]
+            types = self.media_types()
             if self._media_type not in types:
                 message = f"send the header Content-Type: {' or '.join(types)}"
                 return Refusal(415, "unsupported_media_type", message, (("Accept", ", ".join(types)),))
@@ -279,7 +321,7 @@ class ApiRoute(Route):
         return self._size_refusal(int(length)) if length.isdecimal() and len(length) < 20 else None
 
     def _size_refusal(self, more_bytes: int) -> Refusal | None:
-        most = self.api.most_bytes
+        most = self.most_bytes
         if self._size + more_bytes > most:
             return Refusal(413, "too_large", f"a request's body may have at most {most:,} bytes")
         if self.site.held_bytes + more_bytes > most + _MOST_HELD_BYTES:
@@ -291,16 +333,39 @@ class ApiRoute(Route):
         self._size = 0
 
 
-class Predict(ApiRoute):
+class InputRoute(ApiRoute):
+    """Takes events. What it answers or refuses never reaches the loop, so it is counted here for the status page."""
+
     methods = ("POST",)
+    is_question = False
+    _refusal: Refusal | None = None
+
+    def media_types(self) -> list[str]:
+        return [_JSON, mail_body.MESSAGE] if self.api.names.unwrap == "mail" else [_JSON]
+
+    def record(self, body: bytes) -> bytes:
+        return mail_body.record_of(body, self._media_type, self.request.query_arguments, self.api.names)
+
+    def refuse(self, refusal: Refusal) -> None:
+        self._refusal = refusal
+        super().refuse(refusal)
+
+    def on_finish(self) -> None:
+        super().on_finish()
+        refusal = self._refusal
+        if self.request.method == "POST" and not (refusal and refusal.reason == "cross_site"):
+            self.site.status.requests.count(self.is_question, refusal and (refusal.reason, refusal.message))
+
+
+class Predict(InputRoute):
     parameters = ("explain", "remember", "id")
 
     async def work(self, body: bytes) -> bytes:
-        return await self.api.predict(self.record(body), self.whole_number("explain", 0, 1000), self.flag("remember"))
+        self.is_question = not self.flag("remember")
+        return await self.api.predict(self.record(body), self.whole_number("explain", 0, 1000), not self.is_question)
 
 
-class Events(ApiRoute):
-    methods = ("POST",)
+class Events(InputRoute):
     parameters = mail_body.PARAMETERS
     success = 202
 
@@ -308,11 +373,30 @@ class Events(ApiRoute):
         return b'{"accepted":%d}\n' % await self.api.submit(self.record(body))
 
 
-class Review(ApiRoute):
-    parameters = ("limit",)
+class Session(ApiRoute):
+    """Signs in, and out."""
+
+    methods = "POST", "DELETE"
+    is_open = True
+    most_bytes = _SIGN_IN_BYTES
+
+    def refusal(self) -> Refusal | None:
+        return self.site.access.refusal_to_sign_in(self.request) or super().refusal()
 
     async def work(self, body: bytes) -> bytes:
-        return await self.api.review(self.whole_number("limit", 1, QUEUE_LENGTH) or 100)
+        access, request = self.site.access, self.request
+        if access.sessions is None:
+            return b"{}"
+        is_secure = "https" in (request.protocol, request.headers.get("X-Forwarded-Proto"))
+        options: dict[str, Any] = {"httponly": True, "samesite": "Lax", "secure": is_secure}
+        if request.method == "DELETE":
+            access.sessions.end(access.cookie(request))
+            self.clear_cookie(access.sessions.cookie_name, **options)
+        elif cookie := access.sign_in(read_body(body, SignIn).token):
+            self.set_cookie(access.sessions.cookie_name, cookie, **options)
+        else:
+            raise EventError("unauthorized", "that is not the token")
+        return b"{}"
 
 
 class OpenApi(ApiRoute):
@@ -320,10 +404,11 @@ class OpenApi(ApiRoute):
         return orjson.dumps(specification())
 
 
-ROUTES: dict[str, type[Route]] = {"/": Page, "/metrics": Metrics, "/livez": Probe, "/readyz": Probe}
-API_ROUTES: dict[str, type[Route]] = {
-    "/v1/predict": Predict,
-    "/v1/events": Events,
-    "/v1/review": Review,
-    "/v1/openapi.json": OpenApi,
+ROUTES: dict[str, type[Route]] = {
+    "/": Page,
+    "/metrics": Metrics,
+    "/livez": Probe,
+    "/readyz": Probe,
+    "/v1/session": Session,
 }
+API_ROUTES: dict[str, type[Route]] = {"/v1/predict": Predict, "/v1/events": Events, "/v1/openapi.json": OpenApi}

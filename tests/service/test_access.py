@@ -1,12 +1,16 @@
 """Who may read users' data or post a label: over real sockets, and from a real browser."""
 
 import base64
+import json
 import os
 import shutil
+import ssl
+import subprocess
 import threading
+import time
 from contextlib import closing
 from functools import partial
-from http.client import HTTPConnection
+from http.client import HTTPConnection, HTTPSConnection
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from types import SimpleNamespace
 
@@ -16,7 +20,9 @@ from tornado.httputil import HTTPHeaders, HTTPServerRequest, RequestStartLine
 
 from streamnb.config import HttpSettings
 from streamnb.server.access import Access
+from streamnb.server.console_routes import CONSOLE_ROUTES
 from streamnb.server.routes import API_ROUTES, ROUTES
+from streamnb.server.sessions import LIFE_SECONDS, Sessions
 from tests.service.test_api import EVENT, Server
 from tests.support import forum
 from tests.support.commands import Process
@@ -25,6 +31,7 @@ from tests.support.needs import need
 TOKEN = "s3:cret"  # a colon also ends a Basic user name
 BASIC = "Basic " + base64.b64encode(f"anyone:{TOKEN}".encode()).decode()
 OPEN = {"/metrics", "/livez", "/readyz"}
+EVERY_ROUTE = ROUTES | API_ROUTES | CONSOLE_ROUTES
 
 
 @pytest.fixture(scope="module")
@@ -33,15 +40,16 @@ def local(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("access"), review={"budget": 0.5}) as server:
         alert = EVENT | {"id": "q-179", "author": "Quentin", "text": "win free cash zorblaxa"}
         server.teach().post("/v1/events", [*forum.quentins(), alert])
-        server.until(lambda: "q-179" in server.get("/")[1], "the alert")
+        server.until(lambda: "q-179" in server.get("/v1/alerts")[1], "the alert")
         yield server
 
 
-@pytest.mark.parametrize("path", sorted(ROUTES | API_ROUTES))
+@pytest.mark.parametrize("path", sorted(EVERY_ROUTE))
 def test_a_foreign_host_gets_only_probes_and_metrics_and_those_hold_no_users_text(local, path):
     local.post("/v1/predict?zorblax=Quentin", EVENT, 400)
     local.request("GET", "/v1/zorblax")
-    code, answer = local.request((ROUTES | API_ROUTES)[path].methods[0], path, Host="rebound.example")
+    local.request("GET", "/v1/events/q-179")
+    code, answer = local.request(EVERY_ROUTE[path].methods[0], path.format(id="q-179", action="a"), Host="a.example")
     assert code == (200 if path in OPEN else 403)
     assert [secret for secret in [*forum.SECRETS, b"user1", b"prize"] if secret.decode() in str(answer)] == []
 
@@ -105,9 +113,15 @@ def test_another_sites_page_can_link_to_the_status_page_and_do_nothing_else(loca
             assert page.evaluate(fetch, [f"{address}/v1/review", {}]) == "refused"
             page.evaluate(fetch, [f"{address}/v1/events", {"method": "POST", "mode": "no-cors", "body": "{}"}])
             assert local.metric("http_requests_total", route="/v1/events", code="403") == before + 1
+            for path in "/", "/v1/alerts", "/v1/events/q-179":
+                assert page.evaluate(fetch, [address + path, {"credentials": "include"}]) == "refused"
+            label = json.dumps({"keys": ["q-179"], "label": "ham"})
+            for options in {"mode": "no-cors"}, {"headers": {"Content-Type": "application/json"}}:
+                page.evaluate(fetch, [f"{address}/v1/labels", {"method": "POST", "body": label} | options])
+            assert local.metric("http_requests_total", route="/v1/labels", code="202") is None
             with page.expect_response(lambda response: "?have=" in response.url) as refreshed:
                 page.click("a")
-            assert refreshed.value.status == 200 and "q-179" in page.content()
+            assert refreshed.value.status == 200 and "q-179" in page.evaluate(fetch, ["/v1/alerts", {}])
     finally:
         other.shutdown()
         other.server_close()
@@ -124,6 +138,59 @@ def test_a_token_guards_the_api_and_the_page(tmp_path):
         assert [server.request("GET", "/?have=", Authorization=each)[0] for each in given] == [401, 401, 401, 200, 200]
         assert server.request("GET", "/", Authorization=BASIC, Sec_Fetch_Site="cross-site")[0] == 403
         assert TOKEN not in server.log
+
+
+def exchange(connection, method, path, body=None, **headers):
+    headers = {"Content-Type": "application/json"} | {name.replace("_", "-"): text for name, text in headers.items()}
+    connection.request(method, path, body and json.dumps(body), headers)
+    response = connection.getresponse()
+    return response.status, response.headers, response.read().decode()
+
+
+def test_people_sign_in_over_tls_and_their_cookie_serves_no_other_site(tmp_path):
+    openssl = need(shutil.which("openssl"), "OpenSSL")
+    options = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem -subj /CN=a"
+    subprocess.run([openssl, *options.split(), "-addext", "subjectAltName=IP:127.0.0.1"], cwd=tmp_path, check=True)
+    trust = ssl.create_default_context(cafile=tmp_path / "cert.pem")
+    with Server(tmp_path, http={"token": TOKEN, "tls_cert": "cert.pem", "tls_key": "key.pem"}) as server:
+        server.until(lambda: "https://127.0.0.1" in server.log, "the listener")
+        assert server.get("/livez")[0] is None
+        with closing(HTTPSConnection("127.0.0.1", server.port, timeout=60, context=trust)) as connection:
+            ask = partial(exchange, connection)
+            server.until(lambda: ask("GET", "/readyz")[0] == 200, "readiness")
+            code, headers, page = ask("GET", "/", Accept="text/html")
+            assert (code, headers["WWW-Authenticate"]) == (401, "Bearer") and 'type="password"' in page
+            assert ask("POST", "/v1/session", {"token": "guess"})[0] == 401
+            assert ask("POST", "/v1/session", {"token": TOKEN}, Origin="https://a.test")[0] == 403
+            cookie, *attributes = ask("POST", "/v1/session", {"token": TOKEN})[1]["Set-Cookie"].split("; ")
+            assert {"HttpOnly", "Secure", "SameSite=Lax"} < set(attributes) and TOKEN not in cookie
+            assert [ask("GET", path, Cookie=cookie)[0] for path in ("/", "/v1/alerts")] == [200, 200]
+            for forged in cookie[:-1], cookie.replace("=", "=9"), cookie + "é":
+                assert ask("GET", "/v1/alerts", Cookie=forged)[0] == 401
+            for other in {"Sec_Fetch_Site": "same-site"}, {"Origin": "https://127.0.0.1:1"}:
+                assert ask("POST", "/v1/labels", {"keys": ["a"], "label": "ham"}, Cookie=cookie, **other)[0] == 403
+            assert ask("DELETE", "/v1/session", Cookie=cookie)[0] == 200
+            assert ask("GET", "/v1/alerts", Cookie=cookie)[0] == 401
+
+
+def test_a_session_holds_on_another_worker_until_it_expires_or_the_token_changes(monkeypatch):
+    cookie = Sessions(TOKEN, "forum").begin()
+    assert Sessions(TOKEN, "forum").is_valid(cookie) and not Sessions("another", "forum").is_valid(cookie)
+    later = time.time() + LIFE_SECONDS + 1
+    monkeypatch.setattr("streamnb.server.sessions.time", SimpleNamespace(time=lambda: later))
+    assert not Sessions(TOKEN, "forum").is_valid(cookie)
+
+
+@pytest.mark.parametrize(
+    ("files", "complaint"),
+    [
+        ({"tls_cert": "a.toml"}, "give both tls_cert and tls_key"),
+        ({"tls_cert": "a.toml", "tls_key": "gone.pem"}, "http.tls_key: cannot read"),
+        ({"tls_cert": "a.toml", "tls_key": "a.toml"}, "must be a certificate and its key"),
+    ],
+)
+def test_tls_that_cannot_work_is_refused(cli, tmp_path, files, complaint):
+    assert complaint in cli("serve", forum.config(tmp_path / "a.toml", http=files), code=2).err
 
 
 def test_the_token_may_come_from_the_environment(tmp_path):

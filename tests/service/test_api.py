@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import re
 import resource
 import select
 import signal
@@ -19,13 +20,20 @@ from openapi_spec_validator import validate
 
 from streamnb import Classifier
 from streamnb.server.connections import MOST_CONNECTIONS, TIMEOUT_S
+from streamnb.server.console_routes import CONSOLE_ROUTES
 from streamnb.server.openapi import specification
-from streamnb.server.routes import API_ROUTES
+from streamnb.server.routes import API_ROUTES, ROUTES
 from tests.support import forum
 from tests.support.commands import ROOT, Process, wait_for
 
 SPEC = specification()
 EVENT = {"id": "new", "text": "win free cash", "author": "user1"}
+
+
+def operation_of(method, path):
+    path = path.partition("?")[0]
+    fitting = (each for name, each in SPEC["paths"].items() if re.fullmatch(re.sub(r"{\w+}", "[^/]+", name), path))
+    return next(fitting, {}).get(method.lower())
 
 
 class Server(Process):
@@ -37,7 +45,7 @@ class Server(Process):
 
     def request(self, method, path, body=None, **headers):
         status, answer = super().request(method, path, body, **headers)
-        if operation := SPEC["paths"].get(path.partition("?")[0], {}).get(method.lower()):
+        if operation := operation_of(method, path):
             schema = operation["responses"][str(status)]["content"]["application/json"]["schema"]
             Draft202012Validator(schema | {"components": SPEC["components"]}).validate(answer)
         return status, answer
@@ -281,16 +289,19 @@ def test_a_wrong_method_is_told_the_right_ones_and_costs_a_pool_no_request(taugh
 
 def test_an_unknown_parameter_or_route_is_named(taught):
     code, answer = taught.request("GET", "/v1/review?offset=10")
-    assert (code, answer["message"]) == (400, "unknown parameter 'offset'; this route takes limit")
+    assert code == 400 and answer["message"].startswith("unknown parameter 'offset'; this route takes limit, ")
     assert taught.request("DELETE", "/v1/event")[1]["reason"] == "not_found"
     assert taught.get("/readyz?verbose")[0] == 200
 
 
 def test_the_specification_has_each_routes_methods_and_parameters():
-    for path, route in API_ROUTES.items():
-        ((method, operation),) = SPEC["paths"][path].items()
-        assert {method.upper()} == set(route.methods) - {"HEAD"}
-        assert tuple(each["name"] for each in operation.get("parameters", [])) == route.parameters
+    routes = {path: route for path, route in (ROUTES | API_ROUTES | CONSOLE_ROUTES).items() if path.startswith("/v1")}
+    assert routes.keys() == SPEC["paths"].keys()
+    for path, route in routes.items():
+        operations = SPEC["paths"][path]
+        assert set(map(str.upper, operations)) == set(route.methods) - {"HEAD"}
+        parameters = [each for operation in operations.values() for each in operation.get("parameters", [])]
+        assert tuple(each["name"] for each in parameters if each["in"] == "query") == route.parameters
 
 
 @pytest.mark.parametrize("body", [EVENT, [EVENT, EVENT]])

@@ -7,6 +7,7 @@ from uuid import uuid4
 
 from streamnb.config import Config
 from streamnb.deployment.cluster.bootstrap import publish_first_model
+from streamnb.deployment.cluster.case_topic import CaseReader, open_topic, sending
 from streamnb.deployment.cluster.lessons import Posted
 from streamnb.deployment.cluster.log import ClusterLog
 from streamnb.deployment.cluster.messages import HANDED_OVER, Lessons, LoggedLesson, Retrained
@@ -19,6 +20,7 @@ from streamnb.deployment.kafka_inbox import KafkaInbox
 from streamnb.model import archive
 from streamnb.model.model import Model
 from streamnb.model.undo_log import UndoLog, event_digest
+from streamnb.pipeline.cases.notes import Rewind
 from streamnb.records import Submitted
 from streamnb.schema.sources import id_of
 from streamnb.state.history import History
@@ -40,6 +42,8 @@ class Cluster:
     def session(
         self, client: Client, status: Status, until_end: bool, reconfigure: bool, reset: Collection[str]
     ) -> Session:
+        if self._config.feedback:
+            status.shared_cases = CaseReader(client, self._config, self._config.feedback.window)
         return ClusterSession(self._config, client, status, until_end, reconfigure, reset)
 
     def model(self, before: float | None = None) -> Stored:
@@ -68,7 +72,10 @@ class Cluster:
         if log.load().model is None:
             publish_first_model(kafka, log, archive.dumps(model), kafka.group_offsets())
         message, body = log.replica.restoring(data, model)
-        kafka.committer.commit([log.message(message, body)])
+        sendings = [log.message(message, body)]
+        if config.feedback and open_topic(kafka, config.name):
+            sendings.append(sending(config.name, [Rewind(message.valid_before - 1)]))
+        kafka.committer.commit(sendings)
         return bool(message.valid_before)
 
     def retrain(self, relearn: Relearn) -> Retraining:

@@ -1,0 +1,1 @@
+"""What the console shows: the alerts, episodes and review items, and who labeled what."""

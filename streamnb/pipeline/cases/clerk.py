@@ -1,0 +1,187 @@
+"""Turning what a slice did into notes for the casebook. The rules, and why:
+
+1. **Notes are made in the pipeline**, and not from its results, which a replay discards.
+2. **An event that is no case costs next to nothing**: at most its record's time, where it has no field for that.
+3. **A case shows the version of its event that a label would teach**, which is the ledger's.
+4. **A label that says who sent it always leaves a note**, even if it changes nothing. So its sender can tell when it
+   has been dealt with.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import compress
+from operator import itemgetter
+from typing import NamedTuple
+
+import numpy as np
+import orjson
+
+from streamnb.model.features.base import Observed
+from streamnb.model.model import Model
+from streamnb.pipeline.cases.notes import LEARNED, UNCHANGED, WAITING, Arrivals, Case, Erasure, Expiry, Note, Verdict
+from streamnb.pipeline.cases.terms import terms_of
+from streamnb.pipeline.emit import Predictions
+from streamnb.pipeline.join.joined import Joined
+from streamnb.pipeline.join.ledger import Ledger
+from streamnb.records import TIMESTAMP, Batch, DeadLetter
+from streamnb.schema.decoded import Codec, Decoded
+from streamnb.schema.event_settings import ACTION, BY
+from streamnb.schema.events import Event
+from streamnb.schema.values import as_text, whole_characters
+
+LONGEST_NAME = 100  # of a person
+
+
+class Sender(NamedTuple):
+    """What a label says of where it came from."""
+
+    by: str | None = None
+    action: str | None = None
+    seen: str | None = None
+
+    def as_field(self) -> dict[str, str]:
+        """Return it as the console sends it: in one field of streamnb's own, since `by` may be a feature."""
+        return {ACTION: orjson.dumps(list(self)).decode()}
+
+
+class _Predicted(NamedTuple):
+    line: bytes
+    is_alert: bool
+    is_for_review: bool
+
+
+_NOBODY = Sender()
+_NO_CASE = _Predicted(b"", False, False)
+
+
+def text_features(model: Model) -> list[str]:
+    return [each.name for part in model.feature_models if part.observed_as is Observed.TEXT for each in part.features]
+
+
+class Clerk:
+    def __init__(self, codec: Codec, model: Model, file: Callable[[list[Note]], None], is_shared: bool = False) -> None:
+        """`file` takes each slice's notes. A cluster's casebook `is_shared`, and gets none about one ledger."""
+        self._codec = codec
+        self._model = model
+        self._file = file
+        self._is_shared = is_shared
+        self.events = 0  # that have entered the ledger
+        self._predicted: dict[int, _Predicted] = {}  # by op, in the present slice
+
+    def note_predictions(self, predictions: Predictions, lines: bytes) -> None:
+        alerts, reviews = set(np.flatnonzero(predictions.alerts).tolist()), set(predictions.reviews)
+        split = lines.split(b"\n") if alerts or reviews else []
+        for place in alerts | reviews:
+            self._predicted[predictions.ops[place]] = _Predicted(split[place], place in alerts, place in reviews)
+
+    def note_slice(self, decoded: Decoded, joined: Joined, ledger: Ledger) -> None:
+        """Call this once the ledger's store has all of the slice."""
+        by_row: list[tuple[int, Note]] = [*self._cases(decoded, joined, ledger), *self._labels(decoded, joined, ledger)]
+        by_row += [(row, Erasure(decoded.keys[row])) for row in decoded.erasures if row < joined.records]
+        by_row.sort(key=itemgetter(0))
+        notes = [note for _, note in by_row]
+        if not self._is_shared:  # a cluster has more dead letters to come, and so asks for the `failures` itself
+            failures = self.failures(joined.dead, ledger.next_number)
+            notes = [Expiry(ledger.oldest_number), *_arrivals(decoded, joined), *notes, *failures]
+        self.events += len(joined.new_events)
+        self._predicted = {}
+        self._file(notes)
+
+    def failures(self, letters: Sequence[DeadLetter], number: int) -> list[Note]:
+        """Return a note for each of these that was a label or a retraction, rather than an event."""
+        if not letters:
+            return []
+        decoded = self._codec.decode(Batch.of([letter.record for letter in letters]), feedback=True)
+        rows = [row for row in _feedback_rows(decoded, len(letters)) if not self._has_features(decoded, row)]
+        notes: list[Note] = []
+        for row, sender in zip(rows, self._senders(decoded, rows)):
+            _, reason, message = letters[row]
+            said = decoded.keys[row], number, decoded.time_of(row), reason, decoded.labels[row]
+            notes.append(Verdict(*said, *sender, message=whole_characters(message)))
+        return notes
+
+    def _cases(self, decoded: Decoded, joined: Joined, ledger: Ledger) -> Iterator[tuple[int, Note]]:
+        ops = sorted(self._predicted.keys() | joined.edits.keys())
+        new = {op: number for number, op in enumerate(joined.new_events, joined.first_number)} if ops else {}
+        for op in ops:
+            row = joined.rows[op]
+            key = decoded.keys[row]
+            number = ledger.numbers.get(key)
+            if number is None or new.get(op, number) != number:  # it has expired or been erased already
+                continue
+            value = decoded.stored([row])[0] if op in new else ledger.store.recall([number], 1)[number].value
+            (event,) = self._codec.decode_stored([value])
+            line, is_alert, is_for_review = self._predicted.get(op, _NO_CASE)
+            episode = as_text(orjson.loads(line).get("episode")) if b'"episode"' in line else None
+            terms = terms_of(event)
+            text = self._text(event) if is_for_review or op not in new else ""
+            time = decoded.time_of(row)
+            yield row, Case(key, number, time, is_alert, is_for_review, episode, line, value, *terms, text)
+
+    def _text(self, event: Event) -> str:
+        texts = (event.get(name) for name in text_features(self._model))
+        return whole_characters("\n".join(text for text in texts if isinstance(text, str)))
+
+    def _labels(self, decoded: Decoded, joined: Joined, ledger: Ledger) -> Iterator[tuple[int, Note]]:
+        """A new event's own label needs no note unless the event is a case: the ledger has all that is known of it."""
+        rows = _feedback_rows(decoded, joined.records)
+        if not (rows or joined.relabeled):
+            return
+        senders = dict(zip(rows, self._senders(decoded, rows)))
+        update_seq = self._model.update_seq
+        learned: dict[int, Verdict] = {}  # by row. One record may take two ops, to unlearn and then to learn
+        for op, (key, entry, _) in joined.relabeled.items():
+            row = joined.rows[op]
+            if op in joined.feedback or op in joined.edits or op in self._predicted:
+                label = joined.ops.labels[op]
+                replaced = joined.ops.unlearn.get(op)
+                earlier = learned[row].earlier if row in learned else replaced and replaced.label
+                sender = senders.get(row, _NOBODY) if label == decoded.labels[row] else _NOBODY
+                said = key, entry.number, decoded.time_of(row), LEARNED, label
+                learned[row] = Verdict(*said, *sender, earlier, update_seq)
+        for row, note in learned.items():
+            if row not in decoded.erasures and (row in senders or note.label != note.earlier):
+                yield row, note
+        signed = [row for row, sender in senders.items() if sender is not _NOBODY and row not in learned]
+        rejected = {letter.record[:3] for letter in joined.dead} if signed else ()
+        waited = {each.key for each in joined.waits}
+        for row in signed:
+            key = decoded.keys[row]
+            if decoded.batch.record(row)[:3] in rejected or self._has_features(decoded, row):
+                continue
+            is_held = key in ledger.numbers and key not in waited
+            if is_held or not self._is_shared:  # or the worker that holds its event will say
+                outcome = UNCHANGED if is_held or row in decoded.retractions else WAITING
+                said = key, ledger.next_number, decoded.time_of(row), outcome, decoded.labels[row]
+                yield row, Verdict(*said, *senders[row])
+
+    def _senders(self, decoded: Decoded, rows: list[int]) -> list[Sender]:
+        names = decoded.events.values_at(rows, BY) if BY not in self._model.fields.plain else [None] * len(rows)
+        actions = decoded.events.values_at(rows, ACTION)
+        return [_NOBODY if by is None and action is None else _sender(by, action) for by, action in zip(names, actions)]
+
+    def _has_features(self, decoded: Decoded, row: int) -> bool:
+        return self._model.fields.has_feature_value(decoded.events.rows[row])
+
+
+def _feedback_rows(decoded: Decoded, stop: int) -> list[int]:
+    rows = list(compress(range(stop), decoded.labels))
+    if decoded.retractions:
+        rows = sorted({*rows, *(row for row in decoded.retractions if row < stop)})
+    return rows
+
+
+def _sender(by: object, action: object) -> Sender:
+    """These are only for show, so a label is none the worse for a bad one."""
+    with suppress(ValueError, TypeError):
+        name, *rest = map(as_text, orjson.loads(action) if isinstance(action, str) else [by])
+        return Sender(name and name[:LONGEST_NAME], *rest)
+    return _NOBODY
+
+
+def _arrivals(decoded: Decoded, joined: Joined) -> list[Note]:
+    if decoded.times or not joined.new_events or decoded.batch.is_from_a_file:
+        return []
+    records = map(decoded.batch.record, map(joined.rows.__getitem__, joined.new_events))
+    times = np.fromiter(map(TIMESTAMP, records), "<i8", len(joined.new_events))
+    return [Arrivals(joined.first_number + len(times) - 1, times.tobytes())] if times.any() else []

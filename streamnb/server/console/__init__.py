@@ -1,0 +1,1 @@
+"""What the console's routes do, apart from HTTP."""

@@ -1,0 +1,235 @@
+"""The casebook: what the console shows, in SQLite. This module writes it, and `case_lists` reads it.
+
+A single worker keeps it beside the ledger, in the same transaction, so it is checkpointed and replayed with that. A
+cluster's workers each keep one of their own, from the notes that they all send.
+
+Rows are ordered by `seq`, and expire by `number`, a place in the ledger's window. `cases` has all that is filtered on,
+and `case_bodies` what is only shown, so that a search reads little. A case's `fold` is the `seq` of the first of its
+near-copies, and its `wording` is a digest of its text. `verdicts` also holds the labels that could not be applied.
+"""
+
+import hashlib
+import sqlite3
+from collections.abc import Iterable
+
+import orjson
+
+from streamnb.pipeline.cases.folds import FOLDS_KEPT, Folds
+from streamnb.pipeline.cases.notes import (
+    LEARNED,
+    UNCHANGED,
+    WAITING,
+    Arrivals,
+    Case,
+    EpisodeState,
+    Erasure,
+    Expiry,
+    Note,
+    Rewind,
+    Verdict,
+)
+
+MOST_AT_ONCE = 10_000  # labels in one action of the console
+IS_QUEUED = "is_for_review AND label IS NULL"
+HAS_FAILED = f"outcome NOT IN ('{LEARNED}', '{UNCHANGED}')"
+_SCHEMA = [
+    """TABLE IF NOT EXISTS cases (
+        seq INTEGER PRIMARY KEY, key TEXT UNIQUE, number INTEGER, time INTEGER, is_alert INTEGER, is_for_review INTEGER,
+        episode TEXT, fold INTEGER, wording BLOB, label TEXT, by TEXT, words TEXT, facts TEXT
+    )""",
+    "TABLE IF NOT EXISTS case_bodies (seq INTEGER PRIMARY KEY, prediction BLOB, event BLOB, text TEXT)",
+    """TRIGGER IF NOT EXISTS case_deleted AFTER DELETE ON cases
+        BEGIN DELETE FROM case_bodies WHERE seq = old.seq; END""",
+    "INDEX IF NOT EXISTS cases_by_number ON cases (number)",
+    "INDEX IF NOT EXISTS alerts ON cases (seq, time, label, is_alert) WHERE is_alert",
+    "INDEX IF NOT EXISTS reviews ON cases (seq, time, label, is_for_review) WHERE is_for_review",
+    "INDEX IF NOT EXISTS folds ON cases (fold, seq, label, wording, is_for_review) WHERE is_for_review",
+    "INDEX IF NOT EXISTS cases_by_episode ON cases (episode, seq, label, is_alert) WHERE episode IS NOT NULL",
+    """TABLE IF NOT EXISTS verdicts (
+        seq INTEGER PRIMARY KEY, key TEXT, number INTEGER, time INTEGER, outcome TEXT, label TEXT,
+        by TEXT, action TEXT, seen TEXT, earlier TEXT, update_seq INTEGER, message TEXT, turn INTEGER
+    )""",
+    "INDEX IF NOT EXISTS verdicts_by_key ON verdicts (key)",
+    "INDEX IF NOT EXISTS verdicts_by_number ON verdicts (number)",
+    "INDEX IF NOT EXISTS verdicts_by_action ON verdicts (action) WHERE action IS NOT NULL",
+    f"INDEX IF NOT EXISTS failures ON verdicts (seq) WHERE {HAS_FAILED}",
+    """TABLE IF NOT EXISTS listed_episodes (
+        seq INTEGER PRIMARY KEY, id TEXT UNIQUE, number INTEGER, first INTEGER, last INTEGER, is_open INTEGER,
+        record BLOB, words TEXT, facts TEXT
+    )""",
+    "INDEX IF NOT EXISTS episodes_by_number ON listed_episodes (number)",
+    "TABLE IF NOT EXISTS arrivals (number INTEGER PRIMARY KEY, times BLOB)",
+]
+_EXPIRING = "cases", "verdicts", "listed_episodes", "arrivals"
+_LAST_LEARNED = f"FROM verdicts WHERE key = ? AND outcome = '{LEARNED}' ORDER BY seq DESC LIMIT 1"
+_SEQ_BITS = 24  # of a note's place in a cluster's message
+
+
+class Casebook:
+    def __init__(self, database: sqlite3.Connection, window: int) -> None:
+        self.database = database
+        self._most_verdicts = 2 * (window + MOST_AT_ONCE)  # one event may be labeled without end
+        for statement in _SCHEMA:
+            database.execute(f"CREATE {statement}")
+        tables = "cases", "verdicts", "listed_episodes"
+        self.seq: int = max(database.execute(f"SELECT ifnull(max(seq), 0) FROM {t}").fetchone()[0] for t in tables)
+        self._turn: int = (database.execute("SELECT turn FROM verdicts ORDER BY seq DESC").fetchone() or (0,))[0]
+        self._oldest = 0
+        self._folds: Folds | None = None
+
+    def file(self, notes: Iterable[Note], offset: int | None = None) -> None:
+        """In a cluster they have the `offset` of their message, so that a page's cursor holds on any worker."""
+        if offset is not None:
+            self.seq = offset << _SEQ_BITS
+        turn = self._turn
+        for note in notes:
+            match note:
+                case Case():
+                    self._add_case(note)
+                case Verdict():
+                    self._add_verdict(note)
+                case EpisodeState():
+                    self._add_episode(note)
+                case Arrivals():
+                    self.database.execute("REPLACE INTO arrivals VALUES (?, ?)", (note.number, note.times))
+                case Erasure():
+                    self._erase(note.key)
+                case Expiry():
+                    self._expire(note.oldest)
+                case Rewind():
+                    _take_back(self.database, note.update_seq)
+        if self._turn > max(turn, self._most_verdicts):
+            self.database.execute(
+                "DELETE FROM verdicts WHERE seq < (SELECT seq FROM verdicts WHERE turn > ? ORDER BY seq LIMIT 1)",
+                (self._turn - self._most_verdicts,),
+            )
+
+    def _add_case(self, case: Case) -> None:
+        execute = self.database.execute
+        known = execute("SELECT seq, is_alert, is_for_review FROM cases WHERE key = ?", (case.key,)).fetchone()
+        seq, was_alert, was_for_review = known or (None, False, False)
+        is_news = (case.is_alert and not was_alert) or (case.is_for_review and not was_for_review)
+        if known and not is_news:
+            self._bring_up_to_date(seq, case, was_for_review)
+        elif is_news:
+            if known:  # it goes to the top of its lists
+                execute("DELETE FROM cases WHERE seq = ?", (seq,))
+            self.seq += 1
+            is_for_review = case.is_for_review or was_for_review
+            fold = self._fold(self.seq, case.text) if is_for_review else (None, None)
+            label = execute(f"SELECT label, by {_LAST_LEARNED}", (case.key,)).fetchone() or (None, None)
+            said = case.key, case.number, case.time, case.is_alert or was_alert, is_for_review, case.episode
+            row = self.seq, *said, *fold, *label, case.words, case.facts
+            execute("INSERT INTO cases VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+            text = case.text if is_for_review else None
+            execute("INSERT INTO case_bodies VALUES (?, ?, ?, ?)", (self.seq, case.prediction, case.event, text))
+
+    def _bring_up_to_date(self, seq: int, case: Case, is_for_review: bool) -> None:
+        execute = self.database.execute
+        prediction, event, text = execute("SELECT * FROM case_bodies WHERE seq = ?", (seq,)).fetchone()[1:]
+        if event == case.event:
+            return
+        if is_for_review and text != case.text:
+            text = case.text
+            self._folds = None  # they may know it by its old words
+            execute("UPDATE case_bodies SET text = NULL WHERE seq = ?", (seq,))
+            execute("UPDATE cases SET fold = ?, wording = ? WHERE seq = ?", (*self._fold(self._next_seq(), text), seq))
+        execute("UPDATE cases SET words = ?, facts = ? WHERE seq = ?", (case.words, case.facts, seq))
+        execute("REPLACE INTO case_bodies VALUES (?, ?, ?, ?)", (seq, case.prediction or prediction, case.event, text))
+
+    def _fold(self, seq: int, text: str) -> tuple[int, bytes | None]:
+        """Return the fold that a text joins, or else `seq`, which it then starts; and its wording."""
+        if not text:
+            return seq, None
+        if self._folds is None:
+            firsts = self.database.execute(
+                "SELECT fold, text FROM (SELECT fold, min(seq) AS first FROM cases INDEXED BY folds WHERE is_for_review"
+                " GROUP BY fold ORDER BY fold DESC LIMIT ?) JOIN case_bodies ON seq = first WHERE text != ''"
+                " ORDER BY fold",
+                (FOLDS_KEPT,),
+            )
+            self._folds = Folds(firsts)
+        return self._folds.join(seq, text), hashlib.blake2b(text.encode(), digest_size=16).digest()
+
+    def _add_verdict(self, verdict: Verdict) -> None:
+        execute = self.database.execute
+        key, by, action, seen = verdict.key, verdict.by, verdict.action, verdict.seen
+        if verdict.number < self._oldest:
+            return
+        if verdict.outcome != UNCHANGED and self._may_wait(key):
+            waited = execute(f"DELETE FROM verdicts WHERE key = ? AND outcome = '{WAITING}' RETURNING *", (key,))
+            for _, _, _, _, _, label, *sender in waited.fetchall():
+                if label == verdict.label and by is None and action is None:
+                    by, action, seen = sender[:3]
+        self._turn += 1
+        said = key, verdict.number, verdict.time, verdict.outcome, verdict.label, by, action, seen, verdict.earlier
+        row = self._next_seq(), *said, verdict.update_seq, verdict.message, self._turn
+        execute("INSERT INTO verdicts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+        if verdict.outcome == LEARNED:
+            execute("UPDATE cases SET label = ?, by = ? WHERE key = ?", (verdict.label, verdict.label and by, key))
+
+    def _may_wait(self, key: str) -> bool:
+        query = f"SELECT 1 FROM verdicts WHERE key = ? AND outcome = '{WAITING}'"
+        return self.database.execute(query, (key,)).fetchone() is not None
+
+    def _add_episode(self, episode: EpisodeState) -> None:
+        said = (
+            episode.number,
+            episode.first,
+            episode.last,
+            episode.is_open,
+            episode.record,
+            episode.words,
+            episode.facts,
+        )
+        self.database.execute(
+            "INSERT INTO listed_episodes VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT (id)"
+            " DO UPDATE SET (number, first, last, is_open, record, words, facts) = (?3, ?4, ?5, ?6, ?7, ?8, ?9)",
+            (self._next_seq(), episode.id, *said),
+        )
+
+    def _erase(self, key: str) -> None:
+        execute = self.database.execute
+        execute("DELETE FROM verdicts WHERE key = ?", (key,))
+        for episode, fold in execute("DELETE FROM cases WHERE key = ? RETURNING episode, fold", (key,)).fetchall():
+            if fold is not None:
+                self._folds = None
+            if episode is not None:
+                self._erase_from_episode(episode)
+
+    def _erase_from_episode(self, episode: str) -> None:
+        """Its reasons may quote the event, and its group may be that event's author."""
+        execute = self.database.execute
+        if not execute("SELECT 1 FROM cases WHERE episode = ?", (episode,)).fetchone():
+            execute("DELETE FROM listed_episodes WHERE id = ?", (episode,))
+        for (record,) in execute("SELECT record FROM listed_episodes WHERE id = ?", (episode,)).fetchall():
+            bare = orjson.dumps(orjson.loads(record) | {"reasons": []})
+            execute("UPDATE listed_episodes SET record = ?, words = '' WHERE id = ?", (bare, episode))
+
+    def _expire(self, oldest: int) -> None:
+        if oldest > self._oldest:
+            self._oldest = oldest
+            for table in _EXPIRING:
+                self.database.execute(f"DELETE FROM {table} WHERE number < ?", (oldest,))
+
+    def _next_seq(self) -> int:
+        self.seq += 1
+        return self.seq
+
+
+def follow_ledger(database: sqlite3.Connection, update_seq: int) -> None:
+    """Keep just the labels that the ledger in the same database has kept, having been rewound to `update_seq`."""
+    if database.execute("SELECT 1 FROM sqlite_schema WHERE name = 'cases'").fetchone():
+        _take_back(database, update_seq)
+        standing = "(SELECT label FROM labels WHERE labels.number = cases.number AND ended IS NULL)"
+        database.execute(f"UPDATE cases SET label = {standing}, by = NULL WHERE label IS NOT {standing}")
+
+
+def _take_back(database: sqlite3.Connection, update_seq: int) -> None:
+    query = f"DELETE FROM verdicts WHERE update_seq > ? AND outcome = '{LEARNED}' RETURNING seq, key, earlier"
+    undone = sorted(database.execute(query, (update_seq,)), reverse=True)
+    labels = {key: earlier for _, key, earlier in undone}
+    database.executemany(
+        f"UPDATE cases SET label = ?2, by = (SELECT by {_LAST_LEARNED.replace('?', '?1')}) WHERE key = ?1",
+        labels.items(),
+    )
