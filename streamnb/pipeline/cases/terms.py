@@ -8,8 +8,9 @@
 """
 
 import hashlib
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple, cast
 
 from streamnb.schema.values import as_text, folded
 
@@ -22,25 +23,36 @@ class Terms(NamedTuple):
 
 
 def terms_of(event: Mapping[str, object]) -> Terms:
-    found = list(_leaves(event, ""))
-    facts = "".join([f"\n{_short(name)}\t{_short(text)}" for name, text in found])
-    return Terms(folded("\n".join([text for _, text in found])), f"{facts}\n")
+    words: list[str] = []
+    facts: list[str] = []
+    _gather(event, "", words, facts)
+    return Terms(folded("\n".join(words)), "".join(facts) + "\n")
 
 
 def fact(field: str, value: str) -> str:
     """Return what is among an event's `facts` if the field has this value, or is a list that holds it."""
-    return f"\n{_short(field)}\t{_short(as_text(value) or '')}\n"
+    return f"\n{_name(field)}\t{_short(as_text(value) or '')}\n"
 
 
-def _leaves(fields: Mapping[str, object], prefix: str) -> Iterator[tuple[str, str]]:
+def _gather(fields: Mapping[str, object], prefix: str, words: list[str], facts: list[str]) -> None:
+    """Every alert comes this way, so numbers and plain texts are spared the calls that others need."""
     for name, value in fields.items():
-        for item in value if type(value) is list else (value,):
-            if type(item) is dict:
-                yield from _leaves(item, f"{prefix}{name}.")
-            elif type(item) is list:
-                yield from _leaves({name: item}, prefix)
-            elif text := repr(item).removesuffix(".0") if type(item) is float else as_text(item):
-                yield prefix + name, text
+        if type(value) is float or type(value) is int:
+            text = short = repr(value).removesuffix(".0")
+        elif type(value) is dict:
+            _gather(value, f"{prefix}{name}.", words, facts)
+            continue
+        elif type(value) is list:
+            for item in value:
+                _gather({name: item}, prefix, words, facts)
+            continue
+        else:
+            is_plain = type(value) is str and value.isascii() and "\0" not in value
+            text = cast(str, value).strip() if is_plain else as_text(value) or ""
+            short = _short(text)
+        if text:
+            words.append(text)
+            facts.append(f"\n{_name(prefix + name)}\t{short}")
 
 
 def _short(text: str) -> str:
@@ -48,3 +60,6 @@ def _short(text: str) -> str:
     if len(text) <= _LONGEST_FACT and text.isprintable():
         return text
     return "\r" + hashlib.blake2b(text.encode(errors="replace"), digest_size=12).hexdigest()
+
+
+_name = lru_cache(4096)(_short)

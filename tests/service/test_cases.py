@@ -1,0 +1,147 @@
+"""The casebook with no HTTP: what it holds for any batch size, its bounds, and a cluster's, with no broker."""
+
+import random
+
+import pytest
+
+from streamnb.pipeline.cases.folds import FOLDS_KEPT, Folds
+from streamnb.server.console import event, lists
+from streamnb.server.console.desk import Desk
+from streamnb.server.console.labeling import Labeler
+from streamnb.server.console.requests import Filters, Labels
+from streamnb.worker.casework import keep_cases
+from streamnb.worker.status import Status
+from tests.support import forum
+from tests.support.pipelines import Driven
+
+EVERYTHING = {"budget": 0.999999, "random_share": 1}
+SPAM = "win free cash prize now click"
+
+
+class Worked(Driven):
+    def __init__(self, **tables):
+        super().__init__(**forum.TABLES | tables)
+        self.status = Status("test")
+        self.desk = Desk(self.status)
+        self.restart()
+        self.feed(forum.comments(100, prefix="t"))
+
+    def restart(self):
+        super().restart()
+        keep_cases(self.pipeline, self._store, self.status)
+        self.status.pipeline = self.pipeline
+
+    def listed(self, listing, limit=1000, **filters):
+        wanted, items, before = Filters(**filters).read(listing in ("review", "folds")), [], None
+        while True:
+            found, before, _ = lists.page(self.desk, listing, wanted, before, limit, False)
+            items += found
+            if before is None:
+                return items
+
+    def rows(self, table):
+        return self.status.casebook.database.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
+
+
+def stories(count, seed):
+    """Events, edits, and all kinds of feedback, some of it early and some for no event."""
+    rng = random.Random(seed)
+    for number, comment in enumerate(forum.comments(count, seed, labeled=False)):
+        yield comment
+        other = {"id": f"c{max(number + rng.randint(-30, 3), 0)}", "by": rng.choice(["ann", "bob"])}
+        said = [{"label": "ham"}, {"label": "spam"}, {"retract": True}, {"text": f"{SPAM} {number}"}, {"erase": True}]
+        yield other | rng.choices(said, [4, 4, 2, 2, 1])[0]
+
+
+@pytest.mark.parametrize("on_repeat", ["keep", "replace"])
+def test_the_lists_agree_with_the_ledger_for_any_batch_size_and_across_restarts(on_repeat):
+    views = []
+    for batch in 1, 7, 500:
+        run = Worked(feedback={"window": 120, "wait": 5, "on_repeat": on_repeat}, review={"budget": 0.3})
+        records = list(stories(300, seed=1))
+        run.feed(records[:250], batch)
+        if batch == 7:
+            run.restart()
+        run.feed(records[250:], batch)
+        ledger = run.pipeline.ledger
+        items = run.listed("alerts") + run.listed("review")
+        for item in items:
+            number = ledger.numbers[item["key"]]
+            entry = ledger.store.recall([number], 1)[number]
+            assert item["label"] == (entry.applied and entry.applied.label)
+            assert item["event"] == run.pipeline.codec.document(entry.value)
+        assert len(items) > 20 and any(item["by"] for item in items)
+        views.append((items, [event.look_up(run.desk, key) for key in ledger.numbers if key.startswith("c")]))
+    assert views[0] == views[1] == views[2]
+
+
+def test_a_label_that_waited_for_its_event_is_still_its_senders():
+    run = Worked()
+    run.feed([{"id": "early", "label": "spam", "by": "ann"}])
+    assert [each["reason"] for each in lists.failures(run.desk, None, 10).items] == ["waiting"]
+    run.feed([{"id": "early", "text": SPAM}])
+    assert [each["by"] for each in event.look_up(run.desk, "early")["labels"]] == ["ann"]
+    assert lists.failures(run.desk, None, 10).items == []
+
+
+@pytest.mark.parametrize("features", [{"*": "categorical"}, {"text": "text", "by": "categorical"}])
+def test_a_label_from_the_console_is_only_a_label_whatever_the_features_are(features):
+    run = Worked(features=features, feedback={"on_repeat": "replace"})
+    sent = {"id": "e", "text": "hello", "by": "its author"}
+    run.feed([sent])
+    assert run.feed(Labeler(run.desk).plan(Labels("spam", "ann", keys=["e"])).records) == []
+    found = event.look_up(run.desk, "e")
+    assert (found["event"], [each["by"] for each in found["labels"]]) == (sent, ["ann"])
+
+
+def test_by_alone_is_no_feature_for_a_pattern():
+    run = Worked(features={"*": "categorical"}, feedback={"on_repeat": "replace"})
+    assert len(run.feed([{"id": "e", "text": "hello"}, {"id": "e", "label": "ham", "by": "ann"}])) == 1
+    assert "by" not in run.pipeline.model.fields.known and run.outcomes["joined"] == 1
+
+
+def test_an_action_names_the_label_that_slipped_in_before_it():
+    run = Worked()
+    run.feed([{"id": "e", "text": SPAM}])
+    here, elsewhere = Labeler(run.desk), Labeler(run.desk)
+    anns = elsewhere.plan(Labels("ham", "ann", keys=["e"], seen={"e": None}))
+    bobs = here.plan(Labels("spam", "bob", keys=["e"], seen={"e": None}))
+    assert here.receipt(bobs.action)["pending"] == 1
+    run.feed([*anns.records, *bobs.records])
+    assert here.receipt(bobs.action)["overruled"] == [{"key": "e", "label": "ham", "by": "ann"}]
+
+
+def test_a_search_goes_on_through_stretches_with_no_match(monkeypatch):
+    monkeypatch.setattr("streamnb.state.case_lists._STRETCH", 4)
+    run = Worked(review=EVERYTHING)
+    run.feed({"id": n, "text": f"{SPAM} {'rare' * (n % 17 == 0)}" if n % 2 else f"w{n}"} for n in range(100))
+    assert [each["id"] for each in run.listed("review", 2, q="rare")] == [85, 51, 17]
+    assert [each["id"] for each in run.listed("review", 3)] == list(range(100))[::-1]
+    assert [each["id"] for each in run.listed("folds", 3)] == [*range(98, 0, -2), 1, 0]
+
+
+def test_a_flood_pushes_nothing_out_of_the_queue():
+    run = Worked(review=EVERYTHING)
+    run.feed([{"id": "first", "text": "hello"}, *({"id": n, "text": f"{SPAM} x{n}"} for n in range(600))])
+    run.restart()
+    run.feed({"id": n, "text": f"{SPAM} x{n}"} for n in range(600, 1200))
+    assert [(each["id"], each["fold"] and each["fold"]["size"]) for each in run.listed("folds")] == [
+        (0, 1200),
+        ("first", None),
+    ]
+
+
+def test_an_edit_leaves_its_fold_and_is_no_exact_copy():
+    run = Worked(review=EVERYTHING, feedback={"on_repeat": "replace"})
+    run.feed([*({"id": n, "text": "see you at lunch"} for n in range(3)), {"id": 1, "text": SPAM}])
+    assert [(each["id"], each["fold"] and each["fold"]["exact"]) for each in run.listed("folds")] == [(1, None), (0, 2)]
+
+
+def test_the_casebook_is_bounded(monkeypatch):
+    monkeypatch.setattr("streamnb.state.casebook.MOST_AT_ONCE", 10)
+    run = Worked(review=EVERYTHING, feedback={"window": 20})
+    run.feed(({"id": n, "text": SPAM} for n in range(200)), 10)
+    run.feed(({"id": 199, "label": ["ham", "spam"][n % 2]} for n in range(100)), 10)
+    assert [run.rows(table) for table in ("cases", "case_bodies", "verdicts")] == [20, 20, 60]
+    folds = Folds((n, f"a{n} b{n} c{n} d{n}") for n in range(FOLDS_KEPT + 1))
+    assert (folds.join(-1, "a1 b1 c1 d1 e"), folds.join(-2, "a0 b0 c0 d0")) == (1, -2)
