@@ -36,6 +36,13 @@ function percent(share) {
   return `${share > 0.99 ? (100 * share).toFixed(1) : Number((100 * share).toPrecision(2))}%`;
 }
 
+// Write two shares with enough digits to tell them apart, or return null if they are as good as equal.
+function percentsApart(before, after) {
+  const forms = [percent, ...[1, 2, 3].map((decimals) => (share) => `${(100 * share).toFixed(decimals)}%`)];
+  const form = forms.find((each) => each(before) !== each(after));
+  return form ? [form(before), form(after)] : null;
+}
+
 // A reading, with as many digits as its usual spread makes meaningful.
 function figure(value, spread) {
   if (!(spread > 1e-6 && spread < 1e12) || Math.abs(value) >= 1e12) return String(Number(value.toPrecision(6)));

@@ -12,10 +12,7 @@ const FLAGS = {
 const presentLabel = (item) => (onTheirWay.get(item.key) ?? item).label;
 const asItem = (answer) => ({ ...answer, label: answer.label ?? null, seen: answer.label ?? null });
 
-function textsOf(item) {
-  const texts = item.texts ? Object.entries(item.texts) : setup.text_fields.map((name) => [name, (item.values ?? item.event)?.[name]]);
-  return texts.filter(([, text]) => typeof text === "string" && text);
-}
+const textsOf = (item) => Object.entries(item.texts ?? {}).filter(([, text]) => text.trim());
 
 // List a document's values as [path, value].
 function fieldsOf(value, path = "") {
@@ -23,14 +20,7 @@ function fieldsOf(value, path = "") {
   return isNested ? Object.entries(value).flatMap(([name, inner]) => fieldsOf(inner, path ? `${path}.${name}` : name)) : [[path, value]];
 }
 
-function reasonsOf(item) {
-  const worded = (reason) => {
-    if (typeof reason === "string") return reason;
-    const { feature, value } = reason;
-    return value == null ? feature : setup.text_fields.includes(feature) ? `“${value}”` : `${feature} ${asText(value)}`;
-  };
-  return (item.reasons ?? item.because?.filter((each) => each.weight > 0).slice(0, 3) ?? []).map((each) => theirs(worded(each), 200));
-}
+const reasonsOf = (item) => (item.reasons ?? []).map((each) => theirs(each, 200));
 
 // The buttons that label an item, and a function that brings them up to date. `give` is called with the label.
 function labelButtons(item, give, isInRow) {
@@ -55,9 +45,9 @@ function labelButtons(item, give, isInRow) {
 
 function stateInWords(item) {
   const label = presentLabel(item);
-  if (onTheirWay.has(item.key)) return label === null ? "Taking back…" : `${shortened(label, 40)}, learning…`;
-  if (label === null) return "";
-  return `Labeled ${shortened(label, 40)}${item.by ? ` by ${shortened(item.by, 40)}` : ""}${item.isMeanwhile ? " meanwhile" : ""}`;
+  if (onTheirWay.has(item.key)) return label === null ? "taking back…" : `${shortened(label, 40)}, learning…`;
+  if (label === null) return item.isMeanwhile ? "taken back meanwhile" : "";
+  return `✓ ${shortened(label, 40)}${item.by ? ` by ${shortened(item.by, 40)}` : ""}${item.isMeanwhile ? ", meanwhile" : ""}`;
 }
 
 function paintState(element, item) {
@@ -131,12 +121,20 @@ function scorePart(item, now) {
   if (item.stuck) notes.push(`Stuck, and so left out: ${item.stuck.join(", ")}`);
   if (item.novel) notes.push(`Far outside anything seen: ${item.novel.join(", ")}`);
   const reasons = reasonsOf(item);
+  const byFeature = new Map();
+  for (const { feature, weight } of item.because ?? []) byFeature.set(feature, (byFeature.get(feature) ?? 0) + weight);
+  const strongest = Math.max(...[...byFeature.values()].map(Math.abs));
+  const weighed = [[1, " counted for it"], [-1, " counted against it"]].flatMap(([sign, verb]) => {
+    const names = [...byFeature].filter(([, weight]) => sign * weight > 0.15 * strongest).slice(0, 4).map(([name]) => theirs(name));
+    return names.length ? [[joined(names, ", "), verb]] : [];
+  });
   const score = (when, share, name) => h("div", null, h("span", { class: "soft" }, when), h("strong", null, percent(share)), " likely ", theirs(name ?? "", 60));
   return h("section", { class: "why" },
     h("div", { class: "scores" },
       item.score == null ? h("div", { class: "soft" }, "No score was kept from when it came.") : score("When it came", item.score, about),
-      now && score("By the model as it is now", now.score, setup.alert_classes.length ? about : now.toward)),
-    reasons.length > 0 && [h("h3", null, "Why, at the time"), h("ul", null, reasons.map((each) => h("li", null, each)))],
+      now?.score != null && score("By the model now", now.score, setup.alert_classes.length ? about : now.toward)),
+    reasons.length > 0 && [h("h3", null, "What points to ", theirs(about ?? "it", 60)), h("ul", null, reasons.map((each) => h("li", null, each)))],
+    weighed.length > 0 && h("p", null, "When it came, ", joined(weighed, "; "), "."),
     notes.map((each) => h("p", null, theirs(each, 300), ".")));
 }
 
@@ -167,10 +165,11 @@ class EventCard {
     paintState(this.state, this.item);
   }
 
-  // Rebuild only the parts whose data has changed, and none in which the reader is at work.
+  // Rebuild only the parts whose data has changed, so that a selection or the focus in the others stays.
   show(detail) {
     const { item } = this;
     const now = detail?.now;
+    item.scoreNow = now?.score ?? item.scoreNow;
     const texts = textsOf(detail?.event ? detail : item);
     const readings = [...(now?.readings ?? [])].sort((a, b) => Math.abs(b.weight) - Math.abs(a.weight));
     const taken = new Set([setup.id_field, ...readings.map((each) => each.feature)]);
@@ -181,7 +180,7 @@ class EventCard {
       if (this.shown[name] !== JSON.stringify(data)) fill(this.parts[name], build());
       this.shown[name] = JSON.stringify(data);
     };
-    update("content", [Boolean(now), texts, labels?.length], () => {
+    update("content", [Boolean(now), texts, labels?.length, item.fold], () => {
       const parts = texts.map(([name, text]) => textPart(name, text, now));
       const key = parts.some((part) => part.querySelector("mark")) &&
         h("p", { class: "key" }, h("mark", { class: "for" }, "Points to ", theirs(now.toward, 40)), " ", h("mark", { class: "against" }, "Points away"));
@@ -228,6 +227,7 @@ class EventView {
     } catch (error) {
       if (this.card && error.status !== 404) return; // the page says that the worker is down
       this.card = null;
+      dropProgressOf(this.key);
       const isGone = error.answer?.reason === "unknown_id";
       const text = isGone ? "No such event is remembered. It may have been erased, or be older than the window." : sentence(error.message);
       if (this.body.textContent !== text) fill(this.body, h("p", { class: "card empty", role: "status" }, text));

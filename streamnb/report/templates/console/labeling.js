@@ -23,10 +23,15 @@ function inTurn(work) {
 }
 
 // Start the line that tells what becomes of an action, in place of the last one's. Returns a function that rewrites it.
-function progressLine() {
-  const line = h("div", { class: "notice" });
+function progressLine(item) {
+  const line = h("div", { class: "notice", "data-key": item?.key });
   fill($("progress"), line);
   return (text, ...buttons) => (text ? fill(line, h("span", null, text), buttons) : line.remove());
+}
+
+// Take an erased event's id off the screen.
+function dropProgressOf(key) {
+  if ($("progress").firstChild?.dataset.key === key) fill($("progress"));
 }
 
 function trouble(text, retry) {
@@ -70,7 +75,7 @@ function undoButton(what, sent, item) {
 const forget = (action) => undoable.includes(action) && undoable.splice(undoable.indexOf(action), 1);
 
 async function undo(action = undoable.at(-1)) {
-  const say = progressLine();
+  const say = progressLine(action?.item);
   if (!forget(action)) return say("There is nothing to undo.");
   say(["Undoing ", action.what, "…"]);
   try {
@@ -122,7 +127,8 @@ async function sendOne(item, label) {
 // Give one event a label, or take its label back with null.
 async function labelOne(item, label) {
   if (label === (onTheirWay.get(item.key) ?? item).label) return;
-  const say = progressLine();
+  const say = progressLine(item);
+  const scoreBefore = item.scoreNow ?? item.score;
   const mine = { label };
   const what = label === null ? ["taking back the label of ", theirs(item.id)] : [asLabel(label), " for ", theirs(item.id)];
   const given = label === null ? [theirs(item.id), " has no label now."] : [theirs(item.id), " is ", asLabel(label), "."];
@@ -150,18 +156,18 @@ async function labelOne(item, label) {
   if (!isLearned) return;
   say([given, " Learned."], undoIt);
   const after = await call(`/v1/events/${encodeURIComponent(item.key)}`).catch(() => null);
-  if (after?.now && item.score != null && setup.alert_classes.length) {
-    say([given, ` Learned: it scored ${percent(item.score)} then, and would score ${percent(after.now.score)} now.`], undoIt);
-  }
+  const scores = after?.now.score != null && scoreBefore != null && setup.alert_classes.length > 0 && percentsApart(scoreBefore, after.now.score);
+  if (scores) say([given, ` Learned. Its score went from ${scores[0]} to ${scores[1]}.`], undoIt);
+  item.scoreNow = after?.now.score;
   currentView?.sync();
 }
 
-function countedInWords(plan, label) {
+function countedInWords(plan, { label, overwrite }) {
   const have = (count) => `${counted(count, "event")} ${count === 1 ? "has" : "have"}`;
   return [
-    h("p", { class: "lead" }, plan.count ? [counted(plan.count, "event"), " will get ", asLabel(label), "."] : "No event would change."),
-    plan.already > 0 && h("p", null, `${have(plan.already)} that already.`),
-    plan.labeled_otherwise > 0 && h("p", null, `${have(plan.labeled_otherwise)} another label, which stays.`),
+    h("p", { class: "lead" }, plan.count ? [counted(plan.count, "event"), ...(label === null ? [" will lose their label."] : [" will be labeled ", asLabel(label), "."])] : "No event would change."),
+    plan.already > 0 && label !== null && h("p", null, `${have(plan.already)} that already.`),
+    plan.labeled_otherwise > 0 && label !== null && h("p", null, `${have(plan.labeled_otherwise)} another label, which ${overwrite ? "is replaced" : "stays"}.`),
     plan.note ? h("p", null, plan.note) : plan.not_exact > 0 && h("p", null, `${have(plan.not_exact)} other wording, and will stay in the queue.`),
   ];
 }
@@ -181,14 +187,14 @@ function confirmMany(title, target, label) {
     async function count() {
       const mine = ++latest;
       const label = options[chosen.selectedIndex];
-      const wanted = { ...target, label, by: me(), overwrite: overwrite.checked || label === null };
+      const wanted = { ...target, label, by: me(), overwrite: overwrite.checked };
       body = null;
       confirm.setAttribute("aria-disabled", "true");
       fill(counts, h("p", { class: "lead" }, "Counting…"));
       const plan = await call("/v1/labels", { ...wanted, dry_run: true }).catch((error) => error);
       if (mine !== latest) return;
       if (plan instanceof Error) return fill(counts, h("p", { class: "lead" }, theirs(sentence(plan.message), 300)));
-      fill(counts, countedInWords(plan, label));
+      fill(counts, countedInWords(plan, wanted));
       overwriting.hidden = label === null || !(plan.labeled_otherwise || overwrite.checked);
       fill(confirm, label === null ? `Take back ${counted(plan.count, "label")}` : `Label ${counted(plan.count, "event")}`);
       confirm.setAttribute("aria-disabled", String(!plan.count));
@@ -215,7 +221,7 @@ async function labelMany(title, target, label = setup.alert_classes[0] ?? setup.
     try {
       const { count, href } = await sent;
       what[1] = ` for ${counted(count, "event")}`;
-      const given = [`${counted(count, "event")} got `, asLabel(body.label), "."];
+      const given = body.label === null ? `Took back ${counted(count, "label")}.` : [`Labeled ${counted(count, "event")} `, asLabel(body.label), "."];
       say([given, " Learning…"], undoThem);
       const outcome = href && (await outcomeOf(href, () => say([given, WAITING], undoThem)));
       say([given, outcome?.failed ? ` ${grouped(outcome.learned)} learned.` : " Learned."], undoThem);

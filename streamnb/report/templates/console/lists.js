@@ -1,6 +1,7 @@
 // The lists: alerts, episodes, the review queue, and labels that were not applied.
 // A list never moves by itself under someone's hand. Its rows change in place, and newer ones are offered by a button.
 const PAGE = 50;
+const MOST_POLLED = 200; // rows, around those in sight
 const TYPING_MS = 300;
 const LONGEST_QUERY = 4000;
 const PERIODS = { "Any time": "", "Last hour": "3600", "Last 24 hours": "86400", "Last 7 days": "604800" };
@@ -17,7 +18,7 @@ function summaryOf(item) {
 
 function eventSummary(item, state) {
   return [
-    h("div", { class: "line" },
+    h("div", { class: "line tight" },
       item.score != null && h("b", { class: "score" }, percent(item.score)),
       h("a", { href: eventAddress(item.key), class: "open" }, theirs(item.id, 60)),
       h("span", { class: "soft" }, moment(item.time)),
@@ -85,10 +86,10 @@ function filterForm(name, filters, changed) {
   const search = h("input", { type: "search", id: "search", value: filters.get("q"), "aria-label": "Search", placeholder: "Search", autocomplete: "off" });
   const searchNow = () => (clearTimeout(typing), search.value.trim() !== (filters.get("q") ?? "") && set({ q: search.value.trim() }));
   search.addEventListener("input", () => (clearTimeout(typing), (typing = setTimeout(searchNow, TYPING_MS))));
-  const states = [["Labeled or not", {}], ["Not labeled", { labeled: "false" }], ["Labeled", { labeled: "true" }]];
+  const states = [["All", {}], ["Not labeled", { labeled: "false" }], ["Labeled", { labeled: "true" }]];
   if (name === "alerts") states.push(...setup.classes.map((label) => [`Labeled ${shortened(label, 30)}`, { label }]));
   const isState = (value) => ["labeled", "label"].every((key) => (value[key] ?? null) === filters.get(key));
-  const state = name !== "review" && select("Label", states, isState, (value) => set({ labeled: null, label: null, ...value }));
+  const state = name !== "review" && select("Which to show", states, isState, (value) => set({ labeled: null, label: null, ...value }));
   const period = select("Period", Object.entries(PERIODS), (value) => value === (filters.get("within") ?? ""), (within) => set({ within, since: null, until: null }));
 
   const more = async () => {
@@ -134,7 +135,7 @@ class ListView {
     this.isOneAtATime = name === "review" && filters.get("as") !== "list";
     this.heading = h("h2", { tabindex: -1 }, this.title);
     this.count = h("span", { class: "soft", role: "status", id: "list-count" });
-    this.newer = button("Show newer", () => this.load(), { class: "newer", hidden: true });
+    this.newer = button("Newer", () => this.load(), { class: "newer", hidden: true });
     this.all = button("Label all…", () => this.labelAll(), { hidden: true, id: "label-all", "aria-keyshortcuts": "m" });
     this.list = h("ul", { class: "rows", id: "rows", "aria-label": this.title, hidden: true });
     this.message = h("div", { class: "card empty", id: "list-message", hidden: true });
@@ -184,18 +185,18 @@ class ListView {
     if (this.filters.has("within")) query.set("since", String(Date.now() - 1000 * this.filters.get("within")));
     this.query = query;
     this.root.setAttribute("aria-busy", "true");
-    const page = await this.firstPage(PAGE, { reasons: this.kind.hasEvents && !setup.text_fields.length }).catch((error) => error);
+    const page = await this.firstPage(PAGE, { reasons: this.kind.hasEvents }).catch((error) => error);
     if (mine !== this.latest) return;
     this.root.removeAttribute("aria-busy");
-    const hadFocus = [this.list, this.pane, this.newer, this.message].some((each) => each.contains(document.activeElement));
+    const focused = document.activeElement;
     this.error = page instanceof Error ? page : null;
     this.rows = [];
     fill(this.list);
     this.newer.hidden = true;
     this.total = page.total ?? null;
-    this.newest = page.items?.[0] ?? null;
     this.append(this.error ? { items: [], next: null } : page);
-    this.select(this.rows[0] ?? null, hadFocus);
+    this.select(this.rows[0] ?? null);
+    if (currentView === this && !focused.checkVisibility()) this.focus();
   }
 
   async loadMore() {
@@ -250,8 +251,8 @@ class ListView {
     this.card?.paint();
     const { rows, kind } = this;
     const total = this.total ?? (this.next ? null : rows.length);
-    let count = total === null ? `The newest ${counted(rows.length, kind.noun)}; there are more` : counted(total, kind.noun);
-    if (this.next && total > rows.length) count = `The newest ${grouped(rows.length)} of ${count}`;
+    let count = total === null ? `The newest ${grouped(rows.length)}, of more` : counted(total, kind.noun);
+    if (this.next && total > rows.length) count = `The newest ${grouped(rows.length)} of ${grouped(total)}`;
     if (this.isOneAtATime) count = `${grouped(rows.indexOf(this.selected) + 1)} of ${total === null ? `over ${grouped(rows.length)}` : grouped(total)}`;
     setText(this.count, rows.length ? count : "");
     this.list.hidden = !rows.length;
@@ -294,7 +295,7 @@ class ListView {
   }
 
   // Move by one row, or to the next that `isWanted`. The queue starts again at its end, with what was skipped or is new.
-  async step(by, isWanted = () => true) {
+  async step(by, isWanted = (row) => !this.isOneAtATime || presentLabel(row.item) === null) {
     const find = () => {
       const place = this.rows.indexOf(this.selected);
       return by > 0 ? this.rows.slice(place + 1).find(isWanted) : this.rows[place - 1];
@@ -359,21 +360,27 @@ class ListView {
   }
 
   async syncEvents(isMine) {
-    const [given, rows] = [labelsGiven, [...this.rows]];
-    const present = await presentLabels(rows.map((row) => row.item.key));
+    const given = labelsGiven;
+    const inSight = this.rows.findIndex((row) => (this.isOneAtATime ? row === this.selected : row.root.getBoundingClientRect().bottom > 0));
+    const start = Math.max(inSight - MOST_POLLED / 2, 0);
+    const rows = [...new Set([...this.rows.slice(start, start + MOST_POLLED), this.selected])].filter(Boolean);
+    const fold = this.selected?.item.fold;
+    const present = await presentLabels([...rows.map((row) => row.item), ...(fold?.variants ?? [])].map((each) => each.key));
     for (const row of rows.filter((each) => this.rows.includes(each))) {
       if (!present.has(row.item.key)) this.remove(row);
       else if (given === labelsGiven) notePresent(row.item, present.get(row.item.key), isMine);
     }
+    if (fold) fold.variants = fold.variants.filter((each) => present.has(each.key));
     this.paint();
     this.card?.load();
   }
 
   remove(row) {
     const place = this.rows.indexOf(row);
-    const hadFocus = row.root.contains(document.activeElement);
+    const hadFocus = [row.root, this.pane].some((each) => each.contains(document.activeElement));
     this.rows.splice(place, 1);
     row.root.remove();
+    dropProgressOf(row.item.key);
     if (this.total) this.total--;
     if (row === this.selected) this.select(this.rows[place] ?? this.rows.at(-1) ?? null, hadFocus);
     this.paint();

@@ -5,23 +5,24 @@ let lastList = null; // kept while one of its events is open, so that Back finds
 
 // The status view is the server's. This adds the latest alerts, from the ledger.
 const statusView = {
-  root: null,
+  keys: [],
   paint() {},
   async sync() {
     const parent = $("latest-alerts");
-    const page = parent && (await pageOf(`/v1/alerts?limit=${LATEST_ALERTS}&reasons=true`).catch(() => null));
-    if (!page || parent.matches(":hover, :focus-within") && this.isStillTrue(await this.presentOf(parent))) return;
-    const rows = page.items.map(asItem).map((item) => h("li", { "data-key": item.key }, h("div", { class: "summary" }, eventSummary(item, h("span", { class: "state" }, stateInWords(item))))));
-    const total = page.total > rows.length && h("p", { class: "cut" }, `The newest ${rows.length} of ${grouped(page.total)}.`);
-    morph(parent.firstChild ?? parent.appendChild(h("div")), h("div", null, rows.length ? h("ul", { class: "rows" }, rows) : h("p", null, LISTS.alerts.none), total));
-  },
-  // While they are pointed at, the rows hold still, unless one has been erased.
-  async presentOf(parent) {
-    this.keys = [...parent.querySelectorAll("[data-key]")].map((row) => row.dataset.key);
-    return presentLabels(this.keys).catch(() => null);
-  },
-  isStillTrue(present) {
-    return this.keys.length > 0 && present?.size === new Set(this.keys).size;
+    try {
+      // While they are pointed at, the rows hold still, unless one has been erased.
+      const isHeld = parent?.matches(":hover, :focus-within") && parent.querySelector("li");
+      if (!parent || (isHeld && (await presentLabels(this.keys)).size === new Set(this.keys).size)) return;
+      const { items, total } = await pageOf(`/v1/alerts?limit=${LATEST_ALERTS}&reasons=true`);
+      if (currentView !== this) return;
+      this.keys = items.map((item) => item.key);
+      const rows = items.map((item) => h("li", null, h("div", { class: "summary" }, eventSummary(item, h("span", { class: "state" }, stateInWords(item))))));
+      const cut = total > rows.length && h("p", { class: "cut" }, `The newest ${rows.length} of ${grouped(total)}.`);
+      const fresh = h("div", null, rows.length ? h("ul", { class: "rows" }, rows) : h("p", null, LISTS.alerts.none), cut);
+      morph(parent.firstChild ?? parent.appendChild(h("div")), fresh);
+    } catch {
+      // The page says that the worker is down, and the next poll tries again.
+    }
   },
 };
 
