@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from contextlib import suppress
 from itertools import count, islice
 from pathlib import Path
@@ -129,24 +130,28 @@ def answers(directory):
 
 
 def cost():
-    """The pipeline's CPU time with a casebook, over that without. The two take the same batches in turn."""
+    """The CPU time that goes to the casebook, beside that of the rest of the pipeline in the same run."""
+
+    def timed(function):
+        def call(*arguments):
+            began = time.process_time()
+            function(*arguments)
+            seconds[function.__name__] += time.process_time() - began
+
+        return call
+
     rows = []
-    for name, share, review in (
-        ("No alerts", 0, None),
-        ("1% alerts", 0.01, None),
-        ("20%, and review", 0.2, TABLES["review"]),
-    ):
-        runs = [Driven(**TABLES | {"review": review}) for _ in range(2)]
-        keep_cases(runs[1].pipeline, runs[1].pipeline.ledger.store, Status("cost"))
-        records, seconds = map(orjson.dumps, comments(0, share)), [0.0, 0.0]
-        for number in range(30):
-            batch = list(islice(records, 2000))
-            for place, run in enumerate(runs):
-                began = time.process_time()
-                run.feed_unread(batch)
-                seconds[place] += (time.process_time() - began) * (number > 3)
-        rows.append([name, f"{seconds[1] / seconds[0]:.2f}"])
-    print_table("What keeping the casebook costs the pipeline", ["", "CPU time, over that without"], rows)
+    for name, share, review in ("None", 0, None), ("1%", 0.01, None), ("20%, and 2% for review", 0.2, TABLES["review"]):
+        run, records, seconds = Driven(**TABLES | {"review": review}), map(orjson.dumps, comments(0, share)), Counter()
+        keep_cases(run.pipeline, run.pipeline.ledger.store, Status("cost"))
+        run.feed_unread(list(islice(records, 8000)))
+        clerk = run.pipeline.clerk
+        clerk.note_slice, clerk.note_predictions = timed(clerk.note_slice), timed(clerk.note_predictions)
+        for _ in range(20):
+            timed(run.feed_unread)(list(islice(records, 2000)))
+        own = seconds["note_slice"] + seconds["note_predictions"]
+        rows.append([name, f"{own / (seconds['feed_unread'] - own):.0%}"])
+    print_table("What the casebook adds to the pipeline's CPU time", ["Alerts", "Added"], rows)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from streamnb.pipeline.cases.notes import LEARNED
+from streamnb.pipeline.cases.terms import bloom_of
 from streamnb.state.casebook import HAS_FAILED, IS_QUEUED, Casebook
 
 END = 2**63 - 1  # beyond every `seq`
@@ -155,10 +156,11 @@ class CaseLists:
     def outcomes(self, action: str) -> list[StoredVerdict]:
         """Return what has become of an action's labels so far, one for each event."""
         rows = map(StoredVerdict._make, self._all(f"{_VERDICT} WHERE action = ? ORDER BY seq", action))
-        found: dict[str, StoredVerdict] = {}
+        found: dict[str | int, StoredVerdict] = {}
         for row in rows:
-            if row.key not in found or found[row.key].outcome != LEARNED:
-                found[row.key] = row
+            name = row.key or row.seq  # a blank row has no key
+            if name not in found or found[name].outcome != LEARNED:
+                found[name] = row
         return list(found.values())
 
     def has_outcome(self, action: str, key: str) -> bool:
@@ -203,6 +205,7 @@ def _conditions(listing: Listing, wanted: Filter) -> tuple[str, list[object]]:
         ("first < ?" if is_episode else "time < ?", wanted.until),
         (f"({has_label}) = ?", wanted.labeled),
         (f"EXISTS (SELECT 1 {_LABELED_IN_EPISODE} AND {is_labeled_as})" if is_episode else is_labeled_as, wanted.label),
+        *(("~bloom & ? = 0", bloom_of(each)) for each in wanted.facts if not is_episode),
         *(("instr(facts, ?)", each) for each in wanted.facts),
         *(("instr(words, ?)", each) for each in wanted.words),
     ]

@@ -6,13 +6,12 @@ cluster's workers each keep one of their own, from the notes that they all send.
 Rows are ordered by `seq`, and expire by `number`, a place in the ledger's window. `cases` has all that is filtered on,
 and `case_bodies` what is only shown, so that a search reads little. A case's `fold` is the `seq` of the first of its
 near-copies, and its `wording` is a digest of its text. `verdicts` also holds the labels that could not be applied.
+When its event goes, a verdict of one of the console's actions leaves a blank row, or the action would never look done.
 """
 
 import hashlib
 import sqlite3
 from collections.abc import Iterable
-
-import orjson
 
 from streamnb.pipeline.cases.folds import FOLDS_KEPT, Folds
 from streamnb.pipeline.cases.notes import (
@@ -28,6 +27,7 @@ from streamnb.pipeline.cases.notes import (
     Rewind,
     Verdict,
 )
+from streamnb.pipeline.cases.terms import bloom_of
 
 MOST_AT_ONCE = 10_000  # labels in one action of the console
 IS_QUEUED = "is_for_review AND label IS NULL"
@@ -35,15 +35,16 @@ HAS_FAILED = f"outcome NOT IN ('{LEARNED}', '{UNCHANGED}')"
 _SCHEMA = [
     """TABLE IF NOT EXISTS cases (
         seq INTEGER PRIMARY KEY, key TEXT UNIQUE, number INTEGER, time INTEGER, is_alert INTEGER, is_for_review INTEGER,
-        episode TEXT, fold INTEGER, wording BLOB, label TEXT, by TEXT, words TEXT, facts TEXT
+        partition TEXT, episode TEXT, fold INTEGER, wording BLOB, label TEXT, by TEXT, bloom INTEGER, facts TEXT,
+        words TEXT
     )""",
     "TABLE IF NOT EXISTS case_bodies (seq INTEGER PRIMARY KEY, prediction BLOB, event BLOB, text TEXT)",
     """TRIGGER IF NOT EXISTS case_deleted AFTER DELETE ON cases
         BEGIN DELETE FROM case_bodies WHERE seq = old.seq; END""",
     "INDEX IF NOT EXISTS cases_by_number ON cases (number)",
-    "INDEX IF NOT EXISTS alerts ON cases (seq, time, label, is_alert) WHERE is_alert",
-    "INDEX IF NOT EXISTS reviews ON cases (seq, time, label, is_for_review) WHERE is_for_review",
-    "INDEX IF NOT EXISTS folds ON cases (fold, seq, label, wording, is_for_review) WHERE is_for_review",
+    "INDEX IF NOT EXISTS alerts ON cases (seq, time, label, bloom, is_alert) WHERE is_alert",
+    "INDEX IF NOT EXISTS reviews ON cases (seq, time, label, bloom, is_for_review) WHERE is_for_review",
+    "INDEX IF NOT EXISTS folds ON cases (fold, seq, label, wording, bloom, is_for_review) WHERE is_for_review",
     "INDEX IF NOT EXISTS cases_by_episode ON cases (episode, seq, label, is_alert) WHERE episode IS NOT NULL",
     """TABLE IF NOT EXISTS verdicts (
         seq INTEGER PRIMARY KEY, key TEXT, number INTEGER, time INTEGER, outcome TEXT, label TEXT,
@@ -61,6 +62,12 @@ _SCHEMA = [
     "TABLE IF NOT EXISTS arrivals (number INTEGER PRIMARY KEY, times BLOB)",
 ]
 _EXPIRING = "cases", "verdicts", "listed_episodes", "arrivals"
+_BLANK = (
+    f"UPDATE verdicts SET number = number + ?, outcome = '{UNCHANGED}',"
+    " (key, time, label, by, seen, earlier, message) = (NULL, NULL, NULL, NULL, NULL, NULL, NULL)"
+    " WHERE action IS NOT NULL AND key IS NOT NULL"
+)
+_EARLIER_ALERTS = 10_000  # among which an episode's first are looked for
 _LAST_LEARNED = f"FROM verdicts WHERE key = ? AND outcome = '{LEARNED}' ORDER BY seq DESC LIMIT 1"
 _SEQ_BITS = 24  # of a note's place in a cluster's message
 
@@ -68,6 +75,7 @@ _SEQ_BITS = 24  # of a note's place in a cluster's message
 class Casebook:
     def __init__(self, database: sqlite3.Connection, window: int) -> None:
         self.database = database
+        self._window = window
         self._most_verdicts = 2 * (window + MOST_AT_ONCE)  # one event may be labeled without end
         for statement in _SCHEMA:
             database.execute(f"CREATE {statement}")
@@ -118,9 +126,9 @@ class Casebook:
             is_for_review = case.is_for_review or was_for_review
             fold = self._fold(self.seq, case.text) if is_for_review else (None, None)
             label = execute(f"SELECT label, by {_LAST_LEARNED}", (case.key,)).fetchone() or (None, None)
-            said = case.key, case.number, case.time, case.is_alert or was_alert, is_for_review, case.episode
-            row = self.seq, *said, *fold, *label, case.words, case.facts
-            execute("INSERT INTO cases VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+            said = case.key, case.number, case.time, case.is_alert or was_alert, is_for_review
+            row = self.seq, *said, case.partition, case.episode, *fold, *label, *_terms(case)
+            execute("INSERT INTO cases VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
             text = case.text if is_for_review else None
             execute("INSERT INTO case_bodies VALUES (?, ?, ?, ?)", (self.seq, case.prediction, case.event, text))
 
@@ -134,7 +142,7 @@ class Casebook:
             self._folds = None  # they may know it by its old words
             execute("UPDATE case_bodies SET text = NULL WHERE seq = ?", (seq,))
             execute("UPDATE cases SET fold = ?, wording = ? WHERE seq = ?", (*self._fold(self._next_seq(), text), seq))
-        execute("UPDATE cases SET words = ?, facts = ? WHERE seq = ?", (case.words, case.facts, seq))
+        execute("UPDATE cases SET (bloom, facts, words) = (?, ?, ?) WHERE seq = ?", (*_terms(case), seq))
         execute("REPLACE INTO case_bodies VALUES (?, ?, ?, ?)", (seq, case.prediction or prediction, case.event, text))
 
     def _fold(self, seq: int, text: str) -> tuple[int, bytes | None]:
@@ -154,7 +162,7 @@ class Casebook:
     def _add_verdict(self, verdict: Verdict) -> None:
         execute = self.database.execute
         key, by, action, seen = verdict.key, verdict.by, verdict.action, verdict.seen
-        if verdict.number < self._oldest:
+        if verdict.number < self._oldest and action is None:
             return
         if verdict.outcome != UNCHANGED and self._may_wait(key):
             waited = execute(f"DELETE FROM verdicts WHERE key = ? AND outcome = '{WAITING}' RETURNING *", (key,))
@@ -173,48 +181,52 @@ class Casebook:
         return self.database.execute(query, (key,)).fetchone() is not None
 
     def _add_episode(self, episode: EpisodeState) -> None:
-        said = (
-            episode.number,
-            episode.first,
-            episode.last,
-            episode.is_open,
-            episode.record,
-            episode.words,
-            episode.facts,
-        )
+        said = episode.number, episode.first, episode.last, episode.is_open, episode.record, *episode.terms
         self.database.execute(
             "INSERT INTO listed_episodes VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT (id)"
             " DO UPDATE SET (number, first, last, is_open, record, words, facts) = (?3, ?4, ?5, ?6, ?7, ?8, ?9)",
             (self._next_seq(), episode.id, *said),
         )
+        if episode.earlier_alerts:
+            self._claim_earlier_alerts(episode)
+
+    def _claim_earlier_alerts(self, episode: EpisodeState) -> None:
+        """The alerts that led up to an episode were sent before it had a name. They are its group's last ones."""
+        execute = self.database.execute
+        query = "SELECT seq, partition FROM cases WHERE episode = ? ORDER BY seq LIMIT 1"
+        for seq, partition in execute(query, (episode.id,)).fetchall():
+            of_the_group = "".join(" AND instr(lower(facts), lower(?))" for _ in episode.group)
+            execute(
+                "UPDATE cases SET episode = ? WHERE seq IN (SELECT seq FROM"
+                " (SELECT * FROM cases INDEXED BY alerts WHERE is_alert AND seq < ? ORDER BY seq DESC LIMIT ?)"
+                f" WHERE partition IS ?{of_the_group} LIMIT ?) AND (time >= ?) IS NOT FALSE",
+                (episode.id, seq, _EARLIER_ALERTS, partition, *episode.group, episode.earlier_alerts, episode.first),
+            )
 
     def _erase(self, key: str) -> None:
         execute = self.database.execute
+        execute(f"{_BLANK} AND key = ?", (self._window, key))
         execute("DELETE FROM verdicts WHERE key = ?", (key,))
         for episode, fold in execute("DELETE FROM cases WHERE key = ? RETURNING episode, fold", (key,)).fetchall():
             if fold is not None:
                 self._folds = None
-            if episode is not None:
-                self._erase_from_episode(episode)
-
-    def _erase_from_episode(self, episode: str) -> None:
-        """Its reasons may quote the event, and its group may be that event's author."""
-        execute = self.database.execute
-        if not execute("SELECT 1 FROM cases WHERE episode = ?", (episode,)).fetchone():
-            execute("DELETE FROM listed_episodes WHERE id = ?", (episode,))
-        for (record,) in execute("SELECT record FROM listed_episodes WHERE id = ?", (episode,)).fetchall():
-            bare = orjson.dumps(orjson.loads(record) | {"reasons": []})
-            execute("UPDATE listed_episodes SET record = ?, words = '' WHERE id = ?", (bare, episode))
+            if episode is not None and not execute("SELECT 1 FROM cases WHERE episode = ?", (episode,)).fetchone():
+                execute("DELETE FROM listed_episodes WHERE id = ?", (episode,))  # its group may be a person
 
     def _expire(self, oldest: int) -> None:
         if oldest > self._oldest:
             self._oldest = oldest
+            self.database.execute(f"{_BLANK} AND number < ?", (self._window, oldest))
             for table in _EXPIRING:
                 self.database.execute(f"DELETE FROM {table} WHERE number < ?", (oldest,))
 
     def _next_seq(self) -> int:
         self.seq += 1
         return self.seq
+
+
+def _terms(case: Case) -> tuple[int, str, str]:
+    return bloom_of(case.facts), case.facts, case.words
 
 
 def follow_ledger(database: sqlite3.Connection, update_seq: int) -> None:

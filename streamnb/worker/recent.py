@@ -1,4 +1,7 @@
-"""The latest alerts, and a sample of the latest events, for the status page. They are in memory only."""
+"""The latest alerts, and a sample of the latest events, for the status page. They are in memory only.
+
+With `[feedback]`, the casebook has every alert, and keeps them across restarts.
+"""
 
 import time
 from collections import deque
@@ -45,13 +48,13 @@ class Recent:
                 self._alerts = deque((each for each in self._alerts if each.key not in results.erased), ALERTS_KEPT)
                 self._sample.clear()
             self._sample.extend(value for value in results.sample if len(value) <= LARGEST_EXPLAINED)
-            for key, line, event in results.raised[-ALERTS_KEPT:]:
+            for key, line, event, moment in results.raised[-ALERTS_KEPT:]:
                 prediction = orjson.loads(line)
                 identifier = prediction["id"]
                 text = identifier if isinstance(identifier, str) else orjson.dumps(identifier).decode()
                 alert = RecentAlert(
                     next(self._numbers),
-                    now,
+                    now if moment is None else moment / 1000,
                     key,
                     text[:_LONGEST_ID],
                     prediction["probabilities"],

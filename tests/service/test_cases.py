@@ -1,16 +1,26 @@
 """The casebook with no HTTP: what it holds for any batch size, its bounds, and a cluster's, with no broker."""
 
 import random
+from contextlib import ExitStack
 
+import orjson
 import pytest
 
+from streamnb.deployment.cluster.case_topic import CaseReader
+from streamnb.deployment.cluster.whole import Cluster as Whole
+from streamnb.errors import StreamnbError
+from streamnb.model import archive
 from streamnb.pipeline.cases.folds import FOLDS_KEPT, Folds
+from streamnb.pipeline.pipeline_settings import ReviewSettings
 from streamnb.server.console import event, lists
 from streamnb.server.console.desk import Desk
 from streamnb.server.console.labeling import Labeler
 from streamnb.server.console.requests import Filters, Labels
+from streamnb.state.case_lists import END, CaseLists, Filter
+from streamnb.transports.kafka.client import Denied
 from streamnb.worker.casework import keep_cases
 from streamnb.worker.status import Status
+from tests.service.test_cluster_feedback import BAD, EVENT, GOOD, Cluster, _timeless  # noqa: F401
 from tests.support import forum
 from tests.support.pipelines import Driven
 
@@ -111,6 +121,16 @@ def test_an_action_names_the_label_that_slipped_in_before_it():
     assert here.receipt(bobs.action)["overruled"] == [{"key": "e", "label": "ham", "by": "ann"}]
 
 
+def test_an_action_stays_done_when_its_events_are_erased_or_expire():
+    run = Worked(feedback={"window": 5})
+    run.feed({"id": name, "text": SPAM} for name in "abc")
+    labeler = Labeler(run.desk)
+    sent = labeler.plan(Labels("spam", "ann", keys=["a", "b", "c"]))
+    run.feed([*sent.records, {"id": "b", "erase": True}, *({"id": n, "text": "hi"} for n in range(3))])
+    assert "a" not in run.pipeline.ledger.numbers and labeler.receipt(sent.action)["done"]
+    assert [orjson.loads(each)["id"] for each in labeler.plan_undo(sent.action, None).records] == ["c"]
+
+
 def test_a_search_goes_on_through_stretches_with_no_match(monkeypatch):
     monkeypatch.setattr("streamnb.state.case_lists._STRETCH", 4)
     run = Worked(review=EVERYTHING)
@@ -145,3 +165,73 @@ def test_the_casebook_is_bounded(monkeypatch):
     assert [run.rows(table) for table in ("cases", "case_bodies", "verdicts")] == [20, 20, 60]
     folds = Folds((n, f"a{n} b{n} c{n} d{n}") for n in range(FOLDS_KEPT + 1))
     assert (folds.join(-1, "a1 b1 c1 d1 e"), folds.join(-2, "a0 b0 c0 d0")) == (1, -2)
+
+
+class Reviewed(Cluster):
+    """Every event is chosen for review."""
+
+    def restart(self, number, partitions=None):
+        self._config = self._config.model_copy(update={"review": ReviewSettings(**EVERYTHING)})
+        super().restart(number, partitions)
+
+    def reader(self):
+        return CaseReader(self.kafka.client(), self._config, self._config.feedback.window)
+
+
+def labels_in(reader):
+    cases = CaseLists(reader.up_to_date())
+    found = map(cases.case, (seq for _, seq in cases.search("review", Filter(), END, 1000).found))
+    return {case.key: case.label for case in found}
+
+
+def test_a_clusters_lists_expire_by_all_its_events_whenever_a_worker_begins_to_read_them():
+    cluster = Reviewed(window=10)
+    early = cluster.reader()
+    for number in range(40):
+        cluster.send(number % 2, {"id": number, "size": 1})
+        cluster.turn(0, 1)
+        labels_in(early)
+    late = cluster.reader()
+    assert list(labels_in(early)) == list(labels_in(late)) == [str(number) for number in range(39, 29, -1)]
+    assert early.up_to_date().seq == late.up_to_date().seq
+
+
+def test_a_label_that_a_cluster_outranks_is_shown_as_failed():
+    cluster = Reviewed()
+    cluster.send(0, EVENT)
+    cluster.send(0, GOOD, timestamp=100)
+    cluster.turn(0)
+    cluster.send(1, BAD | {"by": "ann"}, timestamp=50)
+    assert cluster.rest().classes == {"good": 1} and labels_in(reader := cluster.reader()) == {"e": "good"}
+    assert [(each.by, each.outcome) for each in CaseLists(reader.up_to_date()).failures(END, 9)] == [
+        ("ann", "outranked")
+    ]
+
+
+def test_restoring_a_cluster_takes_the_later_labels_out_of_its_lists(monkeypatch):
+    cluster = Reviewed()
+    monkeypatch.setattr("streamnb.deployment.cluster.whole.make_client", lambda *_: cluster.kafka.client())
+    for record in EVENT, GOOD, {"id": "f", "size": 1}:
+        cluster.send(0, record)
+    with ExitStack() as resources:
+        whole = Whole(cluster.rest()._config, resources)
+        saved = whole.model().data
+        for record in BAD, BAD | {"id": "f"}:
+            cluster.send(1, record)
+        assert labels_in(cluster.rest().reader()) == {"e": "bad", "f": "bad"}
+        whole.restore(saved, archive.loads(saved))
+    assert labels_in(cluster.reader()) == {"e": "good", "f": None}
+
+
+def test_a_cluster_that_may_not_use_the_topic_says_so_and_goes_on(monkeypatch, caplog):
+    def details(_, names):
+        if "test-console" in names:
+            raise Denied("Describe", "topic", ["test-console"])
+        return {}
+
+    monkeypatch.setattr("tests.support.fake_kafka.FakeKafka.details", details)
+    cluster = Reviewed()
+    cluster.send(0, EVENT | GOOD)
+    assert cluster.rest().classes == {"good": 1} and "denies Describe on the topic 'test-console'" in caplog.text
+    with pytest.raises(StreamnbError, match="denies Describe"):
+        cluster.reader().up_to_date()

@@ -172,6 +172,7 @@ def test_a_flood_is_one_item_and_only_its_exact_copies_are_cleared(server):
     assert [each["id"] for each in read(server, "/v1/review?where=author=flo")] == ["alone"]
 
 
+@pytest.mark.slow
 def test_alerts_and_labels_outlast_a_kill_and_follow_erase_restore_and_retrain(tmp_path, cli):
     tables = {
         "events": {"time": "at"},

@@ -30,7 +30,7 @@ from streamnb.state.casebook import Casebook
 from streamnb.transports.kafka import topics
 from streamnb.transports.kafka.backwards import BackwardReader
 from streamnb.transports.kafka.chunked import ChunkedMessage, Chunks, Reassembler
-from streamnb.transports.kafka.client import Client, Denied, RecoverableError
+from streamnb.transports.kafka.client import Client, RecoverableError
 from streamnb.transports.kafka.delivery import Sending
 from streamnb.transports.kafka.kafka_settings import console_topic
 from streamnb.transports.kafka.reader import Reader
@@ -48,7 +48,7 @@ def open_topic(kafka: KafkaConnections, name: str) -> bool:
     try:
         ensure_topic(kafka.admin, topic, 1, RETAINED, kafka.settings.replication_factor)
         topics.check_permissions(kafka.admin, {topic: ["Write"]})
-    except Denied as error:
+    except StreamnbError as error:
         log.warning("the console will lack this worker's alerts, review items and labels: %s", error)
         return False
     return True

@@ -115,8 +115,23 @@ class Clerk:
             episode = as_text(orjson.loads(line).get("episode")) if b'"episode"' in line else None
             terms = terms_of(event)
             text = self._text(event) if is_for_review or op not in new else ""
-            time = decoded.time_of(row)
-            yield row, Case(key, number, time, is_alert, is_for_review, episode, line, value, *terms, text)
+            partition = "{}:{}".format(*decoded.batch.record(row)) if self._is_shared else None
+            yield (
+                row,
+                Case(
+                    key,
+                    number,
+                    decoded.time_of(row),
+                    is_alert,
+                    is_for_review,
+                    partition,
+                    episode,
+                    line,
+                    value,
+                    *terms,
+                    text,
+                ),
+            )
 
     def _text(self, event: Event) -> str:
         texts = (event.get(name) for name in text_features(self._model))

@@ -19,6 +19,7 @@ class Case(_Note):
     time: int | None
     is_alert: bool
     is_for_review: bool
+    partition: str | None  # in a cluster, each of which has its own episodes
     episode: str | None
     prediction: bytes
     event: bytes  # as the ledger stores it
@@ -50,8 +51,9 @@ class EpisodeState(_Note):
     last: int | None
     is_open: bool
     record: bytes  # its JSON
-    words: str
-    facts: str
+    terms: tuple[str, str]
+    group: list[str]  # the facts that its events have
+    earlier_alerts: int  # if it has just opened: how many came before the one that opened it
 
 
 class Arrivals(_Note):

@@ -11,10 +11,12 @@ import hashlib
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple, cast
+from zlib import crc32
 
 from streamnb.schema.values import as_text, folded
 
 _LONGEST_FACT = 64
+_MOST_BLOOMED = 64  # more would set nearly every bit
 
 
 class Terms(NamedTuple):
@@ -32,6 +34,14 @@ def terms_of(event: Mapping[str, object]) -> Terms:
 def fact(field: str, value: str) -> str:
     """Return what is among an event's `facts` if the field has this value, or is a list that holds it."""
     return f"\n{_name(field)}\t{_short(as_text(value) or '')}\n"
+
+
+def bloom_of(facts: str) -> int:
+    """Return a Bloom filter of some facts, in 63 bits. An index holds it, so a search need read few rows."""
+    bloom = 0
+    for hashed in map(crc32, facts.encode().split(b"\n", _MOST_BLOOMED + 1)[1:-1]):
+        bloom |= 1 << hashed % 63 | 1 << (hashed >> 16) % 63
+    return bloom if facts.count("\n") <= _MOST_BLOOMED + 1 else 2**63 - 1
 
 
 def _gather(fields: Mapping[str, object], prefix: str, words: list[str], facts: list[str]) -> None:

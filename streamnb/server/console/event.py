@@ -1,6 +1,6 @@
 """One event: what the model made of it at the time, what it makes of it now, and its labels."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
@@ -84,7 +84,7 @@ def look_up(desk: Desk, name: str) -> Table:
             prediction["because"] = describer.evidence(event, entry)
         label = case.label if case else entry.applied.label if entry and entry.applied else None
         time = case.time if case else entry and _time_of(visit, event, entry)
-        now = describer.opinion(event)
+        (now,) = describer.opinions([event])
         return {
             "key": shown_key(key, identifier),
             "time": shown_time(time),
@@ -93,7 +93,7 @@ def look_up(desk: Desk, name: str) -> Table:
             "prediction": prediction,
             "score": prediction and score(pipeline, prediction["probabilities"]),
             "texts": describer.texts(event),
-            "reasons": describer.reasons(event, orjson.loads(case.prediction) if case else {}),
+            "reasons": describer.reasons([event], [orjson.loads(case.prediction) if case else {}])[0],
             "label": label,
             "labels": _labels(visit, key, label, event, time),
             "now": describer.now(event, now),
@@ -131,23 +131,24 @@ class Describer:
     def _health(self) -> HealthReport:
         return self.pipeline.health.report()
 
-    def opinion(self, event: Event) -> _Opinion:
-        """Score an event with the model as it is now."""
-        (segment,) = ops.apply(self._model, Ops(EventBatch([event]), [None]), learn=False, explain=True)
-        (terms,) = reasons(segment, np.arange(1), self.pipeline.alert_classes)
-        return _Opinion(
-            {name: float(segment.workspace.probabilities[0, k]) for k, name in segment.visible.items()}, terms
-        )
+    def opinions(self, events: list[Event], most_terms: int = 0) -> Iterator[_Opinion]:
+        """Score events with the model as it is now."""
+        for segment in ops.apply(self._model, Ops(EventBatch(events), [None] * len(events)), learn=False, explain=True):
+            terms = reasons(segment, np.arange(len(segment.events)), self.pipeline.alert_classes, most_terms)
+            for shares, own in zip(segment.workspace.probabilities.tolist(), terms):
+                yield _Opinion({name: shares[k] for k, name in segment.visible.items()}, own)
 
     def texts(self, event: Event) -> Table:
         return {name: event[name] for name in text_features(self._model) if isinstance(event.get(name), str)}
 
-    def reasons(self, event: Event, prediction: Table, may_score: bool = True) -> list[str]:
-        """Put a prediction's reasons in words, or if it gave none, those of the model as it is now."""
-        if "because" not in prediction and not may_score:
-            return []
-        explained = Explained(event, prediction.get("because") or self.opinion(event).terms)
-        return words.alert_reasons(self.pipeline, self._health, explained, prediction.get("novel", []))
+    def reasons(self, events: list[Event], predictions: list[Table]) -> list[list[str]]:
+        """Put each prediction's reasons in words, or if it gave none, those of the model as it is now."""
+        opinions = self.opinions([event for event, each in zip(events, predictions) if "because" not in each], _REASONS)
+        found = []
+        for event, each in zip(events, predictions):
+            explained = Explained(event, each["because"] if "because" in each else next(opinions).terms)
+            found.append(words.alert_reasons(self.pipeline, self._health, explained, each.get("novel", [])))
+        return found
 
     def then(self, identifier: object, entry: Entry) -> Table | None:
         """Return as much of an event's prediction as its snapshot holds."""

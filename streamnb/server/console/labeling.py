@@ -78,7 +78,8 @@ class Labeler:
             learned = [each for each in visit.lists.outcomes(action) if each.outcome == LEARNED]
         changes = []
         for visit, verdict in self._desk.one_by_one(learned):
-            is_last = visit.lists.labels_of(verdict.key, 1) == [verdict]
+            said = verdict.label, verdict.by  # its sender may have corrected it since, and undone that
+            is_last = [(last.label, last.by) for last in visit.lists.labels_of(verdict.key, 1)] == [said]
             target = targets.known(visit, verdict.key) or Target(verdict.key, verdict.label, verdict.by)
             if is_last and self._as_it_will_be(visit, target) == target:
                 changes.append((target, verdict.earlier))

@@ -14,7 +14,8 @@ from streamnb.state.case_lists import END, Filter, Listing, StoredCase, StoredVe
 
 MOST_ITEMS = 1000
 _PAGE_BYTES = 2**23
-_LARGEST_SCORED = 2**16  # bytes of an event
+_ITEMS_PER_VISIT = 50
+_BYTES_PER_VISIT = 2**16
 _TO_LABEL = Filter(labeled=False)
 
 
@@ -38,18 +39,18 @@ def page(desk: Desk, listing: Listing, wanted: Filter, before: int | None, limit
     found = list(matches(desk, listing, wanted, END if before is None else before, limit + 1))
     items: list[Table] = []
     size = taken = 0
-    describer = None
-    for visit, (_, seq) in desk.one_by_one(found[:limit]):
-        if size >= _PAGE_BYTES:
-            continue
-        taken += 1
-        if listing == "episodes" and (episode := visit.lists.episode(seq)):
-            items.append(orjson.loads(episode[0]) | {"labeled": episode[1]})
-        elif listing != "episodes" and (case := visit.lists.case(seq)):  # unless it has just gone
-            if with_reasons and not (describer and describer.pipeline is visit.pipeline):
-                describer = Describer(visit.pipeline)
-            items.append(_item(visit, case, describer, listing == "folds"))
-            size += len(case.event) + len(case.prediction)
+    while taken < min(len(found), limit) and size < _PAGE_BYTES:
+        seqs = [seq for _, seq in found[taken : min(taken + _ITEMS_PER_VISIT, limit)]]
+        with desk.visit() as visit:
+            if listing == "episodes":
+                episodes = filter(None, map(visit.lists.episode, seqs))
+                items += [orjson.loads(record) | {"labeled": labeled} for record, labeled in episodes]
+                taken += len(seqs)
+                continue
+            cases = _first_cases(visit, seqs)
+            taken += len(cases)
+            size += sum(len(case.event) for case in cases if case)
+            items += _items(visit, list(filter(None, cases)), with_reasons, listing == "folds")
     total = None
     if before is None and taken == len(found):
         total = len(items)
@@ -110,23 +111,38 @@ def overview(desk: Desk, has_sign_in: bool) -> Table:
         }
 
 
-def _item(visit: Visit, case: StoredCase, describer: Describer | None, with_fold: bool) -> Table:
-    prediction: Table = orjson.loads(case.prediction)
-    item = prediction | {
-        "key": shown_key(case.key, prediction["id"]),
-        "time": shown_time(case.time),
-        "score": score(visit.pipeline, prediction["probabilities"]),
-        "event": visit.pipeline.codec.document(case.event),
-        "label": case.label,
-        "by": case.by,
-    }
-    if describer:
-        (event,), _ = visit.pipeline.codec.read_again([case.event])
-        item["texts"] = describer.texts(event)
-        item["reasons"] = describer.reasons(event, prediction, may_score=len(case.event) <= _LARGEST_SCORED)
-    if with_fold:
-        item["fold"] = _fold(visit, case)
-    return item
+def _first_cases(visit: Visit, seqs: list[int]) -> list[StoredCase | None]:
+    """Return as many as one visit has time for. None stands for one that has just gone."""
+    cases = []
+    size = 0
+    for case in map(visit.lists.case, seqs):
+        cases.append(case)
+        size += len(case.event) if case else 0
+        if size > _BYTES_PER_VISIT:
+            break
+    return cases
+
+
+def _items(visit: Visit, cases: list[StoredCase], with_reasons: bool, with_folds: bool) -> list[Table]:
+    pipeline = visit.pipeline
+    items: list[Table] = [orjson.loads(case.prediction) for case in cases]
+    if with_reasons:
+        describer = Describer(pipeline)
+        events, _ = pipeline.codec.read_again([case.event for case in cases])
+        for item, event, reasons in zip(items, events, describer.reasons(events, items)):
+            item |= {"texts": describer.texts(event), "reasons": reasons}
+    for item, case in zip(items, cases):
+        item |= {
+            "key": shown_key(case.key, item["id"]),
+            "time": shown_time(case.time),
+            "score": score(pipeline, item["probabilities"]),
+            "event": pipeline.codec.document(case.event),
+            "label": case.label,
+            "by": case.by,
+        }
+        if with_folds:
+            item["fold"] = _fold(visit, case)
+    return items
 
 
 def _fold(visit: Visit, case: StoredCase) -> Table | None:
