@@ -5,6 +5,7 @@ import signal
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
 from urllib.parse import quote
 
 import pytest
@@ -17,7 +18,6 @@ from tests.support.deployment import Deployment
 
 # ruff: noqa: F811  (the fixtures that are imported above)
 pytestmark = [pytest.mark.slow, pytest.mark.gate]
-expect.set_options(timeout=30_000)
 PHONE = {"width": 375, "height": 760}
 SPAM = "win free prize click cash"
 TABLES = {"review": {"budget": 0.999999, "random_share": 1.0}, "limits": {"max_event_bytes": 2**20}}
@@ -35,9 +35,9 @@ class Forum(Process):
             lambda: self.request("GET", f"/v1/events/{quote(events[-1]['id'], safe='')}")[0] == 200, "the events"
         )
 
-    def spam(self, word, count, **fields):
+    def spam(self, word, number, **fields):
         """Raise alerts with the ids word0 and up. They are listed newest first."""
-        self.say(*({"id": f"{word}{n}", "text": f"{SPAM} {word}", "author": word} | fields for n in range(count)))
+        self.say(*({"id": f"{word}{n}", "text": f"{SPAM} {word}", "author": word} | fields for n in range(number)))
 
     def labels(self, *keys):
         return [console_api.event(self, key)["label"] for key in keys]
@@ -127,7 +127,9 @@ def test_an_event_and_its_author_by_mouse(served, page, width):
     card = page.locator(".event")
     expect(card.locator("h2")).to_have_text(f"{word}1")
     expect(card.locator(".readings .unusual")).to_contain_text(re.compile(r"age99.5 highusually 2\d.* to \d\d"))
-    expect(card.locator(".why")).to_contain_text(re.compile(r"When it came.+likely spam.+text.* counted for it"))
+    expect(card.locator(".why")).to_contain_text(
+        re.compile(r"When it came.+likely spam.+Weighed when it came, for: .*text")
+    )
 
     click(card, f"Label all where author is {word}")
     expect(page.locator("#many-counts")).to_contain_text("3 events will be labeled spam.1 event has another label")
@@ -163,9 +165,9 @@ def test_filters_paging_and_labeling_all_that_match(served, page):
     page.select_option("[aria-label='Which to show']", "Not labeled")
     page.reload()
     expect(page.locator("#list-count")).to_have_text("The newest 50, of more")
-    for count in (100, 120):
+    for shown in (100, 120):
         click(page, "Show more")
-        expect(rows(page)).to_have_count(count)
+        expect(rows(page)).to_have_count(shown)
     expect(page.locator("#list-count")).to_have_text("120 alerts")
 
     press(page, "m")
@@ -383,9 +385,10 @@ def test_signing_in_empty_lists_an_outage_and_a_restart(tmp_path, browser):
 @pytest.mark.parametrize("name", ["line", "spam"])
 def test_a_label_changes_the_demos_model(tmp_path, page, name):
     with Process(tmp_path, "demo", name, "--serve", "--rate", "0.1") as demo:
-        demo.ready().until(lambda: demo.metric("alerts_total"), "alerts")
-        visit(page, demo, "alerts?labeled=false")
+        demo.ready().until(lambda: demo.metric("reviews_total"), "the queue")
+        visit(page, demo, "review?as=list")
         expect(page.locator(".event .why")).to_contain_text("By the model now")
+        rows(page).filter(has_not_text="copies").first.locator(".excerpt").click()
         press(page, "1")
         expect_notice(page, "Learned. Its score went from")
         demo.stop()
@@ -400,12 +403,17 @@ def test_a_kafka_worker_with_a_backlog(broker, tmp_path, page):
         click(page, "as ham")
         expect_notice(page, "early is ham. Learned")
         press(page, "s")
-        worker.signal(signal.SIGSTOP)
-        deployment.send(forum.comments(150_000, prefix="late"))
-        worker.signal(signal.SIGCONT)
-        lag = page.locator("#service .tile", has_text="Lag").locator(".value")
-        expect(lag).to_have_text(re.compile(r"\d+,\d{3}"))
-        expect(page.locator("#answer-1")).to_contain_text(re.compile(r"\d+,\d{3} (records are )?waiting"))
+        floods = count()
+
+        def shows_a_backlog():
+            """Each flood comes while the worker is stopped, so that it is behind on any machine."""
+            worker.signal(signal.SIGSTOP)
+            deployment.send(forum.comments(20_000, prefix=f"flood{next(floods)}-"))
+            worker.signal(signal.SIGCONT)
+            page.wait_for_timeout(500)
+            return re.search(r"\d,\d{3} (records are )?waiting.*Lag\s+\d+,\d{3}", page.inner_text("#now"), re.DOTALL)
+
+        worker.until(shows_a_backlog, "a backlog")
         page.get_by_role("link", name="early").click()
         click(page, "as spam")
         expect_notice(page, "early is spam.")

@@ -24,7 +24,7 @@ const asText = (value) => (typeof value === "string" ? value : JSON.stringify(va
 const shortened = (text, most) => (text.length > most ? `${text.slice(0, most)}…` : text);
 const theirs = (value, most = 80) => h("bdi", null, shortened(asText(value), most));
 const grouped = (count) => count.toLocaleString("en-US");
-const counted = (count, noun, plural = `${noun}s`) => `${grouped(count)} ${count === 1 ? noun : plural}`;
+const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
 const joined = (parts, separator) => parts.flatMap((part, place) => (place ? [separator, part] : [part]));
 const moment = (iso) => (iso ? h("time", { datetime: iso }, clock(new Date(iso))) : null);
 const eventAddress = (key) => `#/events/${encodeURIComponent(key)}`;
@@ -38,7 +38,7 @@ function percent(share) {
 
 // Write two shares with enough digits to tell them apart, or return null if they are as good as equal.
 function percentsApart(before, after) {
-  const forms = [percent, ...[1, 2, 3].map((decimals) => (share) => `${(100 * share).toFixed(decimals)}%`)];
+  const forms = [percent, ...[1, 2].map((decimals) => (share) => `${(100 * share).toFixed(decimals)}%`)];
   const form = forms.find((each) => each(before) !== each(after));
   return form ? [form(before), form(after)] : null;
 }

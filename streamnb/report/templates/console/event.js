@@ -10,7 +10,7 @@ const FLAGS = {
 };
 
 const presentLabel = (item) => (onTheirWay.get(item.key) ?? item).label;
-const asItem = (answer) => ({ ...answer, label: answer.label ?? null, seen: answer.label ?? null });
+const asItem = (answer) => ({ ...answer, seen: answer.label, changesKnown: changesBehindRows });
 
 const textsOf = (item) => Object.entries(item.texts ?? {}).filter(([, text]) => text.trim());
 
@@ -55,12 +55,12 @@ function paintState(element, item) {
   element.classList.toggle("meanwhile", Boolean(item.isMeanwhile) && !onTheirWay.has(item.key));
 }
 
-// Take in what the worker says of an item's label. Unless `isMine`, `seen` stays, so that overruling it is asked about.
-function notePresent(item, present, isMine) {
+// Take in what the worker says of an item's label. Unless that is this person's doing, `seen` stays as it was.
+function notePresent(item, { label, by }) {
   if (onTheirWay.has(item.key)) return;
-  Object.assign(item, { label: present.label ?? null, by: present.by });
-  if (isMine && (present.by ?? undefined) === me()) item.seen = item.label;
-  item.isMeanwhile = item.label !== item.seen;
+  const isOwn = item.changesKnown !== changesBehindRows && (label === null || (by ?? undefined) === me());
+  if (isOwn) item.seen = label;
+  Object.assign(item, { label, by, isMeanwhile: label !== item.seen, changesKnown: changesBehindRows });
 }
 
 // Show the first few rows, with a button for the others.
@@ -75,7 +75,7 @@ function firstRows(parent, rows, make) {
 }
 
 function textPart(name, text, now) {
-  const marked = (shown) => withWordsMarked(shown, [...(now?.words?.[name] ?? [])], now?.toward);
+  const marked = (shown) => withWordsMarked(shown, now?.words?.[name] ?? [], now?.toward);
   const body = h("div", { class: "text", dir: "auto" }, marked(shortened(text, SHOWN_CHARACTERS)));
   const more = button(`Show all ${counted(text.length, "character")}`, () => (fill(body, marked(text)), more.remove()), { class: "quiet" });
   return h("section", null, h("h3", null, theirs(name)), body, text.length > SHOWN_CHARACTERS && more);
@@ -105,13 +105,14 @@ function fieldRow([path, value]) {
       button("Label all…", () => labelMany(["Label every event whose ", theirs(path), " is ", theirs(value)], { where: [where] }), { class: "link", "aria-label": `Label all where ${about}` })));
 }
 
-function foldPart({ fold, ...item }) {
-  const original = fold.text ?? textsOf(item)[0]?.[1] ?? "";
+const copiesOf = (fold) => `${grouped(fold.size)} ${fold.exact < fold.size ? "near-copies" : "copies"}`;
+
+function foldPart(fold) {
   const unshown = fold.size - fold.exact - fold.variants.reduce((sum, each) => sum + each.count, 0);
   return h("section", { class: "fold" },
-    h("h3", null, `${counted(fold.size, "near-copy", "near-copies")}, ${grouped(fold.exact)} with exactly this text`),
+    h("h3", null, copiesOf(fold), fold.exact < fold.size && `, ${grouped(fold.exact)} with exactly this text`),
     fold.variants.length > 0 && h("ul", { class: "variants" }, fold.variants.map((each) =>
-      h("li", null, h("span", { class: "text", dir: "auto" }, withDifferencesMarked(original, each.text)), each.count > 1 && h("small", null, `×${grouped(each.count)}`)))),
+      h("li", null, h("span", { class: "text", dir: "auto" }, withDifferencesMarked(fold.text, each.text)), each.count > 1 && h("small", null, `×${grouped(each.count)}`)))),
     h("p", null, unshown > 0 && `${grouped(unshown)} more have other wordings. `, h("a", { href: listAddress("review", { fold: fold.id, as: "list" }) }, `List all ${grouped(fold.size)}`)));
 }
 
@@ -121,12 +122,12 @@ function scorePart(item, now) {
   if (item.stuck) notes.push(`Stuck, and so left out: ${item.stuck.join(", ")}`);
   if (item.novel) notes.push(`Far outside anything seen: ${item.novel.join(", ")}`);
   const reasons = reasonsOf(item);
-  const byFeature = new Map();
-  for (const { feature, weight } of item.because ?? []) byFeature.set(feature, (byFeature.get(feature) ?? 0) + weight);
-  const strongest = Math.max(...[...byFeature.values()].map(Math.abs));
-  const weighed = [[1, " counted for it"], [-1, " counted against it"]].flatMap(([sign, verb]) => {
-    const names = [...byFeature].filter(([, weight]) => sign * weight > 0.15 * strongest).slice(0, 4).map(([name]) => theirs(name));
-    return names.length ? [[joined(names, ", "), verb]] : [];
+  const terms = item.weighed ?? [];
+  const strongest = Math.max(...terms.map((each) => Math.abs(each.weight)));
+  const weighed = [[1, "for"], [-1, "against"]].flatMap(([sign, side]) => {
+    const named = ({ feature, value }) => theirs(setup.text_fields.includes(feature) && value ? `“${value}”` : feature);
+    const names = terms.filter((each) => sign * each.weight > 0.15 * strongest).slice(0, 4).map(named);
+    return names.length ? [[`${side}: `, joined(names, ", ")]] : [];
   });
   const score = (when, share, name) => h("div", null, h("span", { class: "soft" }, when), h("strong", null, percent(share)), " likely ", theirs(name ?? "", 60));
   return h("section", { class: "why" },
@@ -134,7 +135,7 @@ function scorePart(item, now) {
       item.score == null ? h("div", { class: "soft" }, "No score was kept from when it came.") : score("When it came", item.score, about),
       now?.score != null && score("By the model now", now.score, setup.alert_classes.length ? about : now.toward)),
     reasons.length > 0 && [h("h3", null, "What points to ", theirs(about ?? "it", 60)), h("ul", null, reasons.map((each) => h("li", null, each)))],
-    weighed.length > 0 && h("p", null, "When it came, ", joined(weighed, "; "), "."),
+    weighed.length > 0 && h("p", null, "Weighed when it came, ", joined(weighed, "; "), "."),
     notes.map((each) => h("p", null, theirs(each, 300), ".")));
 }
 
@@ -174,7 +175,8 @@ class EventCard {
     const readings = [...(now?.readings ?? [])].sort((a, b) => Math.abs(b.weight) - Math.abs(a.weight));
     const taken = new Set([setup.id_field, ...readings.map((each) => each.feature)]);
     const fields = fieldsOf(detail?.event ?? item.event ?? {}).filter(([path, value]) => !taken.has(path) && !texts.some(([, text]) => text === value));
-    const told = { ...item, reasons: item.reasons ?? detail?.reasons, because: item.because ?? detail?.prediction?.because };
+    // A listed item's own `because` is what its reasons put in words. Any other's reasons may be by today's model.
+    const told = { ...item, reasons: item.reasons ?? detail?.reasons, weighed: item.because ? null : detail?.prediction?.because };
     const labels = detail?.labels;
     const update = (name, data, build) => {
       if (this.shown[name] !== JSON.stringify(data)) fill(this.parts[name], build());
@@ -184,9 +186,9 @@ class EventCard {
       const parts = texts.map(([name, text]) => textPart(name, text, now));
       const key = parts.some((part) => part.querySelector("mark")) &&
         h("p", { class: "key" }, h("mark", { class: "for" }, "Points to ", theirs(now.toward, 40)), " ", h("mark", { class: "against" }, "Points away"));
-      return [parts, key, readings.length > 0 && h("section", null, h("h3", null, "Readings"), firstRows(h("ul", { class: "readings" }), readings, readingRow)), item.fold && foldPart(item)];
+      return [parts, key, readings.length > 0 && h("section", null, h("h3", null, "Readings"), firstRows(h("ul", { class: "readings" }), readings, readingRow)), item.fold && foldPart(item.fold)];
     });
-    update("score", [now && percent(now.score), now?.toward, told.reasons, told.because], () => scorePart(told, now));
+    update("score", [now && percent(now.score), now?.toward, told.reasons, told.weighed], () => scorePart(told, now));
     update("fields", [Boolean(detail), fields], () => detail && fields.length > 0 && h("section", null, h("h3", null, "Other fields"), firstRows(h("ul", { class: "fields" }), fields, fieldRow)));
     update("labels", [labels, detail?.complaint], () => (labels ? labelsPart(labels) : detail?.complaint && h("p", null, theirs(detail.complaint, 400))));
     this.paint();
@@ -211,18 +213,18 @@ class EventView {
     this.back = back;
   }
 
-  async sync(isMine = false) {
+  async sync() {
     const given = labelsGiven;
     try {
       const detail = await call(`/v1/events/${encodeURIComponent(this.key)}`);
       if (!this.card) {
         const { prediction, ...rest } = detail;
-        const item = asItem({ id: detail.event?.[setup.id_field] ?? this.key, ...prediction, ...rest });
+        const item = asItem({ id: detail.event?.[setup.id_field] ?? this.key, ...prediction, because: null, ...rest });
         this.card = new EventCard(item, (label) => this.give(label));
         fill(this.body, this.card.root);
         this.focus();
       }
-      if (given === labelsGiven) notePresent(this.card.item, detail, isMine);
+      if (given === labelsGiven) notePresent(this.card.item, { label: detail.label, by: detail.labels.at(-1)?.by });
       this.card.show(detail);
     } catch (error) {
       if (this.card && error.status !== 404) return; // the page says that the worker is down

@@ -11,6 +11,7 @@ const onTheirWay = new Map(); // by key: the latest label that was given here an
 const undoable = [];
 let sending = Promise.resolve();
 let labelsGiven = 0; // by which a poll knows that its answer is out of date
+let changesBehindRows = 0; // this person's, made in some other way than through the rows that show them
 
 const me = () => $("me").value.trim() || undefined;
 const byWhom = (name) => (name ? theirs(name) : "someone");
@@ -22,11 +23,23 @@ function inTurn(work) {
   return result;
 }
 
+function showOwnChanges() {
+  labelsGiven++;
+  changesBehindRows++;
+  return currentView.sync();
+}
+
 // Start the line that tells what becomes of an action, in place of the last one's. Returns a function that rewrites it.
 function progressLine(item) {
   const line = h("div", { class: "notice", "data-key": item?.key });
   fill($("progress"), line);
-  return (text, ...buttons) => (text ? fill(line, h("span", null, text), buttons) : line.remove());
+  const [words, actions] = [h("span"), h("div")];
+  fill(line, words, actions, button("×", () => line.remove(), { class: "quiet", "aria-label": "Hide this" }));
+  return (text, action) => {
+    if (!text) return line.remove();
+    fill(words, text);
+    if (actions.firstChild !== action) fill(actions, action); // a button that is put in again loses the focus
+  };
 }
 
 // Take an erased event's id off the screen.
@@ -62,6 +75,7 @@ async function outcomeOf(href, whenSlow) {
 }
 
 const WAITING = " It is saved, and will be learned when the worker gets to it.";
+const learnedInWords = (outcome) => ` Learned. The model holds ${counted(outcome.labels_seen, "label")}.`;
 
 // Remember an action for `undo`, and return its button. `sent` resolves to the route's answer, or to null.
 function undoButton(what, sent, item) {
@@ -81,11 +95,10 @@ async function undo(action = undoable.at(-1)) {
   try {
     const sent = await action.sent;
     if (!sent?.href) return say(null);
-    while (!(await call(sent.href)).done) await sleep(FOLLOW_MS);
+    while (onTheirWay.has(action.item?.key) || !(await call(sent.href)).done) await sleep(FOLLOW_MS);
     const { href, skipped } = await inTurn(() => call(`${sent.href}/undo`, { by: me() }));
     if (href) await outcomeOf(href, () => say(["Undoing ", action.what, ".", WAITING]));
-    labelsGiven++;
-    await currentView?.sync(true);
+    await showOwnChanges();
     if (action.item) currentView?.returnTo?.(action.item);
     const left = skipped ? ` ${counted(skipped, "event")} had been labeled again since, and ${skipped === 1 ? "stays" : "stay"} so.` : "";
     say([href ? ["Undid ", action.what, "."] : "Nothing was undone.", left]);
@@ -138,10 +151,12 @@ async function labelOne(item, label) {
   const sent = sendOne(item, label);
   const undoIt = undoButton(what, sent.catch(() => null), item);
   say([given, " Learning…"], undoIt);
+  let outcome = null;
   let isLearned = false;
   try {
     const answer = await sent;
-    if (answer?.href) isLearned = !(await outcomeOf(answer.href, () => say([given, WAITING], undoIt))).failed;
+    if (answer?.href) outcome = await outcomeOf(answer.href, () => say([given, WAITING], undoIt));
+    isLearned = outcome?.failed === 0;
     if (isLearned) Object.assign(item, { label, by: me() ?? null, isMeanwhile: false });
     else if (answer?.href) (say(null), (item.seen = item.label));
     else say([theirs(item.id), " keeps ", asLabel(item.label), item.by && [" from ", theirs(item.by)], "."]);
@@ -154,7 +169,7 @@ async function labelOne(item, label) {
   labelsGiven++;
   currentView?.paint();
   if (!isLearned) return;
-  say([given, " Learned."], undoIt);
+  say([given, learnedInWords(outcome)], undoIt);
   const after = await call(`/v1/events/${encodeURIComponent(item.key)}`).catch(() => null);
   const scores = after?.now.score != null && scoreBefore != null && setup.alert_classes.length > 0 && percentsApart(scoreBefore, after.now.score);
   if (scores) say([given, ` Learned. Its score went from ${scores[0]} to ${scores[1]}.`], undoIt);
@@ -224,15 +239,14 @@ async function labelMany(title, target, label = setup.alert_classes[0] ?? setup.
       const given = body.label === null ? `Took back ${counted(count, "label")}.` : [`Labeled ${counted(count, "event")} `, asLabel(body.label), "."];
       say([given, " Learning…"], undoThem);
       const outcome = href && (await outcomeOf(href, () => say([given, WAITING], undoThem)));
-      say([given, outcome?.failed ? ` ${grouped(outcome.learned)} learned.` : " Learned."], undoThem);
+      say([given, outcome?.failed ? ` ${grouped(outcome.learned)} learned.` : outcome && learnedInWords(outcome)], undoThem);
     } catch (error) {
       say(null);
       const cause = error.answer?.reason === "changed" ? "They changed after they were counted." : sentence(error.message);
       trouble([error.status ? "Not saved: " : "Perhaps not saved: ", what, ". ", theirs(cause, 300)], () => labelMany(title, target, body.label, item));
     }
     if (onTheirWay.get(item?.key) === mine) onTheirWay.delete(item.key);
-    labelsGiven++;
-    await currentView?.sync(true);
+    await showOwnChanges();
   };
   follow();
   return true;

@@ -10,7 +10,8 @@ const hasRoomForCard = matchMedia("(min-width: 980px)");
 
 function summaryOf(item) {
   const texts = textsOf(item).map(([, text]) => shortened(text.trim(), 300));
-  if (texts.length) return h("p", { class: "excerpt", dir: "auto" }, texts.join(" — "));
+  const category = Object.keys(setup.features).map((name) => setup.features[name] === "categorical" && item.event?.[name]).find(Boolean); // such as its author
+  if (texts.length) return h("p", { class: "excerpt" }, category && h("span", { class: "soft" }, theirs(category, 30), " · "), h("bdi", null, texts.join(" — ")));
   const reasons = reasonsOf(item);
   const fields = fieldsOf(item.event ?? {}).filter(([path]) => path !== setup.id_field && path !== setup.time_field);
   return h("p", { class: "excerpt" }, reasons.length ? joined(reasons, "; ") : joined(fields.slice(0, 6).map(([path, value]) => theirs(`${path} ${asText(value)}`)), ", "));
@@ -22,7 +23,7 @@ function eventSummary(item, state) {
       item.score != null && h("b", { class: "score" }, percent(item.score)),
       h("a", { href: eventAddress(item.key), class: "open" }, theirs(item.id, 60)),
       h("span", { class: "soft" }, moment(item.time)),
-      item.fold && h("span", { class: "badge plain" }, counted(item.fold.size, "near-copy", "near-copies")),
+      item.fold && h("span", { class: "badge plain" }, copiesOf(item.fold)),
       state),
     summaryOf(item),
   ];
@@ -334,13 +335,13 @@ class ListView {
   }
 
   // Bring the rows up to date in place: labels that others gave, and events that were erased.
-  async sync(isMine = false) {
+  async sync() {
     if (this.root.hasAttribute("aria-busy")) return;
     const isCostly = this.query.has("q") || this.query.has("where");
     if (this.error ? this.error.status === 0 || this.error.status >= 500 : !this.rows.length && !isCostly) return this.load();
     const mine = this.latest;
     try {
-      if (this.kind.hasEvents) await this.syncEvents(isMine);
+      if (this.kind.hasEvents) await this.syncEvents();
       if (isCostly && this.kind.hasEvents) return;
       const page = await this.firstPage(this.kind.hasEvents ? 1 : Math.min(Math.max(this.rows.length, PAGE), 1000));
       if (mine !== this.latest) return;
@@ -359,7 +360,7 @@ class ListView {
     }
   }
 
-  async syncEvents(isMine) {
+  async syncEvents() {
     const given = labelsGiven;
     const inSight = this.rows.findIndex((row) => (this.isOneAtATime ? row === this.selected : row.root.getBoundingClientRect().bottom > 0));
     const start = Math.max(inSight - MOST_POLLED / 2, 0);
@@ -368,7 +369,7 @@ class ListView {
     const present = await presentLabels([...rows.map((row) => row.item), ...(fold?.variants ?? [])].map((each) => each.key));
     for (const row of rows.filter((each) => this.rows.includes(each))) {
       if (!present.has(row.item.key)) this.remove(row);
-      else if (given === labelsGiven) notePresent(row.item, present.get(row.item.key), isMine);
+      else if (given === labelsGiven) notePresent(row.item, present.get(row.item.key));
     }
     if (fold) fold.variants = fold.variants.filter((each) => present.has(each.key));
     this.paint();

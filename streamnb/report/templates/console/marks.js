@@ -1,5 +1,5 @@
 // Marking a text: the words that told for or against a class, and how a near-copy differs.
-const MOST_MARKED_WORDS = 24;
+const MOST_MARKED_WORDS = 8;
 const MOST_COMPARED_WORDS = 600;
 const WORDS_AROUND_A_CHANGE = 6;
 const SPACED_LETTER = String.raw`[\p{sc=Latin}\p{sc=Cyrillic}\p{sc=Greek}\p{N}]`;
@@ -23,7 +23,7 @@ function withWordsMarked(text, words, toward) {
   const ranked = words.filter((each) => each.word).sort((a, b) => Math.abs(b.weight) - Math.abs(a.weight));
   const strongest = Math.abs(ranked[0]?.weight ?? 0);
   const owners = new Array(text.length).fill(null);
-  for (const each of ranked.slice(0, MOST_MARKED_WORDS).filter((each) => Math.abs(each.weight) > 0.15 * strongest)) {
+  for (const each of ranked.slice(0, MOST_MARKED_WORDS).filter((each) => Math.abs(each.weight) > 0.25 * strongest)) {
     for (const [start, end] of placesOf(each.word, text)) for (let at = start; at < end; at++) owners[at] ??= each;
   }
   const nodes = [];

@@ -52,7 +52,8 @@ function showView() {
   showTitle();
   if (left) scrollTo(0, 0);
   if (left) currentView.focus?.();
-  currentView.sync(currentView === list);
+  if (currentView === list) changesBehindRows++;
+  currentView.sync();
 }
 
 function showSetup() {
