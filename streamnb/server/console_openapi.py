@@ -80,14 +80,15 @@ SCHEMAS: Table = {
         ]
     },
     "Episode": _object(
-        episode={},
+        episode=_TEXT,
         state={"enum": ["open", "closed"]},
-        group={},
-        first={},
-        last={},
+        kind={"enum": ["alerts", "sensor"]},
+        group=_of("object", "Its values of episodes.per."),
+        first=_TIME,
+        last=_TIME,
         alerts=_COUNT,
         peak_score=_NUMBER_OR_NULL,
-        reasons=_of("array"),
+        reasons=_list(_object({"weight": _NUMBER, "fault": _TEXT}, feature=_TEXT)),
         labeled=_of("integer", "How many of its alerts have a label."),
     ),
     "Event": _object(

@@ -131,10 +131,37 @@ def test_an_action_stays_done_when_its_events_are_erased_or_expire():
     assert [orjson.loads(each)["id"] for each in labeler.plan_undo(sent.action, None).records] == ["c"]
 
 
+@pytest.mark.parametrize("batch", [1, 100])
+def test_an_episode_has_the_alerts_that_opened_it_and_goes_with_the_last_of_them(batch):
+    run = Worked(episodes={"per": "author", "quiet": 3}, events={"time": "at"}, history={})
+    story = ["a+", "a-", "a-", "a-", "a+", "b+", "a-", "b-", "a+", "b-", "b-", "a+", "b+", "b+", "a-", "a-", "a-"]
+    texts = {"+": SPAM, "-": "lunch on friday"}
+    sent = [
+        {"id": n, "at": 1000 + n, "author": who, "text": texts[kind], "age": n} for n, (who, kind) in enumerate(story)
+    ]
+    run.feed(sent, batch)
+    second, first = run.listed("episodes")
+    assert [(each["group"], each["state"]) for each in (first, second)] == [
+        ({"author": "a"}, "closed"),
+        ({"author": "b"}, "open"),
+    ]
+    assert [each["id"] for each in run.listed("alerts", episode=first["episode"])] == [11, 8, 4] and first[
+        "alerts"
+    ] == 3
+    assert run.listed("episodes", where=["author=b"]) == run.listed("episodes", since=1012) == [second]
+    labeler, request = Labeler(run.desk), Labels("spam", episode=first["episode"], dry_run=True)
+    request.confirm, request.dry_run = labeler.plan(request).answer["confirm"], False
+    run.feed(labeler.plan(request).records)
+    assert run.listed("episodes", labeled=True) == [first | {"labeled": 3}]
+    assert [each["feature"] for each in event.look_up(run.desk, "11")["now"]["readings"]] == ["age"]
+    run.feed({"id": n, "erase": True} for n, each in enumerate(story) if each[0] == "b")
+    assert [each for each in run.listed("episodes") if each["group"] == {"author": "b"}] == []
+
+
 def test_a_search_goes_on_through_stretches_with_no_match(monkeypatch):
     monkeypatch.setattr("streamnb.state.case_lists._STRETCH", 4)
     run = Worked(review=EVERYTHING)
-    run.feed({"id": n, "text": f"{SPAM} {'rare' * (n % 17 == 0)}" if n % 2 else f"w{n}"} for n in range(100))
+    run.feed({"id": n, "text": f"{SPAM} {'rare' * (n % 17 == 0)}" if n % 2 else words(n)} for n in range(100))
     assert [each["id"] for each in run.listed("review", 2, q="rare")] == [85, 51, 17]
     assert [each["id"] for each in run.listed("review", 3)] == list(range(100))[::-1]
     assert [each["id"] for each in run.listed("folds", 3)] == [*range(98, 0, -2), 1, 0]
@@ -157,14 +184,19 @@ def test_an_edit_leaves_its_fold_and_is_no_exact_copy():
     assert [(each["id"], each["fold"] and each["fold"]["exact"]) for each in run.listed("folds")] == [(1, None), (0, 2)]
 
 
+def words(number):
+    """In letters, since digits are all one to the tokenizer."""
+    return " ".join(start + str(number).translate(str.maketrans("0123456789", "abcdefghij")) for start in "klmnopqr")
+
+
 def test_the_casebook_is_bounded(monkeypatch):
     monkeypatch.setattr("streamnb.state.casebook.MOST_AT_ONCE", 10)
     run = Worked(review=EVERYTHING, feedback={"window": 20})
     run.feed(({"id": n, "text": SPAM} for n in range(200)), 10)
     run.feed(({"id": 199, "label": ["ham", "spam"][n % 2]} for n in range(100)), 10)
     assert [run.rows(table) for table in ("cases", "case_bodies", "verdicts")] == [20, 20, 60]
-    folds = Folds((n, f"a{n} b{n} c{n} d{n}") for n in range(FOLDS_KEPT + 1))
-    assert (folds.join(-1, "a1 b1 c1 d1 e"), folds.join(-2, "a0 b0 c0 d0")) == (1, -2)
+    folds = Folds((n, words(n)) for n in range(FOLDS_KEPT + 1))
+    assert (folds.join(-1, words(1) + " more"), folds.join(-2, words(0))) == (1, -2)
 
 
 class Reviewed(Cluster):

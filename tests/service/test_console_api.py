@@ -160,11 +160,11 @@ def test_labeling_an_author_says_how_many_first_and_can_be_undone(server):
 
 def test_a_flood_is_one_item_and_only_its_exact_copies_are_cleared(server):
     text = "visit our lovely garden centre this weekend"
-    flood = [{"id": f"f{n}", "author": "flo", "text": text + f" shop{n % 3}" * (n % 3 > 0)} for n in range(30)]
+    flood = [{"id": f"f{n}", "author": "flo", "text": text + ["", " now", " soon"][n % 3]} for n in range(30)]
     feed(server, [{"id": "alone", "author": "flo", "text": "what a nice garden you have"}, *flood])
     item, alone = read(server, "/v1/review?folded=true&where=author=flo")
     assert (alone["fold"], item["id"], item["fold"]["size"], item["fold"]["exact"]) == (None, "f0", 30, 10)
-    assert [each["text"].removeprefix(text) for each in item["fold"]["variants"]] == [" shop1", " shop2"]
+    assert [each["text"].removeprefix(text) for each in item["fold"]["variants"]] == [" now", " soon"]
     fold = {"fold": item["fold"]["id"], "key": item["key"]}
     assert server.post("/v1/labels", fold | {"label": "ham", "dry_run": True})["not_exact"] == 20
     assert label(server, **fold, label="ham")["learned"] == 10

@@ -18,11 +18,23 @@ import orjson
 
 from streamnb.model.features.base import Observed
 from streamnb.model.model import Model
-from streamnb.pipeline.cases.notes import LEARNED, UNCHANGED, WAITING, Arrivals, Case, Erasure, Expiry, Note, Verdict
-from streamnb.pipeline.cases.terms import terms_of
+from streamnb.pipeline.cases.notes import (
+    LEARNED,
+    UNCHANGED,
+    WAITING,
+    Arrivals,
+    Case,
+    EpisodeState,
+    Erasure,
+    Expiry,
+    Note,
+    Verdict,
+)
+from streamnb.pipeline.cases.terms import fact, terms_of
 from streamnb.pipeline.emit import Predictions
 from streamnb.pipeline.join.joined import Joined
 from streamnb.pipeline.join.ledger import Ledger
+from streamnb.pipeline.past.episodes import Episode
 from streamnb.records import TIMESTAMP, Batch, DeadLetter
 from streamnb.schema.decoded import Codec, Decoded
 from streamnb.schema.event_settings import ACTION, BY
@@ -74,12 +86,12 @@ class Clerk:
         for place in alerts | reviews:
             self._predicted[predictions.ops[place]] = _Predicted(split[place], place in alerts, place in reviews)
 
-    def note_slice(self, decoded: Decoded, joined: Joined, ledger: Ledger) -> None:
+    def note_slice(self, decoded: Decoded, joined: Joined, ledger: Ledger, episodes: list[Episode]) -> None:
         """Call this once the ledger's store has all of the slice."""
         by_row: list[tuple[int, Note]] = [*self._cases(decoded, joined, ledger), *self._labels(decoded, joined, ledger)]
         by_row += [(row, Erasure(decoded.keys[row])) for row in decoded.erasures if row < joined.records]
         by_row.sort(key=itemgetter(0))
-        notes = [note for _, note in by_row]
+        notes = [note for _, note in by_row] + [_episode(each, ledger.next_number - 1) for each in episodes]
         if not self._is_shared:  # a cluster has more dead letters to come, and so asks for the `failures` itself
             failures = self.failures(joined.dead, ledger.next_number)
             notes = [Expiry(ledger.oldest_number), *_arrivals(decoded, joined), *notes, *failures]
@@ -96,7 +108,7 @@ class Clerk:
         notes: list[Note] = []
         for row, sender in zip(rows, self._senders(decoded, rows)):
             _, reason, message = letters[row]
-            said = decoded.keys[row], number, decoded.time_of(row), reason, decoded.labels[row]
+            said = decoded.keys[row], number, _time_of_label(decoded, row), reason, decoded.labels[row]
             notes.append(Verdict(*said, *sender, message=whole_characters(message)))
         return notes
 
@@ -113,7 +125,7 @@ class Clerk:
             (event,) = self._codec.decode_stored([value])
             line, is_alert, is_for_review = self._predicted.get(op, _NO_CASE)
             episode = as_text(orjson.loads(line).get("episode")) if b'"episode"' in line else None
-            terms = terms_of(event)
+            terms = terms_of(self._without_derived(event))
             text = self._text(event) if is_for_review or op not in new else ""
             partition = "{}:{}".format(*decoded.batch.record(row)) if self._is_shared else None
             yield (
@@ -133,42 +145,53 @@ class Clerk:
                 ),
             )
 
+    def _without_derived(self, event: Event) -> Event:
+        fields = self._model.fields
+        if not (fields.derived or self._model.spec.history):
+            return event
+        return Event({name: value for name, value in event.items() if not fields.is_derived(name)})
+
     def _text(self, event: Event) -> str:
         texts = (event.get(name) for name in text_features(self._model))
         return whole_characters("\n".join(text for text in texts if isinstance(text, str)))
 
     def _labels(self, decoded: Decoded, joined: Joined, ledger: Ledger) -> Iterator[tuple[int, Note]]:
         """A new event's own label needs no note unless the event is a case: the ledger has all that is known of it."""
-        rows = _feedback_rows(decoded, joined.records)
+        rows = _feedback_rows(decoded, len(decoded.labels))
         if not (rows or joined.relabeled):
             return
         senders = dict(zip(rows, self._senders(decoded, rows)))
-        update_seq = self._model.update_seq
-        learned: dict[int, Verdict] = {}  # by row. One record may take two ops, to unlearn and then to learn
+        learned: dict[tuple[int, str], Verdict] = {}  # by row and key. It may take two ops, to unlearn and to learn
         for op, (key, entry, _) in joined.relabeled.items():
             row = joined.rows[op]
             if op in joined.feedback or op in joined.edits or op in self._predicted:
-                label = joined.ops.labels[op]
-                replaced = joined.ops.unlearn.get(op)
-                earlier = learned[row].earlier if row in learned else replaced and replaced.label
+                label, replaced = joined.ops.labels[op], joined.ops.unlearn.get(op)
+                earlier = learned[row, key].earlier if (row, key) in learned else replaced and replaced.label
                 sender = senders.get(row, _NOBODY) if label == decoded.labels[row] else _NOBODY
-                said = key, entry.number, decoded.time_of(row), LEARNED, label
-                learned[row] = Verdict(*said, *sender, earlier, update_seq)
-        for row, note in learned.items():
+                said = key, entry.number, _time_of_label(decoded, row), LEARNED, label
+                learned[row, key] = Verdict(*said, *sender, earlier, self._model.update_seq)
+        for (row, _), note in learned.items():
             if row not in decoded.erasures and (row in senders or note.label != note.earlier):
                 yield row, note
-        signed = [row for row, sender in senders.items() if sender is not _NOBODY and row not in learned]
-        rejected = {letter.record[:3] for letter in joined.dead} if signed else ()
-        waited = {each.key for each in joined.waits}
-        for row in signed:
+        answered = {row for row, _ in learned}
+        signed = {row: each for row, each in senders.items() if each is not _NOBODY and row not in answered}
+        if signed:
+            yield from self._unlearned(decoded, joined, ledger, signed)
+
+    def _unlearned(
+        self, decoded: Decoded, joined: Joined, ledger: Ledger, senders: dict[int, Sender]
+    ) -> Iterator[tuple[int, Note]]:
+        rejected = {letter.record[:3] for letter in joined.dead}
+        waited = {each.key for each in joined.waits if each.record}
+        for row, sender in senders.items():
             key = decoded.keys[row]
-            if decoded.batch.record(row)[:3] in rejected or self._has_features(decoded, row):
+            if row >= joined.records or decoded.batch.record(row)[:3] in rejected or self._has_features(decoded, row):
                 continue
-            is_held = key in ledger.numbers and key not in waited
-            if is_held or not self._is_shared:  # or the worker that holds its event will say
-                outcome = UNCHANGED if is_held or row in decoded.retractions else WAITING
-                said = key, ledger.next_number, decoded.time_of(row), outcome, decoded.labels[row]
-                yield row, Verdict(*said, *senders[row])
+            if self._is_shared and (key in waited or key not in ledger.numbers):  # the worker that holds it will say
+                continue
+            outcome = WAITING if key in waited and decoded.labels[row] else UNCHANGED
+            said = key, ledger.next_number, _time_of_label(decoded, row), outcome, decoded.labels[row]
+            yield row, Verdict(*said, *sender)
 
     def _senders(self, decoded: Decoded, rows: list[int]) -> list[Sender]:
         names = decoded.events.values_at(rows, BY) if BY not in self._model.fields.plain else [None] * len(rows)
@@ -192,6 +215,20 @@ def _sender(by: object, action: object) -> Sender:
         name, *rest = map(as_text, orjson.loads(action) if isinstance(action, str) else [by])
         return Sender(name and name[:LONGEST_NAME], *rest)
     return _NOBODY
+
+
+def _episode(episode: Episode, number: int) -> Note:
+    words, facts = terms_of(episode.group)
+    words += "\n" + terms_of({"id": episode.id, "features": [each["feature"] for each in episode.reasons]}).words
+    group = [fact(name, value) for name, value in episode.group.items() if value]
+    earlier_alerts = max(episode.alerts - 1, 0) if episode.change == "opened" else 0
+    said = episode.id, number, episode.first, episode.last, episode.change != "closed"
+    return EpisodeState(*said, episode.line(), (words, facts), group, earlier_alerts)
+
+
+def _time_of_label(decoded: Decoded, row: int) -> int | None:
+    """A label seldom has the events' time field."""
+    return decoded.time_of(row) or max(decoded.batch.record(row).timestamp, 0) or None
 
 
 def _arrivals(decoded: Decoded, joined: Joined) -> list[Note]:

@@ -12,6 +12,7 @@ from streamnb.compiled import Array
 from streamnb.errors import EventError, shown
 from streamnb.model import ops
 from streamnb.model.explain import Reason, reasons
+from streamnb.model.features.base import SomeFeature
 from streamnb.model.ops import EvidenceSnapshot, Ops
 from streamnb.pipeline.cases.clerk import text_features
 from streamnb.pipeline.health.health_report import HealthReport
@@ -120,6 +121,11 @@ def _labels(visit: Visit, key: str, label: str | None, event: Event, time: int |
     return labels
 
 
+def _has_a_name(feature: SomeFeature) -> bool:
+    """Whether it is one of the config's, and not an aspect of a reading's history."""
+    return not feature.options.is_derived or feature.options.tally is not None
+
+
 class Describer:
     """Explains events. Call it during a visit."""
 
@@ -172,7 +178,7 @@ class Describer:
         odds = np.nan_to_num(snapshot.values[1:, first] - snapshot.values[1:, second], posinf=745, neginf=-745)
         found: list[Reason] = []
         for part in self._model.feature_models:
-            for feature in part.features:
+            for feature in filter(_has_a_name, part.features):
                 own = odds[feature.channel : feature.channel + len(part.channels)]
                 weights = self._model.mixer.channel_weights(feature.channel, len(own)) or np.ones(len(own))
                 if weight := float(own @ weights):
@@ -206,7 +212,11 @@ class Describer:
         found = []
         for feature in (each for part in self._model.feature_models for each in part.features):
             with suppress(ValueError):
-                if feature.options.is_numeric and (value := reading(event.get(feature.name))) is not None:
+                if (
+                    feature.options.is_numeric
+                    and _has_a_name(feature)
+                    and (value := reading(event.get(feature.name))) is not None
+                ):
                     unit = self.pipeline.health.unit_of(feature.name, event)
                     usual = (
                         self._health.usual_range(unit) if unit is not None and unit < len(self._health.keys) else None

@@ -82,6 +82,9 @@ def overview(desk: Desk, has_sign_in: bool) -> Table:
         classes = list({class_key(name): name for name in reversed(named)}.values())
         classes.sort(key=named.index)
         features = {each.name: each.options.type for part in model.feature_models for each in part.features}
+        features = {
+            name: kind for name, kind in features.items() if name in settings.features or model.fields.config_key(name)
+        }
         counts = {
             "alerts": lists.count("alerts", Filter()),
             "unlabeled_alerts": lists.count("alerts", _TO_LABEL),
