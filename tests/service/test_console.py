@@ -1,11 +1,10 @@
 """The console, in a real browser. Most tests share one worker, and each finds its own events by a word of its own."""
 
 import re
-import signal
+import sys
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from itertools import count
 from urllib.parse import quote
 
 import pytest
@@ -394,28 +393,58 @@ def test_a_label_changes_the_demos_model(tmp_path, page, name):
         demo.stop()
 
 
+def test_episodes_are_listed_and_labeled_as_one(tmp_path, page):
+    config = forum.config(tmp_path / "c.toml", episodes={"per": "author", "quiet": 3})
+    with Forum(tmp_path, "serve", config) as worker:
+        visit(page, worker.teach(), "episodes")
+        expect(page.locator("#list-message")).to_contain_text("No episodes yet")
+        worker.spam("over", 3)
+        worker.say(*({"id": f"calm{n}", "author": "over", "text": "lunch friday thanks"} for n in range(4)))
+        expect(rows(page)).to_contain_text([re.compile("author over.*Over.*3 alerts, up to .*text")])
+        worker.spam("going", 4, author=MARKUP[:30])
+        click(page, "Newer")
+        expect(rows(page).first).to_contain_text(f"author {MARKUP[:30]}Still going")
+        check_layout(page)
+        click(rows(page).first, "as spam")
+        click(page, "Label 4 events")
+        expect(rows(page).first).to_contain_text("4 alerts, 4 labeled")
+        assert worker.labels("going0", "going3", "over0") == ["spam", "spam", None]
+        press(page, "j", "Enter")
+        expect(rows(page)).to_contain_text(["over2", "over1", "over0"])
+
+
+# A worker that takes about 30 records a second while a file says so, and so is behind on any machine.
+SLOWED = """
+import os, time
+from streamnb.cli import main
+from streamnb.transports.kafka.batch_limit import BatchLimit
+
+def slowly(limit, *sizes, committed=BatchLimit.committed):
+    committed(limit, *sizes)
+    if os.path.exists("slowly"):
+        limit.bytes = 1024
+        time.sleep(0.3)
+
+BatchLimit.committed = slowly
+main()
+"""
+
+
 def test_a_kafka_worker_with_a_backlog(broker, tmp_path, page):
     deployment = Deployment(broker, tmp_path, **forum.TABLES)
     deployment.send([*forum.comments(300), {"id": "early", "text": SPAM}])
-    with deployment.start() as worker:
+    with deployment.start(command=[sys.executable, "-c", SLOWED]) as worker:
         worker.ready().holds(300)
         visit(page, worker, "events/early")
         click(page, "as ham")
         expect_notice(page, "early is ham. Learned")
-        press(page, "s")
-        floods = count()
-
-        def shows_a_backlog():
-            """Each flood comes while the worker is stopped, so that it is behind on any machine."""
-            worker.signal(signal.SIGSTOP)
-            deployment.send(forum.comments(20_000, prefix=f"flood{next(floods)}-"))
-            worker.signal(signal.SIGCONT)
-            page.wait_for_timeout(500)
-            return re.search(r"\d,\d{3} (records are )?waiting.*Lag\s+\d+,\d{3}", page.inner_text("#now"), re.DOTALL)
-
-        worker.until(shows_a_backlog, "a backlog")
-        page.get_by_role("link", name="early").click()
+        (tmp_path / "slowly").touch()
+        deployment.send(forum.comments(10_000, prefix="late"))
         click(page, "as spam")
-        expect_notice(page, "early is spam.")
-        expect(page.locator("#progress")).to_contain_text("Learned", timeout=180_000)
-        assert console_api.event(worker, "early")["label"] == "spam"
+        expect_notice(page, "early is spam. It is saved, and will be learned")
+        press(page, "s")
+        expect(page.locator("#answer-1")).to_contain_text(re.compile(r"Behind\s+\d,\d{3} records are waiting"))
+        expect(page.locator("#service")).to_contain_text(re.compile(r"Lag\d,\d{3}"))
+        (tmp_path / "slowly").unlink()
+        expect_notice(page, "early is spam. Learned")
+        expect(page.locator("#answer-1")).to_contain_text("with 0 waiting")

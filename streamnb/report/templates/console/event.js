@@ -154,7 +154,7 @@ class EventCard {
     this.state = h("span", { class: "state" });
     this.parts = Object.fromEntries(["content", "score", "fields", "labels"].map((name) => [name, h("div")]));
     this.shown = {};
-    const episode = item.episode != null && h("a", { href: listAddress("alerts", { episode: item.episode }) }, "Its episode");
+    const episode = item.episode != null && h("a", { href: listAddress("alerts", { episode: item.episode }), class: "soft" }, "Its episode");
     this.root = h("article", { class: "card event", "aria-label": "The event" },
       h("div", { class: "line" }, this.heading, item.alert && h("span", { class: "badge" }, "Alert"), h("span", { class: "soft" }, moment(item.time)), episode, this.state),
       this.buttons, Object.values(this.parts));

@@ -30,14 +30,18 @@ function eventSummary(item, state) {
 }
 
 function episodeSummary(item) {
-  const name = item.group == null || item.group === "" ? "Episode" : theirs(item.group);
-  const labeled = item.labeled ? `, ${grouped(item.labeled)} labeled` : "";
+  const group = Object.entries(item.group ?? {}).map(([name, value]) => [theirs(name), " ", theirs(value ?? "unknown")]);
+  const isSensor = item.kind === "sensor";
+  const faults = item.reasons.filter((each) => each.fault).map((each) => [theirs(each.feature), ` is ${each.fault === "stuck" ? "stuck" : "giving no readings"}`]);
+  const features = item.reasons.filter((each) => !each.fault).map((each) => theirs(each.feature));
+  const alerts = [counted(item.alerts, "alert"), item.labeled > 0 && `, ${grouped(item.labeled)} labeled`, `, up to ${percent(item.peak_score)}`];
+  const address = item.alerts ? listAddress("alerts", { episode: item.episode }) : "#/";
   return [
     h("div", { class: "line" },
-      h("a", { href: listAddress("alerts", { episode: item.episode }), class: "open" }, name),
+      h("a", { href: address, class: "open" }, h("b", null, group.length ? joined(group, ", ") : isSensor ? "A sensor failed" : "A run of alerts")),
       h("span", { class: item.state === "open" ? "badge" : "badge plain" }, item.state === "open" ? "Still going" : "Over"),
-      item.first && h("span", { class: "soft" }, moment(item.first), " to ", moment(item.last))),
-    h("p", { class: "excerpt" }, `${counted(item.alerts, "alert")}${labeled}`, item.peak_score > 0 && `, up to ${percent(item.peak_score)}`, ". ", joined(reasonsOf(item), "; ")),
+      item.first && h("span", { class: "soft" }, moment(item.first), item.last !== item.first && [" to ", moment(item.last)])),
+    h("p", { class: "excerpt" }, joined([...faults, item.alerts > 0 && alerts, features.length > 0 && ["mainly for ", joined(features, ", ")]].filter(Boolean), "; ")),
   ];
 }
 
@@ -228,7 +232,7 @@ class ListView {
 
   row(item) {
     const state = h("span", { class: "state" });
-    const [buttons, paintButtons] = this.kind.isPlain ? [] : labelButtons(item, (label) => labelItem(item, label), true);
+    const [buttons, paintButtons] = this.kind.isPlain || item.alerts === 0 ? [] : labelButtons(item, (label) => labelItem(item, label), true);
     const summary = h("div", { class: "summary" }, this.kind.summary(item, state));
     const row = { item, summary, root: h("li", { tabindex: -1 }, summary, buttons) };
     row.paint = () => {
