@@ -393,8 +393,8 @@ def test_a_label_changes_the_demos_model(tmp_path, page, name):
         demo.stop()
 
 
-def test_episodes_are_listed_and_labeled_as_one(tmp_path, page):
-    config = forum.config(tmp_path / "c.toml", episodes={"per": "author", "quiet": 3})
+def test_episodes_are_labeled_as_one_and_a_class_can_be_added(tmp_path, page):
+    config = forum.config(tmp_path / "c.toml", events={}, episodes={"per": "author", "quiet": 3})
     with Forum(tmp_path, "serve", config) as worker:
         visit(page, worker.teach(), "episodes")
         expect(page.locator("#list-message")).to_contain_text("No episodes yet")
@@ -411,6 +411,11 @@ def test_episodes_are_listed_and_labeled_as_one(tmp_path, page):
         assert worker.labels("going0", "going3", "over0") == ["spam", "spam", None]
         press(page, "j", "Enter")
         expect(rows(page)).to_contain_text(["over2", "over1", "over0"])
+        click(page.locator(".event"), "Other")
+        page.keyboard.type("scam\n")
+        expect(page.locator(".event")).to_contain_text("scam3")
+        press(page, "3")
+        worker.comes_to(over2="scam", over1="scam", over0=None)
 
 
 # A worker that takes about 30 records a second while a file says so, and so is behind on any machine.

@@ -174,9 +174,7 @@ def test_the_status_page_updates_in_place(served, page):
     assert page.evaluate("getSelection().toString()").strip().endswith("since start")
     expect(page.locator("#alerts")).to_contain_text(f"The latest 500 of {served.metric('alerts_total'):,.0f}")
 
-
-def test_a_chart_with_fewer_ticks_keeps_its_titles_in_place(served, page):
-    visit(page, served)
+    # When a chart gains a tick, its other title takes the node that the upright one had.
     svg = """(inner) => new DOMParser().parseFromString(`<svg>${inner}</svg>`, "text/html").querySelector("svg")"""
     before, after = (
         '<text x="1">0</text><text transform="rotate(-90)">y</text>',

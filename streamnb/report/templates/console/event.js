@@ -2,7 +2,7 @@
 const MOST_KEYED_CLASSES = 9;
 const MOST_CLASSES_IN_A_ROW = 4;
 const SHOWN_CHARACTERS = 3000;
-const SHOWN_ROWS = 10;
+const SHOWN_ROWS = 8;
 const FLAGS = {
   warming_up: "The model had few labels",
   no_evidence: "The model knew nothing about it",
@@ -10,6 +10,7 @@ const FLAGS = {
 };
 
 const presentLabel = (item) => (onTheirWay.get(item.key) ?? item).label;
+const harmlessClasses = () => setup.classes.filter((each) => !setup.alert_classes.includes(each));
 const asItem = (answer) => ({ ...answer, seen: answer.label, changesKnown: changesBehindRows });
 
 const textsOf = (item) => Object.entries(item.texts ?? {}).filter(([, text]) => text.trim());
@@ -22,25 +23,40 @@ function fieldsOf(value, path = "") {
 
 const reasonsOf = (item) => (item.reasons ?? []).map((each) => theirs(each, 200));
 
+// A row has room for few classes. Of many, it offers to clear the event, or to agree with the model.
+function classesOffered(item, isInRow) {
+  if (!isInRow || setup.classes.length <= MOST_CLASSES_IN_A_ROW) return setup.classes.slice(0, MOST_KEYED_CLASSES);
+  return [...new Set([harmlessClasses().length === 1 && harmlessClasses()[0], item.prediction])].filter(Boolean);
+}
+
 // The buttons that label an item, and a function that brings them up to date. `give` is called with the label.
-function labelButtons(item, give, isInRow) {
-  const most = isInRow ? MOST_CLASSES_IN_A_ROW : MOST_KEYED_CLASSES;
-  const classes = setup.classes.length > most && isInRow ? [item.prediction].filter(Boolean) : setup.classes.slice(0, most);
-  const buttons = classes.map((label, place) => {
+function labelButtons(item, give, { isInRow = false, extra = null }) {
+  const root = h("div", { class: "verdicts" });
+  const classButton = (label, place) => {
     const reach = reachOf(item, label);
     const key = isInRow ? null : String(place + 1);
     const text = [theirs(label, 24), reach > 1 && h("small", null, ` ×${grouped(reach)}`), key && h("kbd", { "aria-hidden": "true" }, key)];
     const name = `Label ${reach > 1 ? `${reach} copies of ` : ""}${item.key ? shortened(asText(item.id), 40) : "the episode"} as ${label}`;
     return button(text, () => give(label), { "aria-label": name, "aria-keyshortcuts": key, class: setup.alert_classes.includes(label) ? "alarming" : null });
-  });
-  const mayLackOne = classes.length < setup.classes.length || (!setup.has.fixed_classes && (!isInRow || classes.length < 2));
-  const other = mayLackOne && button("Other…", async () => ((label) => label && give(label))(await askForClass()), { class: "quiet" });
+  };
+  const giveAnother = async () => {
+    const label = await askForClass();
+    if (label) give(label);
+  };
   const takeBack = !isInRow && button(["Take back ", h("kbd", { "aria-hidden": "true" }, "0")], () => give(null), { class: "quiet", "aria-keyshortcuts": "0" });
+  let buttons = new Map();
+  let known = null; // how many classes there were when the buttons were made
   const paint = () => {
-    if (item.key) buttons.forEach((each, place) => each.setAttribute("aria-pressed", classes[place] === presentLabel(item)));
+    if (known !== setup.classes.length) {
+      known = setup.classes.length;
+      buttons = new Map(classesOffered(item, isInRow).map((label, place) => [label, classButton(label, place)]));
+      const mayLackOne = buttons.size < known || (!setup.has.fixed_classes && (!isInRow || known < 2));
+      fill(root, [...buttons.values()], mayLackOne && button("Other…", giveAnother, { class: "quiet" }), extra, takeBack);
+    }
+    if (item.key) for (const [label, each] of buttons) each.setAttribute("aria-pressed", label === presentLabel(item));
     if (takeBack) takeBack.hidden = presentLabel(item) === null;
   };
-  return [h("div", { class: "verdicts" }, buttons, other, takeBack), paint];
+  return [root, paint];
 }
 
 function stateInWords(item) {
@@ -117,7 +133,9 @@ function foldPart(fold) {
 }
 
 function scorePart(item, now) {
-  const about = setup.alert_classes.length ? setup.alert_classes.join(" or ") : item.prediction;
+  const watched = setup.alert_classes;
+  const isAllButOne = watched.length > 2 && harmlessClasses().length === 1;
+  const about = isAllButOne ? `not ${harmlessClasses()[0]}` : watched.length ? watched.join(" or ") : item.prediction;
   const notes = (item.flags ?? []).map((flag) => FLAGS[flag]).filter(Boolean);
   if (item.stuck) notes.push(`Stuck, and so left out: ${item.stuck.join(", ")}`);
   if (item.novel) notes.push(`Far outside anything seen: ${item.novel.join(", ")}`);
@@ -133,8 +151,9 @@ function scorePart(item, now) {
   return h("section", { class: "why" },
     h("div", { class: "scores" },
       item.score == null ? h("div", { class: "soft" }, "No score was kept from when it came.") : score("When it came", item.score, about),
-      now?.score != null && score("By the model now", now.score, setup.alert_classes.length ? about : now.toward)),
-    reasons.length > 0 && [h("h3", null, "What points to ", theirs(about ?? "it", 60)), h("ul", null, reasons.map((each) => h("li", null, each)))],
+      now?.score != null && score("By the model now", now.score, watched.length ? about : now.toward)),
+    watched.length > 1 && item.prediction && h("p", null, "The likeliest class was ", asLabel(item.prediction), "."),
+    reasons.length > 0 && [h("h3", null, "Why"), h("ul", null, reasons.map((each) => h("li", null, each)))],
     weighed.length > 0 && h("p", null, "Weighed when it came, ", joined(weighed, "; "), "."),
     notes.map((each) => h("p", null, theirs(each, 300), ".")));
 }
@@ -146,10 +165,9 @@ function labelsPart(labels) {
 
 // An event, whole. It shows what its list knew at once, and the rest when the worker has answered.
 class EventCard {
-  constructor(item, give, ...extras) {
+  constructor(item, give, extra) {
     this.item = item;
-    [this.buttons, this.paintButtons] = labelButtons(item, give, false);
-    this.buttons.append(...extras);
+    [this.buttons, this.paintButtons] = labelButtons(item, give, { extra });
     this.heading = h("h2", { tabindex: -1 }, h("a", { href: eventAddress(item.key) }, theirs(item.id, 200)));
     this.state = h("span", { class: "state" });
     this.parts = Object.fromEntries(["content", "score", "fields", "labels"].map((name) => [name, h("div")]));
@@ -186,7 +204,7 @@ class EventCard {
       const parts = texts.map(([name, text]) => textPart(name, text, now));
       const key = parts.some((part) => part.querySelector("mark")) &&
         h("p", { class: "key" }, h("mark", { class: "for" }, "Points to ", theirs(now.toward, 40)), " ", h("mark", { class: "against" }, "Points away"));
-      return [parts, key, readings.length > 0 && h("section", null, h("h3", null, "Readings"), firstRows(h("ul", { class: "readings" }), readings, readingRow)), item.fold && foldPart(item.fold)];
+      return [parts, key, item.fold && foldPart(item.fold), readings.length > 0 && h("section", null, h("h3", null, "Readings"), firstRows(h("ul", { class: "readings" }), readings, readingRow))];
     });
     update("score", [now && percent(now.score), now?.toward, told.reasons, told.weighed], () => scorePart(told, now));
     update("fields", [Boolean(detail), fields], () => detail && fields.length > 0 && h("section", null, h("h3", null, "Other fields"), firstRows(h("ul", { class: "fields" }), fields, fieldRow)));

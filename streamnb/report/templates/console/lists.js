@@ -156,7 +156,7 @@ class ListView {
   }
 
   get address() {
-    return this.filters.size ? listAddress(this.name, this.filters) : `#/${this.name}`;
+    return String(this.filters) ? listAddress(this.name, this.filters) : `#/${this.name}`;
   }
 
   get isFiltered() {
@@ -201,7 +201,7 @@ class ListView {
     this.total = page.total ?? null;
     this.append(this.error ? { items: [], next: null } : page);
     this.select(this.rows[0] ?? null);
-    if (currentView === this && !focused.checkVisibility()) this.focus();
+    if (currentView === this && !focused.getClientRects().length) this.focus();
   }
 
   async loadMore() {
@@ -232,12 +232,12 @@ class ListView {
 
   row(item) {
     const state = h("span", { class: "state" });
-    const [buttons, paintButtons] = this.kind.isPlain || item.alerts === 0 ? [] : labelButtons(item, (label) => labelItem(item, label), true);
+    const [buttons, paintButtons] = this.kind.isPlain || item.alerts === 0 ? [] : labelButtons(item, (label) => labelItem(item, label), { isInRow: true });
     const summary = h("div", { class: "summary" }, this.kind.summary(item, state));
     const row = { item, summary, root: h("li", { tabindex: -1 }, summary, buttons) };
     row.paint = () => {
+      paintButtons?.();
       if (!this.kind.hasEvents) return;
-      paintButtons();
       paintState(state, item);
       row.root.classList.toggle("done", presentLabel(item) !== null);
     };
@@ -284,8 +284,8 @@ class ListView {
 
   showCard() {
     const item = this.kind.hasEvents && (this.isOneAtATime || hasRoomForCard.matches) && this.selected?.item;
-    const skip = this.isOneAtATime ? [button(["Skip ", h("kbd", { "aria-hidden": "true" }, "j")], () => this.step(1), { class: "quiet", "aria-keyshortcuts": "j" })] : [];
-    this.card = item ? new EventCard(item, (label) => this.give(label), ...skip) : null;
+    const skip = this.isOneAtATime && button(["Skip ", h("kbd", { "aria-hidden": "true" }, "j")], () => this.step(1), { class: "quiet", "aria-keyshortcuts": "j" });
+    this.card = item ? new EventCard(item, (label) => this.give(label), skip) : null;
     fill(this.pane, this.card?.root);
     this.pane.scrollTop = 0;
     // Someone who holds a key down passes many rows, and only the one at which they stop is looked up.
@@ -314,7 +314,7 @@ class ListView {
   // Label the selected item. A first label moves on to the next that lacks one; a correction stays, to be seen.
   async give(label) {
     const item = this.selected?.item;
-    if (!item || this.kind.isPlain) return;
+    if (!item || this.kind.isPlain || item.alerts === 0) return;
     const movesOn = label !== null && this.kind.hasEvents && (this.isOneAtATime || presentLabel(item) === null);
     if ((await labelItem(item, label)) && movesOn) this.step(1, (row) => presentLabel(row.item) === null);
   }

@@ -132,6 +132,7 @@ async function poll() {
   if (!document.hidden && document.querySelector("[data-console]")) {
     const earlier = setup;
     setup = await call("/v1/console").catch(() => setup);
+    if (setup && earlier) setup.classes = [...new Set([...earlier.classes, ...setup.classes])]; // a class keeps its key
     if (setup) showSetup();
     if (setup && !earlier) showView();
     else await currentView?.sync();
