@@ -2,6 +2,7 @@
 const MOST_KEYED_CLASSES = 9;
 const MOST_CLASSES_IN_A_ROW = 4;
 const SHOWN_CHARACTERS = 3000;
+const RELOOK_MS = 20000;
 const SHOWN_ROWS = 8;
 const FLAGS = {
   warming_up: "The model had few labels",
@@ -196,6 +197,7 @@ class EventCard {
     // A listed item's own `because` is what its reasons put in words. Any other's reasons may be by today's model.
     const told = { ...item, reasons: item.reasons ?? detail?.reasons, weighed: item.because ? null : detail?.prediction?.because };
     const labels = detail?.labels;
+    this.isLoaded = Boolean(labels);
     const update = (name, data, build) => {
       if (this.shown[name] !== JSON.stringify(data)) fill(this.parts[name], build());
       this.shown[name] = JSON.stringify(data);
@@ -213,11 +215,14 @@ class EventCard {
   }
 
   // Fetch the rest. If the worker cannot give it, what the list knew is still enough to label by.
+  // An event may be large, so it is fetched again only after a label, or now and then.
   async load() {
+    const occasion = JSON.stringify([this.item.label, labelsGiven, this.item.fold, Math.floor(Date.now() / RELOOK_MS)]);
+    if (this.isLoaded && occasion === this.occasion) return;
+    this.occasion = occasion;
     const mine = (this.latest = {});
     const detail = await call(`/v1/events/${encodeURIComponent(this.item.key)}`).catch((error) => ({ complaint: sentence(error.message) }));
     if (mine === this.latest && (detail.labels || !this.isLoaded)) this.show(detail);
-    this.isLoaded ||= Boolean(detail.labels);
   }
 }
 
@@ -234,16 +239,20 @@ class EventView {
   async sync() {
     const given = labelsGiven;
     try {
-      const detail = await call(`/v1/events/${encodeURIComponent(this.key)}`);
-      if (!this.card) {
-        const { prediction, ...rest } = detail;
-        const item = asItem({ id: detail.event?.[setup.id_field] ?? this.key, ...prediction, because: null, ...rest });
-        this.card = new EventCard(item, (label) => this.give(label));
-        fill(this.body, this.card.root);
-        this.focus();
+      const present = this.card && (await presentLabels([this.key])).get(this.key);
+      if (present) {
+        if (given === labelsGiven) notePresent(this.card.item, present);
+        this.paint();
+        return await this.card.load();
       }
-      if (given === labelsGiven) notePresent(this.card.item, { label: detail.label, by: detail.labels.at(-1)?.by });
+      const detail = await call(`/v1/events/${encodeURIComponent(this.key)}`);
+      if (this.card) return;
+      const { prediction, ...rest } = detail;
+      const item = asItem({ id: detail.event?.[setup.id_field] ?? this.key, ...prediction, because: null, by: detail.labels.at(-1)?.by, ...rest });
+      this.card = new EventCard(item, (label) => this.give(label));
       this.card.show(detail);
+      fill(this.body, this.card.root);
+      this.focus();
     } catch (error) {
       if (this.card && error.status !== 404) return; // the page says that the worker is down
       this.card = null;
