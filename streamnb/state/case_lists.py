@@ -4,8 +4,6 @@ import sqlite3
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
-
 from streamnb.pipeline.cases.notes import LEARNED
 from streamnb.pipeline.cases.terms import bloom_of
 from streamnb.state.casebook import HAS_FAILED, IS_QUEUED, Casebook
@@ -79,6 +77,7 @@ class CaseLists:
     def __init__(self, book: Casebook) -> None:
         self._database: sqlite3.Connection = book.database
         self.newest = book.seq
+        self.arrival = book.arrival
 
     def search(self, listing: Listing, wanted: Filter, before: int, most: int) -> Stretch:
         """Return the first matches, newest first, in the next stretch below `before`."""
@@ -136,13 +135,6 @@ class CaseLists:
 
     def open_episodes(self) -> int:
         return int(self._one("SELECT count(*) FROM listed_episodes WHERE is_open")[0])
-
-    def arrival(self, number: int) -> int | None:
-        for last, data in self._all("SELECT * FROM arrivals WHERE number >= ? ORDER BY number LIMIT 1", number):
-            times = np.frombuffer(data, "<i8")
-            if last - number < len(times):
-                return max(int(times[number - last - 1]), 0) or None
-        return None
 
     def labels_of(self, key: str, most: int) -> list[StoredVerdict]:
         """Return the last ones that an event has had, oldest first."""

@@ -13,6 +13,9 @@ import hashlib
 import sqlite3
 from collections.abc import Iterable
 
+import numpy as np
+from msgspec.structs import replace
+
 from streamnb.pipeline.cases.folds import FOLDS_KEPT, Folds
 from streamnb.pipeline.cases.notes import (
     LEARNED,
@@ -26,6 +29,7 @@ from streamnb.pipeline.cases.notes import (
     Note,
     Rewind,
     Verdict,
+    Withdrawal,
 )
 from streamnb.pipeline.cases.terms import bloom_of
 
@@ -100,6 +104,9 @@ class Casebook:
                     self._add_episode(note)
                 case Arrivals():
                     self.database.execute("REPLACE INTO arrivals VALUES (?, ?)", (note.number, note.times))
+                case Withdrawal():
+                    self.database.execute("UPDATE cases SET is_for_review = 0 WHERE key = ?", (note.key,))
+                    self.database.execute("DELETE FROM cases WHERE key = ? AND NOT is_alert", (note.key,))
                 case Erasure():
                     self._erase(note.key)
                 case Expiry():
@@ -112,14 +119,25 @@ class Casebook:
                 (self._turn - self._most_verdicts,),
             )
 
+    def arrival(self, number: int) -> int | None:
+        """Return the time of a remembered event's record, if its time is that."""
+        query = "SELECT * FROM arrivals WHERE number >= ? ORDER BY number LIMIT 1"
+        for last, data in self.database.execute(query, (number,)).fetchall():
+            times = np.frombuffer(data, "<i8")
+            if last - number < len(times):
+                return max(int(times[number - last - 1]), 0) or None
+        return None
+
     def _add_case(self, case: Case) -> None:
         execute = self.database.execute
         known = execute("SELECT seq, is_alert, is_for_review FROM cases WHERE key = ?", (case.key,)).fetchone()
         seq, was_alert, was_for_review = known or (None, False, False)
-        is_news = (case.is_alert and not was_alert) or (case.is_for_review and not was_for_review)
+        is_news = case.is_recalled or (case.is_alert and not was_alert) or (case.is_for_review and not was_for_review)
         if known and not is_news:
             self._bring_up_to_date(seq, case, was_for_review)
         elif is_news:
+            if case.is_recalled:
+                case = self._as_it_was(case)
             if known:  # it goes to the top of its lists
                 execute("DELETE FROM cases WHERE seq = ?", (seq,))
             self.seq += 1
@@ -131,6 +149,12 @@ class Casebook:
             execute("INSERT INTO cases VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
             text = case.text if is_for_review else None
             execute("INSERT INTO case_bodies VALUES (?, ?, ?, ?)", (self.seq, case.prediction, case.event, text))
+
+    def _as_it_was(self, case: Case) -> Case:
+        query = "SELECT time, partition, episode, prediction FROM cases JOIN case_bodies USING (seq) WHERE key = ?"
+        for time, partition, episode, prediction in self.database.execute(query, (case.key,)).fetchall():
+            return replace(case, time=time, partition=partition, episode=episode, prediction=prediction)
+        return replace(case, time=case.time or self.arrival(case.number))
 
     def _bring_up_to_date(self, seq: int, case: Case, is_for_review: bool) -> None:
         execute = self.database.execute

@@ -11,6 +11,7 @@ from streamnb.deployment.cluster.whole import Cluster as Whole
 from streamnb.errors import StreamnbError
 from streamnb.model import archive
 from streamnb.pipeline.cases.folds import FOLDS_KEPT, Folds
+from streamnb.pipeline.decide.review import Queued
 from streamnb.pipeline.pipeline_settings import ReviewSettings
 from streamnb.server.console import event, lists
 from streamnb.server.console.desk import Desk
@@ -156,6 +157,31 @@ def test_an_episode_has_the_alerts_that_opened_it_and_goes_with_the_last_of_them
     assert [each["feature"] for each in event.look_up(run.desk, "11")["now"]["readings"]] == ["age"]
     run.feed({"id": n, "erase": True} for n, each in enumerate(story) if each[0] == "b")
     assert [each for each in run.listed("episodes") if each["group"] == {"author": "b"}] == []
+
+
+def test_events_that_are_queued_after_their_time_come_first_until_they_are_withdrawn():
+    run = Worked(review={"budget": 1e-9}, events={"time": "at"})
+    run.feed({"id": name, "at": 1000, "text": SPAM if name == "b" else "lunch"} for name in "abc")
+    queue, ledger, (alert,) = run.pipeline.review.queue, run.pipeline.ledger, run.listed("alerts")
+    for name in "cab":
+        (entry,) = ledger.store.recall([ledger.numbers[name]], 1).values()
+        queue.add(name, Queued(orjson.dumps({"id": name, "probabilities": {}}), entry.value))
+    run.feed([{"id": "d", "at": 1000, "text": "lunch"}])
+    assert [(each["id"], each["time"]) for each in run.listed("review")] == [(name, alert["time"]) for name in "bac"]
+    queue.remove("a")
+    queue.remove("b")
+    run.feed([{"id": "e", "at": 1000, "text": "lunch"}])
+    assert [each["id"] for each in run.listed("review")] == ["c"] and run.listed("alerts") == [alert]
+
+
+def test_a_queue_from_before_there_was_a_casebook_is_kept():
+    run = Worked(review=EVERYTHING)
+    for table in "cases", "case_bodies":
+        run.status.casebook.database.execute(f"DROP TABLE {table}")
+    run.pipeline.clerk = None
+    run.feed({"id": n, "text": SPAM} for n in range(3))
+    run.restart()
+    assert [each["id"] for each in run.listed("review")] == [2, 1, 0]
 
 
 def test_a_search_goes_on_through_stretches_with_no_match(monkeypatch):

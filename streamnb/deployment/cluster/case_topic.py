@@ -63,7 +63,9 @@ class CaseWriter:
         self._name = name
         self._most_events = max(window // _COUNTS_PER_WINDOW, 1)
         self._notes: list[Note] = []
-        self._clerk = pipeline.clerk = Clerk(pipeline.codec, pipeline.model, self._notes.extend, is_shared=True)
+        self._clerk = pipeline.clerk = Clerk(
+            pipeline.codec, pipeline.model, pipeline.review, self._notes.extend, is_shared=True
+        )
 
     def sendings(self, results: Results | None, said: Lessons, heard: int) -> list[Sending]:
         """Return the last batch's notes, given what the log is being told of it, which lands at `heard` or later."""

@@ -7,6 +7,7 @@
    has been dealt with.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import compress
@@ -16,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 import orjson
 
+from streamnb.errors import EventError
 from streamnb.model.features.base import Observed
 from streamnb.model.model import Model
 from streamnb.pipeline.cases.notes import (
@@ -29,8 +31,10 @@ from streamnb.pipeline.cases.notes import (
     Expiry,
     Note,
     Verdict,
+    Withdrawal,
 )
 from streamnb.pipeline.cases.terms import fact, terms_of
+from streamnb.pipeline.decide.review import Queued, Review
 from streamnb.pipeline.emit import Predictions
 from streamnb.pipeline.join.joined import Joined
 from streamnb.pipeline.join.ledger import Ledger
@@ -39,6 +43,7 @@ from streamnb.records import TIMESTAMP, Batch, DeadLetter
 from streamnb.schema.decoded import Codec, Decoded
 from streamnb.schema.event_settings import ACTION, BY
 from streamnb.schema.events import Event
+from streamnb.schema.times import milliseconds
 from streamnb.schema.values import as_text, whole_characters
 
 LONGEST_NAME = 100  # of a person
@@ -71,10 +76,20 @@ def text_features(model: Model) -> list[str]:
 
 
 class Clerk:
-    def __init__(self, codec: Codec, model: Model, file: Callable[[list[Note]], None], is_shared: bool = False) -> None:
+    def __init__(
+        self,
+        codec: Codec,
+        model: Model,
+        review: Review | None,
+        file: Callable[[list[Note]], None],
+        is_shared: bool = False,
+    ) -> None:
         """`file` takes each slice's notes. A cluster's casebook `is_shared`, and gets none about one ledger."""
         self._codec = codec
         self._model = model
+        self._news: list[tuple[str, Queued | None]] = []
+        if review:
+            review.queue.news = self._news
         self._file = file
         self._is_shared = is_shared
         self.events = 0  # that have entered the ledger
@@ -91,7 +106,8 @@ class Clerk:
         by_row: list[tuple[int, Note]] = [*self._cases(decoded, joined, ledger), *self._labels(decoded, joined, ledger)]
         by_row += [(row, Erasure(decoded.keys[row])) for row in decoded.erasures if row < joined.records]
         by_row.sort(key=itemgetter(0))
-        notes = [note for _, note in by_row] + [_episode(each, ledger.next_number - 1) for each in episodes]
+        notes = [note for _, note in by_row] + list(self._queued_otherwise(decoded, joined, ledger))
+        notes += [_episode(each, ledger.next_number - 1) for each in episodes]
         if not self._is_shared:  # a cluster has more dead letters to come, and so asks for the `failures` itself
             failures = self.failures(joined.dead, ledger.next_number)
             notes = [Expiry(ledger.oldest_number), *_arrivals(decoded, joined), *notes, *failures]
@@ -144,6 +160,32 @@ class Clerk:
                     text,
                 ),
             )
+
+    def _queued_otherwise(self, decoded: Decoded, joined: Joined, ledger: Ledger) -> Iterator[Note]:
+        """Yield the changes to the review queue that are not just a prediction's, an edit's or a label's."""
+        news = self._news.copy()
+        self._news.clear()
+        ops = {op for op, each in self._predicted.items() if each.is_for_review} | joined.edits.keys()
+        expected = Counter(decoded.keys[joined.rows[op]] for op in ops)
+        labeled = {each.key for each in joined.relabeled.values()} if news else ()
+        for key, queued in news:
+            expected[key] -= queued is not None
+            if queued and expected[key] < 0:
+                yield from self.recalled([(key, queued)], ledger)
+            elif not queued and key not in labeled and key in ledger.numbers:
+                yield Withdrawal(key)
+
+    def recalled(self, queued: list[tuple[str, Queued]], ledger: Ledger) -> Iterator[Note]:
+        """Yield the cases of remembered events that were queued for review after their time."""
+        field = self._model.spec.events.time_field
+        for key, (line, value) in queued:
+            if key in ledger.numbers:
+                (event,) = self._codec.decode_stored([value])
+                time = None
+                with suppress(EventError):
+                    time = milliseconds(event.get(field)) if field else None
+                said = key, ledger.numbers[key], time, False, True, None, None, line, value
+                yield Case(*said, *terms_of(self._without_derived(event)), self._text(event), is_recalled=True)
 
     def _without_derived(self, event: Event) -> Event:
         fields = self._model.fields

@@ -26,6 +26,7 @@ class Case(_Note):
     words: str  # see `terms`
     facts: str
     text: str  # of its text features, by which it is folded with its near-copies. Only for review
+    is_recalled: bool = False  # it was queued after its time, so what is known of it stands
 
 
 class Verdict(_Note):
@@ -63,6 +64,12 @@ class Arrivals(_Note):
     times: bytes  # int64
 
 
+class Withdrawal(_Note):
+    """It is no longer for review, though it has no label."""
+
+    key: str
+
+
 class Erasure(_Note):
     key: str
 
@@ -77,7 +84,7 @@ class Rewind(_Note):
     update_seq: int
 
 
-Note = Case | Verdict | EpisodeState | Arrivals | Erasure | Expiry | Rewind
+Note = Case | Verdict | EpisodeState | Arrivals | Withdrawal | Erasure | Expiry | Rewind
 LEARNED = "learned"
 UNCHANGED = "unchanged"
 WAITING = "waiting"
