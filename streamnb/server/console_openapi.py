@@ -1,5 +1,7 @@
 """The console's part of the API's specification."""
 
+from typing import cast
+
 from streamnb.pipeline.cases.clerk import LONGEST_NAME
 from streamnb.sections import Table
 from streamnb.server.console.lists import MOST_ITEMS
@@ -185,7 +187,7 @@ def paths() -> Table:
     )
     queue = "The events chosen for review that lack a label, newest first."
     review = _read("review", queue, _list(named("Item")), *_FILTERS, "folded", "fold", "reasons")
-    review["responses"]["200"]["headers"] = {
+    cast(dict[str, Table], review["responses"])["200"]["headers"] = {
         "Link": {"description": 'The next page, as rel="next", if there is one.', "schema": _TEXT},
         "X-Total-Count": {"description": "How many match, where that is known.", "schema": _COUNT},
     }

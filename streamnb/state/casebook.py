@@ -131,7 +131,7 @@ class Casebook:
     def _add_case(self, case: Case) -> None:
         execute = self.database.execute
         known = execute("SELECT seq, is_alert, is_for_review FROM cases WHERE key = ?", (case.key,)).fetchone()
-        seq, was_alert, was_for_review = known or (None, False, False)
+        seq, was_alert, was_for_review = known or (0, False, False)
         is_news = case.is_recalled or (case.is_alert and not was_alert) or (case.is_for_review and not was_for_review)
         if known and not is_news:
             self._bring_up_to_date(seq, case, was_for_review)

@@ -8,7 +8,7 @@ import pytest
 
 from streamnb.deployment.cluster.case_topic import CaseReader
 from streamnb.deployment.cluster.whole import Cluster as Whole
-from streamnb.errors import StreamnbError
+from streamnb.errors import EventError, StreamnbError
 from streamnb.model import archive
 from streamnb.pipeline.cases.folds import FOLDS_KEPT, Folds
 from streamnb.pipeline.decide.review import Queued
@@ -103,6 +103,16 @@ def test_a_label_from_the_console_is_only_a_label_whatever_the_features_are(feat
     assert run.feed(Labeler(run.desk).plan(Labels("spam", "ann", keys=["e"])).records) == []
     found = event.look_up(run.desk, "e")
     assert (found["event"], [each["by"] for each in found["labels"]]) == (sent, ["ann"])
+
+
+def test_a_cloud_event_is_labeled_by_its_key_where_two_sources_share_its_id():
+    run = Worked(events={"unwrap": "cloudevents"})
+    envelope = {"specversion": "1.0", "type": "comment", "id": "7", "data": {"text": SPAM}}
+    run.feed(envelope | {"source": source} for source in ("/a", "/b"))
+    with pytest.raises(EventError, match="2 sources"):
+        event.look_up(run.desk, "7")
+    run.feed(Labeler(run.desk).plan(Labels("spam", keys=[run.listed("alerts")[1]["key"]])).records)
+    assert [each["label"] for each in run.listed("alerts")] == [None, "spam"]
 
 
 def test_by_alone_is_no_feature_for_a_pattern():

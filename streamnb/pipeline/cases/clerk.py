@@ -208,7 +208,7 @@ class Clerk:
             row = joined.rows[op]
             if op in joined.feedback or op in joined.edits or op in self._predicted:
                 label, replaced = joined.ops.labels[op], joined.ops.unlearn.get(op)
-                earlier = learned[row, key].earlier if (row, key) in learned else replaced and replaced.label
+                earlier = learned[row, key].earlier if (row, key) in learned else replaced.label if replaced else None
                 sender = senders.get(row, _NOBODY) if label == decoded.labels[row] else _NOBODY
                 said = key, entry.number, _time_of_label(decoded, row), LEARNED, label
                 learned[row, key] = Verdict(*said, *sender, earlier, self._model.update_seq)

@@ -30,6 +30,7 @@ _MOST_QUEUED = 32
 _LONGEST_WAIT_SECONDS = 5.0
 _PAUSE_SECONDS = 0.01
 _VISIT_SECONDS = 0.02
+_PATIENT_VISITS = 3  # urgent ones slow the loop for a while, which a page that merely polls must not
 Answer = TypeVar("Answer")
 Item = TypeVar("Item")
 
@@ -39,6 +40,11 @@ class Visit(NamedTuple):
     ledger: Ledger
     store: SqliteLedger
     lists: CaseLists
+    deadline: float  # in this thread's CPU time, so that a visit gets something done on a busy machine
+
+    @property
+    def has_time(self) -> bool:
+        return time.thread_time() < self.deadline
 
     def key_of(self, name: str) -> str:
         """Return the ledger's key for an event that a client names by its id, or by a key that it was given."""
@@ -59,6 +65,7 @@ class Desk:
         self.status = status
         self._thread = ThreadPoolExecutor(1, "console")
         self._queued = 0
+        self._visits = 0  # of the present request
         self._following: Future[None] | None = None
         self._records = 0  # that the ledger had had at the last visit
         self._rested_at = 0.0
@@ -102,8 +109,7 @@ class Desk:
         done = 0
         while done < len(items):
             with self.visit() as visit:
-                deadline = time.monotonic() + _VISIT_SECONDS
-                while done < len(items) and time.monotonic() < deadline:
+                while done < len(items) and visit.has_time:
                     yield visit, items[done]
                     done += 1
 
@@ -119,6 +125,7 @@ class Desk:
         self._thread.shutdown(wait=False)
 
     def _with_cases(self, work: Callable[[], Answer]) -> Answer:
+        self._visits = 0
         shared = self.status.shared_cases
         try:
             self._shared = shared.up_to_date() if shared else None
@@ -132,16 +139,19 @@ class Desk:
     def _take_turn(self, held: ExitStack) -> Visit:
         """It never waits for a checkpoint while it has the turn, or the API's predictions would wait too."""
         status = self.status
+        self._visits += 1
         deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
         while time.monotonic() < deadline and not status.stopping:
             with suppress(Busy):
-                pipeline = held.enter_context(status.visiting(_LONGEST_WAIT_SECONDS / 2, is_urgent=True))
+                pipeline = held.enter_context(
+                    status.visiting(_LONGEST_WAIT_SECONDS / 2, is_urgent=self._visits > _PATIENT_VISITS)
+                )
                 ledger, book = pipeline.ledger, self._shared or status.casebook
                 if ledger and book and not status.is_out_of_group:
                     store = cast(SqliteLedger, ledger.store)
                     if store.lock.acquire(blocking=False):
                         held.callback(store.lock.release)
-                        return Visit(pipeline, ledger, store, CaseLists(book))
+                        return Visit(pipeline, ledger, store, CaseLists(book), time.thread_time() + _VISIT_SECONDS)
             held.close()
             time.sleep(_PAUSE_SECONDS)
         raise Unavailable("overloaded", "the worker was not free in time")

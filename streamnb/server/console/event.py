@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
@@ -80,11 +80,11 @@ def look_up(desk: Desk, name: str) -> Table:
         identifier = event.get(pipeline.settings.events.id_field)
         if identifier is None:
             identifier = id_of(name if is_digest(id_of(key)) else key)
-        prediction = orjson.loads(case.prediction) if case else entry and describer.then(identifier, entry)
+        prediction: Any = orjson.loads(case.prediction) if case else entry and describer.then(identifier, entry)
         if prediction and entry and "because" not in prediction:
             prediction["because"] = describer.evidence(event, entry)
         label = case.label if case else entry.applied.label if entry and entry.applied else None
-        time = case.time if case else entry and _time_of(visit, event, entry)
+        time = case.time if case else _time_of(visit, event, entry) if entry else None
         (now,) = describer.opinions([event])
         return {
             "key": shown_key(key, identifier),
@@ -147,7 +147,7 @@ class Describer:
     def texts(self, event: Event) -> Table:
         return {name: event[name] for name in text_features(self._model) if isinstance(event.get(name), str)}
 
-    def reasons(self, events: list[Event], predictions: list[Table]) -> list[list[str]]:
+    def reasons(self, events: list[Event], predictions: list[dict[str, Any]]) -> list[list[str]]:
         """Put each prediction's reasons in words, or if it gave none, those of the model as it is now."""
         opinions = self.opinions([event for event, each in zip(events, predictions) if "because" not in each], _REASONS)
         found = []
@@ -209,7 +209,7 @@ class Describer:
         }
 
     def _readings(self, event: Event, weights: dict[str, float]) -> list[Table]:
-        found = []
+        found: list[Table] = []
         for feature in (each for part in self._model.feature_models for each in part.features):
             with suppress(ValueError):
                 if (

@@ -22,7 +22,7 @@ from streamnb.errors import EventError, shown
 from streamnb.pipeline.cases.clerk import Sender
 from streamnb.pipeline.cases.notes import LEARNED, UNCHANGED
 from streamnb.schema.event_settings import RETRACT
-from streamnb.schema.sources import id_of, source_of
+from streamnb.schema.sources import SOURCE, id_of, source_of
 from streamnb.schema.values import class_key, is_digest
 from streamnb.sections import Table
 from streamnb.server.console import targets
@@ -95,7 +95,7 @@ class Labeler:
             raise EventError("unknown_action", f"{shown(action)} is not the name of an action")
         with self._desk.visit() as visit:
             verdicts = visit.lists.outcomes(action)
-            overruled = []
+            overruled: list[Table] = []
             for each in [each for each in verdicts if each.earlier and not _is_same(each.earlier, each.seen)]:
                 if len(overruled) < _MOST_LISTED:
                     before = visit.lists.label_before(each)
@@ -199,9 +199,9 @@ def _identity(visit: Visit, key: str) -> Table:
         return {id_field: key}
     case, entry = visit.lists.case_of(key), remembered(visit, key)
     values = [case.event] if case else [entry.value] if entry else []
-    identity = {id_field: None if is_digest(id_of(key)) else id_of(key)}
+    identity: Table = {id_field: None if is_digest(id_of(key)) else id_of(key)}
     for event in visit.pipeline.codec.decode_stored(values):
-        identity |= {name: each for name, each in visit.pipeline.codec.identity(event).items() if each is not None}
+        identity |= {name: each for name in (id_field, SOURCE) if (each := event.get(name)) is not None}
     if identity[id_field] is None and case:
         identity[id_field] = orjson.loads(case.prediction)["id"]
     if identity[id_field] is None:

@@ -30,7 +30,10 @@ def matches(desk: Desk, listing: Listing, wanted: Filter, before: int, most: int
     start: int | None = before
     while start is not None and most > 0:
         with desk.visit() as visit:
-            found, start = visit.lists.search(listing, wanted, start, most)
+            found: list[tuple[int, int]] = []
+            while start is not None and len(found) < most and visit.has_time:
+                more, start = visit.lists.search(listing, wanted, start, most - len(found))
+                found += more
         most -= len(found)
         yield from found
 
@@ -128,7 +131,7 @@ def _first_cases(visit: Visit, seqs: list[int]) -> list[StoredCase | None]:
 
 def _items(visit: Visit, cases: list[StoredCase], with_reasons: bool, with_folds: bool) -> list[Table]:
     pipeline = visit.pipeline
-    items: list[Table] = [orjson.loads(case.prediction) for case in cases]
+    items = [orjson.loads(case.prediction) for case in cases]
     if with_reasons:
         describer = Describer(pipeline)
         events, _ = pipeline.codec.read_again([case.event for case in cases])
