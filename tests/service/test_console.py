@@ -82,7 +82,7 @@ def test_alerts_by_keyboard(served, page):
     expect(rows(page).first).to_contain_text("keys3")
     press(page, "/")
     page.keyboard.type("keys\n")
-    expect(page.locator("#list-count")).to_have_text("4 alerts")
+    expect(page.locator(".listing:not([aria-busy]) #list-count")).to_have_text("4 alerts")
     expect(page.locator(".event mark.for").first).to_have_text("win")
     press(page, "2", "1", "j", "2")
     served.comes_to(keys3="spam", keys2="ham", keys1=None, keys0="spam")

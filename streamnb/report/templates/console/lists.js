@@ -159,6 +159,11 @@ class ListView {
     return String(this.filters) ? listAddress(this.name, this.filters) : `#/${this.name}`;
   }
 
+  // Its rows are about to be replaced, so a key must not label one.
+  get isLoading() {
+    return this.root.hasAttribute("aria-busy");
+  }
+
   get isFiltered() {
     return [...API_FILTERS, "within"].some((key) => this.filters.has(key));
   }
@@ -314,7 +319,7 @@ class ListView {
   // Label the selected item. A first label moves on to the next that lacks one; a correction stays, to be seen.
   async give(label) {
     const item = this.selected?.item;
-    if (!item || this.kind.isPlain || item.alerts === 0) return;
+    if (!item || this.kind.isPlain || item.alerts === 0 || this.isLoading) return;
     const movesOn = label !== null && this.kind.hasEvents && (this.isOneAtATime || presentLabel(item) === null);
     if ((await labelItem(item, label)) && movesOn) this.step(1, (row) => presentLabel(row.item) === null);
   }
@@ -340,7 +345,7 @@ class ListView {
 
   // Bring the rows up to date in place: labels that others gave, and events that were erased.
   async sync() {
-    if (this.root.hasAttribute("aria-busy")) return;
+    if (this.isLoading) return;
     const isCostly = this.query.has("q") || this.query.has("where");
     if (this.error ? this.error.status === 0 || this.error.status >= 500 : !this.rows.length && !isCostly) return this.load();
     const mine = this.latest;
