@@ -68,7 +68,7 @@ class Fold(NamedTuple):
 
 
 _CASE = "SELECT key, time, label, by, fold, wording, prediction, event, text FROM cases JOIN case_bodies USING (seq)"
-_VERDICT = f"SELECT {', '.join(StoredVerdict._fields)} FROM verdicts"
+_VERDICT = f"SELECT {', '.join(StoredVerdict._fields)} FROM label_notes"
 
 
 class CaseLists:
@@ -157,7 +157,9 @@ class CaseLists:
 
     def has_outcome(self, action: str, key: str) -> bool:
         return bool(
-            self._one("SELECT 1 FROM verdicts INDEXED BY verdicts_by_key WHERE key = ? AND action = ?", key, action)
+            self._one(
+                "SELECT 1 FROM label_notes INDEXED BY label_notes_by_key WHERE key = ? AND action = ?", key, action
+            )
         )
 
     def failures(self, before: int, most: int) -> list[StoredVerdict]:
@@ -165,7 +167,7 @@ class CaseLists:
         return list(map(StoredVerdict._make, self._all(query, before, most)))
 
     def failure_count(self) -> int:
-        return int(self._one(f"SELECT count(*) FROM verdicts INDEXED BY failures WHERE {HAS_FAILED}")[0])
+        return int(self._one(f"SELECT count(*) FROM label_notes INDEXED BY failures WHERE {HAS_FAILED}")[0])
 
     def _all(self, query: str, *values: object) -> list[Any]:
         return self._database.execute(query, values).fetchall()

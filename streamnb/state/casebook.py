@@ -5,7 +5,7 @@ cluster's workers each keep one of their own, from the notes that they all send.
 
 Rows are ordered by `seq`, and expire by `number`, a place in the ledger's window. `cases` has all that is filtered on,
 and `case_bodies` what is only shown, so that a search reads little. A case's `fold` is the `seq` of the first of its
-near-copies, and its `wording` is a digest of its text. `verdicts` also holds the labels that could not be applied.
+near-copies, and its `wording` is a digest of its text. `label_notes` has the verdicts, the failed ones too.
 When its event goes, a verdict of one of the console's actions leaves a blank row, or the action would never look done.
 """
 
@@ -50,14 +50,14 @@ _SCHEMA = [
     "INDEX IF NOT EXISTS reviews ON cases (seq, time, label, bloom, is_for_review) WHERE is_for_review",
     "INDEX IF NOT EXISTS folds ON cases (fold, seq, label, wording, bloom, is_for_review) WHERE is_for_review",
     "INDEX IF NOT EXISTS cases_by_episode ON cases (episode, seq, label, is_alert) WHERE episode IS NOT NULL",
-    """TABLE IF NOT EXISTS verdicts (
+    """TABLE IF NOT EXISTS label_notes (
         seq INTEGER PRIMARY KEY, key TEXT, number INTEGER, time INTEGER, outcome TEXT, label TEXT,
         by TEXT, action TEXT, seen TEXT, earlier TEXT, update_seq INTEGER, message TEXT, turn INTEGER
     )""",
-    "INDEX IF NOT EXISTS verdicts_by_key ON verdicts (key)",
-    "INDEX IF NOT EXISTS verdicts_by_number ON verdicts (number)",
-    "INDEX IF NOT EXISTS verdicts_by_action ON verdicts (action) WHERE action IS NOT NULL",
-    f"INDEX IF NOT EXISTS failures ON verdicts (seq) WHERE {HAS_FAILED}",
+    "INDEX IF NOT EXISTS label_notes_by_key ON label_notes (key)",
+    "INDEX IF NOT EXISTS label_notes_by_number ON label_notes (number)",
+    "INDEX IF NOT EXISTS label_notes_by_action ON label_notes (action) WHERE action IS NOT NULL",
+    f"INDEX IF NOT EXISTS failures ON label_notes (seq) WHERE {HAS_FAILED}",
     """TABLE IF NOT EXISTS listed_episodes (
         seq INTEGER PRIMARY KEY, id TEXT UNIQUE, number INTEGER, first INTEGER, last INTEGER, is_open INTEGER,
         record BLOB, words TEXT, facts TEXT
@@ -65,14 +65,14 @@ _SCHEMA = [
     "INDEX IF NOT EXISTS episodes_by_number ON listed_episodes (number)",
     "TABLE IF NOT EXISTS arrivals (number INTEGER PRIMARY KEY, times BLOB)",
 ]
-_EXPIRING = "cases", "verdicts", "listed_episodes", "arrivals"
+_EXPIRING = "cases", "label_notes", "listed_episodes", "arrivals"
 _BLANK = (
-    f"UPDATE verdicts SET number = number + ?, outcome = '{UNCHANGED}',"
+    f"UPDATE label_notes SET number = number + ?, outcome = '{UNCHANGED}',"
     " (key, time, label, by, seen, earlier, message) = (NULL, NULL, NULL, NULL, NULL, NULL, NULL)"
     " WHERE action IS NOT NULL AND key IS NOT NULL"
 )
 _EARLIER_ALERTS = 10_000  # among which an episode's first are looked for
-_LAST_LEARNED = f"FROM verdicts WHERE key = ? AND outcome = '{LEARNED}' ORDER BY seq DESC LIMIT 1"
+_LAST_LEARNED = f"FROM label_notes WHERE key = ? AND outcome = '{LEARNED}' ORDER BY seq DESC LIMIT 1"
 _SEQ_BITS = 24  # of a note's place in a cluster's message
 
 
@@ -83,9 +83,9 @@ class Casebook:
         self._most_verdicts = 2 * (window + MOST_AT_ONCE)  # one event may be labeled without end
         for statement in _SCHEMA:
             database.execute(f"CREATE {statement}")
-        tables = "cases", "verdicts", "listed_episodes"
+        tables = "cases", "label_notes", "listed_episodes"
         self.seq: int = max(database.execute(f"SELECT ifnull(max(seq), 0) FROM {t}").fetchone()[0] for t in tables)
-        self._turn: int = (database.execute("SELECT turn FROM verdicts ORDER BY seq DESC").fetchone() or (0,))[0]
+        self._turn: int = (database.execute("SELECT turn FROM label_notes ORDER BY seq DESC").fetchone() or (0,))[0]
         self._oldest = 0
         self._folds: Folds | None = None
 
@@ -115,7 +115,7 @@ class Casebook:
                     _take_back(self.database, note.update_seq)
         if self._turn > max(turn, self._most_verdicts):
             self.database.execute(
-                "DELETE FROM verdicts WHERE seq < (SELECT seq FROM verdicts WHERE turn > ? ORDER BY seq LIMIT 1)",
+                "DELETE FROM label_notes WHERE seq < (SELECT seq FROM label_notes WHERE turn > ? ORDER BY seq LIMIT 1)",
                 (self._turn - self._most_verdicts,),
             )
 
@@ -189,19 +189,19 @@ class Casebook:
         if verdict.number < self._oldest and action is None:
             return
         if verdict.outcome != UNCHANGED and self._may_wait(key):
-            waited = execute(f"DELETE FROM verdicts WHERE key = ? AND outcome = '{WAITING}' RETURNING *", (key,))
+            waited = execute(f"DELETE FROM label_notes WHERE key = ? AND outcome = '{WAITING}' RETURNING *", (key,))
             for _, _, _, _, _, label, *sender in waited.fetchall():
                 if label == verdict.label and by is None and action is None:
                     by, action, seen = sender[:3]
         self._turn += 1
         said = key, verdict.number, verdict.time, verdict.outcome, verdict.label, by, action, seen, verdict.earlier
         row = self._next_seq(), *said, verdict.update_seq, verdict.message, self._turn
-        execute("INSERT INTO verdicts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+        execute("INSERT INTO label_notes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
         if verdict.outcome == LEARNED:
             execute("UPDATE cases SET label = ?, by = ? WHERE key = ?", (verdict.label, verdict.label and by, key))
 
     def _may_wait(self, key: str) -> bool:
-        query = f"SELECT 1 FROM verdicts WHERE key = ? AND outcome = '{WAITING}'"
+        query = f"SELECT 1 FROM label_notes WHERE key = ? AND outcome = '{WAITING}'"
         return self.database.execute(query, (key,)).fetchone() is not None
 
     def _add_episode(self, episode: EpisodeState) -> None:
@@ -230,7 +230,7 @@ class Casebook:
     def _erase(self, key: str) -> None:
         execute = self.database.execute
         execute(f"{_BLANK} AND key = ?", (self._window, key))
-        execute("DELETE FROM verdicts WHERE key = ?", (key,))
+        execute("DELETE FROM label_notes WHERE key = ?", (key,))
         for episode, fold in execute("DELETE FROM cases WHERE key = ? RETURNING episode, fold", (key,)).fetchall():
             if fold is not None:
                 self._folds = None
@@ -262,7 +262,7 @@ def follow_ledger(database: sqlite3.Connection, update_seq: int) -> None:
 
 
 def _take_back(database: sqlite3.Connection, update_seq: int) -> None:
-    query = f"DELETE FROM verdicts WHERE update_seq > ? AND outcome = '{LEARNED}' RETURNING seq, key, earlier"
+    query = f"DELETE FROM label_notes WHERE update_seq > ? AND outcome = '{LEARNED}' RETURNING seq, key, earlier"
     undone = sorted(database.execute(query, (update_seq,)), reverse=True)
     labels = {key: earlier for _, key, earlier in undone}
     database.executemany(

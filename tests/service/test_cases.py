@@ -11,7 +11,6 @@ from streamnb.deployment.cluster.whole import Cluster as Whole
 from streamnb.errors import EventError, StreamnbError
 from streamnb.model import archive
 from streamnb.pipeline.cases.folds import FOLDS_KEPT, Folds
-from streamnb.pipeline.decide.review import Queued
 from streamnb.pipeline.pipeline_settings import ReviewSettings
 from streamnb.server.console import event, lists
 from streamnb.server.console.desk import Desk
@@ -169,19 +168,21 @@ def test_an_episode_has_the_alerts_that_opened_it_and_goes_with_the_last_of_them
     assert [each for each in run.listed("episodes") if each["group"] == {"author": "b"}] == []
 
 
-def test_events_that_are_queued_after_their_time_come_first_until_they_are_withdrawn():
-    run = Worked(review={"budget": 1e-9}, events={"time": "at"})
-    run.feed({"id": name, "at": 1000, "text": SPAM if name == "b" else "lunch"} for name in "abc")
-    queue, ledger, (alert,) = run.pipeline.review.queue, run.pipeline.ledger, run.listed("alerts")
-    for name in "cab":
-        (entry,) = ledger.store.recall([ledger.numbers[name]], 1).values()
-        queue.add(name, Queued(orjson.dumps({"id": name, "probabilities": {}}), entry.value))
-    run.feed([{"id": "d", "at": 1000, "text": "lunch"}])
-    assert [(each["id"], each["time"]) for each in run.listed("review")] == [(name, alert["time"]) for name in "bac"]
-    queue.remove("a")
-    queue.remove("b")
-    run.feed([{"id": "e", "at": 1000, "text": "lunch"}])
-    assert [each["id"] for each in run.listed("review")] == ["c"] and run.listed("alerts") == [alert]
+@pytest.mark.parametrize("batch", [1, 100])
+def test_a_lots_verdict_labels_its_parts_or_queues_the_likeliest_first(batch):
+    run = Worked(review={"budget": 1e-9}, events={"time": "at"}, feedback={"lot": "lot", "lot_verdict": "any"})
+    texts = {"middle": "lunch free", "high": SPAM, "low": "lunch on friday"}
+    parts = [{"id": name, "at": 1000, "lot": "A", "text": text} for name, text in texts.items()]
+    run.feed([*parts, {"lot": "A", "label": "spam"}], batch)
+    (alert,) = run.listed("alerts")
+    queue = [(each["id"], each["time"]) for each in run.listed("review")]
+    assert queue == [(name, alert["time"]) for name in ("high", "middle", "low")]
+    run.feed([{"lot": "A", "retract": True}], batch)
+    assert run.listed("review") == [] and run.listed("alerts") == [alert]
+    run.feed([{"lot": "A", "label": "ham", "by": "qc"}], batch)
+    assert run.listed("alerts") == [alert | {"label": "ham", "by": "qc"}]
+    assert [each["by"] for each in event.look_up(run.desk, "low")["labels"]] == ["qc"]
+    assert lists.failures(run.desk, None, 10).items == []
 
 
 def test_a_queue_from_before_there_was_a_casebook_is_kept():
@@ -230,7 +231,7 @@ def test_the_casebook_is_bounded(monkeypatch):
     run = Worked(review=EVERYTHING, feedback={"window": 20})
     run.feed(({"id": n, "text": SPAM} for n in range(200)), 10)
     run.feed(({"id": 199, "label": ["ham", "spam"][n % 2]} for n in range(100)), 10)
-    assert [run.rows(table) for table in ("cases", "case_bodies", "verdicts")] == [20, 20, 60]
+    assert [run.rows(table) for table in ("cases", "case_bodies", "label_notes")] == [20, 20, 60]
     folds = Folds((n, words(n)) for n in range(FOLDS_KEPT + 1))
     assert (folds.join(-1, words(1) + " more"), folds.join(-2, words(0))) == (1, -2)
 
