@@ -10,7 +10,9 @@ from tests.support.deployment import Deployment
 from tests.support.live_stream import MODES
 
 
-@pytest.mark.parametrize(("mode", "client"), [("single", "kafka-python"), ("cluster", "kafka-python"), ("cluster", "confluent")])
+@pytest.mark.parametrize(
+    ("mode", "client"), [("single", "kafka-python"), ("cluster", "kafka-python"), ("cluster", "confluent")]
+)
 def test_any_worker_lists_every_alert_and_takes_labels(broker, tmp_path, mode, client):
     tables = forum.TABLES | {"review": {"budget": 0.3}, "state": {"checkpoint_seconds": 3600}}
     deployment = Deployment(broker, tmp_path, client, 2, kafka=MODES[mode], **tables)

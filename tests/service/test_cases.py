@@ -304,3 +304,11 @@ def test_a_cluster_that_may_not_use_the_topic_says_so_and_goes_on(monkeypatch, c
     assert cluster.rest().classes == {"good": 1} and "denies Describe on the topic 'test-console'" in caplog.text
     with pytest.raises(StreamnbError, match="denies Describe"):
         cluster.reader().up_to_date()
+
+
+def test_a_lots_verdict_reaches_a_clusters_lists_from_every_worker():
+    cluster = Reviewed(lot="lot", lot_verdict="all")
+    for number in range(4):
+        cluster.send(number % 2, {"id": number, "lot": "A", "size": 1})
+    cluster.rest().send(0, {"lot": "A", "label": "bad"})
+    assert labels_in(cluster.rest().reader()) == dict.fromkeys("0123", "bad")
