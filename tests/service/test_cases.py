@@ -217,7 +217,9 @@ def test_a_flood_pushes_nothing_out_of_the_queue():
 
 def test_an_edit_leaves_its_fold_and_is_no_exact_copy():
     run = Worked(review=EVERYTHING, feedback={"on_repeat": "replace"})
-    run.feed([*({"id": n, "text": "see you at lunch"} for n in range(3)), {"id": 1, "text": "thanks, really great song"}])
+    run.feed(
+        [*({"id": n, "text": "see you at lunch"} for n in range(3)), {"id": 1, "text": "thanks, really great song"}]
+    )
     assert [(each["id"], each["fold"] and each["fold"]["exact"]) for each in run.listed("folds")] == [(1, None), (0, 2)]
 
 
