@@ -59,6 +59,7 @@ bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.growth
 	.venv-bench/bin/python -m benchmarks.service
 	.venv-bench/bin/python -m benchmarks.api
+	.venv-bench/bin/python -m benchmarks.console
 
 bench-quality: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.quality

@@ -1,7 +1,9 @@
 import signal
 import time
 from collections import deque
-from contextlib import nullcontext
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 import click
@@ -27,7 +29,9 @@ def command(name: str, serve: bool, listen: str, emit: bool, rate: float) -> Non
     from streamnb.onboarding.demo_session import DemoSession, paced
     from streamnb.onboarding.simulation import SCENARIOS, stream
     from streamnb.pipeline.pipeline_settings import PipelineSettings
+    from streamnb.server.api import Api
     from streamnb.server.listener import serving
+    from streamnb.state.inbox import LocalInbox
     from streamnb.worker.loop import Worker
     from streamnb.worker.status import Status
 
@@ -42,8 +46,14 @@ def command(name: str, serve: bool, listen: str, emit: bool, rate: float) -> Non
                 return
     episodes = deque[tuple[str, bytes]](maxlen=8)
     records = paced(stream(scenario), rate if serve else 0, _RECORDS)
-    session = DemoSession(PipelineSettings.read(scenario.config), records)
-    with serving(HttpSettings().overridden(listen), status) if serve else nullcontext():
+    settings = PipelineSettings.read(scenario.config)
+    with ExitStack() as resources:
+        inbox = None
+        if serve:
+            inbox = LocalInbox(Path(resources.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))))
+            api = Api(status, inbox, settings.limits, settings.events)
+            resources.enter_context(serving(HttpSettings().overridden(listen), status, api, has_console=True))
+        session = DemoSession(settings, records, (status, inbox) if inbox else None)
         Worker(session, status, 3600, lambda results: episodes.extend(results.output.episodes)).run()
     if status.summary and len(status.summary.graded.truths):
         predicted = status.summary.activity.counters.outcomes["predicted"]

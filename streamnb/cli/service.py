@@ -92,9 +92,9 @@ def _service(config: Config, http: HttpSettings | None, inbox: Inbox, any_port: 
             from streamnb.server.api import Api
             from streamnb.server.listener import serving
 
-            api = Api(status, inbox, config.limits, config.events) if http.api else None
+            api = Api(status, inbox, config.limits, config.events) if http.api or config.feedback else None
             status.has_api = http.api
-            resources.enter_context(serving(http, status, api, any_port))
+            resources.enter_context(serving(http, status, api, any_port, has_console=config.feedback is not None))
         with storage_errors(config.state_directory):
             yield status
 

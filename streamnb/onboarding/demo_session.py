@@ -12,8 +12,11 @@ from streamnb.pipeline.pipeline import Pipeline
 from streamnb.pipeline.pipeline_settings import PipelineSettings
 from streamnb.pipeline.results import Results
 from streamnb.records import Batch, Record
+from streamnb.state.inbox import LocalInbox
 from streamnb.state.ledger import SqliteLedger
+from streamnb.worker.casework import keep_cases
 from streamnb.worker.compiling import warm_up
+from streamnb.worker.status import Status
 
 _TICK = 0.1
 
@@ -35,22 +38,37 @@ class DemoSession:
     wants_checkpoint = False
     must_finish = False
 
-    def __init__(self, settings: PipelineSettings, batches: Iterator[list[bytes]]) -> None:
+    def __init__(
+        self,
+        settings: PipelineSettings,
+        batches: Iterator[list[bytes]],
+        console: tuple[Status, LocalInbox] | None = None,
+    ) -> None:
+        """The `console` finds its casebook in that status, and sends labels through that inbox."""
+        self._inbox = console[1] if console else None
+        self._applied = 0  # of the inbox's records
         self._store = SqliteLedger.temporary()
         self._batches = batches
         self._values: list[bytes] = []  # of the last batch
         self.pipeline = Pipeline(settings, Model.new(settings.spec), self._store)
         self.latest: list[bytes] = []
+        if console:
+            keep_cases(self.pipeline, self._store, console[0])
 
     def recover(self) -> None:
-        warm_up(self.pipeline)
+        warm_up(self.pipeline, has_api=self._inbox is not None)
 
     def poll(self) -> Batch | None:
         values = next(self._batches, None)
         if values is None:
             return None
+        if self._inbox and (submitted := self._inbox.read(self._applied)):
+            self._applied = submitted[-1].offset
+            self._inbox.trim(self._applied)
+            values = [*(record.value or b"" for record in submitted), *values]
         self._values = values
-        return Batch.of([Record("demo", -1, 0, 0, None, value, ()) for value in values])
+        now = time.time_ns() // 10**6
+        return Batch.of([Record("demo", -1, row, now, None, value, ()) for row, value in enumerate(values)])
 
     def put_back(self, kept: int) -> None:
         self._batches = chain([self._values[kept:]], self._batches)

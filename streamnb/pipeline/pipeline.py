@@ -26,6 +26,8 @@ from streamnb.model.stats.arrays import Statistics
 from streamnb.model.warm_up import Step, warm_up_steps, warm_up_unlearning
 from streamnb.model.workspace import new_pace
 from streamnb.pipeline.amend import amend
+from streamnb.pipeline.cases import folds
+from streamnb.pipeline.cases.clerk import Clerk
 from streamnb.pipeline.decide.alerts import Alerts, alert_classes
 from streamnb.pipeline.decide.review import Review
 from streamnb.pipeline.decide.suspects import Suspects
@@ -90,6 +92,7 @@ class Pipeline:
         self.epoch = 0  # a cluster's; see `Stamp`
         # Called for each slice, by whoever wants more than the encoded predictions.
         self.observe: Callable[[Decoded, Joined, list[Predictions]], None] | None = None
+        self.clerk: Clerk | None = None  # set by whoever keeps a casebook
         self._records = int(stored.arrays["records"][0]) if stored else 0  # the ledger's count; kept while it is off
         ledger = Ledger(store, settings.feedback, self._records) if store and settings.feedback else None
         self._store = store
@@ -152,7 +155,7 @@ class Pipeline:
         """The slowest to compile are at the two ends; see `worker.compiling`."""
         features, others = warm_up_steps(self.model)
         own = self.codec.warm_up, self.seen.warm_up, self.metrics.warm_up, self.emitter.warm_up, self.health.warm_up
-        return [*features, *own, self._deriver.warm_up, *others]
+        return [*features, *own, self._deriver.warm_up, *([folds.warm_up] if self.review else []), *others]
 
     def process_all(self, batch: Batch) -> Iterator[Results]:
         """For a caller that cannot put records back. Each result's rows count from its own first record."""
@@ -216,7 +219,10 @@ class Pipeline:
             self.joiner.remember_events(decoded, joined, segment, decisions)
             self._emit_predictions(decoded, joined, watched, segment, predictions[-1], results)
         self._remember_labels(joined)
+        earlier_episodes = len(results.episodes)
         self._emit_the_rest(decoded, joined, watched, results)
+        if self.clerk and self.ledger:
+            self.clerk.note_slice(decoded, joined, self.ledger, results.episodes[earlier_episodes:])
         if self.observe:
             self.observe(decoded, joined, predictions)
         return taken
@@ -315,6 +321,8 @@ class Pipeline:
         if predictions.ops:
             lines = self.emitter.encode(decoded, joined, segment, predictions, watched, self.settings.output.explain)
             results.add_predictions(decoded, joined, predictions, lines)
+            if self.clerk:
+                self.clerk.note_predictions(predictions, lines)
             results.counters.count_predictions(predictions.steps["best"], segment.classes)
         if self.review:
             self.review.follow(decoded, joined, segment, predictions.ops, lines, predictions.reviews)

@@ -36,6 +36,7 @@ class RaisedAlert(NamedTuple):
     key: str  # with feedback
     prediction: bytes
     event: bytes  # as the ledger stores it
+    time: int | None
 
 
 @dataclass(slots=True)
@@ -75,7 +76,7 @@ class Results:
         def described(place: int) -> RaisedAlert:
             op = predictions.ops[place]
             key = decoded.keys[joined.rows[op]] if decoded.keys else ""
-            return RaisedAlert(key, split[place], joined.stored(decoded, op))
+            return RaisedAlert(key, split[place], joined.stored(decoded, op), decoded.time_of(joined.rows[op]))
 
         self.raised += map(described, alerts[-_ALERTS_SHOWN:])
 

@@ -14,6 +14,8 @@ from streamnb.sections import ONE_OR_MORE, Section
 ClassName = Annotated[str, BeforeValidator(label_text)]
 _PERIODS_HELD = 60
 RETRACT = "retract"
+BY = "by"  # who gave a label. Not a reserved field, since it may be a feature
+ACTION = "streamnb_action"  # on the console's labels; see `pipeline.cases.clerk`
 ERASE = "erase"  # not a reserved field, since it may be a feature
 
 

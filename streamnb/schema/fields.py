@@ -11,7 +11,7 @@ from itertools import islice
 
 from streamnb.errors import EventError, shown
 from streamnb.schema.envelopes import Contents, recognise, unwrap
-from streamnb.schema.event_settings import EventSettings, FieldOptions, Limits
+from streamnb.schema.event_settings import ACTION, BY, EventSettings, FieldOptions, Limits
 from streamnb.schema.events import Document, Event, EventBatch, RowErrors
 from streamnb.schema.history_fields import is_history_field
 from streamnb.schema.paths import LONGEST_NAME, Unpacker, is_path, root, without_list_steps
@@ -51,7 +51,7 @@ class Fields:
         renamed = {name: sources for name, sources in (others | self.sources).items() if sources != [name]}
         taken = [source for sources in renamed.values() for source in sources]
         # No pattern may take these, or one field would count twice.
-        self._reserved = {*events.reserved_fields, *taken, *map(root, taken), *groups, *self.derived}
+        self._reserved = {ACTION, *events.reserved_fields, *taken, *map(root, taken), *groups, *self.derived}
         self.patterns = {name: _compile(name) for name in features if "*" in name}
         self.paths = [name for name in [*features, *events.reserved_fields, *others] if is_path(name)]
         self.known: set[str] = set()  # the fields that are features now
@@ -132,6 +132,8 @@ class Fields:
         return name in self.derived or (self._has_history and is_history_field(name))
 
     def has_feature_value(self, event: Event) -> bool:
+        if self.patterns and BY in event and BY not in self._features:  # alone, it says who gave a label
+            event = Event(event | {BY: None})
         return self.reader.has_feature_value(event)
 
     def differ(self, remembered: Event, event: Event, names: Iterable[str]) -> bool:

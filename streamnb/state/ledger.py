@@ -17,6 +17,7 @@ The columns `clock` and `receipt` hold a label's `update_seq` and its undo recor
 
 import sqlite3
 import struct
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import takewhile
 from typing import NamedTuple
@@ -29,6 +30,7 @@ from streamnb.model.ops import AppliedLabel, EvidenceSnapshot
 from streamnb.pipeline.join.ledger import Entry, LedgerIndex, Mark, Scored, WaitingLabel, erased_key
 from streamnb.pipeline.join.lot_store import Scope
 from streamnb.records import Record
+from streamnb.state.casebook import Casebook, follow_ledger
 from streamnb.state.lots import SqliteLots
 from streamnb.state.past import SqlitePast
 
@@ -109,6 +111,7 @@ class SqliteLedger:
         self._oldest = self._first_valid = 0
         self.changes = 0  # bytes written since the last checkpoint, roughly
         self.erasures = 0  # likewise
+        self.lock = threading.Lock()  # the console reads from its own thread, but not during a commit or a close
 
     @classmethod
     def temporary(cls) -> "SqliteLedger":
@@ -358,9 +361,31 @@ class SqliteLedger:
         if self.has_scopes:
             self._database.execute("DELETE FROM scopes WHERE clock > ?", (update_seq,))
         self.lots.rewind(update_seq)
+        follow_ledger(self._database, update_seq)
+
+    def casebook(self, window: int) -> Casebook:
+        return Casebook(self._database, window)
+
+    def containing(self, text: bytes, numbers: range) -> list[tuple[str, bytes]]:
+        """The key and the latest version of each of these events that has the text in it."""
+        execute = self._database.execute
+        edits = dict(
+            execute("SELECT number, value FROM edits WHERE number >= ? AND number < ?", (numbers.start, numbers.stop))
+        )
+        found = []
+        query = (
+            "SELECT * FROM pages WHERE last BETWEEN ? AND (SELECT min(last) FROM pages WHERE last >= ?)"
+            " AND (? OR instr(data, ?))"
+        )
+        for page in map(_Page._make, execute(query, (numbers.start, numbers[-1], bool(edits), text)).fetchall()):
+            for number, (key, value) in enumerate(zip(*page.contents()), page.last - page.size + 1):
+                if number in numbers and text in (latest := edits.get(number, value)):
+                    found.append((key, latest))
+        return found
 
     def close(self) -> None:
-        self._database.close()
+        with self.lock:
+            self._database.close()
 
     def _rewrite(self, page: _Page, snapshots: bytes, keys: list[str], values: list[bytes]) -> None:
         data = b"\0".join([snapshots + orjson.dumps(keys), *values])

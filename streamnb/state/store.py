@@ -40,6 +40,7 @@ _CONTENTS = [
     "models/*Z.npz*",
     "inbox.sqlite*",
     "journal.jsonl",
+    "timeline.json*",
     "dead-letters.jsonl",
     "episodes.jsonl",
     "checkpoint-wanted",
@@ -91,7 +92,8 @@ class Store:
 
     def load(self) -> Checkpoint | None:
         """The last checkpoint. Whatever the ledger has gathered since is dropped."""
-        self._database.rollback()
+        with self.ledger.lock:
+            self._database.rollback()
         self._database.execute("BEGIN")
         checkpoint = _read(self._database, self.directory)
         _upgrade(self._database, self.directory)
@@ -106,7 +108,8 @@ class Store:
         parts = arrays.getvalue(), orjson.dumps(meta.model_dump())
         digests = self._model_digest + b"".join(map(digest, parts))
         self._database.execute("REPLACE INTO checkpoint VALUES (1, x'', ?, ?, ?)", (*parts, digests))
-        self._database.commit()
+        with self.ledger.lock:
+            self._database.commit()
         self._database.execute("BEGIN")
         self.ledger.changes = self.ledger.erasures = 0
         if model is not None and update_seq:
@@ -137,8 +140,9 @@ class Store:
         """Right after a save: rewrite the file without its free space, and empty its log. Returns whether it did."""
         self._database.commit()
         try:
-            self._database.execute("VACUUM")
-            is_blocked, _, _ = self._database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+            with self.ledger.lock:
+                self._database.execute("VACUUM")
+                is_blocked, _, _ = self._database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
         finally:
             self._database.execute("BEGIN")
         return not is_blocked
@@ -148,7 +152,7 @@ class Store:
         return bool(self._database.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok")
 
     def close(self) -> None:
-        self._database.close()
+        self.ledger.close()
         self._lock.release()
 
 

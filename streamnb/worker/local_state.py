@@ -20,6 +20,7 @@ from streamnb.state.meta import CheckpointMeta
 from streamnb.state.store import Store
 from streamnb.upgrades.model_file import upgrade_tables
 from streamnb.upgrades.padded_ids import trimmed_key
+from streamnb.worker.casework import keep_cases
 from streamnb.worker.compiling import warm_up
 from streamnb.worker.config_edit import ConfigEdit
 from streamnb.worker.ownership import check_owner, check_rename, owner_of
@@ -37,9 +38,10 @@ class LocalState:
     def __init__(self, config: Config, status: Status, reset: Collection[str] = ()) -> None:
         self.config = config
         self.activity = status.activity
-        self._has_api = status.has_api
+        self._status = status
         self._edit = ConfigEdit(config.spec, reset)
         self.store = Store(config.state_directory, config.state.keep_days)
+        status.directory = config.state_directory
         self._saved_seq: int | None = None  # the model's when it was last saved; None if it has been replaced since
         self._next_scrub = 0.0
 
@@ -129,7 +131,8 @@ class LocalState:
 
     def _start(self, settings: PipelineSettings, model: Model, stored: PipelineState | None) -> None:
         self.pipeline = Pipeline(settings, model, self.store.ledger, stored)
-        warm_up(self.pipeline, self._has_api)
+        keep_cases(self.pipeline, self.store.ledger, self._status)
+        warm_up(self.pipeline, self._status.has_api)
 
     def _stored_settings(self) -> PipelineSettings:
         try:

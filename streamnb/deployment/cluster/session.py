@@ -13,6 +13,7 @@ from uuid import uuid4
 from streamnb.config import Config
 from streamnb.deployment.cluster.board import Board
 from streamnb.deployment.cluster.bootstrap import bootstrap
+from streamnb.deployment.cluster.case_topic import CaseWriter, open_topic
 from streamnb.deployment.cluster.checkpointer import Checkpointer
 from streamnb.deployment.cluster.exchange import Exchange
 from streamnb.deployment.cluster.intake import Intake, stamped
@@ -77,6 +78,7 @@ class ClusterSession:
         self._schemas = Schemas(config, status)
         self._batch_limit = _FIRST_BATCH
         self._exchange: Exchange | None = None  # with [feedback]
+        self._cases: CaseWriter | None = None  # likewise
         self._ledger_resources = ExitStack()
         self._held: set[Partition] = set()  # the partitions that have been in this ledger
         self._others_ends: Offsets | None = None  # see `_is_finished`
@@ -102,6 +104,8 @@ class ClusterSession:
                 self._log.catch_up()
         self._adopt_config(kafka)
         self.pipeline = Pipeline(config, self._model, mode=Mode.FORWARD, seen=self._log.replica.seen)
+        if config.feedback and open_topic(kafka, config.name):
+            self._cases = CaseWriter(self.pipeline, config.name, config.feedback.window)
         warm_up(self.pipeline, self._status.has_api)
         self._past = PastTopic(kafka, self.pipeline, self._resources) if config.keeps_past else None
         schemas = self._schemas
@@ -153,6 +157,7 @@ class ClusterSession:
             message.partitions = {name: topic.partitions for name, topic in kafka.topics.items()}
         messages = [stamped(kafka, self._log, message, body)] if has_feedback or message.partitions else []
         messages += self._past.sendings() if self._past and results else []
+        messages += self._cases.sendings(results, message, self._log.heard) if self._cases else []
         if results or messages or kafka.has_moved:
             self._intake.commit(results, messages)
         # All the labels may be in other workers' partitions.
@@ -218,7 +223,7 @@ class ClusterSession:
         for holder in ("pipeline", "_intake", "_log"):
             vars(self).pop(holder, None)
         self._ledger_resources.close()
-        self._exchange = self._past = None
+        self._exchange = self._past = self._cases = None
 
     def _adopt_config(self, kafka: KafkaConnections) -> None:
         """An edit needs the user's word, once."""

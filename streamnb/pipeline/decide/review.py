@@ -73,19 +73,30 @@ class Queue:
     def __init__(self) -> None:
         self._entries: OrderedDict[str, Queued] = OrderedDict()  # by key, oldest first
         self._size = 0
+        self.news: list[tuple[str, Queued | None]] | None = None  # each addition and removal, if a `Clerk` wants them
 
     def add(self, key: str, entry: Queued) -> None:
-        self.remove(key)
+        if self.news is not None:
+            self.news.append((key, entry))
+        self._drop(key)
         self._entries[key] = entry
         self._size += sum(map(len, entry))
         while len(self._entries) > QUEUE_LENGTH or self._size > _QUEUE_BYTES:
-            self.remove(next(iter(self._entries)))
+            self._drop(next(iter(self._entries)))
 
     def __contains__(self, key: str) -> bool:
         return key in self._entries
 
     def remove(self, key: str) -> None:
+        if self.news is not None:
+            self.news.append((key, None))
+        self._drop(key)
+
+    def _drop(self, key: str) -> None:
         self._size -= sum(map(len, self._entries.pop(key, ())))
+
+    def items(self) -> list[tuple[str, Queued]]:
+        return list(self._entries.items())
 
     def newest(self, most: int, remembered: Container[str]) -> list[Queued]:
         return [entry for key, entry in reversed(self._entries.items()) if key in remembered][:most]

@@ -93,6 +93,7 @@ class KafkaSettings(Section):
 
     def check_topics(self, name: str, review_topic: str | None, episode_topic: str | None, keeps_past: bool) -> None:
         own = [self.inbox_topic(name), *cluster_topics(name), *[past_topic(name)] * (keeps_past and self.cluster)]
+        own += [console_topic(name)] if self.cluster else []
         topics = [*self.input_topics, *self.output_topics(name, review_topic, episode_topic), *own]
         for topic in topics:
             if topics.count(topic) > 1:
@@ -102,6 +103,10 @@ class KafkaSettings(Section):
         files = {key: str(directory / value) for key, value in self.properties.items() if is_path(key, value)}
         registry = self.schema_registry and self.schema_registry.relative_to(directory)
         return self.model_copy(update={"properties": self.properties | files, "schema_registry": registry})
+
+
+def console_topic(name: str) -> str:
+    return f"{name}-console"
 
 
 def cluster_topics(name: str) -> list[str]:
