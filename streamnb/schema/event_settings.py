@@ -15,6 +15,8 @@ ClassName = Annotated[str, BeforeValidator(label_text)]
 _PERIODS_HELD = 60
 RETRACT = "retract"
 DERIVED = "streamnb_derived"  # in an export: the names of an event's derived fields. Only `evaluate` heeds it
+BY = "by"  # who gave a label. Not a reserved field, since it may be a feature
+ACTION = "streamnb_action"  # on the console's labels; see `pipeline.cases.clerk`
 ERASE = "erase"  # not a reserved field, since it may be a feature
 
 

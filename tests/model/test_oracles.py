@@ -33,7 +33,9 @@ def columns(matrix):
 
 
 def test_the_conformance_exam_covers_every_type():
-    assert {options["type"] for options, _ in KINDS.values()} == set(TYPES)
+    """Those that no record sends have theirs in tests/service/test_derived.py."""
+    sent = {name for name, options in TYPES.items() if not options.is_derived}
+    assert {options["type"] for options, _ in KINDS.values()} == sent
 
 
 @pytest.mark.parametrize(("priors", "shares"), PRIORS)
