@@ -57,6 +57,7 @@ bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.decoders
 	.venv-bench/bin/python -m benchmarks.wire_formats
 	.venv-bench/bin/python -m benchmarks.growth
+	.venv-bench/bin/python -m benchmarks.past cost memory
 	.venv-bench/bin/python -m benchmarks.service
 	.venv-bench/bin/python -m benchmarks.api
 	.venv-bench/bin/python -m benchmarks.console
@@ -68,6 +69,7 @@ bench-quality: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.decisions
 	.venv-bench/bin/python -m benchmarks.history
 	.venv-bench/bin/python -m benchmarks.pieces
+	.venv-bench/bin/python -m benchmarks.past floods historian
 	.venv-bench/bin/python -m benchmarks.episodes
 	.venv-bench/bin/python -m benchmarks.input_health
 	.venv-bench/bin/python -m benchmarks.mail

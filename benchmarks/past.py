@@ -161,11 +161,12 @@ def cost():
 
 
 def memory(count):
-    """Every event has an author, a machine and a text of its own."""
-    features = {"size": "number", "posts": POSTS, "copies": COPIES}
+    """Every event has an author and a text of its own, and opens an episode."""
+    every_event = {"type": "count", "within": "2s", "alert_at": 2}
+    features = {"size": "number", "posts": POSTS, "copies": COPIES, "all": every_event}
     tables = {"features": features, "events": {"time": "at"}, "history": {"per": "author"}}
     tables |= {
-        "alert": {"class": "bad", "threshold": 0.5, "on_novel": True},
+        "alert": {"class": "bad", "threshold": 0.5},
         "episodes": {"per": "author", "open": [1, 1]},
     }
     letters, rows = str.maketrans("0123456789", "abcdefghij"), []

@@ -43,7 +43,7 @@ def amend(decoded: Decoded, joined: Joined, masks: FieldsByOp, derived: Derived 
         events[op] = with_mask(events[op], masks[op])
     if derived:
         ops = dict(zip(derived.arrivals.rows, derived.arrivals.ops))
-        decoded.derived = lambda row: derived.added(joined, ops[row]) if row in ops else {}
+        decoded.derived = lambda row: derived.to_store(joined, ops[row]) if row in ops else {}
     labeled_later = {each.entry.number for op, each in joined.relabeled.items() if op in joined.feedback}
     for (number, op), value in zip(built_on.items(), before):
         event = addition(op)._replace(mask=[]).to_event(events[op]) if number in labeled_later else Event({})

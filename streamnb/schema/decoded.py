@@ -9,6 +9,7 @@ import orjson
 from streamnb.compiled import Array
 from streamnb.records import Batch
 from streamnb.schema.events import Changes, Document, Event, EventBatch, RowErrors
+from streamnb.schema.packed_history import unpacked
 from streamnb.schema.read_columns import ReadEvents
 
 
@@ -63,7 +64,7 @@ class Decoded:
         if isinstance(self.events, ReadEvents):
             document, changes = self.events.documents.rows[row], self.events.reading(row).changes
         document = self.events.rows[row] if document is None else document
-        return document, changes | self.derived(row) if self.derived else changes
+        return document, changes | unpacked(self.derived(row)) if self.derived else changes
 
     def _stored(self, row: int, value: bytes) -> bytes:
         if not (row in self.masks or row in self.rewritten or isinstance(self.events, ReadEvents)):

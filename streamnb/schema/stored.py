@@ -6,6 +6,7 @@ import orjson
 
 from streamnb.schema import lenient_json
 from streamnb.schema.events import Changes, Document
+from streamnb.schema.packed_history import unpacked
 
 
 class Stored(NamedTuple):
@@ -22,7 +23,7 @@ class Stored(NamedTuple):
     @classmethod
     def of(cls, parsed: object) -> "Stored":
         if isinstance(parsed, list):
-            return cls(parsed[0], parsed[1], parsed[2] if len(parsed) > 2 else [])
+            return cls(parsed[0], unpacked(parsed[1]), parsed[2] if len(parsed) > 2 else [])
         return cls(cast(Document, parsed), {}, [])
 
     @classmethod

@@ -140,6 +140,15 @@ def test_results_depend_on_neither_batches_nor_restarts(seed, on_repeat):
     assert cut.saved == whole.saved
 
 
+def test_history_that_is_stored_packed_gives_the_same_results(monkeypatch):
+    plain, packed, records = everything(), everything(), mixed_stream(5, 120)
+    plain.feed(records, 9)
+    monkeypatch.setattr("streamnb.pipeline.past.derive._FEWEST_PACKED", 1)
+    packed.feed(records, 9)
+    assert any(b"~~history" in value for _, value in packed.pipeline.ledger.store.versions())
+    assert (packed.output, packed.saved) == (plain.output, plain.saved)
+
+
 def test_a_question_sees_the_past_and_changes_nothing():
     asked, quiet = everything(), everything()
     records = mixed_stream(3, 60)

@@ -24,8 +24,10 @@ from streamnb.schema.derived import DerivedFields
 from streamnb.schema.events import Changes, EventBatch
 from streamnb.schema.history_fields import ASPECTS, history_fields
 from streamnb.schema.number_reader import NumberReader
+from streamnb.schema.packed_history import packed
 
 _FOR_EVER = 2**62
+_FEWEST_PACKED = 16  # readings
 Faults = dict[int, dict[str, str]]  # "stuck" or "dead", by op and feature
 
 
@@ -44,6 +46,7 @@ class Derived(NamedTuple):
     fields: DerivedFields
     arrivals: Arrivals
     matrix: Array  # [op, field]
+    readings: list[str]  # whose history fields are the last of them
 
     def added(self, joined: Joined, op: int) -> Changes:
         """Return what an arrival adds to its event: a piece only the past of its own readings, and an edit nothing."""
@@ -52,6 +55,14 @@ class Derived(NamedTuple):
         places = self.fields.places
         names = [name for reading in joined.pieces[op].names for name in history_fields(reading) if name in places]
         return dict(zip(names, self.matrix[op, [places[name] for name in names]].tolist()))
+
+    def to_store(self, joined: Joined, op: int) -> Changes:
+        """Likewise, but packed where that is quicker."""
+        if len(self.readings) < _FEWEST_PACKED or op in joined.pieces or op in joined.edits:
+            return self.added(joined, op)
+        first = len(self.fields.names) - len(ASPECTS) * len(self.readings)
+        tallies = dict(zip(self.fields.names, self.matrix[op, :first].tolist()))
+        return tallies | packed(self.readings, self.matrix[op, first:])
 
 
 class _Readings:
@@ -109,7 +120,7 @@ class Deriver:
         if len(own) < len(joined.rows):
             matrix = np.full((len(joined.rows), own.shape[1]), np.nan)
             matrix[arrivals.ops] = own
-        derived = Derived(self._fields, arrivals, matrix)
+        derived = Derived(self._fields, arrivals, matrix, self._followed.names)
         if ledger and ledger.is_whole and not arrivals.is_new.all():
             self._repeat(decoded, joined, derived, ledger)
         return derived
