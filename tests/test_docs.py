@@ -88,7 +88,8 @@ def test_pages_that_need_no_broker(page, tmp_path):
 
 
 def test_a_late_label_finds_its_event(tmp_path):
-    (log,) = follow("docs/labels.md", tmp_path)
+    log, pieces = follow("docs/labels.md", tmp_path)
+    assert "2 predicted, 1 joined" in pieces
     assert "1 predicted" in log and "1 joined" in log
 
 

@@ -64,7 +64,7 @@ class History:
             if None not in (x, distance) and scaled(name, x) is not None:
                 distances[name, aspect] = scaled(name, distance) - scaled(name, 0)
                 means |= {(name, aspect): scaled(name, x - distance)} if aspect == "short" else {}
-        return distances, Inputs(distances | means, {}, {}, update_seq)
+        return distances, Inputs(distances | means, {}, {}, update_seq, None)
 
     def evidence(self, aspects, share, classes):
         distances, inputs = aspects

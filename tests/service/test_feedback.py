@@ -127,7 +127,7 @@ def test_feedback_does_not_depend_on_batches_or_restarts(method, seed):
 
     records = tangle(seed)
     singly = outcome(1, 0)
-    assert len(singly[3]) == len(OUTCOMES)
+    assert set(singly[3]) == set(OUTCOMES) - {"assembled"}
     assert [outcome(7, 300), outcome(30, 123), outcome(600, 0)] == [singly] * 3
 
 
@@ -162,7 +162,7 @@ def test_a_long_mixed_stream_equals_an_offline_fit(batch, tmp_path):
     run.feed(traffic.records(5000), batch)
     (tmp_path / "model.npz").write_bytes(run.saved)
     traffic.check_model(Classifier.load(tmp_path / "model.npz"))
-    assert run.counters.outcomes.total() == 5000 and set(run.outcomes) == set(OUTCOMES) - {"erased"}
+    assert run.counters.outcomes.total() == 5000 and set(run.outcomes) == set(OUTCOMES) - {"erased", "assembled"}
 
 
 @pytest.mark.parametrize("batch", [1, 256])

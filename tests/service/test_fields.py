@@ -140,7 +140,7 @@ def test_a_default_fills_an_absent_field_and_leaves_a_late_label_alone():
         ({"x*": number(default=0)}, {}, "not a pattern"),
         ({"x": number(missing=-9999)}, {}, "a list of words and numbers"),
         ({"x": number(form="a")}, {}, "did you mean 'from'"),
-        ({"x": "number"}, {"unwrap": "avro"}, "'connect', 'debezium' or 'cloudevents'"),
+        ({"x": "number"}, {"unwrap": "avro"}, "'connect', 'debezium', 'cloudevents' or 'mail'"),
     ],
 )
 def test_a_config_that_cannot_work_says_why(features, events, message):

@@ -116,4 +116,4 @@ def test_a_rebuild_does_not_remember_an_event_whose_label_was_refused():
     run = Driven(X, events={"classes": ["a", "b"]}, feedback={})
     pipeline = run.pipeline
     decoded = pipeline.codec.decode(batch_of([event(1, label="typo"), event(2, label="a")]), feedback=True)
-    assert pipeline.joiner.reenter_events(decoded, Admission(pipeline.model), range(len(decoded.keys))) == [1]
+    assert pipeline.joiner.reenter_events(decoded, Admission(pipeline.model), range(len(decoded.keys)), 0) == [1]
