@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 from tests.service.test_pages import MARKUP, browser, check_layout, page  # noqa: F401
 from tests.support import console_api, forum
-from tests.support.commands import Process
+from tests.support.commands import Process, write_config
 from tests.support.deployment import Deployment
 
 # ruff: noqa: F811  (the fixtures that are imported above)
@@ -256,6 +256,33 @@ def test_users_text_stays_text_however_large(served, page):
     click(page, "Label 1 event")
     served.comes_to(**{key: "spam"})
     assert not [url for url in requested if not re.match(rf"http://127.0.0.1:{served.port}/($|[#?]|v1/)", url)]
+
+
+def test_a_mails_html_stays_text_and_loads_nothing(tmp_path, page):
+    def mail(subject, html):
+        return f"From: a@b.example\nSubject: {subject}\nContent-Type: text/html\n\n{html}\n".encode()
+
+    tables = {"features": {"subject": "text", "body": "text"}, "events": {"unwrap": "mail"}, "feedback": {}}
+    config = write_config(tmp_path / "mail.toml", alert={"class": "spam", "threshold": 0.5}, **tables)
+    with Process(tmp_path, "serve", config) as worker:
+        worker.ready()
+        for number in range(30):
+            label, text = ("spam", SPAM) if number % 2 else ("ham", "see you at lunch")
+            worker.post(f"/v1/events?label={label}", mail(number, text), 202, Content_Type="message/rfc822")
+        loaded = f"http://127.0.0.1:{worker.port}/loaded"
+        html = f'<img src="{loaded}"><link rel="stylesheet" href="{loaded}"><script>fetch("{loaded}")</script>'
+        html += f"<p><b>{SPAM}</b> &lt;img src={loaded}&gt;</p>"
+        worker.post("/v1/events?id=m1", mail(f'<img src="{loaded}">', html), 202, Content_Type="message/rfc822")
+        worker.until(lambda: worker.request("GET", "/v1/events/m1")[0] == 200, "the mail")
+        requests = []
+        page.on("request", lambda request: requests.append(request.url))
+        visit(page, worker, "alerts")
+        expect(rows(page).first).to_contain_text("m1")
+        visit(page, worker, "events/m1")
+        expect(page.locator(".event").last).to_contain_text(f"{SPAM} <img src={loaded}>")
+        expect(page.locator(".event mark.for").first).to_have_text("win")
+        assert page.locator("main img, main b, main script").count() == 0
+        assert requests and not any(url.endswith("/loaded") for url in requests)
 
 
 def test_an_erased_event_goes_from_every_view_that_is_open(served, browser):

@@ -33,7 +33,7 @@ def classes(run):
 
 
 def queued(run):
-    return [orjson.loads(each.prediction) for each in run.pipeline.review.queue.newest(99, run.pipeline.ledger.numbers)]
+    return [orjson.loads(each.prediction) for _, each in reversed(run.pipeline.review.queue.items())]
 
 
 OWN = {"id": "A0", "label": "good"}

@@ -136,7 +136,7 @@ def test_budgets_and_figures_count_a_part_once():
     assert 80 <= len(alerted) <= 100 and 70 <= len(reviewed) == len(set(reviewed)) <= 115
     assert sum(event["label"] == "bad" for event in events if event["id"] in alerted) > 0.8 * len(alerted)
     assert run.pipeline.metrics.labeling.predicted.sum(axis=1).tolist() == [1000 - len(alerted), len(alerted)]
-    queued = run.pipeline.review.queue.newest(1000, run.pipeline.ledger.numbers)
+    queued = [each for _, each in reversed(run.pipeline.review.queue.items())]
     assert len(queued) == len(reviewed) and all(len(orjson.loads(each.event)) == 4 for each in queued)
 
 

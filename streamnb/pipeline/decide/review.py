@@ -11,7 +11,7 @@ The method is uncertainty sampling beside a random sample with inverse-probabili
 
 import hashlib
 from collections import OrderedDict
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -97,9 +97,6 @@ class Queue:
 
     def items(self) -> list[tuple[str, Queued]]:
         return list(self._entries.items())
-
-    def newest(self, most: int, remembered: Container[str]) -> list[Queued]:
-        return [entry for key, entry in reversed(self._entries.items()) if key in remembered][:most]
 
     @staticmethod
     def depends_on(settings: PipelineSettings) -> Table:
