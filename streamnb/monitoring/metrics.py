@@ -116,10 +116,10 @@ def _throughput(summary: Summary) -> Iterator[Metric]:
 
 
 def _episodes(summary: Summary) -> Iterator[Metric]:
-    if (kinds := summary.open_episodes) is not None:
-        yield _metric("episodes_open", "Episodes that are open.", kinds.total())
-        yield _metric("sensor_episodes_open", "Those of them that are about a stuck or dead sensor.", kinds["sensor"])
-        yield _metric("episodes_total", "Episodes opened.", summary.activity.counters.episodes)
+    kinds = summary.open_episodes
+    yield _metric("episodes_open", "Episodes that are open.", kinds.total())
+    yield _metric("sensor_episodes_open", "Those of them that are about a stuck or dead sensor.", kinds["sensor"])
+    yield _metric("episodes_total", "Episodes opened.", summary.activity.counters.episodes)
 
 
 def _service(activity: Activity) -> Iterator[Metric]:

@@ -42,7 +42,7 @@ class Summary:
     alert: AlertSettings | None
     vocabularies: dict[str, TableSize]
     ledger: LedgerSize | None
-    open_episodes: Counter[Kind] | None
+    open_episodes: Counter[Kind]
 
     @cached_property
     def sample(self) -> Sample:
@@ -72,5 +72,5 @@ def summarise(pipeline: Pipeline, activity: Activity) -> Summary:
         pipeline.settings.alert,
         {each.features[0].name: size for each in model.feature_models if (size := each.table_size())},
         LedgerSize(len(ledger.numbers), len(ledger.waiting) + activity.waiting_labels) if ledger else None,
-        pipeline.past.open_episodes() if pipeline.settings.episodes else None,
+        pipeline.past.open_episodes(),
     )
