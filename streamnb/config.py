@@ -82,6 +82,14 @@ class Config(PipelineSettings):
     http: HttpSettings | None = None
 
     @model_validator(mode="after")
+    def _check_floods(self) -> Self:
+        """Not for a pipeline's own settings, since a model file has the features without the alert."""
+        for name, options in self.features.items():
+            if options.tally and options.tally.alert_at and not self.alert:
+                raise ValueError(f"{name!r}: alert_at needs an [alert] table, which says what classes are harmless")
+        return self
+
+    @model_validator(mode="after")
     def _check_kafka(self) -> Self:
         if self.kafka:
             if not re.fullmatch(TOPIC_NAME, self.name):

@@ -42,7 +42,6 @@ def on_own_topics(text, bootstrap, prefix):
     """With any config in it pointed at the test's broker, under names that begin with `prefix`."""
     if not bootstrap:
         return text
-    text = text.replace(" history.state/", f" {prefix}history.state/")
     text = re.sub(r'^((?:name|path|\w+_topics?) = \[?")', rf"\1{prefix}", text, flags=re.MULTILINE)
     # A state belongs to one name, so the config that `init` drafts needs the prefix too.
     text = re.sub(r"^(streamnb init .*?) > ", rf"\1 | sed 's/^name = ./&{prefix}/' > ", text, flags=re.MULTILINE)

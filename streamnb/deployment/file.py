@@ -30,7 +30,6 @@ from streamnb.worker.local_state import LocalState
 
 log = logging.getLogger("streamnb")
 DEAD_LETTERS = "dead-letters.jsonl"
-EPISODES = "episodes.jsonl"
 _FILES_REMEMBERED = 10_000
 _IDLE_SECONDS = 0.05
 
@@ -49,9 +48,12 @@ class FileSession:
         self._applied = 0  # of the inbox's records
         self._submitted: list[Record] = []  # the last batch, if it was the inbox's
         self._output = Sink(output and output.resolve()) if source or output else None
+        # They name groups, so they go beside the predictions and not in the state, which `erase` must leave clean.
+        self._episodes = None
+        if output and local.config.episodes and (output.is_file() or not output.exists()):
+            self._episodes = Sink(output.resolve().with_suffix(".episodes.jsonl"))
         self._encoder = text_encoder(local.config)
         self._dead_letters = Sink(local.store.directory / DEAD_LETTERS)
-        self._episodes = Sink(local.store.directory / EPISODES)
         if source and self._dead_letters.path and source.is_same_file(self._dead_letters.path):
             raise InputError(
                 f"{source.name} is where this run puts what it rejects. To try those events again, take them out "
@@ -86,14 +88,12 @@ class FileSession:
         self._applied = min(files.inbox, self._inbox.end())  # an inbox that was deleted is numbered afresh
         if files.dead_letters is not None:
             self._dead_letters.cut_back(files.dead_letters)
-        if files.episodes is not None:
-            self._episodes.cut_back(files.episodes)
-        if self._output and self._output.path:
+        for sink in self._output_files:
             # A file that this state has not written to is replaced, as the shell's > would do.
-            length = files.outputs.get(str(self._output.path), 0)
+            length = files.outputs.get(str(sink.path), 0)
             if length is not None:
-                self._output.cut_back(length)
-            self._output.write(b"")
+                sink.cut_back(length)
+            sink.write(b"")
         if self._source:
             self._resume(self._source, files)
         self.checkpoint()
@@ -130,7 +130,7 @@ class FileSession:
             self._output.write(as_lines(results.output, self._encoder))
         if results and results.output.dead:
             self._dead_letters.write(b"".join(map(dead_letter_line, results.output.dead)))
-        if results and results.output.episodes:
+        if results and self._episodes:
             self._episodes.write(b"".join(line + b"\n" for _, line in results.output.episodes))
         if self._submitted:
             self._applied = self._submitted[-1].offset
@@ -155,12 +155,11 @@ class FileSession:
             files.inputs = [bookmark[:] for bookmark in dict.fromkeys(bookmarks)][-_FILES_REMEMBERED:]
             self._note_progress(files)
         files.dead_letters = _length_to_keep(self._dead_letters, final)
-        files.episodes = _length_to_keep(self._episodes, final)
         files.inbox = self._applied
         files.inbox_output = None
         if self._output and self._output.path:
             files.inbox_output = str(self._output.path)
-            outputs = files.outputs | {str(self._output.path): _length_to_keep(self._output, final)}
+            outputs = files.outputs | {str(sink.path): _length_to_keep(sink, final) for sink in self._output_files}
             files.outputs = dict(list(outputs.items())[-_FILES_REMEMBERED:])
         self._local.save(final, then=lambda: self._inbox.trim(self._applied))
         if not final:  # a file's columns were chosen for the old config
@@ -174,10 +173,12 @@ class FileSession:
             self._local.activity.lag = {("inbox", 0): end - self._applied}
 
     def close(self) -> None:
-        if self._output:
-            self._output.close()
-        self._dead_letters.close()
-        self._episodes.close()
+        for sink in filter(None, [self._output, self._episodes, self._dead_letters]):
+            sink.close()
+
+    @property
+    def _output_files(self) -> list[Sink]:
+        return [sink for sink in (self._output, self._episodes) if sink and sink.path]
 
     def _note_progress(self, files: FilePositions) -> None:
         if self._bookmark in (self._began_at, self._noted):

@@ -172,9 +172,6 @@ class PipelineSettings(ModelTables):
             raise ValueError("feedback.lot must be another field than the id and the label")
         if self.episodes and not self.alert:
             raise ValueError("[episodes] needs an [alert] table, since an episode is a run of alerts")
-        for name, options in self.features.items():
-            if options.tally and options.tally.alert_at and not self.alert:
-                raise ValueError(f"{name!r}: alert_at needs an [alert] table, which says what classes are harmless")
         declared = self.declared_classes
         if not (self.alert and declared):
             return self

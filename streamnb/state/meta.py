@@ -24,7 +24,6 @@ class FilePositions(BaseModel, defer_build=True):
     # The length to which a crash cuts each output back, or None after a clean stop.
     outputs: dict[str, int | None] = {}
     dead_letters: int | None = None
-    episodes: int | None = None
     inbox: int = 0  # the number of its last record that has been applied
     inbox_output: str | None = None  # the file that its predictions last went to
 

@@ -42,7 +42,6 @@ _CONTENTS = [
     "journal.jsonl",
     "timeline.json*",
     "dead-letters.jsonl",
-    "episodes.jsonl",
     "checkpoint-wanted",
     "lock",
     "borrowed.lock",

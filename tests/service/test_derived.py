@@ -9,8 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamnb import ConfigError
+from streamnb.config import Config
 from streamnb.pipeline import questions
 from streamnb.records import Batch
+from tests.support.commands import write_events
 from tests.support.pipelines import Driven, sent
 
 POSTS = {"type": "count", "per": "author", "within": "10s"}
@@ -243,4 +245,12 @@ def test_a_count_is_learned_and_its_reason_is_in_words():
 )
 def test_a_bad_setting_is_named(features, message):
     with pytest.raises(ConfigError, match=message):
-        Driven({"text": "text"} | features)
+        Config.read({"name": "forum", "features": {"text": "text"} | features})
+
+
+def test_a_model_file_counts_within_the_file_that_it_is_given(cli, tmp_path):
+    run = forum(copies={"alert_at": 3}, alert={"class": "spam", "threshold": 0.9})
+    run.feed(post(n, author=n // 20 * n, label="ham" if n // 20 else "spam") for n in range(40))
+    (tmp_path / "model.npz").write_bytes(run.saved)
+    out = cli("predict", "model.npz", write_events(tmp_path / "new.jsonl", map(post, range(3))), "--explain", 20).out
+    assert "3 events of this author within 10s" in out or "3 near-copies within 1m" in out

@@ -146,15 +146,36 @@ def test_erasing_a_groups_last_event_forgets_its_name():
     assert not any(b"Zebulon" in each.data for each in line.run.pipeline.ledger.store.past.everything())
 
 
+def test_once_an_authors_events_are_erased_the_state_does_not_hold_the_name(cli, tmp_path):
+    line = Line()
+    features = FEATURES | {"posts": {"type": "count", "per": "author", "within": "1m"}}
+    tables = {"features": features, "events": {"time": "at"}, "alert": ALERT, "feedback": {}}
+    config = write_config(
+        tmp_path / "line.toml", history={"per": "author"}, episodes={"per": "author", "quiet": 2}, **tables
+    )
+    events = [*line.history(), *line.events("!!..!!", author="Zebulon"), *line.events("....")]
+    cli("run", config, "--input", write_events(tmp_path / "in.jsonl", events), "--output", "out.jsonl")
+    assert (tmp_path / "out.episodes.jsonl").read_text().count("Zebulon") == 3
+    cli("erase", config, "--where", "author=Zebulon")
+    files = [path for path in (tmp_path / "line.state").rglob("*") if path.is_file()]
+    assert [path.name for path in files if b"zebulon" in path.read_bytes().lower()] == []
+
+
 def test_a_run_on_files_keeps_their_records_and_a_flat_prediction_names_its_own(cli, tmp_path):
     line = Line()
     tables = {"features": FEATURES, "alert": ALERT, "episodes": {"quiet": 2}, "output": {"format": "flat"}}
     config = write_config(tmp_path / "line.toml", **tables)
-    cli("run", config, "--input", write_events(tmp_path / "a.jsonl", [*line.history(), *line.events("!!")]))
-    out = cli("run", config, "--input", write_events(tmp_path / "b.jsonl", line.events(".."))).out
-    opened, closed = map(orjson.loads, (tmp_path / "line.state" / "episodes.jsonl").read_text().splitlines())
+    for events in [*line.history(), *line.events("!!")], line.events(".."):
+        cli("run", config, "--input", write_events(tmp_path / "in.jsonl", events), "--output", "out.jsonl")
+    opened, closed = map(orjson.loads, (tmp_path / "out.episodes.jsonl").read_text().splitlines())
+    out = (tmp_path / "out.jsonl").read_text()
     assert (opened["state"], closed["state"], closed["first"]) == ("open", "closed", None)
-    assert [orjson.loads(each)["episode"] for each in out.splitlines()] == [opened["episode"], None]
+    assert [orjson.loads(each)["episode"] for each in out.splitlines()] == [
+        None,
+        opened["episode"],
+        opened["episode"],
+        None,
+    ]
 
 
 @pytest.mark.parametrize(

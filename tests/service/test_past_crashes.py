@@ -10,7 +10,7 @@ import pytest
 
 from streamnb.config import Config
 from streamnb.deployment.cluster.session import ClusterSession
-from streamnb.deployment.file import EPISODES, FileSession
+from streamnb.deployment.file import FileSession
 from streamnb.deployment.inputs import open_source
 from streamnb.deployment.kafka import KafkaSession
 from streamnb.state.inbox import LocalInbox
@@ -160,7 +160,7 @@ def test_a_file_run_killed_at_each_step_in_turn(clean):
                 config,
                 lambda local, _: FileSession(local, open_source(str(path), FileOptions(), config.spec), output, inbox),
             )
-            return output.read_bytes(), (directory / "state" / EPISODES).read_bytes()
+            return output.read_bytes(), (directory / "out.episodes.jsonl").read_bytes()
 
     expected = run(undisturbed := Fuse())
     assert expected[0].startswith(clean.output) and expected[0].count(b"\n") == 45 and expected[1]
