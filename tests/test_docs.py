@@ -44,7 +44,9 @@ def on_own_topics(text, bootstrap, prefix):
         return text
     text = re.sub(r'^((?:name|path|\w+_topics?) = \[?")', rf"\1{prefix}", text, flags=re.MULTILINE)
     # A state belongs to one name, so the config that `init` drafts needs the prefix too.
-    text = re.sub(r"^(streamnb init .*?) > ", rf"\1 | sed '1,/^name = /s/^name = ./&{prefix}/' > ", text, flags=re.MULTILINE)
+    text = re.sub(
+        r"^(streamnb init .*?) > ", rf"\1 | sed '1,/^name = /s/^name = ./&{prefix}/' > ", text, flags=re.MULTILINE
+    )
     text = text.replace("\n[kafka]\n", f'\n[http]\nlisten = "127.0.0.1:{free_port()}"\n\n[kafka]\n')
     return text.replace("localhost:9092", bootstrap)
 
