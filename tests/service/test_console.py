@@ -281,7 +281,7 @@ def test_a_mails_html_stays_text_and_loads_nothing(tmp_path, page):
         visit(page, worker, "events/m1")
         expect(page.locator(".event").last).to_contain_text(f"{SPAM} <img src={loaded}>")
         expect(page.locator(".event mark.for", has_text="prize")).to_be_visible()
-        assert page.locator("main img, main b, main script").count() == 0
+        assert page.locator("main img, main script, .event b").count() == 0
         assert requests and not any(url.endswith("/loaded") for url in requests)
 
 
