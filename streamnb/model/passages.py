@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamnb.compiled import Array
+from streamnb.compiled import Array, helper
 
 PASSAGE = np.dtype(
     [
@@ -42,3 +42,13 @@ class Passages(NamedTuple):
 
 
 NO_PASSAGES = Passages.none_yet(0, 0)
+
+
+@helper
+def pooled(values: Array, served: Array) -> tuple[float, float]:
+    """Return the sum of the served classes' values, and that of the others'."""
+    own = others = 0.0
+    for k in range(len(served)):
+        own += values[k] * served[k]
+        others += values[k] * (1.0 - served[k])
+    return own, others

@@ -15,7 +15,7 @@ import numpy as np
 from streamnb.compiled import Array, Struct, helper
 from streamnb.model.features import event_models
 from streamnb.model.features.event_models import AMOUNT, DOCUMENTS, TOKENS, Counts, Scratch
-from streamnb.model.passages import COUNTS, SERVED
+from streamnb.model.passages import COUNTS, SERVED, pooled
 from streamnb.model.stats.maths import ln
 from streamnb.model.stats.token_table import LABELS, PAYLOAD
 
@@ -26,17 +26,8 @@ _LEAST_MARGIN = 2.5  # a window with less could hardly decide, and is not worth 
 
 
 @helper
-def _pooled(values: Array, served: Array) -> tuple[float, float]:
-    own = others = 0.0
-    for k in range(len(served)):
-        own += values[k] * served[k]
-        others += values[k] * (1.0 - served[k])
-    return own, others
-
-
-@helper
 def _usual_windows(counts: Counts, served: Array) -> float:
-    tokens, documents = _pooled(counts.totals[TOKENS], served)[1], _pooled(counts.totals[DOCUMENTS], served)[1]
+    tokens, documents = pooled(counts.totals[TOKENS], served)[1], pooled(counts.totals[DOCUMENTS], served)[1]
     return max(tokens / documents / _STRIDE, _FEWEST_WINDOWS) if documents > 0.0 else _FEWEST_WINDOWS
 
 
@@ -47,14 +38,14 @@ def _set_margins(counts: Counts, bag: Array, served: Array, margins: Array) -> f
     Returns the most that any window's margin could be, by the Cauchy-Schwarz inequality.
     """
     settings = counts.settings[0]
-    own_size, other_size = _pooled(counts.totals[AMOUNT], served)
+    own_size, other_size = pooled(counts.totals[AMOUNT], served)
     mean_size = 0.5 * (own_size + other_size) / settings.gain + 1.0
     own_slope = mean_size / (settings.alpha * (own_size + settings.gain))
     other_slope = mean_size / (settings.alpha * (other_size + settings.gain))
     for i in range(len(bag)):
         margins[i] = 0.0
         if bag[i].entry >= 0 and counts.table.rows[bag[i].entry, LABELS] > 0.0:
-            own, others = _pooled(counts.table.rows[bag[i].entry, PAYLOAD:], served)
+            own, others = pooled(counts.table.rows[bag[i].entry, PAYLOAD:], served)
             margins[i] = (1.0 + own_slope * own) / (1.0 + other_slope * others)
     for i in range(len(bag)):
         margins[i] = ln(margins[i])

@@ -10,7 +10,7 @@ import numpy as np
 from streamnb.compiled import Array, Struct, helper, kernel
 from streamnb.model.mixers import base
 from streamnb.model.mixers.base import Mixer
-from streamnb.model.passages import COUNTS, LIFT, LINEAR, NO_PASSAGES, SERVED
+from streamnb.model.passages import COUNTS, LIFT, LINEAR, NO_PASSAGES, SERVED, pooled
 from streamnb.model.stats.maths import TINY, ln, softmax
 from streamnb.model.workspace import NOT_KEPT, Workspace
 from streamnb.schema.steps import STEP
@@ -30,15 +30,6 @@ def mix_and_choose(mixer: Mixer, workspace: Workspace) -> None:
 
 def warm_up() -> None:
     _choose(*NO_PASSAGES, np.zeros(0, STEP), NOT_KEPT, np.zeros((0, 0, 0)), NOT_KEPT)
-
-
-@helper
-def _shares(probabilities: Array, served: Array) -> tuple[float, float]:
-    own = others = 0.0
-    for k in range(len(served)):
-        own += probabilities[k] * served[k]
-        others += probabilities[k] * (1.0 - served[k])
-    return own, others
 
 
 @helper
@@ -64,8 +55,8 @@ def _choose(found: Array, by_class: Array, steps: Array, weights: Array, evidenc
         for k in range(len(whole)):
             lifted[k] = ln(whole[k]) + own[LIFT, k] if whole[k] > TINY else -np.inf
         is_scored = softmax(lifted)
-        served, others = _shares(lifted, own[SERVED])
-        if is_scored and served >= _LEAST_SHARE and others < _shares(whole, own[SERVED])[1]:
+        served, others = pooled(lifted, own[SERVED])
+        if is_scored and served >= _LEAST_SHARE and others < pooled(whole, own[SERVED])[1]:
             found[row].decided = 1
             for k in range(len(whole)):
                 whole[k] = lifted[k]
