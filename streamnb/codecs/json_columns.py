@@ -11,9 +11,9 @@ msgspec decodes each record into a row that has a place for every field of the s
    So a stream that it does not suit pays next to nothing.
 """
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Collection, Iterable, Sequence, Set
 from contextlib import suppress
-from itertools import chain, pairwise
+from itertools import pairwise
 from operator import itemgetter
 from typing import Annotated, cast
 
@@ -36,9 +36,8 @@ _LEAST_BYTES_PER_FIELD = 4  # with less, most of a row's places are empty, and i
 _LONGEST_REST = 256  # batches
 _NOTHING = None, ABSENT
 _Row = tuple[object, ...]
-_Number = float | None
-# orjson reads a larger integer as a float.
-_Scalar = str | float | bool | Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | None
+_Number = float | Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | None  # orjson reads a larger one as a float
+_Scalar = str | bool | _Number
 
 
 class _Layout:
@@ -52,16 +51,25 @@ class _Layout:
         self.unseen = [] if label_field in self.names else [label_field]  # the first label may be long in coming
         self.number_places = {name: place for place, name in enumerate(numbers)}
         self.other_places = {name: place for place, name in enumerate(others + self.unseen, len(numbers))}
-        renamed = {f"field_{place}": name for name, place in (self.number_places | self.other_places).items()}
+        self.places = self.number_places | self.other_places
+        renamed = {f"field_{place}": name for name, place in self.places.items()}
         members = [
             (each, _Number if name in self.number_places else _Scalar, ABSENT if name in marked else None)
             for each, name in renamed.items()
         ]
         struct = msgspec.defstruct("Event", members, rename=renamed, forbid_unknown_fields=True, gc=False)
         self._decode = msgspec.json.Decoder(struct).decode
+        self._struct = struct
 
     def decode(self, values: Sequence[bytes]) -> list[_Row]:
         return list(map(msgspec.structs.astuple, map(self._decode, values)))
+
+    def rows_of(self, events: Collection[Event]) -> list[_Row] | None:
+        """None if one of them has no such row, as when it has a mask."""
+        with suppress(msgspec.MsgspecError):
+            if {dict}.issuperset(map(type, events)):
+                return [msgspec.structs.astuple(msgspec.convert(event, self._struct)) for event in events]
+        return None
 
 
 class ColumnDecoder:
@@ -131,48 +139,71 @@ class ColumnDecoder:
 
 
 class _FlatEvents(EventBatch):
-    """A numeric feature's value as it was sent, whole or not, is only in `rows`."""
+    __slots__ = ("_flat", "_layout", "_matrix", "_wholes")
 
-    __slots__ = ("_flat", "_layout", "_matrix", "_texts")
-
-    def __init__(self, flat: list[_Row], layout: _Layout, texts: Sequence[bytes]) -> None:
-        super().__init__(LazyRows(lambda row: cast(Event, loads(texts[row])), len(flat)))
+    def __init__(self, flat: list[_Row], layout: _Layout, wholes: Sequence[bytes | Event]) -> None:
+        super().__init__(LazyRows(lambda row: loads(each) if type(each := wholes[row]) is bytes else each, len(flat)))
         self._flat = flat
         self._layout = layout
-        self._texts = texts
+        self._wholes = wholes
         self._matrix: Array | None = None
 
+    def __len__(self) -> int:
+        return len(self._flat)
+
     def take(self, rows: Sequence[int]) -> EventBatch:
-        flat, texts = self._flat, self._texts
-        return _FlatEvents([flat[row] for row in rows], self._layout, [texts[row] for row in rows])
+        return self.among(rows, {})
+
+    def among(self, rows: Sequence[int], others: dict[int, Event]) -> EventBatch:
+        is_all = rows == range(len(self))
+        if is_all and not others:
+            return self
+        if (their_rows := self._layout.rows_of(others.values())) is None:
+            return super().among(rows, others)
+        flat = self._flat.copy() if is_all else [self._flat[row] for row in rows]
+        wholes = list(self._wholes) if is_all else [self._wholes[row] for row in rows]
+        for (place, event), row in zip(others.items(), their_rows):
+            flat[place], wholes[place] = row, event
+        return _FlatEvents(flat, self._layout, wholes)
 
     def as_the_model_sees_them(self) -> EventBatch:
         return self
 
     def value(self, row: int, name: str) -> object:
-        return self.values_at([row], name)[0]
+        return self.cells([row], [name])[0]
 
     def values(self, name: str) -> list[object]:
-        return super().values(name) if name in self._layout.number_places else self._other_values(self._flat, name)
+        if name not in self._layout.places:
+            return [None] * len(self)
+        return self._without_marks(self.sent(name), name)
 
     def values_at(self, rows: Sequence[int], name: str) -> list[object]:
-        if name in self._layout.number_places:
-            return super().values_at(rows, name)
-        return self._other_values(list(map(self._flat.__getitem__, rows)), name)
+        flat, place = self._flat, self._layout.places.get(name)
+        return [None] * len(rows) if place is None else self._without_marks([flat[row][place] for row in rows], name)
 
-    def sent(self, name: str, as_numbers: bool) -> list[object]:
-        layout = self._layout
-        if name in layout.number_places and not as_numbers:
-            return super().sent(name, as_numbers)
-        place = layout.number_places.get(name, layout.other_places.get(name))
+    def cells(self, rows: Sequence[int], names: Sequence[str]) -> list[object]:
+        flat, places = self._flat, map(self._layout.places.get, names)
+        values = [None if place is None else flat[row][place] for row, place in zip(rows, places)]
+        return self._without_marks(values, *self._layout.marked)
+
+    def sent(self, name: str) -> list[object]:
+        place = self._layout.places.get(name)
         return [ABSENT] * len(self) if place is None else [row[place] for row in self._flat]
 
-    def _other_values(self, flat: list[_Row], name: str) -> list[object]:
-        place = self._layout.other_places.get(name)
-        if place is None:
-            return [None] * len(flat)
-        values = [row[place] for row in flat]
-        return [None if value is ABSENT else value for value in values] if name in self._layout.marked else values
+    def _without_marks(self, values: list[object], *names: str) -> list[object]:
+        if self._layout.marked.isdisjoint(names):
+            return values
+        return [None if value is ABSENT else value for value in values]
+
+    def rows_with_only(self, rows: Sequence[int], names: Set[str]) -> list[int]:
+        places = self._layout.places
+        own = [places[name] for name in names if name in places]
+        nulls = len(places) - len(own)  # that the other fields make up
+        found = [row for row in rows if self._flat[row].count(None) >= nulls]
+        if len(own) < 2:
+            return super().rows_with_only(found, names)
+        pick = itemgetter(*own)
+        return [row for row in found if self._flat[row].count(None) - pick(self._flat[row]).count(None) == nulls]
 
     def numbers(self, fields: FieldNames) -> Array | None:
         layout = self._layout
@@ -196,7 +227,7 @@ class _FlatEvents(EventBatch):
         doubtful: Iterable[int] = range(len(self))
         if layout.numbers and layout.numbers[0] in names:
             doubtful = np.isnan(self._numbers()[:, 0]).nonzero()[0].tolist()
-        for name, place in chain(layout.number_places.items(), layout.other_places.items()):
+        for name, place in layout.places.items():
             if name in names and not (doubtful := [row for row in doubtful if self._flat[row][place] in _NOTHING]):
                 return []
         return [row for row in doubtful if names.isdisjoint(self.rows[row])]

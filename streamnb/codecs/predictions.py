@@ -22,6 +22,17 @@ _ALERT = FLAG_COMBINATIONS  # joins the flags, in choosing a line's ending
 # for each class; and last, the key of each visible class's probability.
 _OPENING, _LABELS_SEEN, _ENDINGS = range(3)
 _CLASSES = _ENDINGS + 2 * _ALERT
+_FIRST_REASON, _NEXT_REASON, _VALUE, _WEIGHT, _PASSAGE, _AFTER_REASONS = range(6)
+
+
+def _packed(pieces: list[bytes]) -> tuple[Array, Array]:
+    """Return them end to end, and where each starts."""
+    return np.frombuffer(b"".join(pieces), np.uint8), np.cumsum([0, *map(len, pieces)])
+
+
+_OF_REASONS = _packed(
+    [b',"because":[{"feature":', b'},{"feature":', b',"value":', b',"weight":', b',"passage":true', b"}]}\n"]
+)
 
 
 class PredictionEncoder:
@@ -35,8 +46,7 @@ class PredictionEncoder:
         keys = [b",%b:" % orjson.dumps(name) for name in visible.values()]
         if keys:
             keys[0] = keys[0].removeprefix(b",")
-        self._pieces = np.frombuffer(b"".join(pieces + keys), np.uint8)
-        self._starts = np.cumsum([0, *map(len, pieces + keys)])
+        self._pieces, self._starts = _packed(pieces + keys)
         self.line_bytes = 5 * max(map(len, pieces)) + sum(map(len, keys)) + 20  # at most, less the id and numbers
 
     def encode(self, ids: list[object], steps: Array, probabilities: Array, alerts: Array, labels: Array) -> bytes:
@@ -59,11 +69,26 @@ def with_fields(lines: bytes, extras: Mapping[int, dict[str, object]]) -> bytes:
     >>> with_fields(b'{"id":1}\\n', {0: {"alert": True}})
     b'{"id":1,"alert":true}\\n'
     """
+    if not extras:
+        return lines
     split = lines.split(b"\n")
     for place, more in extras.items():
         if more:
             split[place] = b"%b,%b" % (split[place][:-1], orjson.dumps(more)[1:])
     return b"\n".join(split)
+
+
+def with_reasons(
+    lines: bytes, places: Array, features: list[str], values: list[object], weights: Array, are_passages: Array
+) -> bytes:
+    """Add `because` to some lines. `places` has each reason's line, in rising order.
+
+    >>> with_reasons(b'{"id":1}\\n', np.array([0]), ["weight"], [490], np.array([2.5]), np.array([False]))
+    b'{"id":1,"because":[{"feature":"weight","value":490,"weight":2.5}]}\\n'
+    """
+    lists = orjson.dumps(features), orjson.dumps(values), orjson.dumps(weights, option=orjson.OPT_SERIALIZE_NUMPY)
+    out = np.empty(len(lines) + sum(map(len, lists)) + len(_OF_REASONS[0]) * len(places), np.uint8)
+    return out[: _insert_reasons(lines, places, lists, are_passages, *_OF_REASONS, out)].tobytes()
 
 
 def _ending(code: int, alerting: bool) -> bytes:
@@ -114,6 +139,13 @@ def _end_of_item(data: Array, at: int) -> int:
 
 
 @helper
+def _copy_item(data: Array, start: int, out: Array, at: int) -> tuple[int, int]:
+    """Returns where the list's next item starts, and where `out` goes on."""
+    end = _end_of_item(data, start)
+    return end + 1, _copy(data, start, end, out, at)
+
+
+@helper
 def _put_integer(value: int, out: Array, at: int) -> int:
     ten = np.uint64(10)
     end = at + 1
@@ -145,10 +177,7 @@ def _assemble(
     next_number = np.uint64(1)
     first_key = len(starts) - 1 - classes
     for row in range(len(steps)):
-        end = _end_of_item(ids, next_id)
-        at = _put(_OPENING, pieces, starts, out, at)
-        at = _copy(ids, next_id, end, out, at)
-        next_id = end + 1
+        next_id, at = _copy_item(ids, next_id, out, _put(_OPENING, pieces, starts, out, at))
         at = _put(_CLASSES + 2 * (1 + steps[row].best), pieces, starts, out, at)
         for k in range(classes):
             at = _put(first_key + k, pieces, starts, out, at)
@@ -165,4 +194,41 @@ def _assemble(
         if len(alerts) and alerts[row]:
             ending += _ALERT
         at = _put(ending, pieces, starts, out, at)
+    return at
+
+
+@kernel
+def _insert_reasons(
+    text: bytes,
+    places: Array,
+    lists: tuple[bytes, bytes, bytes],
+    are_passages: Array,
+    pieces: Array,
+    starts: Array,
+    out: Array,
+) -> int:
+    lines = np.frombuffer(text, np.uint8)
+    features, values = np.frombuffer(lists[0], np.uint8), np.frombuffer(lists[1], np.uint8)
+    weights = np.frombuffer(lists[2], np.uint8)
+    at = start = place = reason = 0
+    feature = value = weight = 1  # each list begins with a bracket
+    while start < len(lines):
+        stop = start
+        while lines[np.uint64(stop)] != ord("\n"):
+            stop += 1
+        at = _copy(lines, start, stop + 1, out, at)
+        first = reason
+        while reason < len(places) and places[reason] == place:
+            at -= 2 * (reason == first)  # over the line's closing brace and its newline
+            at = _put(_FIRST_REASON if reason == first else _NEXT_REASON, pieces, starts, out, at)
+            feature, at = _copy_item(features, feature, out, at)
+            value, at = _copy_item(values, value, out, _put(_VALUE, pieces, starts, out, at))
+            weight, at = _copy_item(weights, weight, out, _put(_WEIGHT, pieces, starts, out, at))
+            if are_passages[reason]:
+                at = _put(_PASSAGE, pieces, starts, out, at)
+            reason += 1
+        if reason > first:
+            at = _put(_AFTER_REASONS, pieces, starts, out, at)
+        start = stop + 1
+        place += 1
     return at

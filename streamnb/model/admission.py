@@ -36,6 +36,7 @@ class Admission:
         self._max_bytes = model.spec.limits.max_model_bytes if counts_bytes else None
         self._counts_words = counts_bytes and not model.has_ample_room
         self._has_uncounted = False
+        self._always_admitted: set[str] = set()  # labels that need no judging, whatever their event
         self._shared = shared
         self._new_classes: set[str] = set()
         self._new_fields: set[str] = set()
@@ -74,7 +75,9 @@ class Admission:
     def can_decide(self, labels: list[str], event: Event) -> bool:
         """Whether `admit` can judge one record's labels now."""
         limit = self._max_bytes
-        if limit is None or not (self._counts_words or self._reshapes(labels, event)):
+        if limit is None or (labels and self._always_admitted.issuperset(labels)):
+            return True
+        if not (self._counts_words or self._reshapes(labels, event)):
             return True
         if self._has_uncounted:
             return False
@@ -91,10 +94,14 @@ class Admission:
 
     def admit(self, label: str, event: Event) -> None:
         """Raises EventError, or counts the label as pending."""
+        if label in self._always_admitted:
+            return
         model = self._model
         limits = self._limits
         if not (self._counts_words or self._reshapes([label], event)):
             self._has_uncounted = True
+            if not model.fields.patterns:
+                self._always_admitted.add(label)
             return
         fields = set(model.fields.new_fields(event)) - self._new_fields
         if fields and len(model.fields.known) + len(self._new_fields) + len(fields) > limits.max_fields:
@@ -113,6 +120,7 @@ class Admission:
                 raise EventError("model_too_large", message)
             self._pending = total_size([self._pending, growth])
             self._counts_words = True
+            self._always_admitted.clear()
         if is_new:
             self._new_classes.add(class_key(label))
         self._new_fields |= fields

@@ -5,28 +5,25 @@ Scoring leaves its terms in the workspace, and they are gathered here for many r
 1. **The reasons, the prior and the mixer's bias add up to the log-odds**, so a reason is what really counted.
 2. **A field or a token gives one reason**, whichever channels spoke for it.
 3. **A row's terms are summed in a fixed order, and ties go to the earlier feature**, so batches do not matter.
-4. **Only the reasons that are given become Python objects.** A row may have thousands of terms.
+4. **Only the reasons that are given leave the kernels.** A row may have thousands of terms.
 5. **A passage that decided is one more reason**, whose weight is what it added to the whole text's log-odds.
 """
 
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from itertools import accumulate
 from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
-from streamnb.compiled import Array, helper, kernel
+from streamnb.compiled import Array
+from streamnb.model import explain_kernel
+from streamnb.model.explain_kernel import LAST_RANK, OF_THE_GROUP, OF_TOKENS, SOURCE, TERM
 from streamnb.model.features.base import SomeFeatureModel
-from streamnb.model.joint.members import GROUP
 from streamnb.model.ops import Segment
 from streamnb.model.passages import LIFT
-from streamnb.model.stats.vocabulary import token_key
 
-_IMPOSSIBLE = -745.0  # stands in for the logarithm of zero, which JSON cannot hold
 _SEED = np.uint64(secrets.randbits(64) | 1)  # so that no text can be made to collide
-# `place` is among the rows that are explained. `rank` breaks ties. A term that is no token's has an `end` of zero.
-_TERM = np.dtype([(name, np.int64) for name in ("place", "field", "rank", "start", "end")] + [("weight", np.float64)])
-_LAST_RANK = 2**62
 _PASSAGE_RANK = -1
 _LONGEST_PASSAGE = 200  # characters that are shown
 
@@ -38,12 +35,38 @@ class Reason(TypedDict):
     passage: NotRequired[bool]  # the value is the passage of a text that decided
 
 
-class _Rivals(NamedTuple):
-    """By place: a row of the workspace, and the classes whose log-odds are explained."""
+class Reasons(NamedTuple):
+    """Those of several rows, as columns, with each row's largest first."""
 
-    rows: Array
-    first: Array
-    second: Array
+    places: Array  # by reason: its row's among those that are explained
+    features: list[str]
+    values: list[object]
+    weights: Array
+    are_passages: Array
+
+    def by_place(self, count: int) -> list[list[Reason]]:
+        found: list[list[Reason]] = [[] for _ in range(count)]
+        columns = self.places.tolist(), self.features, self.values, self.weights.tolist(), self.are_passages.tolist()
+        for place, feature, value, weight, is_passage in zip(*columns):
+            found[place].append({"feature": feature, "value": value, "weight": weight})
+            if is_passage:
+                found[place][-1]["passage"] = True
+        return found
+
+    def after(self, others: Mapping[int, list[Reason]]) -> "Reasons":
+        """Return these, each behind the `others` of its place."""
+        pairs = [(place, each) for place, own in others.items() for each in own]
+        places = np.concatenate([[place for place, _ in pairs], self.places])
+        order = places.argsort(kind="stable")
+        features = [each["feature"] for _, each in pairs] + self.features
+        values = [each["value"] for _, each in pairs] + self.values
+        weights = np.concatenate([[each["weight"] for _, each in pairs], self.weights])
+        are_passages = np.concatenate([[False] * len(pairs), self.are_passages])
+        columns = [features[at] for at in order], [values[at] for at in order], weights[order], are_passages[order]
+        return Reasons(places[order], *columns)
+
+
+NO_REASONS = Reasons(np.zeros(0, np.int64), [], [], np.zeros(0), np.zeros(0, np.bool_))
 
 
 def reasons(segment: Segment, rows: Array, about: Collection[int] = (), most: int = 0) -> list[list[Reason]]:
@@ -51,35 +74,29 @@ def reasons(segment: Segment, rows: Array, about: Collection[int] = (), most: in
 
     They are for the likeliest of the classes `about` over the likeliest other: by default, winner over runner-up.
     """
-    found: list[list[Reason]] = [[] for _ in range(len(rows))]
+    return reason_columns(segment, rows, about, most).by_place(len(rows))
+
+
+def reason_columns(segment: Segment, rows: Array, about: Collection[int], most: int) -> Reasons:
+    """Likewise, with no object for each."""
     if not segment.visible:
-        return found
-    terms = _Terms(segment, _rivals(segment.workspace.probabilities, rows, about))
-    names, is_shown, text, events = terms.names, terms.is_shown, terms.text, segment.events.rows
+        return NO_REASONS
+    terms = _Terms(segment, rows, about)
     largest = terms.largest(most)
-    columns = (largest[name].tolist() for name in ("place", "field", "rank", "start", "end", "weight"))
-    event, event_row = None, -1
-    for row, place, field, rank, start, end, weight in zip(rows[largest["place"]].tolist(), *columns):
-        name = names[field]
-        value: object = None
-        if end:
-            value = text[start:end].decode(errors="replace")
-        elif is_shown[field]:
-            if event is None or row != event_row:
-                event, event_row = events[row], row
-            value = event.get(name)
-            if field in terms.derived:
-                name, value = terms.derived[field].in_words(name, event)
-        found[place].append({"feature": name, "value": value, "weight": weight})
-        if rank == _PASSAGE_RANK:
-            found[place][-1]["passage"] = True
-    return found
-
-
-def warm_up() -> None:
-    none = np.zeros(0, np.intp)
-    _sum_channels(np.zeros((0, 0, 0)), np.zeros((0, 0)), (none, none, none), none, np.zeros((0, 0)))
-    _merge_and_cut(np.zeros((0, 0)), np.zeros(0, _TERM), b"", _SEED, 0)
+    places, fields, text = largest["place"].copy(), largest["field"], terms.text
+    names = np.array(terms.names, object)[fields]
+    values = np.empty(len(largest), object)
+    is_token = largest["end"] > 0
+    if text:
+        spans = zip(largest["start"][is_token].tolist(), largest["end"][is_token].tolist())
+        values[is_token] = [text[start:end].decode("utf-8", "replace") for start, end in spans]
+    (shown,) = (np.array(terms.is_shown)[fields] & ~is_token).nonzero()
+    shown_rows = rows[places[shown]].tolist()
+    values[shown] = np.fromiter(segment.events.cells(shown_rows, names[shown].tolist()), object, len(shown))
+    for at, row, field in zip(shown, shown_rows, fields[shown].tolist()) if terms.derived else ():
+        if field in terms.derived:
+            names[at], values[at] = terms.derived[field].in_words(names[at], segment.events.rows[row])
+    return Reasons(places, names.tolist(), values.tolist(), largest["weight"].copy(), largest["rank"] == _PASSAGE_RANK)
 
 
 def _shown(passage: bytes) -> bytes:
@@ -87,29 +104,20 @@ def _shown(passage: bytes) -> bytes:
     return (text if len(text) <= _LONGEST_PASSAGE else text[: _LONGEST_PASSAGE - 1] + "…").encode()
 
 
-def _rivals(probabilities: Array, rows: Array, about: Collection[int]) -> _Rivals:
-    own = probabilities[rows]
-    is_about = np.zeros(own.shape[1], np.bool_)
-    is_about[list(about)] = True
-    first = np.where(is_about | (not about), own, -1.0).argmax(axis=1)
-    own[:, is_about] = -1.0
-    own[np.arange(len(rows)), first] = -0.5  # it is its own rival if no other is left
-    return _Rivals(rows, first, own.argmax(axis=1))
-
-
 class _Terms:
     """All the terms of some rows: one for each field, and one for each token."""
 
-    def __init__(self, segment: Segment, rivals: _Rivals) -> None:
+    def __init__(self, segment: Segment, rows: Array, about: Collection[int]) -> None:
         self._workspace = workspace = segment.workspace
-        self._rivals = rivals
-        self._places = np.full(len(workspace.steps), -1)
-        self._places[rivals.rows] = np.arange(len(rivals.rows))
+        is_about = np.zeros(workspace.probabilities.shape[1], np.bool_)
+        is_about[list(about)] = True
+        self._rivals = explain_kernel.choose_rivals(workspace.probabilities, rows, is_about)
         self.names: list[str] = []  # by field
         self.is_shown: list[bool] = []  # likewise: whether its own term comes with its value
         self.derived: dict[int, SomeFeatureModel] = {}  # the fields that were worked out from the past
         self.text = b""  # in which the tokens lie
-        self._tokens = [np.zeros(0, _TERM)]
+        self._tokens = np.empty(len(rows) + sum(len(each.terms) for each in workspace.token_terms.values()), TERM)
+        self._count = 0  # of those
         self._field_of = np.full(workspace.evidence.shape[1], -1)  # by channel
         for each in segment.feature_models:
             channels = np.array([feature.channel for feature in each.features])
@@ -120,8 +128,9 @@ class _Terms:
             self.names += [feature.name for feature in each.features]
             self.is_shown += [each.shows_value and channels[0] not in workspace.token_terms] * len(channels)
         self._groups = {name: self._shown_field(name) for words in workspace.words for name in words.per}
-        self._fields = np.zeros((len(rivals.rows), len(self.names)))
-        _sum_channels(workspace.evidence, workspace.mixer_weights, rivals[:], self._field_of, self._fields)
+        self._fields = np.zeros((len(rows), len(self.names)))
+        weights = workspace.mixer_weights
+        explain_kernel.sum_channels(workspace.evidence, weights, self._rivals, self._field_of, self._fields)
         for channel in workspace.token_terms:
             if self._field_of[channel] >= 0:
                 self._add_tokens(channel)
@@ -134,13 +143,8 @@ class _Terms:
             self._add_passages()
 
     def largest(self, most: int) -> Array:
-        """Return those of `_TERM` that are to be given, by place and then largest first."""
-        tokens = np.concatenate(self._tokens, dtype=_TERM)
-        cutoffs = _merge_and_cut(self._fields, tokens, self.text, _SEED, most)
-        places, fields = np.nonzero(np.abs(self._fields) >= cutoffs[:, None])
-        own = np.zeros(len(places), _TERM)
-        own["place"], own["field"], own["rank"], own["weight"] = places, fields, fields, self._fields[places, fields]
-        terms = np.concatenate([tokens.compress(np.abs(tokens["weight"]) >= cutoffs[tokens["place"]]), own])
+        """Return those of `TERM` that are to be given, by place and then largest first."""
+        terms = explain_kernel.merge_and_cut(self._fields, self._tokens[: self._count], self.text, _SEED, most)
         order = np.lexsort((terms["rank"], -np.abs(terms["weight"]), terms["place"]))
         if most:  # there are more if some tie for last
             places = terms["place"][order]
@@ -155,50 +159,38 @@ class _Terms:
         self.is_shown.append(True)
         return len(self.names) - 1
 
-    def _read_tokens(self, channel: int) -> Array:
-        """Return a channel's terms, with neither field nor rank. They lie in the channel's own text."""
-        known = self._workspace.token_terms[channel].terms
-        rows = known[:, 0].astype(np.intp)
-        (wanted,) = np.nonzero(self._places[rows] >= 0)
-        rows = rows[wanted]
-        places = self._places[rows]
-        first, second = (known[wanted, 3 + classes[places]] for classes in self._rivals[1:])
-        first[first == -np.inf] = second[second == -np.inf] = _IMPOSSIBLE
-        tokens = np.empty(len(rows), _TERM)
-        tokens["place"], tokens["start"], tokens["end"] = places, known[:, 1][wanted], known[:, 2][wanted]
-        tokens["weight"] = (first - second) * self._workspace.mixer_weights[:, channel][rows]
-        return tokens
-
-    def _keep_tokens(self, channel: int, tokens: Array) -> None:
-        tokens["start"] += len(self.text)
-        tokens["end"] += len(self.text)
-        self.text += self._workspace.token_terms[channel].text
-        self._tokens.append(tokens)
+    def _read_tokens(self, channel: int, sources: list[tuple[int, int, int]]) -> Array:
+        """Keep a channel's terms, and return their sums; see `explain_kernel.add_tokens`."""
+        text, known, _ = self._workspace.token_terms[channel]
+        sums = np.zeros((len(sources), 2, len(self._fields)))
+        read = known, self._workspace.mixer_weights, channel, self._rivals, np.array(sources, SOURCE)
+        self._count += explain_kernel.add_tokens(*read, len(self.text), self._tokens[self._count :], sums)
+        self.text += text
+        return sums
 
     def _add_tokens(self, channel: int) -> None:
         """Put a feature's tokens in the place of its own term."""
-        tokens = self._read_tokens(channel)
-        tokens["field"] = tokens["rank"] = field = self._field_of[channel]
-        if self._workspace.token_terms[channel].leaves_a_rest:
-            self._fields[:, field] -= np.bincount(tokens["place"], tokens["weight"], len(self._fields))
-        else:
-            self._fields[:, field] = 0.0
-        self._keep_tokens(channel, tokens)
+        text, _, leaves_a_rest = self._workspace.token_terms[channel]
+        field = self._field_of[channel]
+        (sums,) = self._read_tokens(channel, [(len(text), field, field)])
+        self._fields[:, field] = self._fields[:, field] - sums[OF_TOKENS] if leaves_a_rest else 0.0
 
     def _add_passages(self) -> None:
         found, by_class = self._workspace.passages
-        (places,) = np.nonzero(found["decided"][self._rivals.rows])
-        rows, first, second = (each[places] for each in self._rivals)
+        (places,) = np.nonzero(found["decided"][self._rivals[0]])
+        if not len(places):
+            return
+        rows, first, second = self._rivals[:, places]
         characters = {words.channel: words.characters or b"" for words in self._workspace.words}
         spans = found[["channel", "start", "stop"]][rows].tolist()
         shown = [_shown(characters[channel][start:stop]) for channel, start, stop in spans]
-        terms = np.empty(len(places), _TERM)
+        terms = self._tokens[self._count : self._count + len(places)]
         terms["place"], terms["field"], terms["rank"] = places, self._field_of[found["channel"][rows]], _PASSAGE_RANK
         edges = np.cumsum([len(self.text), *map(len, shown)])
         terms["start"], terms["end"] = edges[:-1], edges[1:]
         terms["weight"] = by_class[rows, LIFT, first] - by_class[rows, LIFT, second]
         self.text += b"".join([*shown, bytes(8)])  # a kernel reads eight bytes at a time
-        self._tokens.append(terms)
+        self._count += len(terms)
 
     def _add_sources(self, channel: int, fields: Array) -> None:
         """Deal a joint channel's share out to its sources. One with no field was missing, and earned nothing."""
@@ -209,90 +201,14 @@ class _Terms:
 
     def _add_words(self, channel: int) -> None:
         """Deal the linear channel's share out to words, to categories, and to the fields that name groups."""
-        sources = self._workspace.words
-        tokens = self._read_tokens(channel)
-        is_group = tokens["end"] == GROUP
-        is_word = ~is_group & (tokens["weight"] != 0)
-        owners = np.cumsum([len(each.text) for each in sources]).searchsorted(tokens["start"], "right")
-        tokens["field"], tokens["rank"] = self._field_of[[each.channel for each in sources]][owners], _LAST_RANK
-        for number, source in enumerate(sources):
-            if source.characters is None:
-                own = tokens.compress((owners == number) & is_word)
-                np.add.at(self._fields, (own["place"], own["field"]), own["weight"])
-                is_word &= owners != number
-            for name in source.per:
-                own = tokens.compress((owners == number) & is_group)
-                self._fields[own["place"], self._groups[name]] += own["weight"] / len(source.per)
-        self._keep_tokens(channel, tokens.compress(is_word))
-
-
-@kernel
-def _sum_channels(evidence: Array, weights: Array, rivals: tuple[Array, ...], field_of: Array, out: Array) -> None:
-    """Add what each channel gave to the log-odds to `out`, which is [place, field]."""
-    rows, firsts, seconds = rivals
-    for place in range(len(rows)):
-        row = rows[place]
-        for channel in range(len(field_of)):
-            if field_of[channel] >= 0:
-                first, second = evidence[row, channel, firsts[place]], evidence[row, channel, seconds[place]]
-                weight = weights[row, channel]
-                out[place, field_of[channel]] += weight * _finite(first) - weight * _finite(second)
-
-
-@helper
-def _finite(logarithm: float) -> float:
-    return _IMPOSSIBLE if logarithm == -np.inf else logarithm
-
-
-@helper
-def _merge(tokens: Array, text: Array, seed: np.uint64, slots: Array) -> None:
-    """Move the weight of each repeat of a token to its first term. `slots` is an open-addressed table of those."""
-    for number in range(len(tokens)):
-        token = tokens[number]
-        length = token.end - token.start
-        key = (token_key(text, token.start, length, seed) * seed + np.uint64(token.place << 32 | token.field)) * seed
-        slot = np.int64((key ^ key >> np.uint64(32)) * seed >> np.uint64(32)) & (len(slots) - 1)
-        while slots[slot] >= 0:
-            other = tokens[slots[slot]]
-            if other.place == token.place and other.field == token.field and other.end - other.start == length:
-                alike = 0
-                while alike < length and text[other.start + alike] == text[token.start + alike]:
-                    alike += 1
-                if alike == length:
-                    other.weight += token.weight
-                    token.weight = 0.0
-                    break
-            slot = (slot + 1) & (len(slots) - 1)
-        if slots[slot] < 0:
-            slots[slot] = number
-
-
-@helper
-def _note_size(sizes: Array, size: float) -> None:
-    """Keep `sizes` the largest so far, in rising order."""
-    at = 0
-    while at < len(sizes) and size > sizes[at]:
-        sizes[max(at - 1, 0)] = sizes[at]
-        sizes[at] = size
-        at += 1
-
-
-@kernel
-def _merge_and_cut(fields: Array, tokens: Array, text: bytes, seed: np.uint64, most: int) -> Array:
-    """Merge each row's like tokens. Return the size that a term needs to be among its row's `most`, and not zero."""
-    room = 1
-    while room <= 2 * len(tokens):
-        room *= 2
-    slots = np.empty(room, np.int32)
-    slots[:] = -1
-    _merge(tokens, np.frombuffer(text, np.uint8), seed, slots)
-    sizes = np.empty((len(fields), max(most, 1)))
-    sizes[:] = 5e-324
-    if most:
-        for place in range(len(fields)):
-            own = sizes[place]
-            for field in range(fields.shape[1]):
-                _note_size(own, abs(fields[place, field]))
-        for token in tokens:
-            _note_size(sizes[token.place], abs(token.weight))
-    return sizes[:, 0]
+        words = self._workspace.words
+        fields = [self._field_of[each.channel] for each in words]
+        ends = accumulate(len(each.text) for each in words)
+        sources = [
+            (end, -1 if each.characters is None else field, LAST_RANK) for each, end, field in zip(words, ends, fields)
+        ]
+        for each, field, sums in zip(words, fields, self._read_tokens(channel, sources)):
+            if each.characters is None:
+                self._fields[:, field] += sums[OF_TOKENS]
+            for name in each.per:
+                self._fields[:, self._groups[name]] += sums[OF_THE_GROUP] / len(each.per)

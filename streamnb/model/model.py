@@ -118,7 +118,7 @@ class Model:
 
     @property
     def labels_seen(self) -> int:
-        return int(self.mixer.labels.sum())
+        return int(sum(self.mixer.labels.tolist()))
 
     @property
     def history_readings(self) -> list[str]:

@@ -22,8 +22,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from streamnb.compiled import Array
+from streamnb.model import late_labels
 from streamnb.model.features.base import SomeFeatureModel, Undo
 from streamnb.model.joint.base import JointModel
 from streamnb.model.mixers import passage_choice
@@ -31,7 +33,7 @@ from streamnb.model.model import Model
 from streamnb.model.passages import NO_PASSAGES
 from streamnb.model.workspace import NOT_KEPT, RowWorkspace, UndoRecord, Workspace, new_pace
 from streamnb.schema.events import Event, EventBatch
-from streamnb.schema.steps import EVIDENCE, NO_CLASS, STEP
+from streamnb.schema.steps import NO_CLASS, STEP
 
 _EVIDENCE_CELLS = 2**21  # in one segment
 _TERM_CELLS = 2**23  # likewise, for the terms of tokens
@@ -39,8 +41,7 @@ _LONG_TEXTS_EXPLAINED = 64
 Watcher = Callable[[dict[int, str]], Sequence[int]]  # from the visible classes to those that an alert watches
 
 
-@dataclass(slots=True)
-class AppliedLabel:
+class AppliedLabel(Struct, gc=False):
     """A label that was learned, with what it takes to unlearn it."""
 
     label: str
@@ -50,11 +51,27 @@ class AppliedLabel:
     undo_record: bytes | None = None  # see `UndoRecord`; None if it is lost
 
 
-class EvidenceSnapshot(NamedTuple):
+class EvidenceSnapshot(Struct, gc=False):
     """What the model made of an event when it came."""
 
-    values: Array  # float32 [(probabilities, *channels), class]; without channels if the mixer has no use for them
+    data: bytes
+    classes: int
     labels_seen: int | None
+
+    @property
+    def values(self) -> Array:
+        """float32 [(probabilities, *channels), class]; without channels if the mixer has no use for them."""
+        return np.frombuffer(self.data, "<f4").reshape(-1, self.classes)
+
+    def fitted(self, rows: int, classes: int) -> bytes:
+        """Return `data` in another shape. Channels and classes that did not exist at the time are zero."""
+        if self.classes == classes and len(self.data) == 4 * rows * classes:
+            return self.data
+        values = np.zeros((rows, classes), "<f4")
+        if self.data:
+            kept = self.values[:rows, :classes]
+            values[: len(kept), : self.classes] = kept
+        return values.tobytes()
 
 
 class Snapshots(NamedTuple):
@@ -62,6 +79,10 @@ class Snapshots(NamedTuple):
 
     values: Array  # [event, (probabilities, *channels), class]
     labels_seen: Array
+
+    def one_by_one(self) -> list[EvidenceSnapshot]:
+        pairs = zip(self.values, self.labels_seen.tolist())
+        return [EvidenceSnapshot(values.tobytes(), values.shape[1], labels_seen) for values, labels_seen in pairs]
 
 
 class EarlierOp(NamedTuple):
@@ -105,11 +126,12 @@ class Segment(NamedTuple):
     snapshot_channels: int
     has_unknown_labels: bool  # some label's truth may be NO_CLASS, as when the model is not learning
 
-    def snapshots(self, ops: list[int]) -> Snapshots:
+    def snapshots(self, ops: Sequence[int] | Array) -> Snapshots:
         workspace = self.workspace
-        rows = np.fromiter(ops, np.intp, len(ops)) - self.start
-        parts = [workspace.probabilities[rows, None], workspace.evidence[rows, : self.snapshot_channels]]
-        return Snapshots(np.concatenate(parts, axis=1, dtype=np.float32), workspace.steps["labels_seen"][rows])
+        rows = np.asarray(ops, np.intp) - self.start
+        values = np.empty((len(rows), 1 + self.snapshot_channels, workspace.probabilities.shape[1]), np.float32)
+        late_labels.take_snapshots(workspace.probabilities, workspace.evidence, rows, values)
+        return Snapshots(values, workspace.steps["labels_seen"].take(rows))
 
 
 def apply(
@@ -187,7 +209,7 @@ class _Application:
         self._explain = explain
         self._unlearning_ops = sorted(ops.erase.union(ops.unlearn)) if learn else []
         self._late_ops = sorted(ops.late)
-        self._references = sorted((found.op, op) for op, found in ops.late.items() if isinstance(found, EarlierOp))
+        self._references = sorted((found.op, op) for op, found in ops.late.items() if type(found) is EarlierOp)
 
     def segments(self) -> Iterator[Segment]:
         ops = self._ops
@@ -300,36 +322,23 @@ class _Application:
 
     def _run_mixer_with_snapshots(self, segment: Segment, late_ops: list[int], labels: int) -> None:
         workspace = segment.workspace
-        rows = np.array(late_ops) - segment.start
-        snapshots = np.zeros((len(rows), 1 + segment.snapshot_channels, self._model.shape.classes), np.float32)
-        # Those whose event is in this very segment: their evidence is there now, and their probabilities will be.
-        places = []
-        sources = []
-        labels_then = [-1] * len(rows)
-        for place, op in enumerate(late_ops):
+        height, classes = 1 + segment.snapshot_channels, self._model.shape.classes
+        blank = bytes(4 * height * classes)
+        data = []
+        late: list[int] = []  # see `late_labels`
+        for op in late_ops:
             found = self._ops.late[op]
-            if isinstance(found, EarlierOp):
-                places.append(place)
-                sources.append(found.op - segment.start)
-            elif found is not None:
-                _copy_overlap(found.values, snapshots[place])
-                if found.labels_seen is not None:
-                    labels_then[place] = found.labels_seen
-        if segment.snapshot_channels:
-            is_labeled = workspace.steps["weight"] > 0
-            labels_now = self._model.labels_seen + is_labeled.cumsum() - is_labeled
-            then = np.array(labels_then)
-            then[places] = labels_now[sources]
-            workspace.steps["delay"][rows] = np.where(then < 0, -1, np.maximum(labels_now[rows] - then, 0))
-            if places:
-                snapshots[places, 1:] = workspace.evidence[sources]
-            workspace.evidence[rows] = snapshots[:, 1:]
-            workspace.steps["flags"][rows] |= EVIDENCE
-            workspace.steps["skips_mixer"][rows] |= ~snapshots[:, 1:].any(axis=(1, 2))
+            if type(found) is EvidenceSnapshot:
+                data.append(found.fitted(height, classes))
+                late += op - segment.start, -1, -1 if found.labels_seen is None else found.labels_seen
+            else:
+                data.append(blank)
+                late += op - segment.start, found.op - segment.start if type(found) is EarlierOp else -1, -1
+        snapshots = np.frombuffer(b"".join(data), np.float32).reshape(len(data), height, classes)
+        rows = np.array(late, np.int64).reshape(-1, 3)
+        late_labels.restore_evidence(rows, snapshots, workspace.steps, workspace.evidence, self._model.labels_seen)
         _run_mixer(self._model, workspace, labels)
-        if places:
-            snapshots[places, 0] = workspace.probabilities[sources]
-        workspace.probabilities[rows] = snapshots[:, 0]
+        late_labels.restore_probabilities(rows, snapshots, workspace.probabilities)
 
     def _resolve_references(self, segment: Segment) -> None:
         """Give late labels the snapshots of this segment's events, unless they have been learned within it."""
@@ -339,12 +348,11 @@ class _Application:
         own = [(source, op) for source, op in own if op >= stop or not self._learn]
         if own:
             snapshots = segment.snapshots([source for source, _ in own])
-            for (_, op), values, labels_seen in zip(own, snapshots.values, snapshots.labels_seen.tolist()):
-                self._ops.late[op] = EvidenceSnapshot(values, labels_seen)
+            self._ops.late.update(zip([op for _, op in own], snapshots.one_by_one()))
 
     def _complete_applied_labels(self, segment: Segment) -> None:
         workspace = segment.workspace
-        rows = np.flatnonzero(workspace.steps["weight"])
+        (rows,) = workspace.steps["weight"].nonzero()
         forgets = self._model.spec.context.forgets
         age = self._model.age()
         for number, (row, record) in enumerate(zip(rows.tolist(), workspace.undo_records(rows))):
@@ -409,12 +417,3 @@ class _Application:
         workspace = self._model.workspace(np.zeros(1, STEP))
         _run_features(self._model, event, workspace, learning=False)
         return workspace.inputs[:, 0]
-
-
-def _copy_overlap(source: Array, target: Array) -> None:
-    """Channels and classes that did not exist at the time stay zero."""
-    if source.shape == target.shape:
-        target[...] = source
-    else:
-        channels, classes = map(min, source.shape, target.shape)
-        target[:channels, :classes] = source[:channels, :classes]

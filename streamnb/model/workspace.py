@@ -90,7 +90,8 @@ class Workspace:
         self.pace = new_pace()  # or that of the stream which these rows are part of
         self.cursor = np.zeros(8, np.int64)  # where a kernel that has to stop halfway keeps its place
         # What features leave for the joint models. `inputs` is [plane, row, a feature's first channel]; NaN is missing.
-        self.inputs = np.full((2, len(steps), channels), np.nan) if has_joint_models else _NO_INPUTS
+        self.inputs = np.empty((2, len(steps), channels)) if has_joint_models else _NO_INPUTS
+        self.inputs.fill(np.nan)
         self.words: list[Words] = []
         self.group_scales: dict[str, Array] = {}  # by the name of a reading with `per`: [row, (mean, deviation)]
         # [row, channel, (SCORED, LEARNED)]: where the row's document starts in that text. Respacing parts them.
@@ -143,8 +144,8 @@ class Workspace:
 
         The value of a channel that has a list is where in the record that starts. `UndoRecord` reads this.
         """
-        values = self.undo_values[rows]
-        if not self.undo_lists and not values.any():
+        values = self.undo_values.take(rows, 0)
+        if not self.undo_lists and not np.count_nonzero(values):
             return [b""] * len(rows)
         lists = []
         sizes = np.full(len(rows), values.shape[1])

@@ -124,7 +124,7 @@ class Counters:
             missing = None if feature_model.is_derived else feature_model.missing(segment.events)
             if missing is not None:
                 if joined.feedback:
-                    missing = missing[[op not in joined.feedback for op in ops]]
+                    missing = missing[joined.is_of_an_event[ops.start : ops.stop]]
                 counts = missing.sum(axis=0).tolist()
                 self.missing.update({each.name: n for each, n in zip(feature_model.features, counts) if n})
         if segment.feature_models is not model.feature_models:  # the others' fields were in none of the events

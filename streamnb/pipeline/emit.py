@@ -1,15 +1,16 @@
 """From a scored segment to predictions: which ops get one, what is decided about each, and its line of JSON."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
-from streamnb.codecs.predictions import NO_ALERTS, NO_LABELS, PredictionEncoder, with_fields
+from streamnb.codecs.predictions import NO_ALERTS, NO_LABELS, PredictionEncoder, with_fields, with_reasons
 from streamnb.compiled import Array
-from streamnb.model.explain import Reason, reasons
-from streamnb.model.explain import warm_up as warm_up_reasons
+from streamnb.model import explain_kernel
+from streamnb.model.explain import NO_REASONS, Reason, reason_columns
 from streamnb.model.ops import Segment
 from streamnb.pipeline.decide.alerts import Alerts
 from streamnb.pipeline.decide.floods import Floods
@@ -30,6 +31,7 @@ class Predictions(NamedTuple):
     """Those of one segment. `alerts` and `labels` are empty where they do not apply."""
 
     ops: Sequence[int]
+    rows: Array  # of the segment
     steps: Array
     probabilities: Array  # [prediction, class]
     alerts: Array
@@ -56,13 +58,6 @@ def warming_up(steps: Array) -> Array:
     return np.array((steps["flags"] & WARMING_UP != 0) * np.uint8(Decision.WARMING_UP))
 
 
-def _unlabeled_rows(joined: Joined, segment: Segment, truths: Array) -> Array:
-    rows: Array = (truths == NO_CLASS).nonzero()[0]
-    if segment.has_unknown_labels:
-        rows = rows[[joined.ops.labels[segment.start + row] is None for row in rows]]
-    return rows
-
-
 class Emitter:
     def __init__(
         self, settings: PipelineSettings, alerts: Alerts | None, review: Review | None, predicts_labeled: bool
@@ -80,7 +75,8 @@ class Emitter:
 
     def warm_up(self) -> None:
         self._encoder.encode([], np.zeros(0, STEP), np.zeros((0, len(self._visible))), NO_ALERTS, NO_LABELS)
-        warm_up_reasons()  # the API and the pages may ask for them under any config
+        explain_kernel.warm_up()  # the API and the pages may ask for reasons under any config
+        with_reasons(b"", *NO_REASONS)
         if self._alerts:
             self._alerts.warm_up()
         if self._review:
@@ -100,14 +96,9 @@ class Emitter:
         ops: Sequence[int] = range(start, start + len(steps))
         if segment.truths is not None and self._output.labeled:
             labels = np.ascontiguousarray(segment.truths)  # another layout would compile the kernel again
-        rows = None
-        if segment.truths is not None and not self._predicts_labeled:
-            rows = _unlabeled_rows(joined, segment, segment.truths)
-            ops = (rows + start).tolist()
-        if joined.feedback:
-            ops = [op for op in ops if op not in joined.feedback]
-            rows = np.fromiter(ops, np.intp, len(ops)) - start
-        if rows is not None and len(rows) < len(steps):
+        rows = self._predicted_rows(joined, segment)
+        if len(rows) < len(steps):
+            ops = (rows + start if start else rows).tolist()
             steps = steps.take(rows)
             probabilities = probabilities.take(rows, 0)
             labels = labels.take(rows) if len(labels) else labels
@@ -127,7 +118,7 @@ class Emitter:
             chosen = np.flatnonzero(self._review.choose(keys, probabilities[places], spends, earlier)).tolist()
             reviews = [places[i] for i in chosen]
             drawn = [places[i] for i in chosen if self._review.draw.is_drawn(keys[i])]
-        return Predictions(ops, steps, probabilities, alerts, labels, reviews, drawn, floods, {})
+        return Predictions(ops, rows, steps, probabilities, alerts, labels, reviews, drawn, floods, {})
 
     def encode(
         self,
@@ -139,7 +130,7 @@ class Emitter:
         explain: int,
     ) -> bytes:
         """`explain` is how many reasons to give."""
-        ops, steps, probabilities, alerts, labels, reviews, _, floods, episodes = predictions
+        ops, rows, steps, probabilities, alerts, labels, reviews, _, floods, episodes = predictions
         ids = joined.ops.events.values_at(ops, self._id_field)
         if None in ids:
             for place, op in enumerate(ops):
@@ -156,19 +147,30 @@ class Emitter:
         for place, episode in episodes.items():
             extras[place]["episode"] = episode
         for finding, fields in ("novel", watched.novel), ("stuck", watched.stuck):
-            for place in [place for place, op in enumerate(ops) if op in fields] if fields else ():
-                extras[place][finding] = fields[ops[place]]
-        if explain:
+            for op, names in fields.items():
+                if (place := bisect_left(ops, op)) < len(ops) and ops[place] == op:
+                    extras[place][finding] = names
+        lines = with_fields(lines, extras)
+        if explain or floods:
             about = self._alerts.classes(segment.visible) if self._alerts else ()
-            for place, because in enumerate(reasons(segment, np.array(ops, np.intp) - segment.start, about, explain)):
-                if because:
-                    extras[place]["because"] = because
-        for place, why in floods.items():
-            extras[place]["because"] = [*why, *cast(list[Reason], extras[place].get("because", ()))]
-        if self._output.copied:
-            for place, op in enumerate(ops):
-                extras[place]["fields"] = joined.ops.events.select(op, self._output.copied)
-        return with_fields(lines, extras) if extras else lines
+            found = reason_columns(segment, rows, about, explain) if explain else NO_REASONS
+            lines = with_reasons(lines, *(found.after(floods) if floods else found))
+        if copied := self._output.copied:
+            events = joined.ops.events
+            lines = with_fields(lines, {place: {"fields": events.select(op, copied)} for place, op in enumerate(ops)})
+        return lines
+
+    def _predicted_rows(self, joined: Joined, segment: Segment) -> Array:
+        if segment.truths is None or self._predicts_labeled:
+            is_predicted = np.ones(len(segment.events), np.bool_)
+        else:
+            is_predicted = segment.truths == NO_CLASS
+            if segment.has_unknown_labels:
+                labels = joined.ops.labels[segment.start : segment.start + len(is_predicted)]
+                is_predicted &= [label is None for label in labels]
+        if joined.feedback:
+            is_predicted &= joined.is_of_an_event[segment.start : segment.start + len(is_predicted)]
+        return is_predicted.nonzero()[0]
 
     def _encoder_for(self, visible: dict[int, str], classes: list[str]) -> PredictionEncoder:
         if visible is not self._visible or len(classes) != self._classes:

@@ -13,6 +13,8 @@ from streamnb.pipeline.pipeline_settings import PipelineSettings
 from streamnb.pipeline.quality.prequential import Decision, PrequentialMetrics, Roles
 from streamnb.schema.steps import NO_CLASS
 
+_MADE = np.uint8(Decision.MADE)
+
 
 class Grader:
     def __init__(self, metrics: PrequentialMetrics, settings: PipelineSettings, alerts: Alerts | None) -> None:
@@ -26,9 +28,10 @@ class Grader:
         """Also fill in the segment's part of `decisions`, which are by op. A late label's is that on its event."""
         start, stop = segment.start, segment.start + len(segment.events)
         steps, probabilities = segment.workspace.steps, segment.workspace.probabilities
+        own = decisions[start:stop]
         if self._decides:
-            decisions[start:stop] = warming_up(steps)
-            decisions[np.fromiter(predictions.ops, np.intp, len(predictions.ops))] = predictions.decisions
+            own[:] = warming_up(steps)
+            own[predictions.rows] = predictions.decisions
         if joined.pieces:
             _pass_down(joined, range(start, stop), decisions)
         for op, earlier in joined.earlier_decisions.items() if self._decides else ():
@@ -40,18 +43,19 @@ class Grader:
                 self._metrics.count_predictions(predictions.decisions)
             return
         truths = np.full(stop - start, NO_CLASS, np.int32) if segment.truths is None else segment.truths.copy()
-        own = decisions[start:stop].copy()
-        is_late = np.zeros(len(own), np.bool_)
-        is_late[[op - start for op in joined.feedback if start <= op < stop]] = True
-        is_unlabeled = (own & np.uint8(Decision.MADE) > 0) & (truths == NO_CLASS) & ~is_late
+        is_late = ~joined.is_of_an_event[start:stop] if joined.feedback else np.zeros(len(own), np.bool_)
+        is_unlabeled = np.zeros(len(own), np.bool_)
+        if self._decides or pieces:
+            is_unlabeled = (own & _MADE > 0) & (truths == NO_CLASS) & ~is_late
         counted_as = np.zeros(len(own), np.uint8)
         for row, piece in pieces.items():
             counted_as[row] = cast(int, piece.earlier)
             is_late[row] = truths[row] != NO_CLASS and counted_as[row] & Decision.MADE
             is_unlabeled[row] &= bool(piece.names) and not piece.was_labeled
         if self._cutoff:
-            own |= self._cutoff.decide(steps, probabilities, segment.visible) * np.uint8(Decision.ALERT)
-        truths[[op - start for op in joined.ungraded if start <= op < stop]] = NO_CLASS
+            own = own | self._cutoff.decide(steps, probabilities, segment.visible) * np.uint8(Decision.ALERT)
+        if joined.ungraded:
+            truths[[op - start for op in joined.ungraded if start <= op < stop]] = NO_CLASS
         roles = Roles(is_unlabeled, is_late, counted_as, self._may_be_resent)
         self._metrics.update(truths, probabilities, own, roles, len(segment.classes))
 

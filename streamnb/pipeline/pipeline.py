@@ -18,7 +18,7 @@ import orjson
 
 from streamnb.codecs.json_events import JsonCodec
 from streamnb.compiled import Array
-from streamnb.model import ops
+from streamnb.model import late_labels, ops
 from streamnb.model.admission import Admission
 from streamnb.model.model import Model
 from streamnb.model.ops import Segment
@@ -156,7 +156,8 @@ class Pipeline:
         """The slowest to compile are at the two ends; see `worker.compiling`."""
         features, others = warm_up_steps(self.model)
         own = self.codec.warm_up, self.seen.warm_up, self.metrics.warm_up, self.emitter.warm_up, self.health.warm_up
-        return [*features, *own, self._deriver.warm_up, *([folds.warm_up] if self.review else []), *others]
+        optional = [late_labels.warm_up] * bool(self.settings.feedback) + [folds.warm_up] * bool(self.review)
+        return [*features, *own, self._deriver.warm_up, *optional, *others]
 
     def process_all(self, batch: Batch) -> Iterator[Results]:
         """For a caller that cannot put records back. Each result's rows count from its own first record."""

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
-
 from streamnb.model.ops import AppliedLabel, EvidenceSnapshot
 from streamnb.pipeline.counters import Counters
 from streamnb.pipeline.emit import Predictions
@@ -58,27 +56,23 @@ class Results:
     def add_predictions(self, decoded: Decoded, joined: Joined, predictions: Predictions, lines: bytes) -> None:
         """Add one segment's."""
         output = self.output
-        alerts = np.flatnonzero(predictions.alerts).tolist()
+        alerts = predictions.alerts.nonzero()[0].tolist()
         output.alerts.extend([len(output.rows) + place for place in alerts])
         output.reviews.extend([len(output.rows) + place for place in predictions.reviews])
+        rows = joined.rows_of(predictions.ops)
         if self.slice_rows is not None:
-            output.rows.extend([self._row(joined.rows[op]) for op in predictions.ops])
-        elif self.records or type(joined.rows) is not range:
-            output.rows.extend([self.records + joined.rows[op] for op in predictions.ops])
-        else:
-            output.rows.extend(predictions.ops)
+            rows = [self.slice_rows[row] for row in rows]
+        output.rows.extend([self.records + row for row in rows] if self.records else rows)
         output.chunks.append(lines)
         self.size += len(lines)
         self.counters.alerts += len(alerts)
         self.counters.reviews += len(predictions.reviews)
         split = lines.split(b"\n") if alerts else []
-
-        def described(place: int) -> RaisedAlert:
+        for place in alerts[-_ALERTS_SHOWN:]:
             op = predictions.ops[place]
-            key = decoded.keys[joined.rows[op]] if decoded.keys else ""
-            return RaisedAlert(key, split[place], joined.stored(decoded, op), decoded.time_of(joined.rows[op]))
-
-        self.raised += map(described, alerts[-_ALERTS_SHOWN:])
+            row = joined.rows[op]
+            key = decoded.keys[row] if decoded.keys else ""
+            self.raised.append(RaisedAlert(key, split[place], joined.stored(decoded, op), decoded.time_of(row)))
 
     def add_lessons(self, decoded: Decoded, joined: Joined) -> None:
         ops = joined.ops
@@ -90,12 +84,12 @@ class Results:
             if key is None and row in joined.digests:
                 self.digests[self._row(row)] = joined.digests[row]
             snapshot = ops.late.get(op)
-            if not isinstance(snapshot, EvidenceSnapshot) or len(snapshot.values) == 1:
+            if not isinstance(snapshot, EvidenceSnapshot) or len(snapshot.data) <= 4 * snapshot.classes:
                 snapshot = None  # probabilities alone teach nothing
             weight = ops.weights[op] if ops.weights else 1.0
             change = label, weight, ops.unlearn.get(op), op in ops.late, snapshot, op in ops.erase
             self.lessons.append(Lesson(self._row(row), key, value, *change))
-            self.size += len(value) + (snapshot.values.nbytes if snapshot else 0)
+            self.size += len(value) + (len(snapshot.data) if snapshot else 0)
 
     def add_episodes(self, episodes: list[Episode]) -> None:
         self.episodes += episodes

@@ -124,13 +124,17 @@ class EventBatch:
         """A field's values as they were sent; None where it is absent."""
         return [event.get(name) for event in self.rows]
 
-    def sent(self, name: str, as_numbers: bool) -> list[object]:
-        """Likewise, with ABSENT where that matters to a `default`. A number may then be a float."""
+    def sent(self, name: str) -> list[object]:
+        """Likewise, with ABSENT where that matters to a `default`."""
         return [event.get(name, ABSENT) for event in self.rows]
 
     def values_at(self, rows: Sequence[int], name: str) -> list[object]:
         events = self.rows
         return [events[row].get(name) for row in rows]
+
+    def cells(self, rows: Sequence[int], names: Sequence[str]) -> list[object]:
+        """Likewise, with a field for each row."""
+        return list(map(self.value, rows, names))
 
     def reached_at(self, rows: Sequence[int], path: str) -> list[object]:
         """Likewise, for a field that no feature need read, and that may be nested."""
@@ -192,6 +196,10 @@ class EventBatch:
             return []
         return [row for row, event in enumerate(self.rows) if names.isdisjoint(event)]
 
+    def rows_with_only(self, rows: Sequence[int], names: Set[str]) -> list[int]:
+        """Those of the rows that have no value in another field. One that has a null there may be left out."""
+        return [row for row in rows if self.rows[row].keys() <= names]
+
     def select(self, row: int, paths: list[str]) -> dict[str, object]:
         """The values at those of the dotted paths that an event has."""
         unpacker = Unpacker()
@@ -227,6 +235,10 @@ class _Interleaved(EventBatch):
     def as_the_model_sees_them(self) -> EventBatch:
         others = self._others.as_the_model_sees_them()
         return self if others is self._others else _Interleaved(self._own, others, self._places)
+
+    def value(self, row: int, name: str) -> object:
+        at = self._order[row]
+        return self._own.value(at, name) if at < len(self._own) else self._others.value(at - len(self._own), name)
 
     def values(self, name: str) -> list[object]:
         return list(map((self._own.values(name) + self._others.values(name)).__getitem__, self._order))

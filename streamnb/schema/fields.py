@@ -67,6 +67,8 @@ class Fields:
         self.defaulted_sources = {source for name in self.reader.defaults for source in self.sources[name]}
         other_sources = {source for name in renamed if name not in numeric for source in renamed[name]}
         self._number_sources = {source for name in numeric for source in self.sources[name]} - other_sources
+        said = filter(None, [events.id_field, events.label_field, events.label_weight, events.time_field, BY, ACTION])
+        self.of_a_bare_label = {name for name in said if not self.has_feature_value(Event({name: 0}))}
 
     def add(self, names: Iterable[str]) -> None:
         for name in names:

@@ -86,6 +86,9 @@ class ReadEvents(EventBatch):
             return self.take(rows).values(name)
         return self.documents.values_at(rows, name)
 
+    def value(self, row: int, name: str) -> object:
+        return super().value(row, name) if self._columns.reader.changes(name) else self.documents.value(row, name)
+
     def numbers(self, fields: FieldNames) -> Array | None:
         plan = self._columns.plan(fields)
         matrix = self.documents.numbers(plan.first_sources)
@@ -119,7 +122,7 @@ class ReadEvents(EventBatch):
         columns = self._columns
         placeholders = columns.reader.placeholders_of(name)
         found, *others = (
-            _blanked(self.documents.sent(source, name in columns.numeric), placeholders, name in columns.sources)
+            _blanked(self.documents.sent(source), placeholders, name in columns.sources)
             for source in columns.sources_of(name)
         )
         for other in others:

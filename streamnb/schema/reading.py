@@ -108,7 +108,10 @@ class EventReader:
 
     def has_feature_value(self, event: Event) -> bool:
         """Null does not count: producers with a fixed schema send it in every field that a late label lacks."""
-        return any(value is not None and self._config_key(name) for name, value in event.items())
+        for name, value in event.items():  # noqa: SIM110 (a generator takes longer)
+            if value is not None and self._config_key(name):
+                return True
+        return False
 
     @staticmethod
     def _first_value(

@@ -7,11 +7,14 @@ Rows are ordered by `seq`, and expire by `number`, a place in the ledger's windo
 and `case_bodies` what is only shown, so that a search reads little. A case's `fold` is the `seq` of the first of its
 near-copies, and its `wording` is a digest of its text. `label_notes` has the verdicts, the failed ones too.
 When its event goes, a verdict of one of the console's actions leaves a blank row, or the action would never look done.
+
+Most notes are the first about their event. So each call of `file` asks once which events are known, and holds new
+rows back until another statement could see them.
 """
 
 import hashlib
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from msgspec.structs import replace
@@ -32,6 +35,7 @@ from streamnb.pipeline.cases.notes import (
     Withdrawal,
 )
 from streamnb.pipeline.cases.terms import bloom_of
+from streamnb.state import bulk
 
 MOST_AT_ONCE = 10_000  # labels in one action of the console
 IS_QUEUED = "is_for_review AND label IS NULL"
@@ -73,6 +77,18 @@ _BLANK = (
 )
 _EARLIER_ALERTS = 10_000  # among which an episode's first are looked for
 _LAST_LEARNED = f"FROM label_notes WHERE key = ? AND outcome = '{LEARNED}' ORDER BY seq DESC LIMIT 1"
+_KNOWN = """
+SELECT * FROM (
+    SELECT column1, EXISTS (SELECT 1 FROM cases WHERE key = column1) AS is_case,
+        EXISTS (SELECT 1 FROM label_notes WHERE key = column1) AS has_notes
+    FROM ({})
+) WHERE is_case OR has_notes
+"""
+_COLUMNS = {
+    "cases": "seq key number time is_alert is_for_review partition episode fold wording label by bloom facts words",
+    "case_bodies": "seq prediction event text",
+    "label_notes": "seq key number time outcome label by action seen earlier update_seq message turn",
+}
 _SEQ_BITS = 24  # of a note's place in a cluster's message
 
 
@@ -88,31 +104,43 @@ class Casebook:
         self._turn: int = (database.execute("SELECT turn FROM label_notes ORDER BY seq DESC").fetchone() or (0,))[0]
         self._oldest = 0
         self._folds: Folds | None = None
+        # These are of one call of `file`. The sets may hold keys that have gone since.
+        self._cases: set[str] = set()
+        self._with_notes: set[str] = set()
+        self._held: dict[str, list[tuple[object, ...]]] = {}  # by table
+        self._labeled: list[tuple[str | None, str | None, str]] = []  # label, by and key, for `cases`
 
     def file(self, notes: Iterable[Note], offset: int | None = None) -> None:
         """In a cluster they have the `offset` of their message, so that a page's cursor holds on any worker."""
         if offset is not None:
             self.seq = offset << _SEQ_BITS
         turn = self._turn
+        notes = list(notes)
+        known = bulk.select(self.database, _KNOWN, [note.key for note in notes if isinstance(note, (Case, Verdict))])
+        self._cases = {key for key, is_case, _ in known if is_case}
+        self._with_notes = {key for key, _, has_notes in known if has_notes}
+        self._held, self._labeled = {table: [] for table in _COLUMNS}, []
         for note in notes:
             match note:
-                case Case():
-                    self._add_case(note)
                 case Verdict():
                     self._add_verdict(note)
+                case Case():
+                    self._add_case(note)
                 case EpisodeState():
                     self._add_episode(note)
                 case Arrivals():
                     self.database.execute("REPLACE INTO arrivals VALUES (?, ?)", (note.number, note.times))
                 case Withdrawal():
-                    self.database.execute("UPDATE cases SET is_for_review = 0 WHERE key = ?", (note.key,))
-                    self.database.execute("DELETE FROM cases WHERE key = ? AND NOT is_alert", (note.key,))
+                    self._execute("UPDATE cases SET is_for_review = 0 WHERE key = ?", (note.key,))
+                    self._execute("DELETE FROM cases WHERE key = ? AND NOT is_alert", (note.key,))
                 case Erasure():
                     self._erase(note.key)
                 case Expiry():
                     self._expire(note.oldest)
                 case Rewind():
+                    self._write_held()
                     _take_back(self.database, note.update_seq)
+        self._write_held()
         if self._turn > max(turn, self._most_verdicts):
             self.database.execute(
                 "DELETE FROM label_notes WHERE seq < (SELECT seq FROM label_notes WHERE turn > ? ORDER BY seq LIMIT 1)",
@@ -128,9 +156,24 @@ class Casebook:
                 return max(int(times[number - last - 1]), 0) or None
         return None
 
+    def _execute(self, statement: str, values: Sequence[object]) -> sqlite3.Cursor:
+        self._write_held()
+        return self.database.execute(statement, values)
+
+    def _write_held(self) -> None:
+        for table, rows in self._held.items():
+            if rows:
+                bulk.insert(self.database, table, _COLUMNS[table], rows)
+                rows.clear()
+        if self._labeled:
+            self.database.executemany("UPDATE cases SET label = ?, by = ? WHERE key = ?", self._labeled)
+            self._labeled.clear()
+
     def _add_case(self, case: Case) -> None:
-        execute = self.database.execute
-        known = execute("SELECT seq, is_alert, is_for_review FROM cases WHERE key = ?", (case.key,)).fetchone()
+        execute, key = self._execute, case.key
+        known = None
+        if key in self._cases:
+            known = execute("SELECT seq, is_alert, is_for_review FROM cases WHERE key = ?", (key,)).fetchone()
         seq, was_alert, was_for_review = known or (0, False, False)
         is_news = case.is_recalled or (case.is_alert and not was_alert) or (case.is_for_review and not was_for_review)
         if known and not is_news:
@@ -143,21 +186,22 @@ class Casebook:
             self.seq += 1
             is_for_review = case.is_for_review or was_for_review
             fold = self._fold(self.seq, case.text) if is_for_review else (None, None)
-            label = execute(f"SELECT label, by {_LAST_LEARNED}", (case.key,)).fetchone() or (None, None)
-            said = case.key, case.number, case.time, case.is_alert or was_alert, is_for_review
-            row = self.seq, *said, case.partition, case.episode, *fold, *label, *_terms(case)
-            execute("INSERT INTO cases VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+            label = key in self._with_notes and execute(f"SELECT label, by {_LAST_LEARNED}", (key,)).fetchone()
+            said = key, case.number, case.time, int(case.is_alert or was_alert), int(is_for_review)
+            row = self.seq, *said, case.partition, case.episode, *fold, *(label or (None, None)), *_terms(case)
+            self._cases.add(key)
+            self._held["cases"].append(row)
             text = case.text if is_for_review else None
-            execute("INSERT INTO case_bodies VALUES (?, ?, ?, ?)", (self.seq, case.prediction, case.event, text))
+            self._held["case_bodies"].append((self.seq, case.prediction, case.event, text))
 
     def _as_it_was(self, case: Case) -> Case:
         query = "SELECT time, partition, episode, prediction FROM cases JOIN case_bodies USING (seq) WHERE key = ?"
-        for time, partition, episode, prediction in self.database.execute(query, (case.key,)).fetchall():
+        for time, partition, episode, prediction in self._execute(query, (case.key,)).fetchall():
             return replace(case, time=time, partition=partition, episode=episode, prediction=prediction)
         return replace(case, time=case.time or self.arrival(case.number))
 
     def _bring_up_to_date(self, seq: int, case: Case, is_for_review: bool) -> None:
-        execute = self.database.execute
+        execute = self._execute
         prediction, event, text = execute("SELECT * FROM case_bodies WHERE seq = ?", (seq,)).fetchone()[1:]
         if event == case.event:
             return
@@ -174,7 +218,7 @@ class Casebook:
         if not text:
             return seq, None
         if self._folds is None:
-            firsts = self.database.execute(
+            firsts = self._execute(
                 "SELECT fold, text FROM (SELECT fold, min(seq) AS first FROM cases INDEXED BY folds WHERE is_for_review"
                 " GROUP BY fold ORDER BY fold DESC LIMIT ?) JOIN case_bodies ON seq = first WHERE text != ''"
                 " ORDER BY fold",
@@ -184,25 +228,21 @@ class Casebook:
         return self._folds.join(seq, text), hashlib.blake2b(text.encode(), digest_size=16).digest()
 
     def _add_verdict(self, verdict: Verdict) -> None:
-        execute = self.database.execute
         key, by, action, seen = verdict.key, verdict.by, verdict.action, verdict.seen
         if verdict.number < self._oldest and action is None:
             return
-        if verdict.outcome != UNCHANGED and self._may_wait(key):
-            waited = execute(f"DELETE FROM label_notes WHERE key = ? AND outcome = '{WAITING}' RETURNING *", (key,))
-            for _, _, _, _, _, label, *sender in waited.fetchall():
+        if key in self._with_notes and verdict.outcome != UNCHANGED:
+            query = f"DELETE FROM label_notes WHERE key = ? AND outcome = '{WAITING}' RETURNING label, by, action, seen"
+            for label, *sender in self._execute(query, (key,)).fetchall():
                 if label == verdict.label and by is None and action is None:
-                    by, action, seen = sender[:3]
+                    by, action, seen = sender
         self._turn += 1
-        said = key, verdict.number, verdict.time, verdict.outcome, verdict.label, by, action, seen, verdict.earlier
-        row = self._next_seq(), *said, verdict.update_seq, verdict.message, self._turn
-        execute("INSERT INTO label_notes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
-        if verdict.outcome == LEARNED:
-            execute("UPDATE cases SET label = ?, by = ? WHERE key = ?", (verdict.label, verdict.label and by, key))
-
-    def _may_wait(self, key: str) -> bool:
-        query = f"SELECT 1 FROM label_notes WHERE key = ? AND outcome = '{WAITING}'"
-        return self.database.execute(query, (key,)).fetchone() is not None
+        self.seq += 1
+        self._with_notes.add(key)
+        said = self.seq, key, verdict.number, verdict.time, verdict.outcome, verdict.label, by, action, seen
+        self._held["label_notes"].append((*said, verdict.earlier, verdict.update_seq, verdict.message, self._turn))
+        if key in self._cases and verdict.outcome == LEARNED:
+            self._labeled.append((verdict.label, verdict.label and by, key))
 
     def _add_episode(self, episode: EpisodeState) -> None:
         said = episode.number, episode.first, episode.last, episode.is_open, episode.record, *episode.terms
@@ -216,7 +256,7 @@ class Casebook:
 
     def _claim_earlier_alerts(self, episode: EpisodeState) -> None:
         """The alerts that led up to an episode were sent before it had a name. They are its group's last ones."""
-        execute = self.database.execute
+        execute = self._execute
         query = "SELECT seq, partition FROM cases WHERE episode = ? ORDER BY seq LIMIT 1"
         for seq, partition in execute(query, (episode.id,)).fetchall():
             of_the_group = "".join(" AND instr(lower(facts), lower(?))" for _ in episode.group)
@@ -228,7 +268,7 @@ class Casebook:
             )
 
     def _erase(self, key: str) -> None:
-        execute = self.database.execute
+        execute = self._execute
         execute(f"{_BLANK} AND key = ?", (self._window, key))
         execute("DELETE FROM label_notes WHERE key = ?", (key,))
         for episode, fold in execute("DELETE FROM cases WHERE key = ? RETURNING episode, fold", (key,)).fetchall():
@@ -240,7 +280,7 @@ class Casebook:
     def _expire(self, oldest: int) -> None:
         if oldest > self._oldest:
             self._oldest = oldest
-            self.database.execute(f"{_BLANK} AND number < ?", (self._window, oldest))
+            self._execute(f"{_BLANK} AND number < ?", (self._window, oldest))
             for table in _EXPIRING:
                 self.database.execute(f"DELETE FROM {table} WHERE number < ?", (oldest,))
 

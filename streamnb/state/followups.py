@@ -2,8 +2,10 @@
 
 import sqlite3
 from collections.abc import Iterable, Iterator
+from itertools import starmap
 
 from streamnb.pipeline.join.followup import Followup
+from streamnb.state import bulk
 
 _CREATE = """
 CREATE TABLE IF NOT EXISTS followups (
@@ -21,13 +23,13 @@ class FollowupTable:
 
     def __iter__(self) -> Iterator[Followup]:
         if self._exists():
-            yield from map(
-                Followup._make, self._database.execute(f"SELECT {', '.join(Followup._fields)} FROM followups")
-            )
+            rows = self._database.execute("SELECT events, number, is_edit, label, weight FROM followups")
+            yield from starmap(Followup, rows)
 
     def add(self, followups: Iterable[Followup], update_seq: int) -> None:
         self._database.execute(_CREATE)
-        self._database.executemany(f"INSERT INTO followups VALUES (?, ?, ?, ?, ?, {update_seq:d})", followups)
+        rows = [(each.events, each.number, +each.is_edit, each.label, each.weight, update_seq) for each in followups]
+        bulk.insert(self._database, "followups", "events number is_edit label weight clock", rows)
 
     def forget_before(self, number: int) -> None:
         """Drop those that came before this event, and so can only be about events that have expired."""

@@ -20,6 +20,7 @@ import struct
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import takewhile
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ from streamnb.model.ops import AppliedLabel, EvidenceSnapshot
 from streamnb.pipeline.join.ledger import Entry, LedgerIndex, Mark, Scored, WaitingLabel, erased_key
 from streamnb.pipeline.join.lot_store import Scope
 from streamnb.records import Record
+from streamnb.state import bulk
 from streamnb.state.casebook import Casebook, follow_ledger
 from streamnb.state.followups import FollowupTable
 from streamnb.state.lots import SqliteLots
@@ -52,22 +54,30 @@ CREATE TABLE waiting (key TEXT PRIMARY KEY, due INTEGER, label TEXT, weight REAL
 CREATE TABLE bounds (oldest INTEGER, first_valid INTEGER);
 INSERT INTO bounds VALUES (0, 0);
 """
+TUNING = "PRAGMA page_size = 16384; PRAGMA cache_size = -16000; PRAGMA secure_delete = FAST;"
 _SCOPES = """
 CREATE TABLE IF NOT EXISTS scopes (number INTEGER, clock INTEGER, scope INTEGER, PRIMARY KEY (number, clock))
 WITHOUT ROWID
 """
-_PAGE_BYTES = 3600
+_PAGE_BYTES = 7600  # two fit one of SQLite's
 _IN_PIECES = 256  # a flag in an edit's decision
 # For each event: its snapshot's labels_seen, how many bytes of its page come after it, its length and its decision.
 _LAYOUT = np.dtype([("labels_seen", "<i8"), ("after", "<u4"), ("length", "<u4"), ("decision", "u1")])
 _read_layout = struct.Struct("<qIIB").unpack_from
 _RECALL = """
-SELECT wanted.value, pages.*, label, weight, clock, age, receipt, ended, labels.value, edits.number
+SELECT
+    wanted.value, pages.*,
+    EXISTS (SELECT 1 FROM labels WHERE number = wanted.value), EXISTS (SELECT 1 FROM edits WHERE number = wanted.value)
 FROM json_each(?) AS wanted
 LEFT JOIN pages ON last = (SELECT min(last) FROM pages WHERE last >= wanted.value)
-LEFT JOIN edits ON edits.number = wanted.value
-LEFT JOIN labels ON labels.number = wanted.value
 """
+
+
+def connect(file: Path | str) -> sqlite3.Connection:
+    """The API's threads read the ledger too, during their turns at the model."""
+    return sqlite3.connect(
+        file, isolation_level=None, check_same_thread=False, cached_statements=bulk.STATEMENTS_CACHED
+    )
 
 
 class _Page(NamedTuple):
@@ -83,7 +93,7 @@ class _Page(NamedTuple):
         """Raises if the page is damaged."""
         last, size, channels, classes, checksum, data, layout = self
         if type(data) is not bytes or checksum != _checksum(last, size, channels * classes, data, layout):
-            raise sqlite3.DatabaseError("a page of the ledger does not match its checksum")
+            raise _damaged_page()
         return 4 * size * channels * classes
 
     def contents(self) -> tuple[list[str], list[bytes]]:
@@ -118,8 +128,8 @@ class SqliteLedger:
     @classmethod
     def temporary(cls) -> "SqliteLedger":
         """On disk, and gone when the process is."""
-        database = sqlite3.connect("", isolation_level=None, check_same_thread=False)
-        database.executescript(f"PRAGMA journal_mode = OFF; PRAGMA secure_delete = FAST; {SCHEMA} BEGIN;")
+        database = connect("")
+        database.executescript(f"{TUNING} PRAGMA journal_mode = OFF; {SCHEMA} BEGIN;")
         return cls(database)
 
     def index(self) -> LedgerIndex:
@@ -148,10 +158,11 @@ class SqliteLedger:
         layout["labels_seen"] = snapshots.labels_seen if snapshots else 0
         layout["decision"] = scored.decisions if scored else 0
         layout["length"] = lengths = np.fromiter(map(len, values), np.int64, len(values))
-        ends = np.cumsum(lengths + 1)
+        ends = (lengths + 1).cumsum()
         total = len(arrays) + int(ends[-1]) + (len(keys[0]) + _LAYOUT.itemsize) * len(keys)
         step = max(_PAGE_BYTES * len(keys) // total, 1)
-        layout["after"] = ends[np.minimum(np.arange(len(keys)) // step * step + step, len(keys)) - 1] - ends
+        page_ends = ends.take(np.arange(step - 1, len(keys) + step - 1, step), mode="clip")
+        layout["after"] = page_ends.repeat(step)[: len(keys)] - ends
         layouts = layout.tobytes()
         pages = []
         for low in range(0, len(keys), step):
@@ -161,26 +172,32 @@ class SqliteLedger:
             last = first + high - 1
             checksum = _checksum(last, high - low, channels * classes, data, own)
             pages.append((last, high - low, channels, classes, checksum, data, own))
-        self._database.executemany("INSERT INTO pages VALUES (?, ?, ?, ?, ?, ?, ?)", pages)
+        bulk.insert(self._database, "pages", " ".join(_Page._fields), pages)
         self.changes += total
 
     def recall(self, numbers: list[int], max_bytes: int) -> dict[int, Entry]:
         entries: dict[int, Entry] = {}
-        for row in self._database.execute(_RECALL, (orjson.dumps(numbers).decode(),)):
-            number = row[0]
-            label, weight, update_seq, age, undo_record, ended, labeled_value, edited = row[8:]
-            if number not in entries:
-                if max_bytes <= 0:
-                    break
-                entry = entries[number] = self._entry(number, _Page._make(row[1:8]), label is not None)
-                if edited is not None:
-                    self._bring_up_to_date(entry)
-                max_bytes -= len(entry.value) + 4 * row[3] * row[4]
-            if label is not None and ended is None:
-                entries[number].applied = AppliedLabel(label, weight, update_seq, age, undo_record)
-                if labeled_value is not None:
-                    entries[number].labeled_value = labeled_value
-                    max_bytes -= len(labeled_value)
+        rows = self._database.execute(_RECALL, (orjson.dumps(list(dict.fromkeys(numbers))).decode(),))
+        for number, last, size, channels, classes, checksum, data, layout, is_graded, is_edited in rows:
+            if max_bytes <= 0:
+                break
+            if type(data) is not bytes or checksum != _checksum(last, size, channels * classes, data, layout):
+                raise _damaged_page()
+            place, width = number - last + size - 1, 4 * channels * classes
+            if layout is None:
+                labels_seen, decision, value = None, 0, data[width * size :].split(b"\0", place + 2)[place + 1]
+            else:
+                labels_seen, after, length, decision = _read_layout(layout, place * _LAYOUT.itemsize)
+                value = data[len(data) - after - length : len(data) - after]
+            snapshot = None
+            if width and number >= self._first_valid:
+                snapshot = EvidenceSnapshot(data[width * place : width * (place + 1)], classes, labels_seen)
+            entry = entries[number] = Entry(number, value, snapshot, None, is_graded > 0, value, value, decision)
+            if is_edited:
+                self._bring_up_to_date(entry)
+            if is_graded:
+                max_bytes -= self._add_its_label(entry)
+            max_bytes -= len(entry.value) + width
         for number, scope in self.scopes(entries).items():
             entries[number].scope = scope
         return entries
@@ -216,29 +233,31 @@ class SqliteLedger:
         self, number: int, value: bytes, snapshot: EvidenceSnapshot | None, decision: int, is_in_pieces: bool
     ) -> None:
         decision |= _IN_PIECES * is_in_pieces
-        kept = (snapshot.values.tobytes(), snapshot.values.shape[1], snapshot.labels_seen) if snapshot else (None,) * 3
+        kept = (snapshot.data, snapshot.classes, snapshot.labels_seen) if snapshot else (None,) * 3
         self._database.execute("REPLACE INTO edits VALUES (?, ?, ?, ?, ?, ?)", (number, value, *kept, decision))
         self.changes += len(value) + 256
 
-    def relabel(self, labels: dict[int, AppliedLabel | None], update_seq: int, values: dict[int, bytes]) -> None:
-        self._database.execute(
-            "UPDATE labels SET ended = ? WHERE number IN (SELECT value FROM json_each(?)) AND ended IS NULL",
-            (update_seq, orjson.dumps(list(labels)).decode()),
-        )
-        self._database.executemany(
-            "REPLACE INTO labels VALUES (?, ?, NULL, ?, ?, ?, ?, ?)",
-            [
-                (number, each.update_seq, each.label, each.weight, each.age, each.undo_record, values.get(number))
-                for number, each in labels.items()
-                if each
-            ],
-        )
-        # A label that came and went within the batch still leaves its mark, so that it is not graded again.
-        self._database.executemany(
-            "INSERT OR IGNORE INTO labels SELECT ?2, ?1 - 1, ?1, '', 0, 0, NULL, NULL"
-            " WHERE NOT EXISTS (SELECT 1 FROM labels WHERE number = ?2)",
-            [(update_seq, number) for number, applied in labels.items() if not applied],
-        )
+    def relabel(
+        self, labels: dict[int, AppliedLabel | None], update_seq: int, values: dict[int, bytes], ends_any: bool = True
+    ) -> None:
+        if ends_any:
+            self._database.execute(
+                "UPDATE labels SET ended = ? WHERE number IN (SELECT value FROM json_each(?)) AND ended IS NULL",
+                (update_seq, orjson.dumps(list(labels)).decode()),
+            )
+        rows = [
+            (number, each.update_seq, each.label, each.weight, each.age, each.undo_record, values.get(number))
+            for number, each in labels.items()
+            if each
+        ]
+        bulk.insert(self._database, "labels", "number clock label weight age receipt value", rows, "REPLACE")
+        if len(rows) < len(labels):
+            # A label that came and went within the batch still leaves its mark, so that it is not graded again.
+            self._database.executemany(
+                "INSERT OR IGNORE INTO labels SELECT ?2, ?1 - 1, ?1, '', 0, 0, NULL, NULL"
+                " WHERE NOT EXISTS (SELECT 1 FROM labels WHERE number = ?2)",
+                [(update_seq, number) for number, applied in labels.items() if not applied],
+            )
         self.changes += 256 * len(labels) + sum(map(len, values.values()))
 
     def erase(self, number: int) -> None:
@@ -404,23 +423,13 @@ class SqliteLedger:
         query = "UPDATE pages SET checksum = ?, data = ?, layout = ? WHERE last = ?"
         self._database.execute(query, (checksum, data, layout, page.last))
 
-    def _entry(self, number: int, page: _Page, is_graded: bool) -> Entry:
-        keys_start = page.keys_start()
-        last, size, channels, classes, _, data, layout = page
-        place = number - last + size - 1
-        if layout is None:
-            labels_seen = None
-            decision = 0
-            value = data[keys_start:].split(b"\0", place + 2)[place + 1]
-        else:
-            labels_seen, after, length, decision = _read_layout(layout, place * _LAYOUT.itemsize)
-            value = data[len(data) - after - length : len(data) - after]
-        snapshot = None
-        if keys_start and number >= self._first_valid:
-            width = 4 * channels * classes
-            values = np.ndarray((channels, classes), "<f4", data[width * place : width * (place + 1)])
-            snapshot = EvidenceSnapshot(values, labels_seen)
-        return Entry(number, value, snapshot, None, is_graded, value, value, decision)
+    def _add_its_label(self, entry: Entry) -> int:
+        """Returns how many bytes of an event that took."""
+        query = "SELECT label, weight, clock, age, receipt, value FROM labels WHERE number = ? AND ended IS NULL"
+        value = None
+        for *applied, value in self._database.execute(query, (entry.number,)):
+            entry.applied, entry.labeled_value = AppliedLabel(*applied), value or entry.first_value
+        return len(value or b"")
 
     def _bring_up_to_date(self, entry: Entry) -> None:
         query = "SELECT value, snapshot, classes, labels_seen, decision FROM edits WHERE number = ?"
@@ -429,7 +438,11 @@ class SqliteLedger:
         entry.decision, entry.is_in_pieces = decision & ~_IN_PIECES, bool(decision & _IN_PIECES)
         entry.snapshot = None
         if snapshot:
-            entry.snapshot = EvidenceSnapshot(np.frombuffer(snapshot, "<f4").reshape(-1, classes), labels_seen)
+            entry.snapshot = EvidenceSnapshot(snapshot, classes, labels_seen)
+
+
+def _damaged_page() -> sqlite3.DatabaseError:
+    return sqlite3.DatabaseError("a page of the ledger does not match its checksum")
 
 
 def _checksum(last: int, size: int, cells: int, data: bytes, layout: bytes | None) -> int:

@@ -29,7 +29,7 @@ from streamnb.model.state import VERSION
 from streamnb.model.stats.arrays import Statistics
 from streamnb.state.history import History
 from streamnb.state.ledger import SCHEMA as LEDGER_SCHEMA
-from streamnb.state.ledger import SqliteLedger
+from streamnb.state.ledger import TUNING, SqliteLedger, connect
 from streamnb.state.meta import CheckpointMeta
 from streamnb.upgrades.checkpoint import STATEMENTS, upgrade_pipeline
 
@@ -250,13 +250,11 @@ def set_aside(directory: Path) -> Path:
 
 
 def _open(directory: Path) -> sqlite3.Connection:
-    # The API's threads read the ledger, during their turns at the model.
-    database = sqlite3.connect(private.database(directory / _FILE), isolation_level=None, check_same_thread=False)
+    database = connect(private.database(directory / _FILE))
     try:
         version = _version(database, directory)
         database.executescript(
-            "PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
-            "PRAGMA cache_size = -16000; PRAGMA secure_delete = FAST; PRAGMA journal_size_limit = 268435456;"
+            f"{TUNING} PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 268435456;"
         )
         if not version:
             database.executescript(f"BEGIN; {_SCHEMA} {LEDGER_SCHEMA} PRAGMA user_version = {VERSION}; COMMIT;")

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-import numpy as np
-
 from streamnb.deployment.cluster.messages import HANDED_OVER, Lessons, LoggedLesson, ReplacedLabel, Word
 from streamnb.model.ops import AppliedLabel, EvidenceSnapshot
 from streamnb.pipeline.results import Results
@@ -48,9 +46,9 @@ class Posted:
             at += lesson.size
             snapshot = None
             if lesson.snapshot_shape:
-                values = np.ndarray(lesson.snapshot_shape, np.float32, body, at)
-                at += values.nbytes
-                snapshot = EvidenceSnapshot(values, lesson.labels_seen)
+                height, classes = lesson.snapshot_shape
+                snapshot = EvidenceSnapshot(body[at : at + 4 * height * classes], classes, lesson.labels_seen)
+                at += len(snapshot.data)
             yield Delivered(lesson, value, snapshot)
 
     @cached_property
@@ -93,5 +91,5 @@ def packed(lessons: Iterable[Delivered]) -> tuple[Lessons, bytes]:
     body = []
     for lesson, value, snapshot in lessons:
         message.lessons.append(lesson)
-        body += [value, snapshot.values.tobytes()] if snapshot else [value]
+        body += [value, snapshot.data] if snapshot else [value]
     return message, b"".join(body)

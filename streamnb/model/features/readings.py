@@ -44,4 +44,4 @@ class ReadingsModel(FeatureModel[Options, Array]):
 
     def missing(self, events: EventBatch) -> Array | None:
         present = np.abs(self.column(events)) < HUGE
-        return None if present.all() else ~present
+        return None if np.count_nonzero(present) == present.size else ~present

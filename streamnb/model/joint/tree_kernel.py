@@ -34,6 +34,8 @@ CLASS, WEIGHT, UPDATE_SEQ, ROW_AGE = range(4)  # of a kept row. The class of an 
 # An inner node's children are `child` and the next. A leaf is its own child, and no row passes its test.
 NODE = np.dtype([("threshold", np.float64), ("source", np.int32), ("child", np.int32)])
 FIRST_REGROWTH = 8
+# Unused nodes after each tree. Trees that lay a power of two apart would all compete for the same few cache lines.
+PADDING = 72
 _TESTS = 16
 _TILE_ROWS = 64
 _FEWEST_TO_SPLIT = 4
@@ -200,6 +202,7 @@ def _grow(
     spans[0, 0] = spans[0, 2] = 0
     spans[0, 1] = len(slots)
     counts[0] = 1.0 / len(whole)
+    room = len(counts) - PADDING
     size = 1
     node = 0
     while node < size:
@@ -213,7 +216,7 @@ def _grow(
             present += whole[k] > 0.0
         own = forest.nodes[tree, node]
         source = -1
-        if stop - start >= _FEWEST_TO_SPLIT and present > 1 and depth < _DEEPEST and size + 2 <= len(counts):
+        if stop - start >= _FEWEST_TO_SPLIT and present > 1 and depth < _DEEPEST and size + 2 <= room:
             rows = slots[start:stop], classes[start:stop], weights[start:stop]
             _draw_tests(forest, rows[0], tests, random)
             _weigh_passing_rows(forest, *rows, tests)

@@ -16,6 +16,7 @@ from streamnb.model.joint.tree_kernel import (
     MISSING,
     NEXT_REGROWTH,
     NODE,
+    PADDING,
     SLOTS_USED,
     TREES,
     TURN,
@@ -196,9 +197,9 @@ class Trees(JointModel):
             class_rows,
             stored["sizes"].copy(),
             stored["ages"].copy(),
-            np.zeros((TREES, room), NODE),
-            np.zeros((TREES, room, classes), np.float32),
-            np.zeros((TREES, room), np.float32),
+            np.zeros((TREES, room + PADDING), NODE),
+            np.zeros((TREES, room + PADDING, classes), np.float32),
+            np.zeros((TREES, room + PADDING), np.float32),
         )
         for tree, (size, end) in enumerate(zip(stored["sizes"], stored["sizes"].cumsum())):
             if 0 < size <= room:

@@ -10,7 +10,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import compress
+from itertools import compress, count
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -96,7 +96,7 @@ class Clerk:
         self._predicted: dict[int, _Predicted] = {}  # by op, in the present slice
 
     def note_predictions(self, predictions: Predictions, lines: bytes) -> None:
-        alerts, reviews = set(np.flatnonzero(predictions.alerts).tolist()), set(predictions.reviews)
+        alerts, reviews = set(predictions.alerts.nonzero()[0].tolist()), set(predictions.reviews)
         split = lines.split(b"\n") if alerts or reviews else []
         for place in alerts | reviews:
             self._predicted[predictions.ops[place]] = _Predicted(split[place], place in alerts, place in reviews)
@@ -130,44 +130,35 @@ class Clerk:
 
     def _cases(self, decoded: Decoded, joined: Joined, ledger: Ledger) -> Iterator[tuple[int, Note]]:
         ops = sorted(self._predicted.keys() | joined.edits.keys())
-        new = {op: number for number, op in enumerate(joined.new_events, joined.first_number)} if ops else {}
-        for op in ops:
-            row = joined.rows[op]
-            key = decoded.keys[row]
-            number = ledger.numbers.get(key)
-            if number is None or new.get(op, number) != number:  # it has expired or been erased already
-                continue
-            value = decoded.stored([row])[0] if op in new else ledger.store.recall([number], 1)[number].value
-            (event,) = self._codec.decode_stored([value])
+        if not ops:
+            return
+        new = dict(zip(joined.new_events, count(joined.first_number)))
+        numbers = {op: ledger.numbers.get(decoded.keys[joined.rows[op]], -1) for op in ops}
+        # Of the others, the event has expired or been erased already.
+        ops = [op for op, number in numbers.items() if number >= 0 and new.get(op, number) == number]
+        rows = joined.rows_of(ops)
+        values = [
+            value if op in new else ledger.store.recall([numbers[op]], 1)[numbers[op]].value
+            for op, value in zip(ops, decoded.stored(rows))
+        ]
+        for op, row, value, event in zip(ops, rows, values, self._codec.decode_stored(values)):
             line, is_alert, is_for_review = self._predicted.get(op, _NO_CASE)
             episode = as_text(orjson.loads(line).get("episode")) if b'"episode"' in line else None
-            terms = terms_of(self._without_derived(event))
+            words, facts = terms_of(self._without_derived(event))
             text = self._text(event) if is_for_review or op not in new else ""
             partition = "{}:{}".format(*decoded.batch.record(row)) if self._is_shared else None
-            yield (
-                row,
-                Case(
-                    key,
-                    number,
-                    decoded.time_of(row),
-                    is_alert,
-                    is_for_review,
-                    partition,
-                    episode,
-                    line,
-                    value,
-                    *terms,
-                    text,
-                ),
-            )
+            said = decoded.keys[row], numbers[op], decoded.time_of(row), is_alert, is_for_review, partition, episode
+            yield row, Case(*said, line, value, words, facts, text)
 
     def _queued_otherwise(self, decoded: Decoded, joined: Joined, ledger: Ledger) -> Iterator[Note]:
         """Yield the changes to the review queue that are not just a prediction's, an edit's or a label's."""
+        if not self._news:
+            return
         news = self._news.copy()
         self._news.clear()
         ops = {op for op, each in self._predicted.items() if each.is_for_review} | joined.edits.keys()
         expected = Counter(decoded.keys[joined.rows[op]] for op in ops)
-        labeled = {each.key for each in joined.relabeled.values()} if news else ()
+        labeled = {each.key for each in joined.relabeled.values()}
         for key, queued in news:
             expected[key] -= queued is not None
             if queued and expected[key] < 0:
@@ -204,19 +195,24 @@ class Clerk:
             return
         senders = dict(zip(rows, self._senders(decoded, rows)))
         learned: dict[tuple[int, str], Verdict] = {}  # by row and key. It may take two ops, to unlearn and to learn
+        ops, update_seq = joined.ops, self._model.update_seq
         for op, (key, entry, _) in joined.relabeled.items():
-            row = joined.rows[op]
             if op in joined.feedback or op in joined.edits or op in self._predicted:
-                label, replaced = joined.ops.labels[op], joined.ops.unlearn.get(op)
-                earlier = learned[row, key].earlier if (row, key) in learned else replaced.label if replaced else None
-                sender = senders.get(row, _NOBODY) if label == decoded.labels[row] else _NOBODY
-                said = key, entry.number, _time_of_label(decoded, row), LEARNED, label
-                learned[row, key] = Verdict(*said, *sender, earlier, self._model.update_seq)
+                row, label = joined.rows[op], ops.labels[op]
+                earlier = ops.unlearn[op].label if op in ops.unlearn else None
+                if (row, key) in learned:
+                    earlier = learned[row, key].earlier
+                by, action, seen = senders.get(row, _NOBODY) if label == decoded.labels[row] else _NOBODY
+                time = _time_of_label(decoded, row)
+                learned[row, key] = Verdict(
+                    key, entry.number, time, LEARNED, label, by, action, seen, earlier, update_seq
+                )
         for (row, _), note in learned.items():
             if row not in decoded.erasures and (row in senders or note.label != note.earlier):
                 yield row, note
-        answered = {row for row, _ in learned}
-        signed = {row: each for row, each in senders.items() if each is not _NOBODY and row not in answered}
+        signed = {row: each for row, each in senders.items() if each is not _NOBODY}
+        for row, _ in learned if signed else ():
+            signed.pop(row, None)
         if signed:
             yield from self._unlearned(decoded, joined, ledger, signed)
 
@@ -270,12 +266,14 @@ def _episode(episode: Episode, number: int) -> Note:
 
 def _time_of_label(decoded: Decoded, row: int) -> int | None:
     """A label seldom has the events' time field."""
-    return decoded.time_of(row) or max(decoded.batch.record(row).timestamp, 0) or None
+    if decoded.times and decoded.times[row]:
+        return decoded.times[row]
+    return time if (time := decoded.batch.record(row).timestamp) > 0 else None
 
 
 def _arrivals(decoded: Decoded, joined: Joined) -> list[Note]:
     if decoded.times or not joined.new_events or decoded.batch.is_from_a_file:
         return []
-    records = map(decoded.batch.record, map(joined.rows.__getitem__, joined.new_events))
+    records = map(decoded.batch.record, joined.rows_of(joined.new_events))
     times = np.fromiter(map(TIMESTAMP, records), "<i8", len(joined.new_events))
     return [Arrivals(joined.first_number + len(times) - 1, times.tobytes())] if times.any() else []

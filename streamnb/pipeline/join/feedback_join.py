@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 from functools import partial
+from itertools import compress
+from operator import is_
 from typing import cast
 
 from streamnb.errors import EventError
@@ -74,18 +76,19 @@ class FeedbackJoin:
         self._entries: dict[int, Entry] = {}  # by number
         self._event_bytes = 0
 
-    def run(self) -> Joined:
+    def run(self, bare_labels: set[int]) -> Joined:
         own = self._decoded.events
         recalled, stop = self._expected_events()
         expected = own.among(range(len(own)), recalled)
         # Where labels may be edits, their own features count, and not those that are expected in their place.
         unusable = self._gate.unusable_rows(own if self._ledger.replaces else expected)
         self._kinds = Kinds(self._context, self._decoded, unusable, self._entry, self._verdicts)
-        self._joined.records = self._take_records(stop)
+        self._joined.records = self._take_records(stop, bare_labels)
         del self._kinds  # it refers back to this, and the cycle would keep the pass's events in memory
         ops = self._ops
-        is_as_expected = self._rows == list(range(len(own))) and recalled.keys() == self._recalled.keys()
-        if is_as_expected and all(event is recalled[op] for op, event in self._recalled.items()):
+        is_as_expected = self._rows == list(range(len(own))) and list(recalled) == list(self._recalled)
+        if is_as_expected and all(map(is_, recalled.values(), self._recalled.values())):
+            self._joined.rows = range(len(own))
             ops.events = expected  # its columns have been read already
         else:
             ops.events = own.among(self._rows, self._recalled)
@@ -105,7 +108,7 @@ class FeedbackJoin:
         events: dict[int, Event] = {}
         stop = len(decoded.labels)
         oldest_safe = max(ledger.next_number + stop - ledger.window, 0)  # this batch cannot expire it
-        labeled = [row for row, label in enumerate(decoded.labels) if label is not None]
+        labeled = compress(range(stop), decoded.labels)
         keys = decoded.keys
         if ledger.namesakes:
             keys = [key if key in ledger.numbers else ledger.namesakes.get(key, [key])[0] for key in keys]
@@ -120,12 +123,12 @@ class FeedbackJoin:
                 if number not in entries:
                     stop = row
                     break
-                events[row] = cast(Event, entries[number].event)
+                events[row] = entries[number].event  # type: ignore[assignment]
         return events, stop
 
-    def _take_records(self, stop: int) -> int:
-        ledger = self._ledger
-        plain_keys = self._kinds.plain_keys()
+    def _take_records(self, stop: int, bare_labels: set[int]) -> int:
+        ledger, decoded, joined = self._ledger, self._decoded, self._joined
+        plain_keys, plain_labels = self._kinds.usual_records(bare_labels)
         row = 0
         while row < stop:
             # Most records are new events with no label, and a run of those is taken in one step.
@@ -136,14 +139,18 @@ class FeedbackJoin:
             else:
                 ledger.records += 1
                 try:
-                    self._take_unless_repeated(row)
+                    if row in plain_labels and (key := decoded.keys[row]) in ledger.numbers:
+                        weight = decoded.weights[row] if decoded.weights else None
+                        self._take_label(row, key, decoded.labels[row] or "", weight, may_stop=True)
+                    else:
+                        self._take_unless_repeated(row)
                 except EventError as error:
-                    self._joined.dead.append(dead_letter(self._decoded, row, error, self._fields))
+                    joined.dead.append(dead_letter(decoded, row, error, self._fields))
                 except _Undecided:
                     ledger.records -= 1
                     break
                 row += 1
-                if self._is_full or self._joined.erased or self._joined.doubt:
+                if self._is_full or joined.erased or joined.doubt:
                     stop = row
             if ledger.waiting:
                 self._expire_waiting_labels()
@@ -358,9 +365,9 @@ class FeedbackJoin:
     ) -> None:
         entry = self._entry(self._ledger.numbers[key])
         earlier = entry.applied
-        is_same_class = _is_of_class(earlier, label)
+        is_same_class = earlier is not None and _is_of_class(earlier, label)
         # One that waited, or is for many events, was not asked for.
-        stands_for = self._stands_for(key, entry) if may_stop and scope is Scope.EVENT else 1.0
+        stands_for = self._stands_for(key, entry) if self._draw and may_stop and scope is Scope.EVENT else 1.0
         weight = weight and weight * stands_for
         if earlier and is_same_class and weight in (None, earlier.weight):
             self._joined.outcomes["ignored"] += scope is Scope.EVENT

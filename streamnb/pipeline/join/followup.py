@@ -1,10 +1,12 @@
 """When a late label, a retraction or an edit came among the events, so that an export can replay the real delays."""
 
 from collections.abc import Iterable
-from typing import NamedTuple, Protocol
+from typing import Protocol
+
+from msgspec import Struct
 
 
-class Followup(NamedTuple):
+class Followup(Struct, frozen=True, gc=False):
     """Of a record about a remembered event. It holds nothing of that event, so an erasure has nothing to remove."""
 
     events: int  # the number that the next new event would get

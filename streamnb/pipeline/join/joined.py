@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -129,12 +130,12 @@ class Remark(StrEnum):
     DOUBT = "doubt"  # it does not say which part is bad
 
 
-@dataclass(slots=True)
+@dataclass
 class Joined:
     """Ops for the first records of a batch, and how the two relate."""
 
     ops: Ops
-    rows: Sequence[int]  # for each op, the record that caused it
+    rows: Sequence[int]  # for each op, the record that caused it; a range if each is its own
     records: int  # how many were taken. Some ops may be of the next, if that is a verdict
     outcomes: Counter[str] = field(default_factory=Counter)  # of the records that are neither ops nor dead letters
     dead: list[DeadLetter] = field(default_factory=list)
@@ -159,13 +160,20 @@ class Joined:
     doubted: list[int] = field(default_factory=list)  # ops whose events came while a doubt on their lot stood
     remarks: Counter[Remark] = field(default_factory=Counter)
 
+    def rows_of(self, ops: Sequence[int]) -> Sequence[int]:
+        return ops if type(self.rows) is range else list(map(self.rows.__getitem__, ops))
+
+    @cached_property
+    def is_of_an_event(self) -> Array:
+        """By op, whether it is on no remembered event."""
+        flags = bytearray(b"\1" * len(self.ops.labels))
+        for op in self.feedback:
+            flags[op] = False
+        return np.frombuffer(flags, np.bool_)
+
     def ops_of_events(self) -> Array | None:
-        """The ops that are on no remembered event. None if that is all of them."""
-        if not self.feedback:
-            return None
-        is_event = np.ones(len(self.ops.labels), np.bool_)
-        is_event[list(self.feedback)] = False
-        return np.flatnonzero(is_event)
+        """None if that is all of them."""
+        return self.is_of_an_event.nonzero()[0] if self.feedback else None
 
     def as_sent(self, decoded: Decoded) -> Ops:
         """Return the ops with only its own readings in each piece, for whatever takes in each reading once."""

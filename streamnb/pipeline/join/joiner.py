@@ -39,8 +39,10 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import compress
 
+import numpy as np
+
 from streamnb.compiled import Array
-from streamnb.model.ops import EarlierOp, EvidenceSnapshot, Ops, Segment
+from streamnb.model.ops import EarlierOp, Ops, Segment
 from streamnb.pipeline.join.feedback_join import FeedbackJoin
 from streamnb.pipeline.join.joined import Draw, Gate, Joined, OpenGate, Piece, Stamp
 from streamnb.pipeline.join.kinds import Context, Origin
@@ -97,32 +99,34 @@ class Joiner:
         rows: Sequence[int] = range(len(decoded.labels) if learns else 0)
         if not (ledger and ledger.replaces):  # or a record with no label can change something too
             rows = list(compress(rows, decoded.labels))
+        bare = self._context.bare_labels(decoded) if self._context else set()
+        if bare:  # which are never repeats
+            rows = [row for row in rows if row not in bare]
         sieve = Sieve(self._seen, *self._codec.digests(decoded, rows)) if rows else Sieve(self._seen)
         if self._context is None:
             joined = join_without_ledger(decoded, self._fields, gate, learns, sieve)
         else:
             gate = gate if learns else OpenGate(gate)
-            joined = FeedbackJoin(self._context, sieve, decoded, verdicts, gate, stamp, self._draw).run()
+            joined = FeedbackJoin(self._context, sieve, decoded, verdicts, gate, stamp, self._draw).run(bare)
         joined.digests = sieve.taken
         return joined
 
     def remember_events(self, decoded: Decoded, joined: Joined, segment: Segment, decisions: Array) -> None:
         """Store the segment's new and edited events, with what the model made of them. `decisions` is by op."""
+        if self.ledger is None:
+            return
         first = bisect_left(joined.new_events, segment.start)
         own = joined.new_events[first : bisect_left(joined.new_events, segment.start + len(segment.events))]
-        if self.ledger and own:
-            rows = [joined.rows[op] for op in own]
+        if own:
+            rows = joined.rows_of(own)
+            ops = np.fromiter(own, np.intp, len(own))
+            scored = Scored(segment.snapshots(ops), decisions.take(ops))
+            keys = decoded.keys
             self.ledger.store.add(
-                joined.first_number + first,
-                [decoded.keys[row] for row in rows],
-                decoded.stored(rows),
-                Scored(segment.snapshots(own), decisions[own]),
+                joined.first_number + first, [keys[row] for row in rows], decoded.stored(rows), scored
             )
-        edits = [op for op in joined.edits if segment.start <= op < segment.start + len(segment.events)]
-        if self.ledger and edits:
-            snapshots = segment.snapshots(edits)
-            for op, values, labels_seen in zip(edits, snapshots.values, snapshots.labels_seen.tolist()):
-                snapshot = EvidenceSnapshot(values, labels_seen)
+        if edits := [op for op in joined.edits if segment.start <= op < segment.start + len(segment.events)]:
+            for op, snapshot in zip(edits, segment.snapshots(edits).one_by_one()):
                 is_in_pieces = op in joined.pieces and joined.pieces[op].is_in_pieces
                 self.ledger.store.replace(*joined.edits[op], snapshot, int(decisions[op]), is_in_pieces)
 
@@ -134,7 +138,7 @@ class Joiner:
             entries = [each.entry for each in joined.relabeled.values()]
             labels = {each.number: each.applied for each in entries}
             values = {each.number: each.labeled_value for each in entries if each.labeled_value != each.first_value}
-            self.ledger.store.relabel(labels, update_seq, values)
+            self.ledger.store.relabel(labels, update_seq, values, ends_any=bool(joined.ops.unlearn))
         if joined.scopes:
             self.ledger.store.rescope(joined.scopes, update_seq)
         if self.lots:

@@ -24,6 +24,7 @@ If several have, it is rejected rather than guessed at.
 
 from collections.abc import Callable, Mapping
 from enum import Enum, auto
+from itertools import chain, compress, count
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -55,6 +56,11 @@ class Context(NamedTuple):
     def read_verdicts(self, decoded: Decoded) -> dict[int, Verdict | None]:
         """Do this before anything reads the records' keys."""
         return self.lots.reader.read(decoded) if self.lots else {}
+
+    def bare_labels(self, decoded: Decoded) -> set[int]:
+        """Return records that hold a label, an id and perhaps a sender, and nothing else. It may miss some."""
+        labeled = list(compress(range(len(decoded.labels)), decoded.labels))
+        return set(decoded.events.rows_with_only(labeled, self.fields.of_a_bare_label))
 
 
 class Kind(Enum):
@@ -140,19 +146,24 @@ class Kinds:
             raise EventError(*self._unusable[row].args)
         return kind
 
-    def plain_keys(self) -> list[str]:
-        """The key of each record that is an unlabeled event if its id is new; "" for the others, and at the end."""
+    def usual_records(self, bare_labels: set[int]) -> tuple[list[str], set[int]]:
+        """Return what spares most records a call of `kind`.
+
+        That is the key of each that is an unlabeled event if its id is new, with "" for the others and at the end; and
+        those that are labels if their id is remembered.
+        """
         decoded = self._decoded
-        if self._has_sources or self._has_lots:
-            return [""] * (len(decoded.keys) + 1)
-        keys = ["" if label else key for key, label in zip(decoded.keys, decoded.labels)]
+        if self._has_sources:
+            return [""] * (len(decoded.keys) + 1), set()
+        special = {*self._errors, *self._verdicts, *decoded.retractions, *decoded.erasures, *decoded.deletes}
+        if self._has_lots:
+            return [""] * (len(decoded.keys) + 1), bare_labels - special
+        keys = [*decoded.keys, ""]
         if marks := self._ledger.marks:
             keys = ["" if id_hash(key) in marks else key for key in keys]
-        special = decoded.retractions | decoded.erasures | decoded.deletes | self._on_label_topics
-        for row in [*self._errors, *self._unusable, *special]:
+        for row in chain(compress(count(), decoded.labels), special, self._unusable, self._on_label_topics):
             keys[row] = ""
-        keys.append("")
-        return keys
+        return keys, bare_labels - special
 
     def has_features(self, row: int) -> bool:
         return self._fields.has_feature_value(self._decoded.events.rows[row])

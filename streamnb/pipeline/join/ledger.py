@@ -6,10 +6,11 @@ event it keeps only *marks*, which are digests, for one more window, so that a r
 
 from collections import Counter, OrderedDict, deque
 from collections.abc import Container, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple, Protocol
 from zlib import crc32
+
+from msgspec import Struct
 
 from streamnb.compiled import Array
 from streamnb.model.ops import AppliedLabel, EarlierOp, EvidenceSnapshot, Snapshots
@@ -34,8 +35,7 @@ class Version(NamedTuple):
     value: bytes  # from which `Codec.decode_stored` gives it
 
 
-@dataclass(slots=True)
-class Entry:
+class Entry(Struct, gc=False):
     """A remembered event."""
 
     number: int
@@ -125,10 +125,13 @@ class LedgerStore(SeenStore, Protocol):
     ) -> None:
         """An event's latest version. It keeps its number, and so its place in the window."""
 
-    def relabel(self, labels: dict[int, AppliedLabel | None], update_seq: int, values: dict[int, bytes]) -> None:
+    def relabel(
+        self, labels: dict[int, AppliedLabel | None], update_seq: int, values: dict[int, bytes], ends_any: bool = True
+    ) -> None:
         """Each event's label from now on, by its number. The model's `update_seq` is past them all.
 
-        `values` has what each was learned from, unless that is its event's `first_value`.
+        `values` has what each was learned from, unless that is its event's `first_value`. Unless it `ends_any`, none
+        of the events has a label now.
         """
 
     def scopes(self, numbers: Iterable[int]) -> dict[int, Scope]:

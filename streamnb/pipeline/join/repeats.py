@@ -15,7 +15,7 @@ import numpy as np
 from streamnb.compiled import Array, kernel
 
 KEPT = 1_000_000
-_BUCKETS = 2**20
+_FEWEST_BUCKETS, _MOST_BUCKETS = 2**12, 2**20
 _NONE = np.zeros(0, np.int64)
 
 
@@ -31,7 +31,7 @@ class Seen:
     """The last `KEPT` digests, in 24 MB at most. They are numbered from 1 as they come.
 
     They stand in a ring, where each is linked to the one before it in its bucket. A search follows those links until a
-    number is too old, so nothing is ever deleted.
+    number is too old, so nothing is ever deleted. The buckets grow with the count, so that a few stay in the cache.
 
     >>> seen = Seen()
     >>> seen.add([70, 80])
@@ -43,8 +43,9 @@ class Seen:
         """`data` is from `dump`, or from a store."""
         self.count = 0
         self.capacity = KEPT
-        self._ring = np.zeros((KEPT, 2), np.int64)  # a digest, and its link
-        self._newest = np.zeros(_BUCKETS, np.int64)  # of each bucket
+        self._ring = np.zeros((0, 2), np.int64)  # a digest, and its link
+        self._newest = _NONE  # of each bucket
+        self._make_room(1)
         if data:
             self.add(np.frombuffer(data, "<i8"))
 
@@ -57,8 +58,17 @@ class Seen:
         return _find(self._ring, self._newest, self.count, digests)
 
     def add(self, digests: Sequence[int] | Array) -> None:
+        if len(self._ring) < min(self.count + len(digests), self.capacity):
+            self._make_room(self.count + len(digests))
         _add(self._ring, self._newest, self.count, np.array(digests, np.int64))
         self.count += len(digests)
+
+    def _make_room(self, count: int) -> None:
+        """The ring has not come round yet, so its digests keep their numbers."""
+        held = self._ring[: self.count, 0].copy()
+        buckets = min(max(2 << count.bit_length(), _FEWEST_BUCKETS), _MOST_BUCKETS)
+        self._ring, self._newest = np.zeros((min(buckets, self.capacity), 2), np.int64), np.zeros(buckets, np.int64)
+        _add(self._ring, self._newest, 0, held)
 
     def dump(self) -> bytes:
         return packed(np.roll(self._ring[: self.count, 0], -self.count))
@@ -88,7 +98,7 @@ class Sieve:
     def consider(self, rows: Sequence[int], digests: Array) -> None:
         """From now on, these records can be repeats too."""
         self.digests.update(zip(rows, digests.tolist()))
-        if self._seen and (numbers := self._seen.find(digests)).any():
+        if self._seen and np.count_nonzero(numbers := self._seen.find(digests)):
             for digest, number in zip(digests[numbers > 0].tolist(), numbers[numbers > 0].tolist()):
                 self._numbers.setdefault(digest, number)
 
@@ -113,7 +123,7 @@ def _find(ring: Array, newest: Array, count: int, digests: Array) -> Array:
     numbers = np.empty(len(digests), np.int64)
     forgotten = max(count - len(ring), 0)
     for row in range(len(digests)):  # in a loop of their own, these reads wait for memory all at once
-        numbers[row] = newest[digests[row] & (_BUCKETS - 1)]
+        numbers[row] = newest[digests[row] & (len(newest) - 1)]
     for row in range(len(digests)):
         number = numbers[row]
         while number > forgotten and ring[(number - 1) % len(ring), 0] != digests[row]:
@@ -125,7 +135,7 @@ def _find(ring: Array, newest: Array, count: int, digests: Array) -> Array:
 @kernel
 def _add(ring: Array, newest: Array, count: int, digests: Array) -> None:
     for digest in digests:
-        bucket = digest & (_BUCKETS - 1)
+        bucket = digest & (len(newest) - 1)
         ring[count % len(ring), 0] = digest
         ring[count % len(ring), 1] = newest[bucket]
         count += 1
