@@ -155,13 +155,13 @@ class FileSession:
             files.inputs = [bookmark[:] for bookmark in dict.fromkeys(bookmarks)][-_FILES_REMEMBERED:]
             self._note_progress(files)
         files.dead_letters = _length_to_keep(self._dead_letters, final)
-        files.inbox = self._applied
+        earlier, files.inbox = min(files.inbox, self._applied), self._applied
         files.inbox_output = None
         if self._output and self._output.path:
             files.inbox_output = str(self._output.path)
             outputs = files.outputs | {str(sink.path): _length_to_keep(sink, final) for sink in self._output_files}
             files.outputs = dict(list(outputs.items())[-_FILES_REMEMBERED:])
-        self._local.save(final, then=lambda: self._inbox.trim(self._applied))
+        self._local.save(final, False, lambda is_durable: self._inbox.trim(self._applied if is_durable else earlier))
         if not final:  # a file's columns were chosen for the old config
             self._local.take_retrained(
                 "a worker is reading a file; retrain once it has ended" if self._source else None

@@ -123,11 +123,11 @@ class KafkaSession:
             self._delivered = kafka.committed
 
     def checkpoint(self, final: bool = False) -> None:
-        self._save_positions((self._local.meta.kafka or KafkaPositions()).schemas, final)
+        self._save_positions((self._local.meta.kafka or KafkaPositions()).schemas, final, waits=False)
         if not final and self._local.take_retrained():
             self._schemas.use_config(self._local.config)
 
-    def _save_positions(self, schemas: list[RegisteredSchema] | None, final: bool = False) -> None:
+    def _save_positions(self, schemas: list[RegisteredSchema] | None, final: bool = False, waits: bool = True) -> None:
         # Topics that have left the config keep their place, in case they come back.
         before = self._local.meta.kafka or KafkaPositions()
         self._local.meta.kafka = KafkaPositions(
@@ -136,7 +136,7 @@ class KafkaSession:
             stopped_cleanly=final,
             schemas=schemas,
         )
-        self._local.save(final)
+        self._local.save(final, waits)
         self._journal.clear()
 
     def measure(self) -> None:

@@ -31,6 +31,7 @@ from streamnb.state.history import History
 from streamnb.state.ledger import SCHEMA as LEDGER_SCHEMA
 from streamnb.state.ledger import TUNING, SqliteLedger, connect
 from streamnb.state.meta import CheckpointMeta
+from streamnb.state.write_ahead_log import WriteAheadLog
 from streamnb.upgrades.checkpoint import STATEMENTS, upgrade_pipeline
 
 _FILE = "checkpoint.sqlite"
@@ -89,10 +90,12 @@ class Store:
                 self._lock.release()
                 raise
         self.ledger = SqliteLedger(self._database)
+        self.log = WriteAheadLog(directory / _FILE)
         self._model_digest = b""
 
     def load(self) -> Checkpoint | None:
         """The last checkpoint. Whatever the ledger has gathered since is dropped."""
+        self.log.wait()
         with self.ledger.lock:
             self._database.rollback()
         self._database.execute("BEGIN")
@@ -100,8 +103,11 @@ class Store:
         _upgrade(self._database, self.directory)
         return checkpoint
 
-    def save(self, model: bytes | None, update_seq: int, pipeline: Statistics, meta: CheckpointMeta) -> None:
-        """`model` is None if it is the one that was last saved."""
+    def save(
+        self, model: bytes | None, update_seq: int, pipeline: Statistics, meta: CheckpointMeta, waits: bool = True
+    ) -> None:
+        """`model` is None if it is the one that was last saved. Unless this `waits`, see `write_ahead_log`."""
+        self.log.wait()
         if model is not None:
             self._replace_model(model, update_seq)
         arrays = io.BytesIO()
@@ -111,10 +117,13 @@ class Store:
         self._database.execute("REPLACE INTO checkpoint VALUES (1, x'', ?, ?, ?)", (*parts, digests))
         with self.ledger.lock:
             self._database.commit()
-        self._database.execute("BEGIN")
-        self.ledger.changes = self.ledger.erasures = 0
-        if model is not None and update_seq:
-            self.history.keep(model, time.time())
+        size, self.ledger.changes, self.ledger.erasures = self.ledger.changes, 0, 0
+        try:
+            self.log.finish(
+                size, waits, lambda: self.history.keep(model, time.time()) if model and update_seq else None
+            )
+        finally:
+            self._database.execute("BEGIN")
 
     def _replace_model(self, model: bytes, update_seq: int) -> None:
         execute = self._database.execute
@@ -153,6 +162,7 @@ class Store:
         return bool(self._database.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok")
 
     def close(self) -> None:
+        self.log.close()
         self.ledger.close()
         self._lock.release()
 
@@ -254,7 +264,8 @@ def _open(directory: Path) -> sqlite3.Connection:
     try:
         version = _version(database, directory)
         database.executescript(
-            f"{TUNING} PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 268435456;"
+            f"{TUNING} PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 268435456;"
+            "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 0;"  # `WriteAheadLog` does what these leave out
         )
         if not version:
             database.executescript(f"BEGIN; {_SCHEMA} {LEDGER_SCHEMA} PRAGMA user_version = {VERSION}; COMMIT;")

@@ -28,7 +28,7 @@ from streamnb.worker.ownership import check_owner, check_rename, owner_of
 from streamnb.worker.status import Status
 
 log = logging.getLogger("streamnb")
-_LEDGER_BYTES_PER_CHECKPOINT = 2**25
+_LEDGER_BYTES_PER_CHECKPOINT = 2**23  # or the model's size, if that is more
 _SCRUBBING_SHARE = 0.05  # of the time, at most, unless a command asks
 
 
@@ -46,13 +46,15 @@ class LocalState:
         status.directory = config.state_directory
         self._saved_seq: int | None = None  # the model's when it was last saved; None if it has been replaced since
         self._next_scrub = 0.0
+        self._model_bytes = 0
 
     @property
     def wants_checkpoint(self) -> bool:
         ledger = self.store.ledger
         must_scrub = ledger.erasures > 0 and time.monotonic() >= self._next_scrub
-        is_large = ledger.changes > _LEDGER_BYTES_PER_CHECKPOINT
-        return is_large or must_scrub or requests.is_requested(self.store.directory)
+        is_large = ledger.changes > max(_LEDGER_BYTES_PER_CHECKPOINT, self._model_bytes)
+        is_long = self.store.log.is_long and not self.store.log.is_busy
+        return is_large or is_long or must_scrub or requests.is_requested(self.store.directory)
 
     def load(self, check_config: bool = True, renames: bool = False) -> None:
         """The last checkpoint, under the config that it was made with: a replay must do what was done then."""
@@ -108,19 +110,24 @@ class LocalState:
             offer.confirm()
         return True
 
-    def save(self, final: bool = False, then: Callable[[], None] = lambda: None) -> None:
-        """`then` is called once the checkpoint is durable, and before a command is told so."""
+    def save(self, final: bool = False, waits: bool = True, then: Callable[[bool], None] = lambda _: None) -> None:
+        """Unless it `waits`, a routine checkpoint becomes durable a moment later; the one before it already is.
+
+        `then` is told whether this one is, before a command is told so.
+        """
         model = self.pipeline.model
         is_requested = requests.is_requested(self.store.directory)
         self.meta.needs_scrubbing |= self.store.ledger.erasures > 0
         with model.turns:
             arrays = self.pipeline.state().arrays
         data = None if model.update_seq == self._saved_seq else archive.dumps(model)
-        self.store.save(data, model.update_seq, arrays, self.meta)
+        waits = waits or final or is_requested or self.meta.needs_scrubbing or self._saved_seq is None
+        self.store.save(data, model.update_seq, arrays, self.meta, waits)
+        self._model_bytes = len(data) if data else self._model_bytes
         self._saved_seq = model.update_seq
         self._edit = self._edit._replace(reset=())
         self.activity.checkpoint_time = time.time()
-        then()
+        then(waits)
         handover.drop_abandoned(self.store.directory)
         is_due = self.meta.needs_scrubbing and (final or is_requested or time.monotonic() >= self._next_scrub)
         if is_due and not handover.is_being_made(self.store.directory):  # or it would wait for that reader in vain
@@ -139,6 +146,7 @@ class LocalState:
             return f"the running worker cannot take this config ({error}). Stop it first"
         except StateError as error:
             return str(error)
+        self.store.log.wait()
         replaced = self.store.history.keep_replaced(archive.dumps(old), time.time())
         offer.promise(handover.Adopted(model.labels_seen, rejected, str(replaced.resolve()), postponed))
         offer.relabel(self.store.ledger, pulse)
