@@ -17,7 +17,7 @@ import orjson
 from benchmarks.reporting import print_machine, print_table, short, spread
 from benchmarks.simulated import BATCH, FEATURES, Events
 from streamnb.config import Config
-from streamnb.records import Batch
+from streamnb.records import Batch, Record
 from streamnb.worker.local_state import LocalState
 from streamnb.worker.status import Status
 
@@ -30,13 +30,16 @@ def open_state(directory, **tables):
     return local
 
 
-def timed(local, events):
-    """CPU seconds, with any checkpoint that the ledger calls for."""
-    lines = list(map(orjson.dumps, events))
+def timed(local, events, pauses=None):
+    """CPU seconds, with any checkpoint that the ledger calls for. Its milliseconds by the clock go to `pauses`."""
+    batch = Batch.of([Record("events", 0, 0, 1, None, orjson.dumps(event), ()) for event in events])
     began = time.process_time()
-    list(local.pipeline.process_all(Batch(lines, None, {})))
+    list(local.pipeline.process_all(batch))
     if local.wants_checkpoint:
-        local.save()
+        paused = time.perf_counter()
+        local.save(waits=False)
+        if pauses is not None:
+            pauses.append((time.perf_counter() - paused) * 1000)
     return time.process_time() - began
 
 
@@ -83,10 +86,10 @@ def vocabulary():
 
 def ledger():
     """Each batch goes to a plain pipeline, and to one with feedback. There, its labels come later, alone."""
-    rng, events, rows, costs, unlabeled = random.Random(1), Events(2000), [], [], []
+    rng, events, rows, costs, pauses, unlabeled = random.Random(1), Events(2000), [], [], [], []
     with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
         plain, remembering = open_state(first), open_state(second, feedback={})
-        for done in range(BATCH, 1_300_001, BATCH):
+        for done in range(BATCH, 1_600_001, BATCH):
             batch = events.batch()
             bare = [{name: value for name, value in event.items() if name != "label"} for event in batch]
             late = []
@@ -96,19 +99,21 @@ def ledger():
                 late.append({"id": event["id"], "label": event["label"]})
             unlabeled += [event for event in batch if "label" in event]
             mixed = rng.sample(bare + late, len(bare) + len(late))
-            costs.append((timed(plain, batch), timed(remembering, mixed)))
-            if done in (150_000, 1_300_000):
+            costs.append((timed(plain, batch), timed(remembering, mixed, pauses)))
+            if done == 1_000_000:
+                pauses.clear()
+            if done in (200_000, 1_600_000):
                 without, with_feedback = np.sum(costs[-180:], axis=0) / len(costs[-180:]) / BATCH * 1e6
-                pauses = [_pause(remembering, events) for _ in range(5)]
                 held = f"{len(remembering.pipeline.ledger.numbers):,}"
                 rows.append(
                     [held, short(without), short(with_feedback - without), spread(pauses), short(peak_megabytes())]
                 )
+        remembering.store.close()
     header = [
         "events in the ledger",
         "µs per event without",
         "added by feedback",
-        "checkpoint after 10,000 events, ms",
+        "a checkpoint's pause, ms",
         "peak MB",
     ]
     print_table("The ledger", header, rows)
@@ -126,15 +131,6 @@ def many_classes():
     print(
         f"\n100 classes and {words.entries:,} words, after pruning {words.pruned:,}: {peak_megabytes():.0f} MB at most."
     )
-
-
-def _pause(local, events):
-    local.save()
-    for _ in range(10_000 // BATCH):
-        timed(local, events.batch())
-    began = time.perf_counter()
-    local.save()
-    return (time.perf_counter() - began) * 1000
 
 
 if __name__ == "__main__":

@@ -65,11 +65,12 @@ def _river():
     from benchmarks.peers import RiverNaiveBayes
 
     model = RiverNaiveBayes(STREAMS["ai4i2020"], _READINGS, ["failure", "ok"])
+    remembered = {}
 
     def handle(event):
-        x = model.features(event)
         if "label" in event:
-            return model.learn(x, event["label"])
+            return model.learn(remembered.pop(event["id"]), event["label"])
+        x = remembered[event["id"]] = model.features(event)
         found = model.predict(x)
         return {"id": event["id"], "prediction": max(found, key=found.get, default=None), "probabilities": found}
 

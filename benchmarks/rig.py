@@ -10,6 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from itertools import cycle, islice
 from pathlib import Path
 from typing import NamedTuple
 from urllib.request import urlopen
@@ -17,23 +18,24 @@ from urllib.request import urlopen
 import orjson
 from confluent_kafka import Consumer, TopicPartition
 
-from benchmarks.streams import STREAMS, as_lines, require_data
+from benchmarks.streams import STREAMS, as_lines, require_data, with_late_labels
 from tests.support.broker import start_broker
 from tests.support.commands import ROOT, STREAMNB, free_port, wait_for
 from tests.support.deployment import Deployment
 
 CLIENTS = "kafka-python", "confluent"
+_LABEL_DELAY = 6000  # events, which is more than a batch
 
 
 @cache
 def _events():
-    events = STREAMS["ai4i2020"].events()
-    return STREAMS["ai4i2020"].config(events), list(map(orjson.loads, as_lines(events, 0.1)))
+    return list(map(orjson.loads, as_lines(STREAMS["ai4i2020"].events(), 0.1)))
 
 
-def numbered_events(start, stop):
-    events = _events()[1]
-    return [events[number % len(events)] | {"id": number} for number in range(start, stop)]
+def endless_records(as_in_the_example):
+    """AI4I again and again, under new ids. Its labels are in their rows, or else late."""
+    events = (event | {"id": number} for number, event in enumerate(cycle(_events())))
+    return with_late_labels(events, _LABEL_DELAY) if as_in_the_example else events
 
 
 @contextmanager
@@ -56,10 +58,14 @@ class Arrival(NamedTuple):
 class Rig:
     """Processes of one contender, reading AI4I events of which a tenth are labeled."""
 
-    def __init__(self, broker, contender, workers=1, partitions=1, **kafka):
+    def __init__(self, broker, contender, workers=1, partitions=1, as_in_the_example=False, **kafka):
         self._scratch, self._sent, self._children = tempfile.TemporaryDirectory(), 0, []
         client = contender if contender in CLIENTS else CLIENTS[0]
-        self.deployment = deployment = Deployment(broker, Path(self._scratch.name), client, partitions, **_events()[0])
+        stream, self._records = STREAMS["ai4i2020"], endless_records(as_in_the_example)
+        tables = (stream.example_config if as_in_the_example else stream.config)(stream.events())
+        self.deployment = deployment = Deployment(broker, Path(self._scratch.name), client, partitions, **tables)
+        if as_in_the_example:
+            kafka["alert_topic"] = f"{deployment.name}-alerts"
         deployment.configure(kafka={"properties": {}} | kafka, state={"checkpoint_seconds": 5})
         deployment.create(deployment.output, partitions)
         self._port = free_port() if workers == 1 else 0
@@ -91,7 +97,7 @@ class Rig:
 
     def next_events(self, count):
         self._sent += count
-        return numbered_events(self._sent - count, self._sent)
+        return list(islice(self._records, count))
 
     @contextmanager
     def open_page(self):
@@ -119,7 +125,7 @@ class Rig:
             child.send_signal(number)
 
     def backlog(self, count):
-        """Events a second, and CPU microseconds an event, on a backlog that is written while the workers are frozen."""
+        """Records a second, and CPU microseconds a record, on a backlog that is written while workers are frozen."""
         events = self.next_events(count)
         self._signal(signal.SIGSTOP)
         self.deployment.send(events)
@@ -148,7 +154,8 @@ class Rig:
         began = time.perf_counter()
         for number, event in enumerate(self.next_events(seconds * rate)):
             time.sleep(max(began + number / rate - time.perf_counter(), 0))
-            sent[event["id"]] = time.perf_counter(), event
+            if event.keys() != {"id", "label"}:
+                sent[event["id"]] = time.perf_counter(), event
             deployment.producer.produce(deployment.input, orjson.dumps(event), str(event["id"]))
         deployment.producer.flush()
         wait_for(lambda: deployment.committed() == self._sent, "the last events")

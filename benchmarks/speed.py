@@ -1,7 +1,8 @@
 """Events per CPU second, JSON in to JSON out, as ratios to peers that run interleaved in the same process.
 
-With 10% labeled, a labeled event is learned and the others are predicted. With 100%, each is predicted, then learned.
-Contenders take turns every few batches, so that a machine whose speed wanders slows them all alike.
+With late labels, every event is predicted, and a tenth get a label by id. A peer keeps their features in a dict.
+With 10% labeled in their rows, a labeled event is learned and the others are predicted. With 100%, each is predicted,
+then learned. Contenders take turns every few batches, so that a machine whose speed wanders slows them all alike.
 """
 
 import argparse
@@ -17,33 +18,64 @@ from sklearn.naive_bayes import GaussianNB, MultinomialNB
 
 from benchmarks import peers
 from benchmarks.reporting import print_machine, print_table, short, spread
-from benchmarks.streams import STREAMS, as_lines, classes_of, require_data
+from benchmarks.streams import STREAMS, as_lines, classes_of, require_data, with_late_labels
 from streamnb import Classifier
 from streamnb.model.model import Model
 from streamnb.pipeline.counters import Counters
 from streamnb.pipeline.pipeline import Pipeline
 from streamnb.pipeline.pipeline_settings import PipelineSettings
-from streamnb.records import Batch
+from streamnb.records import Batch, Record
+from streamnb.state.ledger import SqliteLedger
+from streamnb.worker.casework import keep_cases
+from streamnb.worker.status import Status
 
-BATCH, TURN = 256, 2048
+BATCH, TURN, DELAY = 256, 2048, 300
 EVENTS = {"ai4i2020": 10_000, "sms-spam": 5574, "20news-train": 4000, "secom": 1567}
 
 
-def streamnb(stream, events, emit_labeled, model=None, **tables):
-    """The service's own path, with validation, quality figures and metric counts."""
+def streamnb(stream, events, emit_labeled, /, model=None, batch=BATCH, **tables):
+    """The service's own path, with validation, quality figures, metric counts and the console's lists."""
     config = stream.config(events) | {"output": {"labeled": emit_labeled}, "model": model or {}}
     settings = PipelineSettings.read(config | tables)
-    pipeline, counters = Pipeline(settings, Model.new(settings.spec)), Counters()
+    store = SqliteLedger.temporary() if settings.feedback else None
+    pipeline, counters = Pipeline(settings, Model.new(settings.spec), store), Counters()
+    keep_cases(pipeline, store, Status(""))
+    records = [Record("events", 0, offset, 1, None, None, ()) for offset in range(batch)]  # as a transport has them
 
     def run(lines):
         out = []
-        for start in range(0, len(lines), BATCH):
-            results = pipeline.process(Batch(lines[start : start + BATCH], None, {}))
-            counters.add(results.counters)
-            out += results.output.lines()
+        for start in range(0, len(lines), batch):
+            for results in pipeline.process_all(Batch(lines[start : start + batch], records.__getitem__, {})):
+                counters.add(results.counters)
+                out += results.output.lines()
         return out
 
     return run
+
+
+def as_in_the_example(stream, events, emit_labeled=False, batch=BATCH):
+    return streamnb(stream, events, emit_labeled, batch=batch, **stream.example_config(events))
+
+
+def remembering(kind):
+    """A peer as people glue it to a stream whose labels come late."""
+
+    def make(stream, events, emit_labeled):
+        model, remembered = kind(stream, stream.numbers(events), classes_of(events)), {}
+
+        def run(lines):
+            out = []
+            for event in map(orjson.loads, lines):
+                if "label" in event:
+                    model.learn(remembered.pop(event["id"]), event["label"])
+                else:
+                    x = remembered[event["id"]] = model.features(event)
+                    out.append(prediction(event, model.predict(x)))
+            return out
+
+        return run
+
+    return make
 
 
 def one_at_a_time(model, emit_labeled):
@@ -106,17 +138,6 @@ def scikit_learn(stream, events, emit_labeled):
     return run
 
 
-def json_only(stream, events, emit_labeled):
-    classes = classes_of(events)
-    even = dict.fromkeys(classes, 1 / 3)
-
-    def run(lines):
-        asked = (event for event in map(orjson.loads, lines) if emit_labeled or "label" not in event)
-        return [orjson.dumps({"id": event["id"], "prediction": classes[0], "probabilities": even}) for event in asked]
-
-    return run
-
-
 def prediction(event, probabilities):
     best = max(probabilities, key=probabilities.get, default=None)
     return orjson.dumps({"id": event["id"], "prediction": best, "probabilities": probabilities})
@@ -128,15 +149,22 @@ CONTENDERS = {
     "River": peer(peers.RiverNaiveBayes),
     "Vowpal Wabbit": peer(peers.VowpalWabbit),
     "scikit-learn": scikit_learn,
-    "orjson alone": json_only,
+}
+WITH_LATE_LABELS = {
+    "the example": as_in_the_example,
+    "`[feedback]` alone": lambda *given: streamnb(*given, feedback={}),
+    "River": remembering(peers.RiverNaiveBayes),
+    "Vowpal Wabbit": remembering(peers.VowpalWabbit),
 }
 
 
-def measure(name, share, rounds, contenders=CONTENDERS):
+def measure(name, share, rounds, contenders=CONTENDERS, delay=None):
     """Microseconds of CPU per event, by contender and round."""
     stream = STREAMS[name]
     events = stream.events()[: EVENTS[name]]
     lines, times = as_lines(events, share), {contender: [] for contender in contenders}
+    if delay:
+        lines = list(map(orjson.dumps, with_late_labels(map(orjson.loads, lines), delay)))
     for make in contenders.values():
         make(stream, events, share == 1)(lines[:600])  # compiles, and warms the caches
     gc.collect()
@@ -152,8 +180,15 @@ def measure(name, share, rounds, contenders=CONTENDERS):
                 seconds[contender] += time.process_time() - began
             assert len(counts) == 1, "the contenders did not make the same number of predictions"
         for contender, total in seconds.items():
-            times[contender].append(total / len(lines) * 1e6)
+            times[contender].append(total / len(events) * 1e6)
     return times
+
+
+def _rows(results, name, ratios):
+    rows = [[f"{name}, µs per event", *(short(median(times[name])) for times in results)]]
+    for title, other, ours in ratios:
+        rows.append([f"× {title}", *(spread(np.divide(times[other], times[ours])) for times in results)])
+    return rows
 
 
 def main():
@@ -164,16 +199,16 @@ def main():
     require_data()
     warnings.simplefilter("ignore")
     print_machine()
+    results = [measure(name, 0.1, arguments.rounds, WITH_LATE_LABELS, DELAY) for name in arguments.streams]
+    rows = []
+    for ours in list(WITH_LATE_LABELS)[:2]:
+        rows += _rows(results, ours, [(other, other, ours) for other in list(WITH_LATE_LABELS)[2:]])
+    print_table(f"A tenth labeled, {DELAY} events late", ["", *arguments.streams], rows)
     for share in (0.1, 1):
         results = [measure(name, share, arguments.rounds) for name in arguments.streams]
         pairs = [(other, other, "streamnb") for other in list(CONTENDERS)[2:]]
-        pairs.insert(3, ("River, one event per call", "River", "library"))
-        rows = [["streamnb, µs per event", *(short(median(times["streamnb"])) for times in results)]]
-        rows += [
-            [f"× {title}", *(spread(np.divide(times[other], times[ours])) for times in results)]
-            for title, other, ours in pairs
-        ]
-        print_table(f"{share:.0%} labeled", ["", *arguments.streams], rows)
+        rows = _rows(results, "streamnb", [*pairs, ("River, one event per call", "River", "library")])
+        print_table(f"{share:.0%} labeled in their rows", ["", *arguments.streams], rows)
 
 
 if __name__ == "__main__":

@@ -3,12 +3,15 @@
 import gzip
 import os
 import random
+import tomllib
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
 import orjson
 
 DATA = Path(os.environ.get("STREAMNB_DATA") or Path(__file__).resolve().parents[2] / "shared" / "data")
+EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 ABSENT = f"the public data sets are not in {DATA}; set STREAMNB_DATA (see docs/benchmarks.md)"
 
 
@@ -36,6 +39,14 @@ class Stream(NamedTuple):
         features = dict.fromkeys(self.texts, "text") | dict.fromkeys(self.categories, "categorical")
         features |= dict.fromkeys(self.numbers(events), "number")
         return {"features": features, "events": {"classes": classes_of(events)}}
+
+    def example_config(self, events):
+        """The example for its kind of event, with its own fields, an alert on its rarest class, and three reasons."""
+        tables = tomllib.loads((EXAMPLES / ("spam.toml" if self.texts else "line.toml")).read_text())
+        del tables["name"], tables["kafka"]
+        tables["alert"]["class"] = Counter(event["label"] for event in events).most_common()[-1][0]
+        tables["output"]["explain"] = 3
+        return tables | self.config(events)
 
 
 _ADULT_CATEGORIES = (
@@ -94,3 +105,15 @@ def as_lines(events, labeled_share):
         orjson.dumps(event if rng.random() < labeled_share else {k: v for k, v in event.items() if k != "label"})
         for event in events
     ]
+
+
+def with_late_labels(events, delay):
+    """Yield the events without their labels, and each label by id, `delay` events later or else at the end."""
+    due = {}
+    for number, event in enumerate(events):
+        yield {name: value for name, value in event.items() if name != "label"}
+        if "label" in event:
+            due[number + delay] = {"id": event["id"], "label": event["label"]}
+        if number in due:
+            yield due.pop(number)
+    yield from due.values()

@@ -44,7 +44,7 @@ class WriteAheadLog:
             finishing.result()
 
     def finish(self, size: int, waits: bool, then: Callable[[], None]) -> None:
-        """Call this between a commit of about `size` bytes and the next transaction. `then` is more work for the disk."""
+        """Call this after a commit of about `size` bytes, before the next transaction. `then` also uses the disk."""
         is_in_place = waits or (self.is_long and (size <= _SMALL_BYTES or self._pages >= _LONGEST_PAGES))
         if is_in_place:
             self._sync_and_copy()

@@ -10,7 +10,7 @@ from streamnb.transports.kafka.kafka_settings import KafkaSettings
 Options = dict[str, Any]
 # librdkafka unpacks a whole fetch at once, and zstd can pack 4 MiB into 200 bytes. So only a small fetch bounds the
 # memory. The broker still sends one whole record batch each time, however large.
-_FETCH_BYTES = 2**13
+_FETCH_BYTES = 2**12
 _WIDE_FETCH_BYTES = 3 * 2**16
 _FETCH_SIZES = "fetch.max.bytes", "max.partition.fetch.bytes", "fetch.min.bytes", "receive.message.max.bytes"
 
