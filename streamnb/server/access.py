@@ -14,10 +14,12 @@
 import base64
 import hashlib
 import hmac
+import re
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
-from tornado.httputil import HTTPServerRequest, parse_cookie
+from aiohttp.web import BaseRequest
 
 from streamnb.config import TOKEN_VARIABLE, HttpSettings, is_loopback
 from streamnb.server.sessions import Sessions
@@ -59,7 +61,7 @@ class Access:
         self._digest = _digest(settings.token) if settings.token else None
         self._faces_network = settings.faces_network
 
-    def refusal(self, request: HTTPServerRequest, is_page: bool) -> Refusal | None:
+    def refusal(self, request: BaseRequest, is_page: bool) -> Refusal | None:
         """Return why a request for a guarded route may not be answered, or None if it may."""
         if self._digest:
             scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
@@ -72,7 +74,7 @@ class Access:
             return _NOT_LOCAL
         return _CROSS_SITE if _is_from_another_site(request) else None
 
-    def refusal_to_sign_in(self, request: HTTPServerRequest) -> Refusal | None:
+    def refusal_to_sign_in(self, request: BaseRequest) -> Refusal | None:
         """Likewise, for a request that brings the token in its body."""
         if not self._digest:
             return self.refusal(request, is_page=False)
@@ -82,27 +84,37 @@ class Access:
         """Return a new session's cookie, if the token is right."""
         return self.sessions.begin() if self.sessions and self._is_token(token.strip()) else None
 
-    def cookie(self, request: HTTPServerRequest) -> str:
-        cookies = parse_cookie("; ".join(request.headers.get_list("Cookie")))
-        return cookies.get(self.sessions.cookie_name, "") if self.sessions else ""
+    def cookie(self, request: BaseRequest) -> str:
+        """A browser also sends the cookies of the host's other ports, which a strict parser might stop at."""
+        pairs = (each.strip().partition("=") for each in ";".join(request.headers.getall("Cookie", ())).split(";"))
+        return {name: value for name, _, value in pairs}.get(self.sessions.cookie_name, "") if self.sessions else ""
 
-    def _is_local(self, request: HTTPServerRequest) -> bool:
+    def _is_local(self, request: BaseRequest) -> bool:
         if self._faces_network and any(name in request.headers for name in _PROXY_HEADERS):
             return False
-        return is_loopback(request.remote_ip or "") and is_loopback(request.host_name)
+        return _are_loopback(request.remote or "", _host(request))
 
     def _is_token(self, given: str) -> bool:
         """Check a token by its digest, so that timing does not even tell its length."""
         return hmac.compare_digest(_digest(given), self._digest or b"")
 
 
-def _is_from_another_site(request: HTTPServerRequest) -> bool:
+def _host(request: BaseRequest) -> str:
+    return request.headers.get("Host", "127.0.0.1")  # only HTTP/1.0 may leave it out, and no browser does
+
+
+@lru_cache(maxsize=16)  # parsing two addresses is slow
+def _are_loopback(peer: str, host: str) -> bool:
+    return is_loopback(peer) and is_loopback(re.sub(r":\d+$", "", host))
+
+
+def _is_from_another_site(request: BaseRequest) -> bool:
     """Detect a cross-site request by `Sec-Fetch-Site` (sent only over TLS and loopback), or by `Origin`."""
     headers = request.headers
     if site := headers.get("Sec-Fetch-Site"):
         follows_a_link = request.method == "GET" and headers.get("Sec-Fetch-Dest") == "document"
         return site not in ("same-origin", "none") and not follows_a_link
-    return "Origin" in headers and headers["Origin"].partition("://")[2].lower() != request.host.lower()
+    return "Origin" in headers and headers["Origin"].partition("://")[2].lower() != _host(request).lower()
 
 
 def _password(credentials: str) -> str:
@@ -112,4 +124,4 @@ def _password(credentials: str) -> str:
 
 
 def _digest(text: str) -> bytes:
-    return hashlib.sha256(text.encode()).digest()
+    return hashlib.sha256(text.encode(errors="surrogateescape")).digest()

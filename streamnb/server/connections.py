@@ -8,88 +8,137 @@
 """
 
 import asyncio
+import socket
 import ssl
 import time
-from collections.abc import Awaitable
-from typing import cast
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
 
-from tornado.http1connection import HTTP1ServerConnection
-from tornado.httpserver import HTTPServer
-from tornado.httputil import HTTPConnection, HTTPHeaders, HTTPMessageDelegate, RequestStartLine, ResponseStartLine
-from tornado.iostream import IOStream
-from tornado.web import Application
+from aiohttp import web
+from aiohttp.http import RawRequestMessage
+from aiohttp.streams import EMPTY_PAYLOAD, StreamReader
 
 TIMEOUT_S = 10.0  # for a connection's first headers, and for each body
 IDLE_S = 620  # most proxies keep a connection for 60 s, and Google's load balancers for 600
 MOST_CONNECTIONS = 512
+_HEAD_BYTES = 2**16  # of a request's line and headers together; aiohttp only bounds each line
+_PAUSE_S = 0.1
+Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 
-class _Request(HTTPMessageDelegate):
-    """Passes a connection's next request on to its route, and notes how far it has come."""
+class _Connection(web.RequestHandler):
+    """Notes how far its present request has come, and drops a client that takes too long."""
 
-    def __init__(self, route: HTTPMessageDelegate) -> None:
-        self._route = route
-        self.deadline: asyncio.TimerHandle | None = None  # for its headers, if it is the first
-        self.began: float | None = None  # when its headers came
-        self.body_bytes = 0
-        self.is_whole = False
-
-    def headers_received(
-        self, start_line: RequestStartLine | ResponseStartLine, headers: HTTPHeaders
-    ) -> Awaitable[None] | None:
-        self.began = time.monotonic()
-        if self.deadline:
-            self.deadline.cancel()
-        return self._route.headers_received(start_line, headers)
-
-    def data_received(self, chunk: bytes) -> Awaitable[None] | None:
-        self.body_bytes += len(chunk)
-        return self._route.data_received(chunk)
-
-    def finish(self) -> None:
-        self.is_whole = True
-        self._route.finish()
-
-    def on_connection_close(self) -> None:
-        self._route.on_connection_close()
-
-    def pace(self, now: float) -> float:
-        """Return the body's bytes a second, or -1 before the headers. A second is added, so a start is no burst."""
-        return -1 if self.began is None else self.body_bytes / (now - self.began + 1)
-
-
-class Server(HTTPServer):
-    def initialize(self, application: Application, tls: ssl.SSLContext | None) -> None:  # type: ignore[override]
-        # The routes bound a body themselves, so that they can say why.
-        super().initialize(
-            application, idle_connection_timeout=IDLE_S, body_timeout=TIMEOUT_S, max_body_size=2**62, ssl_options=tls
+    def __init__(self, client: socket.socket, handler: Handler) -> None:
+        loop = asyncio.get_running_loop()
+        super().__init__(
+            web.Server(self._answer, request_factory=self._begin),
+            loop=loop,
+            access_log=None,  # type: ignore[arg-type]
+            auto_decompress=False,
+            keepalive_timeout=IDLE_S,
+            lingering_time=TIMEOUT_S,  # a refused body is read and dropped, or its sender might never see the answer
+            max_line_size=_HEAD_BYTES,
+            max_field_size=_HEAD_BYTES,
+            read_bufsize=_HEAD_BYTES,
         )
-        self._requests: dict[IOStream, _Request] = {}  # the one that has waited longest comes first
+        self.since = time.monotonic()  # when its last request's headers came, or else the client
+        self._client = client
+        self._handler = handler
+        self._deadline = loop.call_later(TIMEOUT_S, self.drop)
+        self._body: StreamReader = EMPTY_PAYLOAD
+        self._is_answered = True
+        self._head_bytes = 0
+        self._lost = asyncio.Event()
 
-    def start_request(self, server_conn: object, request_conn: HTTPConnection) -> HTTPMessageDelegate:
-        """Called as soon as a connection is free for a request."""
-        stream = cast(HTTP1ServerConnection, server_conn).stream
-        request = _Request(super().start_request(server_conn, request_conn))
-        if self._requests.pop(stream, None) is None and not stream.closed():
-            request.deadline = asyncio.get_running_loop().call_later(TIMEOUT_S, stream.close)
-            if len(self._requests) >= MOST_CONNECTIONS:
-                self._make_room()
-        self._requests[stream] = request
-        return request
+    async def serve(self, tls: ssl.SSLContext | None) -> None:
+        with suppress(OSError):  # from a handshake
+            await asyncio.get_running_loop().connect_accepted_socket(lambda: self, self._client, ssl=tls)
+            await self._lost.wait()
+        self._deadline.cancel()
 
-    def on_close(self, server_conn: object) -> None:
-        self._requests.pop(cast(HTTP1ServerConnection, server_conn).stream, None)
-        super().on_close(server_conn)
+    def drop(self) -> None:
+        """Unlike closing the transport, this works during a handshake, and does not wait for a client to read."""
+        with suppress(OSError):
+            self._client.shutdown(socket.SHUT_RDWR)
+
+    def worth(self, now: float) -> tuple[bool, float]:
+        """Return whether it waits for its answer, and its body's bytes a second, or -1 if it is idle."""
+        if not self._body.is_eof():
+            return False, self._body.total_bytes / (now - self.since + 1)  # a second is added, so a start is no burst
+        is_slow_to_read = self.transport and self.transport.get_write_buffer_size()
+        return not self._is_answered, 0 if is_slow_to_read else -1
+
+    def data_received(self, data: bytes) -> None:
+        if self._is_answered and self._body.is_eof():
+            if self._head_bytes > _HEAD_BYTES:  # what has just come may hold a body, so it is judged next time
+                self.drop()
+                return
+            self._head_bytes += len(data)
+        super().data_received(data)
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        self._lost.set()
+        super().connection_lost(exc)
+
+    def _begin(self, message: RawRequestMessage, body: StreamReader, *others: Any) -> web.BaseRequest:
+        loop = asyncio.get_running_loop()
+        self.since, self._body, self._is_answered, self._head_bytes = time.monotonic(), body, False, 0
+        self._deadline.cancel()
+        if not body.is_eof():
+            self._deadline = loop.call_later(TIMEOUT_S, self.drop)
+            body.on_eof(self._deadline.cancel)
+        protocol, writer, task = others
+        return web.BaseRequest(message, body, protocol, writer, task, loop)
+
+    async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
+        try:
+            return await self._handler(request)
+        finally:
+            self._is_answered = True
+
+
+class Server:
+    """It accepts clients itself, so that one counts and has a deadline from before its TLS handshake."""
+
+    def __init__(self, handler: Handler, listeners: list[socket.socket], tls: ssl.SSLContext | None) -> None:
+        self._handler = handler
+        self._tls = tls
+        self._connections: dict[asyncio.Task[None], _Connection] = {}
+        self._accepting = [asyncio.create_task(self._accept(each)) for each in listeners]
+
+    async def close(self) -> None:
+        for task in self._accepting:
+            task.cancel()
+        for connection in self._connections.values():
+            connection.drop()
+        await asyncio.wait([*self._accepting, *self._connections], timeout=_PAUSE_S)
+
+    async def _accept(self, listener: socket.socket) -> None:
+        with listener:
+            listener.setblocking(False)
+            while True:
+                try:
+                    client, _ = await asyncio.get_running_loop().sock_accept(listener)
+                except OSError:  # as when the process is out of files
+                    await asyncio.sleep(_PAUSE_S)
+                    continue
+                if len(self._connections) >= MOST_CONNECTIONS:
+                    self._make_room()
+                connection = _Connection(client, self._handler)
+                task = asyncio.create_task(connection.serve(self._tls))
+                self._connections[task] = connection
+                task.add_done_callback(lambda done: self._connections.pop(done, None))
+                await asyncio.sleep(0)  # or a flood of newcomers would keep the others waiting
 
     def _make_room(self) -> None:
         now = time.monotonic()
 
-        def worth(entry: tuple[int, tuple[IOStream, _Request]]) -> tuple[bool, bool, float]:
-            place, (stream, request) = entry
-            if stream.writing():  # its client is slow to take the answer
-                return False, place >= MOST_CONNECTIONS // 2, 0
-            return request.is_whole, place >= MOST_CONNECTIONS // 2, request.pace(now)
+        def worth(entry: tuple[int, asyncio.Task[None]]) -> tuple[bool, bool, float]:
+            place, task = entry
+            is_waiting, pace = self._connections[task].worth(now)
+            return is_waiting, place >= MOST_CONNECTIONS // 2, pace
 
-        _, (stream, _) = min(enumerate(self._requests.items()), key=worth)
-        del self._requests[stream]
-        stream.close()
+        _, task = min(enumerate(sorted(self._connections, key=lambda each: self._connections[each].since)), key=worth)
+        self._connections.pop(task).drop()

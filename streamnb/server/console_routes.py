@@ -12,7 +12,7 @@ from streamnb.server.console import event, lists, targets
 from streamnb.server.console.desk import Desk
 from streamnb.server.console.labeling import Conflict, Labeler, Plan
 from streamnb.server.console.requests import Filters, Labels, Undo, read_body
-from streamnb.server.routes import ApiRoute, Route, Site
+from streamnb.server.routes import ApiRoute, Route
 from streamnb.state.case_lists import END, Listing
 
 _FILTERS = "limit", "before", "since", "until", "q", "labeled", "label", "where"
@@ -20,13 +20,15 @@ _MOST_KEYS = 100
 
 
 class ConsoleRoute(ApiRoute):
-    desk: Desk
-    labeler: Labeler
+    @property
+    def desk(self) -> Desk:
+        assert self.site.console
+        return self.site.console[0]
 
-    def initialize(self, site: Site, template: str) -> None:
-        super().initialize(site, template)
-        if site.console:
-            self.desk, self.labeler = site.console
+    @property
+    def labeler(self) -> Labeler:
+        assert self.site.console
+        return self.site.console[1]
 
     def refusal(self) -> Refusal | None:
         missing = Refusal(404, "no_feedback", "this route needs a [feedback] table in the config, even an empty one")
@@ -59,14 +61,14 @@ class Paged(ConsoleRoute):
     def next_path(self, page: lists.Page) -> str | None:
         if page.before is None:
             return None
-        return f"{self.template}?{urlencode({**self.request.query_arguments, 'before': page.before}, doseq=True)}"
+        return f"{self.template}?{urlencode({**self.query, 'before': page.before}, doseq=True)}"
 
     def envelope(self, page: lists.Page) -> bytes:
         return orjson.dumps({"items": page.items, "next": self.next_path(page), "total": page.total})
 
     async def page(self, listing: Listing) -> lists.Page:
         texts = {name: self.text(name) or None for name in ("since", "until", "q", "label", "episode", "fold")}
-        labeled = self.flag("labeled") if "labeled" in self.request.query_arguments else None
+        labeled = self.flag("labeled") if "labeled" in self.query else None
         wanted = Filters(**texts, labeled=labeled, where=self.texts("where")).read(listing in ("review", "folds"))
         return await self.desk.do(
             partial(lists.page, self.desk, listing, wanted, self.before(), self.limit(), self.flag("reasons"))
@@ -99,9 +101,9 @@ class Review(Paged):
         if self.site.console:
             page = await self.page("folds" if self.flag("folded") and not self.text("fold") else "review")
         if path := self.next_path(page):
-            self.set_header("Link", f'<{path}>; rel="next"')
+            self.response.headers["Link"] = f'<{path}>; rel="next"'
         if page.total is not None:
-            self.set_header("X-Total-Count", page.total)
+            self.response.headers["X-Total-Count"] = str(page.total)
         return orjson.dumps(page.items)
 
 
@@ -119,7 +121,7 @@ class Overview(ConsoleRoute):
 
 class OneEvent(ConsoleRoute):
     async def work(self, body: bytes) -> bytes:
-        return await self.read(partial(event.look_up, self.desk, *self.path_args))
+        return await self.read(partial(event.look_up, self.desk, self.path_id()))
 
 
 class Labeling(ConsoleRoute):
@@ -140,7 +142,7 @@ class Labeling(ConsoleRoute):
 
 class Receipt(ConsoleRoute):
     async def work(self, body: bytes) -> bytes:
-        return await self.read(partial(self.labeler.receipt, *self.path_args))
+        return await self.read(partial(self.labeler.receipt, self.path_id()))
 
 
 class Undoing(ConsoleRoute):
@@ -148,7 +150,7 @@ class Undoing(ConsoleRoute):
 
     async def work(self, body: bytes) -> bytes:
         by = read_body(body or b"{}", Undo).by
-        return await self.carry_out(partial(self.labeler.plan_undo, self.path_args[0], by))
+        return await self.carry_out(partial(self.labeler.plan_undo, self.path_id(), by))
 
 
 CONSOLE_ROUTES: dict[str, type[Route]] = {

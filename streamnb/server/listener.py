@@ -1,9 +1,9 @@
-"""The HTTP listener: Tornado, on a thread of its own. Unlike most servers for Python, it times out a slow client."""
+"""The HTTP listener: aiohttp's low-level server, whose parser is in C, on a thread of its own."""
 
 import asyncio
+import errno
 import logging
 import os
-import re
 import socket
 import ssl
 import sys
@@ -11,9 +11,6 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-
-from tornado.netutil import bind_sockets
-from tornado.web import Application
 
 from streamnb.config import TOKEN_VARIABLE, HttpSettings
 from streamnb.errors import ConfigError, StreamnbError
@@ -25,7 +22,7 @@ from streamnb.server.console.desk import Desk
 from streamnb.server.console.labeling import Labeler
 from streamnb.server.console_routes import CONSOLE_ROUTES
 from streamnb.server.live_page import LivePage
-from streamnb.server.routes import API_ROUTES, ROUTES, NotFound, Route, Site
+from streamnb.server.routes import API_ROUTES, ROUTES, Route, Router, Site
 from streamnb.worker.recent import Recent
 from streamnb.worker.status import Status
 
@@ -43,7 +40,7 @@ def serving(
     tls = _tls(settings)
     host, _, port = settings.listen.rpartition(":")
     sockets = _bind(host, int(port), any_port)
-    logging.getLogger("tornado").setLevel(logging.CRITICAL)  # it would log each malformed request, in its own format
+    logging.getLogger("aiohttp").setLevel(logging.CRITICAL)  # it would log each malformed request, in its own format
     if settings.api:
         sys.setswitchinterval(_SWITCH_SECONDS)
     status.recent = Recent()
@@ -80,14 +77,7 @@ async def _serve(
     tls: ssl.SSLContext | None,
     stop: Future[None],
 ) -> None:
-    application = Application(
-        [(_pattern(path), route, {"site": site, "template": path}) for path, route in routes.items()],
-        default_handler_class=NotFound,
-        default_handler_args={"site": site, "template": ""},
-        log_function=lambda handler: None,
-    )
-    server = Server(application, tls)
-    server.add_sockets(sockets)
+    server = Server(Router(site, routes), sockets, tls)
     stopped = asyncio.wrap_future(stop)
     while not stopped.done():
         await asyncio.wait([stopped], timeout=_FOLLOW_SECONDS)
@@ -98,13 +88,7 @@ async def _serve(
         await asyncio.wait(
             [stopped, asyncio.wrap_future(site.rendering.submit(site.page.follow))], return_when="FIRST_COMPLETED"
         )
-    server.stop()
-    await server.close_all_connections()
-
-
-def _pattern(template: str) -> str:
-    """An id may hold a slash, which a proxy may have unescaped."""
-    return "(.+)".join(map(re.escape, re.split(r"\{\w+\}", template)))
+    await server.close()
 
 
 def _tls(settings: HttpSettings) -> ssl.SSLContext | None:
@@ -125,9 +109,27 @@ def _tls(settings: HttpSettings) -> ssl.SSLContext | None:
 
 def _bind(host: str, port: int, any_port: bool) -> list[socket.socket]:
     try:
-        return bind_sockets(port, host.strip("[]"), backlog=MOST_CONNECTIONS)
+        return _listen(host.strip("[]"), port)
     except OSError as error:
         if not any_port:
-            raise StreamnbError(f"cannot listen on {host}:{port}: {error.strerror}. Change http.listen") from None
+            cause = str(error.strerror).partition(" (")[0]
+            raise StreamnbError(f"cannot listen on {host}:{port}: {cause}. Change http.listen") from None
     log.warning("%s:%d is taken; set http.listen or --listen to choose this worker's port", host, port)
     return _bind(host, 0, any_port=False)
+
+
+def _listen(host: str, port: int) -> list[socket.socket]:
+    """On one port of each address that the host has."""
+    sockets: list[socket.socket] = []
+    for family, *_, address in sorted(set(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))):
+        try:
+            where = address[0], port, *address[2:]
+            sockets.append(socket.create_server(where, family=family, backlog=MOST_CONNECTIONS))
+            port = sockets[0].getsockname()[1]
+        except OSError as error:
+            # Where IPv6 is off, localhost often still has such an address.
+            if not (sockets and error.errno in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT)):
+                for each in sockets:
+                    each.close()
+                raise
+    return sockets

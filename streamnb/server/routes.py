@@ -3,16 +3,20 @@
 import asyncio
 import codecs
 import logging
+import re
+import time
+from collections.abc import Awaitable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from types import TracebackType
 from typing import Any
+from urllib.parse import parse_qsl, unquote
 
 import orjson
+from aiohttp import HttpVersion11, web
+from aiohttp.http import HttpProcessingError
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
-from tornado.web import HTTPError, RequestHandler, stream_request_body
 
 from streamnb.errors import EventError, shown
 from streamnb.monitoring.metrics import HttpMetrics
@@ -45,6 +49,7 @@ _CODES = {
 _HEADERS = {
     "Cache-Control": "no-store",
     "Keep-Alive": f"timeout={IDLE_S}",
+    "Server": "streamnb",  # or aiohttp would give its version, and Python's
     # No other site may frame a page, or load an answer as a script or a picture.
     "Content-Security-Policy": "frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -68,96 +73,64 @@ class Site:
     rendering: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1, "page"))
 
 
-@stream_request_body
-class Route(RequestHandler):
-    """Refuses what `refusal` finds as soon as the headers are in. A route is guarded unless it says that it is open."""
+class Route:
+    """One request. What `refusal` finds is refused as soon as the headers are in. It is guarded unless `is_open`."""
 
-    site: Site
     methods: tuple[str, ...] = ("GET", "HEAD")
     is_open = False
     is_page = True  # for people, so a refusal is plain text
 
-    def initialize(self, site: Site, template: str) -> None:
+    def __init__(self, site: Site, request: web.BaseRequest, template: str, escaped_id: str = "") -> None:
         self.site = site
+        self.request = request
         self.template = template  # its path, with no event's id in it
-        self._is_refused = False
+        self.escaped_id = escaped_id
+        self.response = web.Response(headers=_HEADERS)
+        self.query: dict[str, list[bytes]] = {}
+        if query := request.rel_url.raw_query_string:  # aiohttp's own reading would hide bytes that are not UTF-8
+            for name, value in parse_qsl(query, keep_blank_values=True, errors="surrogateescape"):
+                self.query.setdefault(name, []).append(value.encode(errors="surrogateescape"))
 
-    def set_default_headers(self) -> None:
-        for name, value in _HEADERS.items():
-            self.set_header(name, value)
-        self.clear_header("Server")
-
-    def compute_etag(self) -> None:
-        return None
-
-    def prepare(self) -> None:
-        if refusal := self.refusal():
-            self.refuse_early(refusal)
+    async def handle(self) -> web.Response:
+        try:
+            if refusal := self.refusal():
+                self.refuse(refusal)
+                if "Expect" in self.request.headers:  # it has sent no body, and now will not
+                    self._close()
+            else:
+                await self.respond()
+        except Exception as error:
+            log.error("a request for %s failed: %r", self.template, error)
+            self.refuse(Refusal(500, "failed", "see the log"))
+        return self.response
 
     def refusal(self) -> Refusal | None:
         if self.request.method not in self.methods:
-            return self._wrong_method()
+            allowed = ", ".join(self.methods)
+            return Refusal(405, "method_not_allowed", f"this route takes {allowed}", (("Allow", allowed),))
         return None if self.is_open else self.site.access.refusal(self.request, self.is_page)
 
-    def data_received(self, chunk: bytes) -> None:
-        """Only the API takes a body."""
-
     async def respond(self) -> None:
-        """Answer a request that was not refused, once all of it has come."""
+        """Answer a request that was not refused."""
         raise NotImplementedError
 
-    async def get(self, *_: str) -> None:
-        if not self._is_refused:
-            await self.respond()
-
-    head = post = put = patch = delete = options = get
-
     def answer(self, code: int, content_type: str, body: bytes) -> None:
-        self.set_status(code)
-        self.set_header("Content-Type", content_type)
-        self.finish(body)
+        self.response.set_status(code)
+        self.response.headers["Content-Type"] = content_type
+        self.response.body = body
 
     def refuse(self, refusal: Refusal) -> None:
         body = f"{refusal.message}\n".encode()
         if not self.is_page:
             body = orjson.dumps({"reason": refusal.reason, "message": refusal.message}) + b"\n"
-        self.set_status(refusal.code)
-        self.set_header("Content-Type", _TEXT if self.is_page else _JSON)
-        self.set_header("Content-Length", len(body))
-        for name, value in refusal.headers:
-            self.set_header(name, value)
+        self.answer(refusal.code, _TEXT if self.is_page else _JSON, body)
+        self.response.headers.update(refusal.headers)
         if refusal.code == 503:
-            self.set_header("Retry-After", 1)
-        self.write(body)
+            self.response.headers["Retry-After"] = "1"
 
-    def refuse_early(self, refusal: Refusal) -> None:
-        """Refuse now, but read and drop the body, or a client that is still sending would never see the answer."""
-        self._is_refused = True
-        self.refuse(refusal)
-        if "Expect" in self.request.headers:  # it has sent no body, and now will not
-            self._say_that_it_closes()
-            self.finish()
-        else:
-            self.flush()
-
-    def write_error(self, status_code: int, **_: Any) -> None:
-        self._say_that_it_closes()
-        self.refuse(self._wrong_method() if status_code == 405 else Refusal(status_code, "failed", "see the log"))
-
-    def log_exception(
-        self, typ: type[BaseException] | None, value: BaseException | None, tb: TracebackType | None
-    ) -> None:
-        if not isinstance(value, HTTPError):
-            log.error("a request for %s failed: %r", self.template, value)
-
-    def _wrong_method(self) -> Refusal:
-        allowed = ", ".join(self.methods)
-        return Refusal(405, "method_not_allowed", f"this route takes {allowed}", (("Allow", allowed),))
-
-    def _say_that_it_closes(self) -> None:
-        """Warn a pool off this connection, which Tornado closes since its body has not been read."""
-        self.clear_header("Keep-Alive")
-        self.set_header("Connection", "close")
+    def _close(self) -> None:
+        del self.response.headers["Keep-Alive"]
+        self.response.force_close()
 
 
 class NotFound(Route):
@@ -169,12 +142,29 @@ class NotFound(Route):
         return Refusal(404, "not_found", f"not found; {hint}")
 
 
+class Router:
+    def __init__(self, site: Site, routes: dict[str, type[Route]]) -> None:
+        self._site = site
+        self._routes = routes
+        # An id may hold a slash, which a proxy may have unescaped.
+        self._patterns = {each: re.compile(re.sub(r"\{\w+\}", "(.+)", each)) for each in routes if "{" in each}
+
+    def __call__(self, request: web.BaseRequest) -> Awaitable[web.Response]:
+        path = request.rel_url.raw_path
+        if path in self._routes and path not in self._patterns:
+            return self._routes[path](self._site, request, path).handle()
+        for template, pattern in self._patterns.items():
+            if match := pattern.fullmatch(path):
+                return self._routes[template](self._site, request, template, match[1]).handle()
+        return NotFound(self._site, request, "").handle()
+
+
 class Probe(Route):
     is_open = True
 
     async def respond(self) -> None:
         status = self.site.status
-        if self.request.path == "/livez":
+        if self.template == "/livez":
             is_healthy, complaint = status.liveness.is_alive, "stalled"
         else:
             is_healthy, complaint = status.is_ready, "not ready"
@@ -199,17 +189,12 @@ class Page(Route):
         if refusal.code != 401 or "text/html" not in self.request.headers.get("Accept", ""):
             super().refuse(refusal)
             return
-        body = sign_in_page(self.site.status.name).encode()
-        self.set_status(401)
-        for name, value in ("Content-Type", _HTML), ("Content-Length", len(body)), ("WWW-Authenticate", "Bearer"):
-            self.set_header(name, value)
-        self.write(body)
+        self.answer(401, _HTML, sign_in_page(self.site.status.name).encode())
+        self.response.headers["WWW-Authenticate"] = "Bearer"
 
     async def respond(self) -> None:
-        page = await asyncio.wrap_future(
-            self.site.rendering.submit(self.site.page.render, self.get_argument("have", None))
-        )
-        self.answer(200, _HTML, page)
+        rendered = self.site.rendering.submit(self.site.page.render, self.request.query.get("have"))
+        self.answer(200, _HTML, await asyncio.wrap_future(rendered))
 
 
 class ApiRoute(Route):
@@ -217,11 +202,7 @@ class ApiRoute(Route):
     parameters: tuple[str, ...] = ()
     repeatable: tuple[str, ...] = ()  # those of them that may be given more than once
     success = 200
-
-    def initialize(self, site: Site, template: str) -> None:
-        super().initialize(site, template)
-        self._chunks: list[bytes] = []
-        self._size = 0
+    _size = 0  # of its body so far
 
     @property
     def api(self) -> Api:
@@ -232,23 +213,25 @@ class ApiRoute(Route):
     def most_bytes(self) -> int:
         return self.api.most_bytes
 
+    async def handle(self) -> web.Response:
+        began = time.monotonic()
+        try:
+            await super().handle()
+        finally:
+            self.site.held_bytes -= self._size
+        if self.request.transport:  # or else its client has gone
+            self.count(time.monotonic() - began)
+        return self.response
+
     def refusal(self) -> Refusal | None:
         return super().refusal() or self._parameter_refusal() or self._body_refusal()
 
-    def data_received(self, chunk: bytes) -> None:
-        if self._is_refused:
-            return
-        if refusal := self._size_refusal(len(chunk)):
-            self._release()
-            self.refuse_early(refusal)
-            return
-        self._chunks.append(chunk)
-        self._size += len(chunk)
-        self.site.held_bytes += len(chunk)
-
     async def respond(self) -> None:
+        if isinstance(body := await self._read(), Refusal):
+            self.refuse(body)
+            return
         try:
-            answer = await self.work(b"".join(self._chunks).removeprefix(codecs.BOM_UTF8))
+            answer = await self.work(body)
             self.answer(self.success, _JSON, answer)
         except EventError as error:
             self.refuse(Refusal(_CODES.get(error.reason, 422), error.reason, error.message))
@@ -258,25 +241,26 @@ class ApiRoute(Route):
     async def work(self, body: bytes) -> bytes:
         raise NotImplementedError
 
-    def on_connection_close(self) -> None:
-        self._release()
-        super().on_connection_close()
+    def count(self, seconds: float) -> None:
+        self.site.http_metrics.count(self.template, self.response.status, seconds)
 
-    def on_finish(self) -> None:
-        self._release()
-        self.site.http_metrics.count(self.template, self.get_status(), self.request.request_time())
+    def path_id(self) -> str:
+        try:
+            return unquote(self.escaped_id, errors="strict").encode().decode()
+        except UnicodeError:
+            raise EventError("bad_parameter", "the path is not UTF-8") from None
 
     def whole_number(self, name: str, least: int, most: int) -> int | None:
-        if name not in self.request.query_arguments:
+        if name not in self.query:
             return None
-        (text,) = self.request.query_arguments[name]
+        (text,) = self.query[name]
         if not (text.isdigit() and len(text) < 20 and least <= int(text) <= most):
             raise EventError("bad_parameter", f"{name} must be a whole number from {least} to {most}")
         return int(text)
 
     def texts(self, name: str) -> list[str]:
         try:
-            return [value.decode() for value in self.request.query_arguments.get(name, ())]
+            return [value.decode() for value in self.query.get(name, ())]
         except UnicodeDecodeError:
             raise EventError("bad_parameter", f"{name} is not UTF-8") from None
 
@@ -284,7 +268,7 @@ class ApiRoute(Route):
         return next(iter(self.texts(name)), None)
 
     def flag(self, name: str) -> bool:
-        (text,) = self.request.query_arguments.get(name, [b"false"])
+        (text,) = self.query.get(name, [b"false"])
         with suppress(ValueError):
             if (value := truth(text.decode())) is not None:
                 return value
@@ -298,7 +282,7 @@ class ApiRoute(Route):
         return self.request.headers.get("Content-Type", "").partition(";")[0].strip().lower()
 
     def _parameter_refusal(self) -> Refusal | None:
-        for name, values in self.request.query_arguments.items():
+        for name, values in self.query.items():
             if name not in self.parameters:
                 known = ", ".join(self.parameters) or "none"
                 return Refusal(400, "bad_parameter", f"unknown parameter {shown(name)}; this route takes {known}")
@@ -328,9 +312,22 @@ class ApiRoute(Route):
             return Refusal(503, "overloaded", "too many large requests are under way")
         return None
 
-    def _release(self) -> None:
-        self.site.held_bytes -= self._size
-        self._size = 0
+    async def _read(self) -> bytes | Refusal:
+        request = self.request
+        chunks = []
+        try:
+            if request.headers.get("Expect", "").lower() == "100-continue" and request.version == HttpVersion11:
+                await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            while not request.content.at_eof():
+                chunks.append(chunk := await request.content.readany())
+                if refusal := self._size_refusal(len(chunk)):
+                    return refusal
+                self._size += len(chunk)
+                self.site.held_bytes += len(chunk)
+        except (OSError, HttpProcessingError, web.RequestPayloadError):
+            self._close()
+            return Refusal(400, "bad_json", "the body broke off")
+        return b"".join(chunks).removeprefix(codecs.BOM_UTF8)
 
 
 class InputRoute(ApiRoute):
@@ -344,14 +341,14 @@ class InputRoute(ApiRoute):
         return [_JSON, mail_body.MESSAGE] if self.api.names.unwrap == "mail" else [_JSON]
 
     def record(self, body: bytes) -> bytes:
-        return mail_body.record_of(body, self._media_type, self.request.query_arguments, self.api.names)
+        return mail_body.record_of(body, self._media_type, self.query, self.api.names)
 
     def refuse(self, refusal: Refusal) -> None:
         self._refusal = refusal
         super().refuse(refusal)
 
-    def on_finish(self) -> None:
-        super().on_finish()
+    def count(self, seconds: float) -> None:
+        super().count(seconds)
         refusal = self._refusal
         if self.request.method == "POST" and not (refusal and refusal.reason == "cross_site"):
             self.site.status.requests.count(self.is_question, refusal and (refusal.reason, refusal.message))
@@ -387,13 +384,13 @@ class Session(ApiRoute):
         access, request = self.site.access, self.request
         if access.sessions is None:
             return b"{}"
-        is_secure = "https" in (request.protocol, request.headers.get("X-Forwarded-Proto"))
+        is_secure = request.secure or request.headers.get("X-Forwarded-Proto") == "https"
         options: dict[str, Any] = {"httponly": True, "samesite": "Lax", "secure": is_secure}
         if request.method == "DELETE":
             access.sessions.end(access.cookie(request))
-            self.clear_cookie(access.sessions.cookie_name, **options)
+            self.response.del_cookie(access.sessions.cookie_name, **options)
         elif cookie := access.sign_in(read_body(body, SignIn).token):
-            self.set_cookie(access.sessions.cookie_name, cookie, **options)
+            self.response.set_cookie(access.sessions.cookie_name, cookie, **options)
         else:
             raise EventError("unauthorized", "that is not the token")
         return b"{}"

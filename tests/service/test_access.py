@@ -15,8 +15,8 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 from types import SimpleNamespace
 
 import pytest
+from aiohttp.test_utils import make_mocked_request
 from playwright.sync_api import sync_playwright
-from tornado.httputil import HTTPHeaders, HTTPServerRequest, RequestStartLine
 
 from streamnb.config import HttpSettings
 from streamnb.server.access import Access
@@ -73,11 +73,7 @@ def test_without_a_token_only_json_to_a_loopback_host_is_taken(local):
     ],
 )
 def test_a_loopback_host_is_not_enough_from_the_network(listen, peer, headers, code):
-    request = HTTPServerRequest(
-        start_line=RequestStartLine("GET", "/", "HTTP/1.1"),
-        headers=HTTPHeaders({"Host": "localhost:9464"} | headers),
-        connection=SimpleNamespace(context=SimpleNamespace(remote_ip=peer)),
-    )
+    request = make_mocked_request("GET", "/", {"Host": "localhost:9464"} | headers).clone(remote=peer)
     refusal = Access(HttpSettings(listen=listen)).refusal(request, is_page=True)
     assert (refusal and refusal.code) == code
 
