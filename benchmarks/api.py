@@ -1,6 +1,7 @@
 """`POST /v1/predict` with one SMS at a time, against an empty handler on the same server, and River behind FastAPI.
 
-Each server is a process of its own. The client is a bare socket, so that it is never the slower side.
+streamnb runs `examples/spam.toml` (feedback, an alert and three reasons) and a bare config; River gives probabilities
+only. Each server is a process of its own. The client is a bare socket, so that it is never the slower side.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import socket
 import sys
 import tempfile
 import time
+import tomllib
 from contextlib import ExitStack
 from itertools import cycle
 from pathlib import Path
@@ -30,16 +32,14 @@ _LENGTH = re.compile(rb"content-length: (\d+)", re.IGNORECASE)
 
 
 def serve_empty(port):
-    from tornado.web import Application, RequestHandler
+    from aiohttp import web
 
-    class Empty(RequestHandler):
-        def get(self):
-            self.finish(b"{}")
-
-        post = get
+    async def empty(request):
+        await request.read()
+        return web.Response(body=b"{}")
 
     async def main():
-        Application([("/.*", Empty)], log_function=lambda _: None).listen(port, "127.0.0.1")
+        await asyncio.get_running_loop().create_server(web.Server(empty, access_log=None), "127.0.0.1", port)
         await asyncio.Event().wait()
 
     asyncio.run(main())
@@ -119,28 +119,37 @@ def latencies(port, requests):
     return np.percentile(found, [50, 99]) * 1000
 
 
+def taught(directory, stack, config, events):
+    server = stack.enter_context(Process(directory, "serve", config)).ready()
+    for start in range(0, len(events), 1000):
+        server.post("/v1/events", events[start : start + 1000])
+    server.holds(len(events))
+    return server
+
+
 def main(directory, stack):
     events = STREAM.events()
     head = (
         b"POST /v1/predict HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
     )
-    requests = cycle([head % len(body) + body for body in as_lines(events, 0)])
-    config = write_config(directory / "sms.toml", **STREAM.config(events), http={"api": True})
-    ours = stack.enter_context(Process(directory, "serve", config)).ready()
-    for start in range(0, len(events), 1000):
-        ours.post("/v1/events", events[start : start + 1000])
-    ours.holds(len(events))
-    servers = {"streamnb": ours}
+    questions = [event | {"id": f"new-{number}"} for number, event in enumerate(events)]  # a known id is a resend
+    requests = cycle([head % len(body) + body for body in as_lines(questions, 0)])
+    example = tomllib.loads((ROOT / "examples" / "spam.toml").read_text())
+    del example["kafka"]
+    config = write_config(directory / "spam.toml", **example, http={"api": True})
+    bare = write_config(directory / "bare.toml", **STREAM.config(events))
+    ours = taught(directory, stack, config, events)
+    servers = {"streamnb, as the example": ours, "streamnb, bare": taught(directory, stack, bare, events)}
     command = [sys.executable, "-m", "benchmarks.api"]
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    for title, name in [("An empty Tornado handler", "empty"), ("River behind FastAPI", "river")]:
+    for title, name in [("An empty aiohttp handler", "empty"), ("River behind FastAPI", "river")]:
         servers[title] = stack.enter_context(Process(directory, name, command=command, env=environment)).ready()
     for connections in CONNECTIONS:
         rates = np.array(
             [[throughput(each.port, requests, connections) for each in servers.values()] for _ in range(ROUNDS)]
         ).T
-        rows = [[title, short(np.median(own)), spread(rates[0] / own)] for title, own in zip(servers, rates)]
-        print_table(f"Connections: {connections}", ["", "Requests a second", "streamnb's, as a multiple"], rows)
+        rows = [[title, short(np.median(own)), spread(own / rates[-1])] for title, own in zip(servers, rates)]
+        print_table(f"Connections: {connections}", ["", "Requests a second", "As a multiple of River's"], rows)
 
     idle = latencies(ours.port, requests)
     copies = [event | {"id": number} for number, event in enumerate(events * _BACKLOG_COPIES)]
