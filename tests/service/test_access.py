@@ -3,12 +3,13 @@
 import base64
 import json
 import os
+import select
 import shutil
 import ssl
 import subprocess
 import threading
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from http.client import HTTPConnection, HTTPSConnection
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -20,10 +21,11 @@ from playwright.sync_api import sync_playwright
 
 from streamnb.config import HttpSettings
 from streamnb.server.access import Access
+from streamnb.server.connections import MOST_CONNECTIONS
 from streamnb.server.console_routes import CONSOLE_ROUTES
 from streamnb.server.routes import API_ROUTES, ROUTES
 from streamnb.server.sessions import LIFE_SECONDS, Sessions
-from tests.service.test_api import EVENT, Server
+from tests.service.test_api import EVENT, Server, raw
 from tests.support import forum
 from tests.support.commands import Process
 from tests.support.needs import need
@@ -143,30 +145,47 @@ def exchange(connection, method, path, body=None, **headers):
     return response.status, response.headers, response.read().decode()
 
 
-def test_people_sign_in_over_tls_and_their_cookie_serves_no_other_site(tmp_path):
+@pytest.fixture(scope="module")
+def secure(tmp_path_factory):
+    """A server with TLS and a token, and a client's context that trusts it."""
+    directory = tmp_path_factory.mktemp("tls")
     openssl = need(shutil.which("openssl"), "OpenSSL")
     options = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem -subj /CN=a"
-    subprocess.run([openssl, *options.split(), "-addext", "subjectAltName=IP:127.0.0.1"], cwd=tmp_path, check=True)
-    trust = ssl.create_default_context(cafile=tmp_path / "cert.pem")
-    with Server(tmp_path, http={"token": TOKEN, "tls_cert": "cert.pem", "tls_key": "key.pem"}) as server:
+    subprocess.run([openssl, *options.split(), "-addext", "subjectAltName=IP:127.0.0.1"], cwd=directory, check=True)
+    with Server(directory, http={"token": TOKEN, "tls_cert": "cert.pem", "tls_key": "key.pem"}) as server:
         server.until(lambda: "https://127.0.0.1" in server.log, "the listener")
-        assert server.get("/livez")[0] is None
-        with closing(HTTPSConnection("127.0.0.1", server.port, timeout=60, context=trust)) as connection:
-            ask = partial(exchange, connection)
-            server.until(lambda: ask("GET", "/readyz")[0] == 200, "readiness")
-            code, headers, page = ask("GET", "/", Accept="text/html")
-            assert (code, headers["WWW-Authenticate"]) == (401, "Bearer") and 'type="password"' in page
-            assert ask("POST", "/v1/session", {"token": "guess"})[0] == 401
-            assert ask("POST", "/v1/session", {"token": TOKEN}, Origin="https://a.test")[0] == 403
-            cookie, *attributes = ask("POST", "/v1/session", {"token": TOKEN})[1]["Set-Cookie"].split("; ")
-            assert {"HttpOnly", "Secure", "SameSite=Lax"} < set(attributes) and TOKEN not in cookie
-            assert [ask("GET", path, Cookie=cookie)[0] for path in ("/", "/v1/alerts")] == [200, 200]
-            for forged in cookie[:-1], cookie.replace("=", "=9"), cookie + "é":
-                assert ask("GET", "/v1/alerts", Cookie=forged)[0] == 401
-            for other in {"Sec_Fetch_Site": "same-site"}, {"Origin": "https://127.0.0.1:1"}:
-                assert ask("POST", "/v1/labels", {"keys": ["a"], "label": "ham"}, Cookie=cookie, **other)[0] == 403
-            assert ask("DELETE", "/v1/session", Cookie=cookie)[0] == 200
-            assert ask("GET", "/v1/alerts", Cookie=cookie)[0] == 401
+        yield server, ssl.create_default_context(cafile=directory / "cert.pem")
+
+
+def test_clients_that_never_shake_hands_count_and_give_way(secure):
+    server, trust = secure
+    with ExitStack() as stack:
+        silent = [stack.enter_context(raw(server, "")) for _ in range(MOST_CONNECTIONS + 40)]
+        newcomer = stack.enter_context(closing(HTTPSConnection("127.0.0.1", server.port, timeout=60, context=trust)))
+        assert exchange(newcomer, "GET", "/livez")[0] == 200
+        assert len(select.select(silent[:400], [], [], 0)[0]) >= 40, "as many were closed"
+
+
+def test_people_sign_in_over_tls_and_their_cookie_serves_no_other_site(secure):
+    server, trust = secure
+    assert server.get("/livez")[0] is None
+    with closing(HTTPSConnection("127.0.0.1", server.port, timeout=60, context=trust)) as connection:
+        ask = partial(exchange, connection)
+        server.until(lambda: ask("GET", "/readyz")[0] == 200, "readiness")
+        code, headers, page = ask("GET", "/", Accept="text/html")
+        assert (code, headers["WWW-Authenticate"]) == (401, "Bearer") and 'type="password"' in page
+        assert ask("POST", "/v1/session", {"token": "guess"})[0] == 401
+        assert ask("POST", "/v1/session", {"token": TOKEN}, Origin="https://a.test")[0] == 403
+        cookie, *attributes = ask("POST", "/v1/session", {"token": TOKEN})[1]["Set-Cookie"].split("; ")
+        assert {"HttpOnly", "Secure", "SameSite=Lax"} < set(attributes) and TOKEN not in cookie
+        assert [ask("GET", path, Cookie=cookie)[0] for path in ("/", "/v1/alerts")] == [200, 200]
+        assert ask("GET", "/v1/alerts", Cookie=f'other={{"a": "b c"}}; bare; {cookie}')[0] == 200
+        for forged in cookie[:-1], cookie.replace("=", "=9"), cookie + "é":
+            assert ask("GET", "/v1/alerts", Cookie=forged)[0] == 401
+        for other in {"Sec_Fetch_Site": "same-site"}, {"Origin": "https://127.0.0.1:1"}:
+            assert ask("POST", "/v1/labels", {"keys": ["a"], "label": "ham"}, Cookie=cookie, **other)[0] == 403
+        assert ask("DELETE", "/v1/session", Cookie=cookie)[0] == 200
+        assert ask("GET", "/v1/alerts", Cookie=cookie)[0] == 401
 
 
 def test_a_session_holds_on_another_worker_until_it_expires_or_the_token_changes(monkeypatch):

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import threading
 from contextlib import ExitStack, closing, suppress
-from http.client import HTTPConnection, HTTPException
+from http.client import HTTPConnection, HTTPException, HTTPResponse
 
 import orjson
 import pytest
@@ -204,6 +204,45 @@ def test_an_oversized_body_is_refused_before_it_is_sent(taught):
             assert connection.recv(100).startswith(b"HTTP/1.1 413")
     with raw(taught, f"{POST}Transfer-Encoding: chunked\n\n200000\n{' ' * 0x200000}\n") as connection:
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
+
+
+def test_a_client_that_waits_to_send_its_body_is_told_to_go_on(taught):
+    body = orjson.dumps(EVENT)
+    head = POST.replace("events", "predict") + f"Content-Length: {len(body)}\nExpect: 100-continue\n\n"
+    with raw(taught, head) as connection:
+        assert connection.recv(100).startswith(b"HTTP/1.1 100")
+        connection.sendall(body)
+        assert connection.recv(100).startswith(b"HTTP/1.1 200")
+
+
+@pytest.mark.parametrize("is_in_one_piece", [True, False])
+def test_an_offer_of_http_2_is_passed_over(taught, is_in_one_piece):
+    """Java's own client makes one by default."""
+    body = orjson.dumps(EVENT).decode()
+    offer = "Connection: Upgrade, HTTP2-Settings\nUpgrade: h2c\nHTTP2-Settings: AAEAAEAAAAIAAAAB\n"
+    head = POST.replace("events", "predict") + f"{offer}Content-Length: {len(body)}\n\n"
+    expected = taught.post("/v1/predict", EVENT)
+    with raw(taught, "") as connection:
+        for _ in range(2):
+            for piece in [head + body] if is_in_one_piece else [head, body]:
+                connection.sendall(piece.replace("\n", "\r\n").encode())
+                taught.get("/livez")  # by when the piece has been read
+            response = HTTPResponse(connection)
+            response.begin()
+            assert orjson.loads(response.read()) == expected
+
+
+def test_headers_may_be_long_but_not_endless(taught):
+    line = f"X-Padding: {'a' * 30_000}\r\n"
+    with connected(taught) as connection:
+        assert [ask(connection, "GET", "/livez", Cookie="a" * 60_000)[0] for _ in range(3)] == [200] * 3
+    with raw(taught, "GET /livez HTTP/1.1\nHost: localhost\n") as connection, suppress(ConnectionError):
+        connection.sendall(f"{line * 30}\r\n".encode())
+        assert connection.recv(100) == b""
+
+
+def test_an_id_that_is_not_utf_8_is_refused(taught):
+    assert taught.request("GET", "/v1/events/%ff")[1]["reason"] == "bad_parameter"
 
 
 def connected(server):
