@@ -102,15 +102,15 @@ class Api:
         self._writer.submit(self._inbox.close)
         self._writer.shutdown(wait=False)
 
-    def _gather(self, body: bytes) -> asyncio.Future[bytes | None]:
-        loop = asyncio.get_running_loop()
-        answer: asyncio.Future[bytes | None] = loop.create_future()
+    async def _gather(self, body: bytes) -> bytes | None:
+        answer: asyncio.Future[bytes | None] = asyncio.get_running_loop().create_future()
         self._gathered[answer] = body
-        if len(self._gathered) == 1:
-            loop.call_soon(self._answer_gathered)
+        if len(self._gathered) == 1:  # it lets the others that have come join in, and then answers for all
+            await asyncio.sleep(0)
+            self._answer_gathered()
         elif len(self._gathered) == _MOST_GATHERED:
             self._answer_gathered()
-        return answer
+        return await answer
 
     def _answer_gathered(self) -> None:
         """Score them as a batch. If one is bad or the model busy, all get None and retry."""

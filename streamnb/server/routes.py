@@ -220,7 +220,8 @@ class ApiRoute(Route):
         finally:
             self.site.held_bytes -= self._size
         if self.request.transport:  # or else its client has gone
-            self.count(time.monotonic() - began)
+            # Once the answer has been written, so that the client does not wait for this.
+            asyncio.get_running_loop().call_soon(self.count, time.monotonic() - began)
         return self.response
 
     def refusal(self) -> Refusal | None:
@@ -268,7 +269,9 @@ class ApiRoute(Route):
         return next(iter(self.texts(name)), None)
 
     def flag(self, name: str) -> bool:
-        (text,) = self.query.get(name, [b"false"])
+        if name not in self.query:
+            return False
+        (text,) = self.query[name]
         with suppress(ValueError):
             if (value := truth(text.decode())) is not None:
                 return value
