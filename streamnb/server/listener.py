@@ -26,6 +26,11 @@ from streamnb.server.routes import API_ROUTES, ROUTES, Route, Router, Site
 from streamnb.worker.recent import Recent
 from streamnb.worker.status import Status
 
+if sys.platform == "win32":
+    from asyncio import run
+else:
+    from uvloop import run  # a request takes several turns of the event loop, and this one's are in C
+
 log = logging.getLogger("streamnb")
 _FOLLOW_SECONDS = 0.5
 # A request gives the interpreter up at each system call. By default it would wait 5 ms each time to get it back.
@@ -51,7 +56,7 @@ def serving(
         site.console = desk, Labeler(desk)
     routes = ROUTES | (API_ROUTES if settings.api else {}) | (CONSOLE_ROUTES if api else {})
     stop: Future[None] = Future()
-    thread = threading.Thread(target=lambda: asyncio.run(_serve(site, routes, sockets, tls, stop)), daemon=True)
+    thread = threading.Thread(target=lambda: run(_serve(site, routes, sockets, tls, stop)), daemon=True)
     thread.start()
     address = f"http{'s' if tls else ''}://{host}:{sockets[0].getsockname()[1]}"
     log.info("status page at %s/%s", address, f", and the API at {address}/v1" if settings.api else "")
