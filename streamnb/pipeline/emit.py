@@ -132,7 +132,7 @@ class Emitter:
         """`explain` is how many reasons to give."""
         ops, rows, steps, probabilities, alerts, labels, reviews, _, floods, episodes = predictions
         ids = joined.ops.events.values_at(ops, self._id_field)
-        if None in ids:
+        if not all(ids):
             for place, op in enumerate(ops):
                 if ids[place] is None:
                     ids[place] = decoded.batch.identity(joined.rows[op])
@@ -161,6 +161,8 @@ class Emitter:
         return lines
 
     def _predicted_rows(self, joined: Joined, segment: Segment) -> Array:
+        if segment.truths is None and not joined.feedback:
+            return np.arange(len(segment.events))
         if segment.truths is None or self._predicts_labeled:
             is_predicted = np.ones(len(segment.events), np.bool_)
         else:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Annotated, NamedTuple, TypeVar
+from typing import Annotated, NamedTuple, TypeVar, cast
 
 import numpy as np
 from pydantic import Field
@@ -29,7 +29,7 @@ from streamnb.model.passages import NO_PASSAGES, Passages
 from streamnb.model.stats import absence
 from streamnb.model.stats.arrays import Statistics, with_class
 from streamnb.model.stats.token_table import ENTRY_BYTES, PAYLOAD, TokenTable
-from streamnb.model.text.documents import AFTER, END, LONGEST_TOKEN
+from streamnb.model.text.documents import AFTER, LONGEST_TOKEN
 from streamnb.model.workspace import NOT_KEPT, TokenTerms, Words, Workspace
 from streamnb.schema.events import EventBatch
 from streamnb.sections import Table
@@ -122,10 +122,8 @@ class TokenCounts(FeatureModel[Options, Documents]):
         return self.read_documents(events, self.context.limits.max_tokens)
 
     def missing(self, events: EventBatch) -> Array | None:
-        is_end = np.frombuffer(self.column(events).text, np.uint8)[:-8] == END
-        if not is_end[0] and not np.count_nonzero(is_end[1:] & is_end[:-1]):
-            return None
-        return np.diff(np.flatnonzero(is_end), prepend=-1).reshape(-1, 1) < 2
+        is_missing = np.isnan(self._fingerprints(events))
+        return is_missing if np.count_nonzero(is_missing) else None
 
     def score_and_learn(self, events: EventBatch, workspace: Workspace) -> None:
         column = self.column(events)
@@ -191,7 +189,15 @@ class TokenCounts(FeatureModel[Options, Documents]):
             self._follow_table(self._table.pruned)
 
     def observe(self, events: EventBatch) -> Array:
-        return count_kernel.fingerprints(self.column(events).text, len(events), self.observed_as is Observed.TEXT)
+        return self._fingerprints(events)
+
+    def _fingerprints(self, events: EventBatch) -> Array:
+        """Input health and the counts of missing values both want them."""
+        key = self._column_key, "fingerprints"
+        if key not in events.columns:
+            is_text = self.observed_as is Observed.TEXT
+            events.columns[key] = count_kernel.fingerprints(self.column(events).text, len(events), is_text)
+        return cast(Array, events.columns[key])
 
     def observe_groups(self, events: EventBatch) -> list[bytes]:
         return self._groups.by_row(events)

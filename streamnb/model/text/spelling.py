@@ -15,7 +15,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from streamnb.compiled import kernel
+from streamnb.compiled import Array, kernel
 from streamnb.model.text.documents import END, SEPARATOR
 
 _FEWEST_LETTERS = 4  # with a sign between them, as in c.a.s.h
@@ -73,16 +73,7 @@ def undisguised(text: str) -> str:
 
 def _without_words(text: str) -> list[list[int]]:
     """Return the spans that are worth searching: those between ASCII words, with room for a run of lone letters."""
-    codes = np.frombuffer(b"aa " + text.encode("ascii", "replace") + b" aa", np.uint8)
-    is_plain = _IS_PLAIN[codes]
-    (pairs,) = np.nonzero(is_plain[:-1] & is_plain[1:])
-    (wide,) = np.nonzero(np.diff(pairs) > 2 * _FEWEST_LETTERS)
-    starts, stops = pairs[wide], pairs[wide + 1]
-    others = np.flatnonzero(is_plain | (codes == ord("?")))
-    has_letters = others.searchsorted(stops) - others.searchsorted(starts + 2) >= _FEWEST_LETTERS
-    # Each takes in two letters of the next word, lest the pattern take the first for a lone one.
-    spans = np.stack([starts - 1, stops - 1], axis=1)[has_letters]
-    return list(spans.clip(0).tolist())
+    return list(_spans_between_words(b"aa " + text.encode("ascii", "replace") + b" aa").tolist())
 
 
 def _parted(chunk: re.Match[str]) -> str:
@@ -92,11 +83,13 @@ def _parted(chunk: re.Match[str]) -> str:
 def _joined(run: re.Match[str]) -> str:
     parts = _LETTERS_AND_GAPS.split(run[0])
     letters, gaps = parts[1::2], parts[2:-1:2]
+    if len(letters) < _FEWEST_SPACED:  # as most runs are
+        usual = max(gaps, key=gaps.count)
+        if gaps.count(usual) < _FEWEST_LETTERS - 1 or _HAS_SPACE(usual) or usual == ",":
+            return run[0]
     if not _is_like_language([letter[0].lower() for letter in letters]):
         return run[0]
     ((usual, count),) = Counter(gaps).most_common(1)
-    if len(letters) < _FEWEST_SPACED and (count < _FEWEST_LETTERS - 1 or _HAS_SPACE(usual) or usual == ","):
-        return run[0]
     if 2 * count > len(gaps):
         parts[2:-1:2] = [_without(usual, gap) for gap in gaps]
     elif len(letters) >= _FEWEST_IRREGULAR and 5 * sum(map(bool, map(_OF_CODE, gaps))) < len(gaps):
@@ -122,6 +115,24 @@ def _is_like_language(characters: list[str]) -> bool:
     if 2 * sum(ord(second) - ord(first) == 1 for first, second in pairwise(letters)) >= len(letters):
         return False
     return not "".join(letters).isascii() or 8 * sum(each in _VOWELS for each in letters) >= len(letters)
+
+
+@kernel
+def _spans_between_words(padded: bytes) -> Array:
+    """`padded` is a text in ASCII, with three bytes of words at each end and "?" for any other character."""
+    spans = np.empty((len(padded) // (2 * _FEWEST_LETTERS) + 1, 2), np.int64)
+    count = letters = 0
+    pair = 0  # where the last two letters in a row began. `letters` are those since
+    for at in range(2, len(padded)):
+        is_plain = _IS_PLAIN[padded[at]]
+        letters += is_plain | (padded[at] == ord("?"))
+        if at - pair > 2 * _FEWEST_LETTERS + 1 and is_plain and _IS_PLAIN[padded[at - 1]]:
+            # Each takes in two letters of the next word, lest the pattern take the first for a lone one.
+            spans[count, 0], spans[count, 1] = max(pair - 1, 0), at - 2
+            count += letters - 2 >= _FEWEST_LETTERS
+        is_pair = is_plain & _IS_PLAIN[padded[at - 1]]
+        pair, letters = at - 1 if is_pair else pair, 0 if is_pair else letters
+    return spans[:count]
 
 
 @kernel

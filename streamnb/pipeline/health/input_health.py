@@ -107,6 +107,8 @@ class InputHealth:
         """
         if self._model.shape is not self._shape:
             self._lay_out()
+        if not (changes or self._readings):  # only a reading can be novel or stuck
+            return Watched({}, {}, {}, (self._columns[:0], NOT_KEPT, _NO_GROUPS, np.arange(0)))
         events = ops.events
         rows = np.arange(len(events)) if rows is None else rows
         found = np.zeros((len(events), len(self._columns)), np.uint8)
