@@ -142,7 +142,10 @@ class _FlatEvents(EventBatch):
     __slots__ = ("_flat", "_layout", "_matrix", "_wholes")
 
     def __init__(self, flat: list[_Row], layout: _Layout, wholes: Sequence[bytes | Event]) -> None:
-        super().__init__(LazyRows(lambda row: loads(each) if type(each := wholes[row]) is bytes else each, len(flat)))
+        def whole(row: int) -> Event:
+            return cast(Event, loads(each)) if isinstance(each := wholes[row], bytes) else each
+
+        super().__init__(LazyRows(whole, len(flat)))
         self._flat = flat
         self._layout = layout
         self._wholes = wholes

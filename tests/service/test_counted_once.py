@@ -60,6 +60,14 @@ def test_digests_of_any_bytes_stay_within_bounds():
     assert digests(['"'] * 5000, documents).tolist() == [digest(each, '"') for each in documents]
 
 
+def test_digests_keep_their_numbers_as_their_table_grows():
+    seen, digests = Seen(), np.random.default_rng(0).integers(-(2**63), 2**63 - 1, 40_001)
+    for start in range(0, 40_000, 1000):
+        seen.add(digests[start : start + 1000])
+    for each in seen, Seen(seen.dump()):
+        assert each.find(digests).tolist() == [*range(1, 40_001), 0]
+
+
 def test_only_the_last_digests_are_kept(monkeypatch):
     monkeypatch.setattr("streamnb.pipeline.join.repeats.KEPT", 5)
     in_one_bucket = np.arange(8) << 32

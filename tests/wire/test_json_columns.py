@@ -88,6 +88,30 @@ def test_numbers_are_shown_as_they_were_sent(output):
     assert outcome(NAMED, records, 100, output=output) == outcome(NAMED, records, 10, output=output)
 
 
+@pytest.mark.parametrize("features", FEATURES.values(), ids=FEATURES)
+@pytest.mark.parametrize("beside", [{}, {"by": "ann"}, {"size": None}, {"other": "y"}, {"heat": 3}, {"retract": True}])
+def test_late_labels_give_the_same_among_columns(features, beside):
+    """A label may bring a reading that its event lacked, and a remembered event may not fit the columns."""
+    records = []
+    for number, event in enumerate(map(orjson.loads, events(400))):
+        event.pop("label", None)
+        records.append(event | {"nested": {"a": 1}} if number == 3 else event)
+        if number > 120 and number % 4 == 0:
+            records.append({"id": number - 121, "label": "ab"[number % 3 == 0]} | (beside if number % 8 else {}))
+    tables = {"feedback": {}, "output": {"explain": 3}}
+    assert outcome(features, records, 100, **tables) == outcome(features, records, 10, **tables)
+
+
+def test_a_reason_may_have_any_value():
+    values = ['a "b", c]}\\', "two\nlines", "é\u2028", 7, True]
+    run = Driven({'the "kind"': "categorical"}, output={"explain": 1, "copy": ["id"]})
+    run.feed([{'the "kind"': value, "label": "ab"[place % 2]} for place, value in enumerate(values)] * 9)
+    answers = run.feed([{"id": "\n", 'the "kind"': value} for value in [values[0], None, *values[1:]]])
+    assert "because" not in answers.pop(1)
+    assert [each["because"][0]["value"] for each in answers] == values
+    assert {(each["because"][0]["feature"], each["fields"]["id"]) for each in answers} == {('the "kind"', "\n")}
+
+
 def test_a_stream_that_it_does_not_suit_is_seldom_decoded_twice(monkeypatch):
     tries, decode = [], json_columns._Layout.decode
     monkeypatch.setattr(json_columns._Layout, "decode", lambda *both: tries.append(1) or decode(*both))
