@@ -1,6 +1,6 @@
 """The one path from records to predictions, which files, Kafka, a cluster, `evaluate` and the demo all take.
 
-    assemble → decode → join → watch → derive → apply → decide → page → remember → emit
+    assemble → decode → join → watch → derive → apply → decide → page → remember → file → emit
 
 The join may stop in mid-slice, and the rest is decoded again. So decoding keeps no state, and every later stage sees
 only the records that were taken. `assemble`, `derive` and `page` are only for a config that keeps a `past`.

@@ -8,12 +8,14 @@
 """
 
 import asyncio
+import re
 import socket
 import ssl
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
+from urllib.parse import quote_from_bytes
 
 from aiohttp import web
 from aiohttp.http import RawRequestMessage
@@ -24,6 +26,8 @@ IDLE_S = 620  # most proxies keep a connection for 60 s, and Google's load balan
 MOST_CONNECTIONS = 512
 _HEAD_BYTES = 2**16  # of a request's line and headers together; aiohttp only bounds each line
 _PAUSE_S = 0.1
+_REQUEST_LINE = re.compile(rb"[A-Z]+ /\S* HTTP/1\.[01]\r?\n")
+_ASCII = bytes(range(128))
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 
@@ -75,7 +79,10 @@ class _Connection(web.RequestHandler):
             if self._head_bytes > _HEAD_BYTES:  # what has just come may hold a body, so it is judged next time
                 self.drop()
                 return
+            line = None if self._head_bytes or data.isascii() else _REQUEST_LINE.match(data)
             self._head_bytes += len(data)
+            if line:  # curl sends a query's accented letters as they are, which aiohttp would refuse
+                data = quote_from_bytes(line[0], _ASCII).encode() + data[line.end() :]
         super().data_received(data)
 
     def connection_lost(self, exc: BaseException | None) -> None:

@@ -245,6 +245,12 @@ def test_an_id_that_is_not_utf_8_is_refused(taught):
     assert taught.request("GET", "/v1/events/%ff")[1]["reason"] == "bad_parameter"
 
 
+def test_an_address_may_have_raw_accents_as_curl_sends_them(taught):
+    with socket.create_connection(("127.0.0.1", taught.port), timeout=60) as client, client.makefile("rb") as answer:
+        client.sendall("GET /v1/events/a?vérifié=1 HTTP/1.1\r\nHost: 127.0.0.1\r\nConnection: close\r\n\r\n".encode())
+        assert "unknown parameter 'vérifié'" in answer.read().decode()
+
+
 def connected(server):
     return closing(HTTPConnection("127.0.0.1", server.port, timeout=60))
 

@@ -78,7 +78,7 @@ function showKeys() {
   const rows = [
     ...setup.classes.slice(0, MOST_KEYED_CLASSES).map((label, place) => [String(place + 1), ["Label it ", asLabel(label)]]),
     ["0", "Take its label back"],
-    ["u", "Undo, as often as you like"],
+    ["u", "Undo, up to 100 times"],
     ["j k", "Next, previous"],
     ["Enter", "Open it"],
     ["Esc", "Back to the list"],
