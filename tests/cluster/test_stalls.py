@@ -23,7 +23,9 @@ METADATA = 3
 FIND_COORDINATOR = 10
 JOIN_GROUP = 11
 SYNC_GROUP = 14
+SASL_HANDSHAKE = 17
 INIT_PRODUCER_ID = 22
+SASL_AUTHENTICATE = 36
 # The real command, with its long deadlines cut to seconds.
 IMPATIENT = """
 from streamnb.cli import main
@@ -225,3 +227,17 @@ def test_one_dead_broker_that_holds_the_only_replica_does_not_fail_livez(kafka, 
 
 def wait_for_one_prediction(worker):
     worker.until(lambda: worker.metric("events_total", outcome="predicted") == 1, "the prediction", 240)
+
+
+@pytest.mark.parametrize("step", [SASL_HANDSHAKE, SASL_AUTHENTICATE])
+def test_a_connection_that_is_lost_while_logging_in_is_no_refusal(kafka, proxied, client, step):
+    """A worker exits if it is refused, and tries again if Kafka is unreachable."""
+    config = load_config(proxied(client).config)
+
+    def cut(request):
+        if api_key(request) == step:
+            raise ConnectionResetError
+
+    on_every_request(kafka, cut)
+    with pytest.raises(topics.Unreachable):
+        topics.connect(make_client(config.kafka, config.name), config.kafka)

@@ -56,6 +56,8 @@ _HEAVY_WAIT_S = 0.02  # for more of them, since none is fetched ahead
 _OFFSET_GONE = KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE, KafkaError._LOG_TRUNCATION
 # What a message fails with when the fault is another's, or its transaction's.
 _KNOCK_ON = KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT, KafkaError._STATE, KafkaError._FATAL
+# librdkafka gives a login that got no answer the code of one that was refused. Only the text tells them apart.
+_NO_ANSWER = "Local: Broker transport failure", "Local: Timed out", "SASL send failed"
 # On a name that is not UTF-8, `headers` returns with its error still pending, and neither a direct call nor
 # `map` is sure to notice. The name is then a null pointer.
 _headers_of = methodcaller("headers")
@@ -67,6 +69,8 @@ def _failure(error: Any, access: Access = _NO_ACCESS) -> Exception:
         return AssignmentLost("an offset is no longer in the log")
     if error.code() == KafkaError._INVALID_ARG:
         return ConfigError(f"kafka.properties: {error.str()}")
+    if error.code() == KafkaError._AUTHENTICATION and any(cause in error.str() for cause in _NO_ANSWER):
+        return RecoverableError(error.str())
     return adapters.failure(error.name(), error.str(), access)
 
 
