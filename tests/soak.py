@@ -1,15 +1,17 @@
 """Inject faults into workers on three stock brokers, then check every label and every prediction.
 
 `make soak` runs this; see docs/contributing.md. A run is one seed, on brokers of its own, with a deployment for each
-client and mode. It goes in rounds. In a round, each deployment meets each of its faults once, in an order of its own,
-while single brokers fail under them all. Then all the brokers are killed.
+client and mode, and one with a cheap config for the rest of the rate. It goes in rounds. In a round, each deployment
+meets a few faults of its own while brokers fail under them all, and then they must all catch up. Now and then, between
+two rounds, all the brokers are killed.
 
-The seed fixes the records, and the faults' order, targets and lengths. What a worker is doing at that moment is chance,
-and so is which faults overlap.
+The seed fixes the faults' order, targets and lengths. What a worker is doing at that moment is chance, and so is which
+faults overlap.
 """
 
 import argparse
 import itertools
+import math
 import random
 import shutil
 import statistics
@@ -19,6 +21,7 @@ from collections import Counter
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from tests.support.commands import side_by_side
 from tests.support.deployment import CLIENTS, Deployment
@@ -27,13 +30,43 @@ from tests.support.live_stream import MODES, LiveStream
 from tests.support.stock_kafka import StockKafka
 
 _FIRST_PARTITIONS = 3
-_TICK_SECONDS = 0.1  # for each deployment in the run, so that the brokers' load stays the same
+_TICK_SECONDS = 0.2  # for each deployment in the run, so that the brokers have as many transactions in any run
+_FAULTS_PER_ROUND = 3  # of each deployment
+_FAULTS_PER_BROKER_FAULT = 3  # of deployments, at most
+_CAUGHT_UP_SECONDS = 15  # from a new event to its prediction
+_ROUNDS_PER_OUTAGE = 8
+_HEADROOM = 1.05  # more is sent than was asked for, since the rate is that of the records that workers have committed
 _OUTAGE = "kill_all_brokers"
 KINDS = kinds_of(DeploymentFaults) + kinds_of(BrokerFaults)
 
 
+class Plan(NamedTuple):
+    """One deployment's."""
+
+    title: str
+    client: str
+    mode: str
+    method: str
+    rate: float
+
+
+def plans(options):
+    pairs = itertools.product(options.clients, options.modes)
+    found = [Plan(f"{client}-{mode}", client, mode, options.method, options.each) for client, mode in pairs]
+    rest = _HEADROOM * options.rate - options.each * len(found)
+    return found + [Plan("bulk", options.clients[-1], options.modes[0], "textbook", rest)] * (rest > 0)
+
+
+def say(title, text):
+    print(f"{time.strftime('%H:%M:%S', time.gmtime())} {title}: {text}\n", end="", flush=True)
+
+
+def listed(counts):
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items())
+
+
 class Target:
-    """What faults strike: a deployment, or the brokers."""
+    """What faults strike: a deployment, or the brokers. It meets each kind once before it meets any again."""
 
     def __init__(self, title, make_faults, kinds, seed, longest_pause):
         self.title = title
@@ -41,77 +74,97 @@ class Target:
         self._rng = random.Random(f"{seed} {title}")
         self._faults = make_faults(self._rng)
         self._kinds = [kind for kind in kinds if hasattr(self._faults, kind) and kind != _OUTAGE]
+        self._to_come = []
         self._longest_pause = longest_pause
 
-    def round(self):
-        for kind in self._rng.sample(self._kinds, len(self._kinds)):
+    def round(self, count):
+        for _ in range(count if self._kinds else 0):
             time.sleep(self._rng.uniform(0, self._longest_pause))
-            self.strike(kind)
+            self._to_come = self._to_come or self._rng.sample(self._kinds, len(self._kinds))
+            self.strike(self._to_come.pop())
 
     def strike(self, kind):
-        self.say(kind)
+        say(self.title, kind)
         getattr(self._faults, kind)()
         self.struck[kind] += 1
 
-    def say(self, text):
-        print(f"{time.strftime('%H:%M:%S', time.gmtime())} {self.title}: {text}\n", end="", flush=True)
-
 
 class DeploymentTarget(Target):
-    """It catches up after each of its faults, before the next."""
-
-    def __init__(self, kafka, network, directory, client, mode, seed, options):
-        title = f"{client}-{mode}"
+    def __init__(self, kafka, network, directory, plan, seed, options):
+        title, client, mode, method, rate = plan
         (directory / title).mkdir()
         settings = MODES[mode] | {"bootstrap_servers": network.bootstrap}
         deployment = Deployment(kafka, directory / title, client, _FIRST_PARTITIONS, kafka=settings)
-        self.stream = LiveStream(deployment, seed, options.method == "textbook", _TICK_SECONDS * len(kafka.networks))
+        tick = _TICK_SECONDS * len(kafka.networks)
+        self.stream = LiveStream(deployment, seed, method == "textbook", tick, rate, has_console=True)
         self._recoveries = []
-        super().__init__(title, partial(DeploymentFaults, self.stream, network), options.kinds, seed, longest_pause=3)
+        self._struck_while_ready = 0
+        super().__init__(title, partial(DeploymentFaults, self.stream, network), options.kinds, seed, longest_pause=8)
 
     def strike(self, kind):
+        self._struck_while_ready += any(worker.get("/readyz")[0] == 200 for worker in self.stream.workers)
         super().strike(kind)
-        self.recover()
 
     def recover(self):
         began = time.monotonic()
         self.stream.wait_until_ready()
-        self.stream.catch_up()
+        self.stream.until(lambda: self.stream.catch_up() < _CAUGHT_UP_SECONDS, "the backlog to be gone")
         self._recoveries.append(time.monotonic() - began)
-        self.say(f"caught up in {self._recoveries[-1]:.0f} s")
+        say(self.title, f"caught up in {self._recoveries[-1]:.0f} s")
+
+    def committed(self):
+        return self.stream.deployment.committed()
 
     def finish(self):
-        self.stream.finish()
-        traffic = self.stream.traffic
-        self.say(
-            f"{self.struck.total()} faults of its own over {self.stream.sent:,} records. "
-            f"{traffic.unlabeled.total():,} predictions, {len(traffic.final):,} labels and {traffic.bad:,} dead "
-            f"letters, each exactly once. Caught up in {statistics.median(self._recoveries):.0f} s at the median, and "
-            f"{max(self._recoveries):.0f} s at worst. Crashes of the client: {self.stream.crashes}."
+        stream, times = self.stream, self._recoveries
+        say(
+            self.title,
+            f"{self.struck.total()} faults of its own, {self._struck_while_ready} of them while a worker was ready. "
+            f"Caught up {len(times)} times, in {statistics.median(times):.0f} s at the median and {max(times):.0f} s "
+            f"at worst. Crashes of the client: {stream.crashes}.",
         )
+        counts = stream.finish()
+        say(self.title, f"nothing lost or doubled: {listed(counts)}")
+        say(self.title, f"feedback by partitioner: {listed(stream.deployment.partitioners)}")
+        say(self.title, f"from the console: {listed(stream.console.counts)}")
+
+
+def strike_all(brokers, deployments, options):
+    """Until there have been enough faults. One that strikes the brokers counts once."""
+    counts = dict.fromkeys(deployments, _FAULTS_PER_ROUND)
+    counts[brokers] = math.ceil(sum(counts.values()) / _FAULTS_PER_BROKER_FAULT)
+    rounds = 0
+    while sum(target.struck.total() for target in counts) < options.faults:
+        side_by_side(lambda target: target.round(counts[target]), counts)
+        side_by_side(DeploymentTarget.recover, deployments)
+        if _OUTAGE in options.kinds and rounds % _ROUNDS_PER_OUTAGE == 0:
+            brokers.strike(_OUTAGE)
+            side_by_side(DeploymentTarget.recover, deployments)
+        rounds += 1
 
 
 def soak(directory, seed, options):
-    """Returns how many faults of each kind there were. One that strikes the brokers counts once."""
-    combinations = list(itertools.product(options.clients, options.modes))
-    with StockKafka(directory, networks=len(combinations)) as kafka, ExitStack() as running:
+    planned = plans(options)
+    with StockKafka(directory, networks=len(planned)) as kafka, ExitStack() as running:
         deployments = [
-            DeploymentTarget(kafka, network, directory, client, mode, seed, options)
-            for network, (client, mode) in zip(kafka.networks, combinations)
+            DeploymentTarget(kafka, network, directory, plan, seed, options)
+            for network, plan in zip(kafka.networks, planned)
         ]
-        streams = [running.enter_context(each.stream) for each in deployments]
-        brokers = Target("brokers", partial(BrokerFaults, kafka, streams), options.kinds, seed, longest_pause=40)
-        targets = [brokers, *deployments]
-        struck = Counter()
-        while struck.total() < options.faults:
-            side_by_side(Target.round, targets)
-            if _OUTAGE in options.kinds:
-                brokers.strike(_OUTAGE)
-            side_by_side(DeploymentTarget.recover, deployments)
-            struck = sum((target.struck for target in targets), Counter())
-            assert struck, "none of these kinds of fault applies to these modes"
+        streams = side_by_side(lambda each: running.enter_context(each.stream), deployments)
+        brokers = Target("brokers", partial(BrokerFaults, kafka, streams), options.kinds, seed, longest_pause=3)
+
+        began, before = time.monotonic(), side_by_side(DeploymentTarget.committed, deployments)
+        strike_all(brokers, deployments, options)
+        after, seconds = side_by_side(DeploymentTarget.committed, deployments), time.monotonic() - began
+
+        rates = {each.title: (end - start) / seconds for each, start, end in zip(deployments, before, after)}
+        rate, struck = sum(rates.values()), sum((each.struck for each in [brokers, *deployments]), Counter())
+        each_ones = ", ".join(f"{title} {own:,.0f}" for title, own in rates.items())
+        say("all", f"{struck.total()} faults in {seconds:,.0f} s, {brokers.struck.total()} of them the brokers'")
+        say("all", listed({kind: struck[kind] for kind in KINDS}))
+        say("all", f"{rate:,.0f} records a second were committed meanwhile: {each_ones}")
         side_by_side(DeploymentTarget.finish, deployments)
-    return struck
+        assert rate >= options.rate, f"{rate:,.0f} records a second is less than the {options.rate:,} asked for"
 
 
 def main():
@@ -120,14 +173,20 @@ def main():
     parser.add_argument("--clients", nargs="+", choices=CLIENTS, default=CLIENTS)
     parser.add_argument("--modes", nargs="+", choices=MODES, default=list(MODES))
     parser.add_argument("--method", choices=["textbook", "default"], default="default")
-    parser.add_argument("--faults", type=int, default=100, help="at least, in each run: a round is always finished")
+    parser.add_argument("--faults", type=int, default=200, help="at least, in each run: a round is always finished")
+    parser.add_argument(
+        "--rate", type=int, default=2000, help="records a second, at least, of all deployments together"
+    )
+    parser.add_argument("--each", type=int, default=100, help="records a second for each client in each mode")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
     options = parser.parse_args()
+    if min(options.faults, options.each) < 1:
+        parser.error("--faults and --each must be at least 1")
     for seed in options.seeds:
-        directory = Path(tempfile.mkdtemp(prefix="streamnb-soak-"))
-        print(f"Seed {seed}: the logs are in {directory}, which is kept if the run fails", flush=True)
-        struck = soak(directory, seed, options)
-        print(f"Seed {seed} passed {struck.total()} faults:", ", ".join(f"{struck[kind]} {kind}" for kind in KINDS))
+        directory, began = Path(tempfile.mkdtemp(prefix="streamnb-soak-")), time.monotonic()
+        say("all", f"seed {seed}. The logs are in {directory}, which is kept if the run fails")
+        soak(directory, seed, options)
+        say("all", f"seed {seed} passed, in {time.monotonic() - began:,.0f} s")
         shutil.rmtree(directory)
 
 

@@ -27,7 +27,7 @@ def test_nothing_is_lost_or_doubled_when_leaders_and_coordinators_die(kafka, dep
         def start(deployment):
             acls = documented_acls(deployment.name, deployment.tables["kafka"])
             kafka.grant_only(deployment.name, acls)
-            stream = running.enter_context(LiveStream(deployment, tick_seconds=0.1))
+            stream = running.enter_context(LiveStream(deployment, tick_seconds=0.1, rate=40))
             created = [acl.name for acl in acls if acl.operation == "Create"]
             assert {topic: deployment.replicas(topic) for topic in created} == dict.fromkeys(created, 3)
             return stream

@@ -28,7 +28,12 @@ _OBSERVER = {
     "reconnect.backoff.max.ms": 1000,
     "allow.auto.create.topics": False,
 }
-_PRODUCER = {"partitioner": "murmur2_random", "enable.idempotence": True, "message.timeout.ms": 0}
+_PRODUCER = {
+    "partitioner": "murmur2_random",
+    "enable.idempotence": True,
+    "message.timeout.ms": 0,
+    "queue.buffering.max.messages": 2_000_000,
+}
 
 
 class Partition(NamedTuple):
@@ -57,13 +62,15 @@ class Deployment:
         self.reconnect()
         self.create(self.input, partitions)
         self._first_partitions = partitions
+        self.mixes_partitioners = False  # for feedback. A cluster's always are
+        self.partitioners = Counter()  # how much feedback each has sent
         kafka = {"input_topics": [self.input], "output_topic": self.output, "client": client}
         self.tables = {"name": self.name, "kafka": broker.client_settings(self.name) | kafka}
         self.configure(**tables)
 
-    def reconnect(self):
+    def reconnect(self, producer_settings=None):
         self.admin = AdminClient(self.connection)
-        self.producer = Producer(self.connection | _PRODUCER)
+        self.producer = Producer(self.connection | _PRODUCER | (producer_settings or {}))
         onlooker = {"group.id": self.name, "enable.auto.commit": False, "isolation.level": "read_uncommitted"}
         self._onlooker = Consumer(self.connection | onlooker)
 
@@ -101,7 +108,12 @@ class Deployment:
 
     def add_partition(self, topic):
         """It asks again until the producer sees the result, since the controller may be failing over."""
-        count = len(self.partitions(topic)) + 1
+
+        def partitions():
+            with suppress(KafkaException):
+                return self.partitions(topic)
+
+        count = len(wait_for(partitions, f"the partitions of {topic}", 300)) + 1
 
         def add():
             with suppress(KafkaException):
@@ -134,10 +146,11 @@ class Deployment:
 
     def enqueue(self, events, topic=None, **options):
         """Like `send`, but does not wait for the broker."""
+        is_mixed = (self.mixes_partitioners or self.tables["kafka"].get("cluster")) and not topic
         for event in events:
             key = str(event["id"]) if isinstance(event, dict) and "id" in event else None
             route = {"key": key}
-            if isinstance(event, Feedback) and self.tables["kafka"].get("cluster") and not topic:
+            if is_mixed and isinstance(event, Feedback):
                 event, route = self._from_another_producer(event)
             self.producer.produce(topic or self.input, as_bytes(event), **(route | options))
         self.producer.poll(0)
@@ -149,11 +162,12 @@ class Deployment:
         """
         key = feedback["id"]
         choice = crc32(key.encode() * 2)
-        route = [
-            {"key": key},
-            {"key": key, "partition": crc32(key.encode()) % self._first_partitions},
-            {"partition": choice // 6 % self._first_partitions},
+        name, route = [
+            ("murmur2", {"key": key}),
+            ("CRC32", {"key": key, "partition": crc32(key.encode()) % self._first_partitions}),
+            ("keyless", {"partition": choice // 6 % self._first_partitions}),
         ][choice % 3]
+        self.partitioners[name] += 1
         record = feedback.event | feedback if "label" in feedback and choice // 3 % 2 else feedback
         return record, route | {"timestamp": time.time_ns() // 10**6 + 1}  # later than its event
 
@@ -181,12 +195,13 @@ class Deployment:
     def predicted(self):
         return Counter(orjson.loads(message.value())["id"] for message in self.messages(self.output))
 
-    def committed(self):
+    def committed(self, topic=None):
         """Not by the admin client, which segfaults if a restarted broker is not yet the coordinator."""
+        topic = topic or self.input
 
         def ask():
             with suppress(KafkaException):
-                return self._onlooker.committed([TopicPartition(self.input, n) for n in self.partitions(self.input)], 5)
+                return self._onlooker.committed([TopicPartition(topic, n) for n in self.partitions(topic)], 5)
 
         return sum(max(each.offset, 0) for each in wait_for(ask, "the group's offsets"))
 

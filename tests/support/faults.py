@@ -39,9 +39,9 @@ class DeploymentFaults:
 
     def add_partition(self):
         """Keys move, and Kafka orders nothing across partitions. So that a correction cannot overtake the label that
-        it corrects, what was sent under the old count is consumed first."""
+        it corrects, no event gets feedback under both counts."""
         deployment = self._stream.deployment
-        with self._stream.drained():
+        with self._stream.moving_keys():
             deployment.add_partition(deployment.input)
 
     def cut_connections(self):
@@ -89,13 +89,30 @@ class BrokerFaults:
         self._outages = 0
 
     def kill_broker(self):
-        self._rng.choice(self._kafka.nodes).kill()
-        time.sleep(self._rng.uniform(0, 15))
-        self._kafka.start_nodes()
+        self._kill(self._rng.choice(self._kafka.nodes))
+
+    def kill_controller(self):
+        self._kill(self._kafka.controller())
+
+    def kill_coordinator(self):
+        self._kill(self._some_coordinator())
 
     def restart_broker(self):
         self._rng.choice(self._kafka.nodes).shut_down()
         self._kafka.start_nodes()
+
+    def freeze_broker(self):
+        self._freeze([self._rng.choice(self._kafka.nodes)])
+
+    def freeze_controller(self):
+        """The others elect a new one, and it wakes believing that it still leads."""
+        self._freeze([self._kafka.controller()])
+
+    def freeze_coordinator(self):
+        self._freeze([self._some_coordinator()])
+
+    def freeze_all_brokers(self):
+        self._freeze(self._kafka.nodes)
 
     def kill_all_brokers(self):
         """The workers must stay live, and say that they are not ready. A run's first outage is a long one.
@@ -112,4 +129,22 @@ class BrokerFaults:
                 for worker in stream.workers:
                     assert worker.get("/livez")[0] == 200
                     assert worker.get("/readyz")[0] == 503
+        self._kafka.start_nodes()
+
+    def _some_coordinator(self):
+        """That of one deployment's transactions."""
+        return self._kafka.transaction_coordinator(self._rng.choice(self._streams).deployment.name)
+
+    def _kill(self, node):
+        node.kill()
+        time.sleep(self._rng.uniform(0, 5))
+        self._kafka.start_nodes()
+
+    def _freeze(self, nodes):
+        """For less or more than it takes to miss a node, and for a transaction to time out."""
+        for node in nodes:
+            node.signal(signal.SIGSTOP)
+        time.sleep(self._rng.uniform(1, 13))
+        for node in nodes:
+            node.signal(signal.SIGCONT)
         self._kafka.start_nodes()

@@ -8,80 +8,105 @@ import signal
 import threading
 import time
 import warnings
-from collections import Counter
 from contextlib import contextmanager
 
-import orjson
-from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
-
 from tests.support import plant
+from tests.support.audit import Audit
 from tests.support.commands import wait_for
-from tests.support.pipelines import Driven
-from tests.support.traffic import FEATURES, Traffic
+from tests.support.console_user import ConsoleUser
+from tests.support.follower import Follower
+from tests.support.long_traffic import LongTraffic, TwoStations
+from tests.support.traffic import FEATURES
 
 # What each way of running puts under `[kafka]`.
 MODES = {"single": {}, "cluster": {"cluster": True}}
 _CLUSTER_WORKERS = 2
-_RECORDS_PER_TICK = 4
 _RECOVERY_SECONDS = 300
 _MOST_CRASHES = 3
 _KEYS_FOR_EVERY_PARTITION = 100
+# Shares of the rate. The rest is events that get no label.
+_MIXED_SHARE = 0.6
+_PLANT_SHARE = 0.08  # as periods, each of which is about two records
+_CONSOLE_PAUSE_SECONDS = 2
+_LEAST_WINDOW = 30_000
+_WINDOW_SECONDS = 240  # of traffic. A label must not be later than that, whatever the faults
 
 
-class _TwoStations(Traffic):
-    """With a second number, so that the default model has every one of its channels. Some events bring it later.
+class _Repeated(threading.Thread):
+    """Takes a step again and again, until it is stopped or fails."""
 
-    Each event is from a machine of its own. So it has no past, and a model file can say what its prediction must be.
-    """
+    def __init__(self, step, pause):
+        super().__init__(daemon=True)
+        self._step = step
+        self._pause = pause
+        self._stopping = threading.Event()
+        self._failure = None
 
-    def event(self):
-        event = super().event()
-        heat = round(event["size"] + self._random.gauss(50, 1), 2)
-        return event | {"heat": heat, "at": plant.START, "machine": event["id"], "runs": 1}
+    def run(self):
+        try:
+            while not self._stopping.wait(self._pause):
+                self._step()
+        except Exception as failure:
+            self._failure = failure
 
-    def records(self, count):
-        records = []
-        for record in super().records(count):
-            is_split = type(record) is dict and "label" not in record and self._random.random() < 0.2
-            second = {name: record[name] for name in ("id", "at", "heat")} if is_split else None
-            records += [record | {"heat": None}, second] if is_split else [record]
-        return records
+    def check(self):
+        if self._failure:
+            raise self._failure
+
+    def stop(self, seconds):
+        """Returns whether its last step has ended."""
+        self._stopping.set()
+        if self.is_alive():
+            self.join(seconds)
+        return not self.is_alive()
 
 
 class LiveStream:
     """A context manager. Entering starts the workers and the traffic; `finish` stops them and checks the result."""
 
-    def __init__(self, deployment, seed=0, textbook=True, tick_seconds=0.05):
-        """The default tick is about as long as a transaction takes, so that a fault is likely to find one open."""
-        self._tick_seconds = tick_seconds
+    def __init__(self, deployment, seed=0, textbook=True, tick_seconds=0.05, rate=80, has_console=False):
+        """`rate` is in records a second, which are sent a tick's worth at a time. The default tick is about as long
+        as a transaction takes, so that a fault is likely to find one open."""
         self.deployment = deployment
-        self.traffic = Traffic(seed) if textbook else _TwoStations(seed)
-        self._plant = None if textbook else plant.Plant(seed)
+        self.is_cluster = deployment.tables["kafka"].get("cluster", False)
+        self.traffic = LongTraffic(seed) if textbook else TwoStations(seed)
+        self.console = ConsoleUser(self, 2 * _RECOVERY_SECONDS)
+        self.feeding = threading.Lock()  # held by whoever makes or sends records
         self.workers = []
         self.sent = 0
         self.crashes = 0
-        self._textbook = textbook
-        self._is_cluster = deployment.tables["kafka"].get("cluster", False)
-        self._answers = {}  # each prediction's probabilities, by id
-        self._followers = []
+        self._plant = None if textbook else plant.Plant(seed)
+        self._periods = self._mixed = 0  # how many have been sent
+        self._rate = rate
+        self._began = None
+        self._follower = None
         self._undelivered = []
-        self._feeding = threading.Lock()
-        self._stopping = threading.Event()
-        self._feeder = threading.Thread(target=self._feed, daemon=True)
-        deployment.configure(features=FEATURES, feedback={"window": 10**7}, state={"checkpoint_seconds": 5})
+        self._feeder = _Repeated(self._feed, tick_seconds)
+        self._reader = _Repeated(lambda: self._follower.read(), 0.25)
+        # In the order in which they are stopped.
+        self._senders = [_Repeated(self.console.turn, _CONSOLE_PAUSE_SECONDS)] * has_console + [self._feeder]
+        window = max(_LEAST_WINDOW, round(rate * _WINDOW_SECONDS))
+        deployment.reconnect({"linger.ms": 200 * tick_seconds})  # so that a tick is one request
+        deployment.mixes_partitioners = True
+        deployment.configure(
+            features=FEATURES, feedback={"window": window, "wait": window}, state={"checkpoint_seconds": 5}
+        )
         if textbook:
             deployment.configure(model={"method": "textbook"})
         else:
-            deployment.configure(**plant.TABLES)
+            deployment.configure(**plant.BRIEF_TABLES)
             deployment.configure(features={"heat": "number"}, episodes={"topic": f"{deployment.name}-episodes"})
 
     def __enter__(self):
-        count = _CLUSTER_WORKERS if self._is_cluster else 1
-        self.workers = [self.deployment.start() for _ in range(count)]
+        deployment = self.deployment
+        self.workers = [deployment.start() for _ in range(_CLUSTER_WORKERS if self.is_cluster else 1)]
         try:
             self.wait_until_ready()
-            self._follow_output()
-            self._feeder.start()
+            partitions = self.until(lambda: deployment.partitions(deployment.output), "the output topic")
+            self._follower = Follower(deployment, partitions)
+            self._began = time.monotonic()
+            for thread in self._reader, *self._senders:
+                thread.start()
             self.catch_up()
         except BaseException as failure:
             self.__exit__(type(failure))
@@ -89,20 +114,23 @@ class LiveStream:
         return self
 
     def __exit__(self, failure, *_):
-        self._stop_traffic()
+        for thread in self._senders:
+            thread.stop(1)
         for worker in self.workers:
             worker.__exit__(failure)
-        for follower in self._followers:
-            follower.close()
+        if self._reader.stop(_RECOVERY_SECONDS) and self._follower:
+            self._follower.close()
 
     def until(self, condition, what):
         def check():
             self.check_workers()
             return condition()
 
-        return wait_for(check, what, _RECOVERY_SECONDS, pause=0.25)
+        return wait_for(check, what, _RECOVERY_SECONDS, pause=1)
 
     def check_workers(self):
+        for thread in self._reader, *self._senders:
+            thread.check()
         for index, worker in enumerate(self.workers):
             if self.deployment.tables["kafka"]["client"] == "confluent" and worker.child.poll() == -signal.SIGSEGV:
                 self._restart_after_crash(index)
@@ -120,17 +148,24 @@ class LiveStream:
     def wait_until_ready(self):
         self.until(lambda: all(worker.get("/readyz")[0] == 200 for worker in self.workers), "every worker to be ready")
 
+    def ask(self, events, **route):
+        """Sends them, under `feeding`. Returns a dict that will get the probabilities of those with no label, by id."""
+        answers = self._follower.expect([event for event in events if "label" not in event])
+        self._send(events, **route)
+        return answers
+
     def catch_up(self):
-        """Wait for the prediction of every event that has been sent so far."""
-        with self._feeding:
-            self._send(self.traffic.records(_KEYS_FOR_EVERY_PARTITION))
-            awaited = set(self.traffic.unlabeled)
-        try:
-            self.until(lambda: awaited <= self._read_answers().keys(), "the predictions")
-        except AssertionError as failure:
-            missing = sorted(awaited - self._answers.keys())
-            failure.add_note(f"{len(missing)} are missing, such as {missing[:10]}")
-            raise
+        """Wait for the predictions of some new events, which are behind all that each partition has been sent.
+
+        Returns how many seconds that took.
+        """
+        began = time.monotonic()
+        with self.feeding:
+            events = [self.traffic.question() for _ in range(_KEYS_FOR_EVERY_PARTITION)]
+            answers, count = self.ask(events), self.traffic.count
+        self._wait_for_answers(events, answers)
+        self.traffic.read_up_to = count
+        return time.monotonic() - began
 
     def replace_worker(self, index):
         """With SIGKILL."""
@@ -138,48 +173,42 @@ class LiveStream:
         self.workers[index] = self.deployment.start()
 
     @contextmanager
-    def drained(self):
-        """Holds the traffic back, from a moment when the group has committed all of it."""
-        with self._feeding:
-            self._wait_until_consumed()
-            yield
+    def moving_keys(self):
+        """No feedback is given meanwhile, and afterwards none on earlier events."""
+        with self.feeding:
+            self.traffic.gives_feedback = False
+        yield
+        with self.feeding:
+            self.traffic.forget_events()
+            self.traffic.gives_feedback = True
 
     def finish(self):
-        """Every label, prediction and dead letter must be there exactly once, and all workers must agree."""
-        self._stop_traffic()
+        """Every label, prediction and dead letter must be there exactly once, and all workers must agree.
+
+        Returns how many of each there were.
+        """
+        for thread in self._senders:
+            self.until(lambda: thread.stop(0), "the traffic to stop")  # noqa: B023
         self._wait_until_consumed()
-        classes = Counter(label for _, label in self.traffic.final.values())
+        classes = self.traffic.classes()
         classes.update(self._plant.labels.values() if self._plant else ())
-        labels = classes.total()
-        self.until(lambda: all(each.metric("model_labels") == labels for each in self.workers), f"{labels} labels")
+        self._wait_for_labels(classes.total())
         probe = self.traffic.event()
         answer = self.until(lambda: self._common_answer(probe), "every worker to give the same answer")
         for worker in self.workers:
             worker.stop()
 
-        deployment = self.deployment
-        # After an outage, the test's own producer may have written a record twice. Each copy is an input.
-        written = [message.value() for message in deployment.messages(deployment.input)]
-        records = [orjson.loads(value) for value in written if value.endswith(b"}")]
-        asked = Counter(record["id"] for record in records if record.keys().isdisjoint(["label", "retract", "tag"]))
-        assembled = self._check_plant([record for record in records if "tag" in record]) if self._plant else Counter()
-        assert deployment.predicted() == asked + assembled and asked.keys() == self.traffic.unlabeled.keys()
-        assert sum(1 for _ in deployment.messages(deployment.dead)) == len(written) - len(records) >= self.traffic.bad
-        assert deployment.command("inspect", "--json").json["classes"] == classes
-        model = deployment.model()
+        audit = Audit(self.deployment, self.traffic)
+        audit.check_predictions()
+        audit.check_dead_letters()
+        audit.check_classes(classes)
+        model = self.deployment.model()
         assert model.predict_proba_one(probe) == answer
-        if self._textbook:
-            self.traffic.check_model(model)
-
-    def _check_plant(self, readings):
-        """Its history, counts and episodes must be those of a run that nothing disturbed. Returns its events' ids."""
-        deployment, clean = self.deployment, Driven(**plant.TABLES)
-        ids = Counter(answer["id"] for answer in clean.feed(readings))
-        lines = [each.value() for each in deployment.messages(deployment.output) if b'"id":"m' in each.value()]
-        assert plant.facts(lines) == plant.facts(clean.output.splitlines())
-        pages = [each.value() for each in deployment.messages(deployment.tables["episodes"]["topic"])]
-        assert plant.episodes(page for page in pages if b'"machine":"m' in page) == plant.episodes(clean.episodes)
-        return ids
+        if self._plant:
+            audit.check_plant()
+        else:
+            audit.check_textbook(model)
+        return audit.counts
 
     def _restart_after_crash(self, index):
         """As a supervisor would. librdkafka can crash during an outage; see docs/concepts.md."""
@@ -191,39 +220,57 @@ class LiveStream:
     def _common_answer(self, probe):
         """None unless every worker scored copies of the probe, all alike. In a cluster, one may still be learning."""
         before = [worker.metric("predictions_total") for worker in self.workers]
-        ids = [f"probe-{self.sent}-{number}" for number in range(_KEYS_FOR_EVERY_PARTITION)]
-        for each in ids:
-            other = self.traffic.event()  # or the probe's readings would seem stuck
-            self._send([probe | {"id": each} | ({"machine": each} if self._plant else {}), other])
-            self.traffic.unlabeled[other["id"]] += 1
-        self.traffic.unlabeled.update(ids)
-        self.until(lambda: self._read_answers().keys() >= set(ids), "the probes' predictions")
-        expected = self._answers[ids[0]]
-        if self._is_cluster:
-            expected = self.deployment.model().predict_proba_one(probe)
+        copies, events = [], []
+        for _ in range(_KEYS_FOR_EVERY_PARTITION):
+            name = self.traffic.question()["id"]
+            # From a machine of its own. So it has no past, and a model file can say what its prediction must be.
+            copies.append(probe | {"id": name} | ({"machine": name} if self._plant else {}))
+            events += [copies[-1], self.traffic.question()]  # or the probe's readings would seem stuck
+        answers = self.ask(events)
+        self._wait_for_answers(events, answers)
+        expected = self.deployment.model().predict_proba_one(probe) if self.is_cluster else answers[copies[0]["id"]]
         after = [worker.metric("predictions_total") for worker in self.workers]
         all_scored = all(old != new for old, new in zip(before, after))
-        if all_scored and all(self._answers[each] == expected for each in ids):
+        if all_scored and all(answers[each["id"]] == expected for each in copies):
             return expected
         return None
 
+    def _wait_for_answers(self, events, answers):
+        try:
+            self.until(lambda: len(answers) == len(events), "the predictions")
+        except AssertionError as failure:
+            missing = [event["id"] for event in events if event["id"] not in answers]
+            failure.add_note(f"{len(missing)} of {len(events)} are missing, such as {missing[:10]}")
+            raise
+
+    def _wait_for_labels(self, count):
+        try:
+            self.until(lambda: all(each.metric("model_labels") == count for each in self.workers), f"{count} labels")
+        except AssertionError as failure:
+            failure.add_note(f"the workers have {[each.metric('model_labels') for each in self.workers]}")
+            raise
+
     def _wait_until_consumed(self):
-        assert self.deployment.producer.flush(_RECOVERY_SECONDS) == 0
+        deployment = self.deployment
+        assert deployment.producer.flush(_RECOVERY_SECONDS) == 0
         assert not self._undelivered, "the test's own producer failed, so the result cannot be judged"
-        self.until(lambda: self.deployment.committed() >= self.sent, "the input to be consumed")
+        self.until(lambda: deployment.committed() >= self.sent, "the input to be consumed")
+        if self.console.counts:
+            inbox = f"{deployment.name}-inbox"
+            count = sum(1 for _ in deployment.messages(inbox))
+            self.until(lambda: deployment.committed(inbox) >= count, "the inbox to be consumed")
 
     def _feed(self):
-        while not self._stopping.wait(self._tick_seconds):
-            with self._feeding:
-                self._send(self.traffic.records(_RECORDS_PER_TICK))
-                for key, record in self._plant.records(1) if self._plant else ():
-                    # A machine keeps its partition when more are added, since its past is there.
-                    self._send([record], key=key, **({"partition": int(key[1])} if "tag" in record else {}))
-
-    def _stop_traffic(self):
-        self._stopping.set()
-        if self._feeder.is_alive():
-            self._feeder.join()
+        """By the clock, so that a late tick makes up for itself."""
+        with self.feeding:
+            seconds = time.monotonic() - self._began
+            periods, self._periods = self._periods, round(_PLANT_SHARE * self._rate * seconds)
+            mixed, self._mixed = self._mixed, round(_MIXED_SHARE * self._rate * seconds)
+            for key, record in self._plant.records(self._periods - periods) if self._plant else ():
+                # A machine keeps its partition when more are added, since its past is there.
+                self._send([record], key=key, **({"partition": int(key[1])} if "tag" in record else {}))
+            self._send(self.traffic.records(self._mixed - mixed))
+            self._send([self.traffic.question() for _ in range(round(self._rate * seconds) - self.sent)])
 
     def _send(self, records, **route):
         self.deployment.enqueue(records, **route, on_delivery=self._note_delivery)
@@ -232,21 +279,3 @@ class LiveStream:
     def _note_delivery(self, error, _message):
         if error:
             self._undelivered.append(error)
-
-    def _follow_output(self):
-        """With a consumer for each partition: librdkafka can segfault on a fetch's answer that has a new leader for
-        one partition and none for another, and that would end the test itself."""
-        deployment = self.deployment
-        options = {"group.id": "reader", "enable.auto.commit": False, "auto.offset.reset": "earliest"}
-        for number in self.until(lambda: deployment.partitions(deployment.output), "the output topic"):
-            follower = Consumer(deployment.connection | options)
-            self._followers.append(follower)
-            follower.assign([TopicPartition(deployment.output, number, OFFSET_BEGINNING)])
-
-    def _read_answers(self):
-        for follower in self._followers:
-            for message in follower.consume(100_000, 0):
-                if message.error() is None:
-                    prediction = orjson.loads(message.value())
-                    self._answers[prediction["id"]] = prediction["probabilities"]
-        return self._answers

@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from datetime import datetime
 
 import orjson
 
@@ -9,6 +10,7 @@ from streamnb.deployment.choice import deployment_of
 from streamnb.schema.times import iso
 
 _LOT = 4  # periods
+_BURST_SECONDS = 27  # from one of a machine's bursts to its next
 START = 1_772_352_000
 DERIVED = ["flow~~short", "flow~~long", "flow~~step", "runs", "copies"]
 # No label ever says "jam", so alerts come from `alert_at` alone, whatever a worker has learned by then.
@@ -27,6 +29,8 @@ TABLES = {
     "episodes": {"per": "machine", "quiet": 2},
     "output": {"copy": ["flow", "remark", *DERIVED]},
 }
+# For a heavy stream, since each copied field costs time. Every reading of the flow shows in its long mean.
+BRIEF_TABLES = TABLES | {"output": {"copy": ["flow~~long", "runs", "copies"]}}
 _CREWS = ["red fox den ash", "blue jay sky elm", "grey owl barn oak", "gold eel reef fir", "pink ant hill yew"]
 
 
@@ -80,6 +84,15 @@ def episodes(lines):
     return sorted(
         (each["group"]["machine"], each["state"], each["first"], each["last"], each["alerts"]) for each in found
     )
+
+
+def is_near(moment, others):
+    """Whether it is within a burst of one of the others. Each is a time, or an event's id."""
+
+    def seconds(text):
+        return datetime.fromisoformat(text.rpartition("@")[2]).timestamp()
+
+    return any(abs(seconds(moment) - seconds(other)) < _BURST_SECONDS for other in others)
 
 
 def taught(store):

@@ -67,7 +67,8 @@ class Proxy:
             while chunk := source.recv(2**20):
                 if from_client and (hook := self.on_request):
                     chunk = hook(chunk) or chunk
-                time.sleep(self.delay)
+                if delay := self.delay:
+                    time.sleep(delay)
                 while self.silent:
                     time.sleep(0.05)
                 sink.sendall(chunk)

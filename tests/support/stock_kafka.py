@@ -93,6 +93,9 @@ class Node(JarNode):
         )
         super().__init__(settings, ports["open"], heap="400m")
 
+    def signal(self, number):
+        self._process.send_signal(number)
+
 
 class StockKafka:
     """A context manager, which stops the nodes on leaving."""
@@ -132,7 +135,7 @@ class StockKafka:
                 node.start()
         for node in self.nodes:
             node.wait_until_serving()
-        wait_for(self._is_in_sync, "every replica to be in sync", 300)
+        wait_for(self._is_in_sync, "every replica to be in sync", 300, pause=0.5)
 
     # Users
 
@@ -207,6 +210,15 @@ class StockKafka:
                 return coordinators and self._running_node(coordinators[max(coordinators)])
 
         return wait_for(find, f"the coordinator of {prefix}*")
+
+    def controller(self):
+        """The leader of the metadata quorum. A metadata answer would name any node."""
+
+        def find():
+            with suppress(KafkaError), closing(KafkaAdminClient(bootstrap_servers=self.bootstrap)) as client:
+                return self._running_node(client.describe_metadata_quorum()["topics"][0]["partitions"][0]["leader_id"])
+
+        return wait_for(find, "the controller", pause=0.5)
 
     def _running_node(self, node_id):
         return next((node for node in self.nodes if node.id == node_id and node.is_running), None)
