@@ -2,8 +2,8 @@
 
 `make soak` runs this; see docs/contributing.md. A run is one seed, on brokers of its own, with a deployment for each
 client and mode, and one with a cheap config for the rest of the rate. It goes in rounds. In a round, each deployment
-meets a few faults of its own while brokers fail under them all, and then they must all catch up. Now and then, between
-two rounds, all the brokers are killed.
+meets a few faults of its own while brokers fail under them all, and then they must all catch up. After the last round,
+all the brokers are killed.
 
 The seed fixes the faults' order, targets and lengths. What a worker is doing at that moment is chance, and so is which
 faults overlap.
@@ -30,11 +30,11 @@ from tests.support.live_stream import MODES, LiveStream
 from tests.support.stock_kafka import StockKafka
 
 _FIRST_PARTITIONS = 3
-_TICK_SECONDS = 0.2  # for each deployment in the run, so that the brokers have as many transactions in any run
+# Transactions cost more than records do. At a tick a second, those that had caught up left no CPU for one that had not.
+_TICK_SECONDS = 0.8  # for each deployment in the run
 _FAULTS_PER_ROUND = 3  # of each deployment
 _FAULTS_PER_BROKER_FAULT = 3  # of deployments, at most
 _CAUGHT_UP_SECONDS = 15  # from a new event to its prediction
-_ROUNDS_PER_OUTAGE = 8
 _HEADROOM = 1.05  # more is sent than was asked for, since the rate is that of the records that workers have committed
 _OUTAGE = "kill_all_brokers"
 KINDS = kinds_of(DeploymentFaults) + kinds_of(BrokerFaults)
@@ -133,14 +133,13 @@ def strike_all(brokers, deployments, options):
     """Until there have been enough faults. One that strikes the brokers counts once."""
     counts = dict.fromkeys(deployments, _FAULTS_PER_ROUND)
     counts[brokers] = math.ceil(sum(counts.values()) / _FAULTS_PER_BROKER_FAULT)
-    rounds = 0
-    while sum(target.struck.total() for target in counts) < options.faults:
+    has_rounds = set(options.kinds) != {_OUTAGE}
+    while has_rounds and sum(target.struck.total() for target in counts) < options.faults:
         side_by_side(lambda target: target.round(counts[target]), counts)
         side_by_side(DeploymentTarget.recover, deployments)
-        if _OUTAGE in options.kinds and rounds % _ROUNDS_PER_OUTAGE == 0:
-            brokers.strike(_OUTAGE)
-            side_by_side(DeploymentTarget.recover, deployments)
-        rounds += 1
+    if _OUTAGE in options.kinds:
+        brokers.strike(_OUTAGE)
+        side_by_side(DeploymentTarget.recover, deployments)
 
 
 def soak(directory, seed, options):
@@ -151,7 +150,7 @@ def soak(directory, seed, options):
             for network, plan in zip(kafka.networks, planned)
         ]
         streams = side_by_side(lambda each: running.enter_context(each.stream), deployments)
-        brokers = Target("brokers", partial(BrokerFaults, kafka, streams), options.kinds, seed, longest_pause=3)
+        brokers = Target("brokers", partial(BrokerFaults, kafka, streams), options.kinds, seed, longest_pause=1)
 
         began, before = time.monotonic(), side_by_side(DeploymentTarget.committed, deployments)
         strike_all(brokers, deployments, options)

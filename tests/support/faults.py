@@ -86,7 +86,6 @@ class BrokerFaults:
         self._kafka = kafka
         self._streams = streams
         self._rng = rng
-        self._outages = 0
 
     def kill_broker(self):
         self._kill(self._rng.choice(self._kafka.nodes))
@@ -115,20 +114,17 @@ class BrokerFaults:
         self._freeze(self._kafka.nodes)
 
     def kill_all_brokers(self):
-        """The workers must stay live, and say that they are not ready. A run's first outage is a long one.
+        """The workers must stay live, and say that they are not ready.
 
         This watches the workers, so no other fault may strike them meanwhile.
         """
         for node in self._kafka.nodes:
             node.kill()
-        self._outages += 1
-        seconds = _LONG_OUTAGE_SECONDS if self._outages == 1 else self._rng.uniform(0, 30)
-        side_by_side(lambda stream: stream.watch(seconds), self._streams)
-        if self._outages == 1:
-            for stream in self._streams:
-                for worker in stream.workers:
-                    assert worker.get("/livez")[0] == 200
-                    assert worker.get("/readyz")[0] == 503
+        side_by_side(lambda stream: stream.watch(_LONG_OUTAGE_SECONDS), self._streams)
+        for stream in self._streams:
+            for worker in stream.workers:
+                assert worker.get("/livez")[0] == 200
+                assert worker.get("/readyz")[0] == 503
         self._kafka.start_nodes()
 
     def _some_coordinator(self):

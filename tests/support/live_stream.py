@@ -27,7 +27,7 @@ _KEYS_FOR_EVERY_PARTITION = 100
 # Shares of the rate. The rest is events that get no label.
 _MIXED_SHARE = 0.6
 _PLANT_SHARE = 0.08  # as periods, each of which is about two records
-_CONSOLE_PAUSE_SECONDS = 2
+_TICKS_PER_CONSOLE_TURN = 2
 _LEAST_WINDOW = 30_000
 _WINDOW_SECONDS = 240  # of traffic. A label must not be later than that, whatever the faults
 
@@ -84,9 +84,9 @@ class LiveStream:
         self._feeder = _Repeated(self._feed, tick_seconds)
         self._reader = _Repeated(lambda: self._follower.read(), 0.25)
         # In the order in which they are stopped.
-        self._senders = [_Repeated(self.console.turn, _CONSOLE_PAUSE_SECONDS)] * has_console + [self._feeder]
+        self._senders = [_Repeated(self.console.turn, _TICKS_PER_CONSOLE_TURN * tick_seconds)] * has_console + [self._feeder]
         window = max(_LEAST_WINDOW, round(rate * _WINDOW_SECONDS))
-        deployment.reconnect({"linger.ms": 200 * tick_seconds})  # so that a tick is one request
+        deployment.reconnect({"linger.ms": min(200 * tick_seconds, 400)})  # so that a tick is few requests
         deployment.mixes_partitioners = True
         deployment.configure(
             features=FEATURES, feedback={"window": window, "wait": window}, state={"checkpoint_seconds": 5}
