@@ -83,8 +83,8 @@ class LiveStream:
         self._undelivered = []
         self._feeder = _Repeated(self._feed, tick_seconds)
         self._reader = _Repeated(lambda: self._follower.read(), 0.25)
-        # In the order in which they are stopped.
-        self._senders = [_Repeated(self.console.turn, _TICKS_PER_CONSOLE_TURN * tick_seconds)] * has_console + [self._feeder]
+        console = _Repeated(self.console.turn, _TICKS_PER_CONSOLE_TURN * tick_seconds)
+        self._senders = [console, self._feeder] if has_console else [self._feeder]  # in the order of stopping
         window = max(_LEAST_WINDOW, round(rate * _WINDOW_SECONDS))
         deployment.reconnect({"linger.ms": min(200 * tick_seconds, 400)})  # so that a tick is few requests
         deployment.mixes_partitioners = True
