@@ -1,7 +1,7 @@
 """Inject faults into workers on three stock brokers, then check every label and every prediction.
 
 `make soak` runs this; see docs/contributing.md. A run is one seed, on brokers of its own, with a deployment for each
-client and mode, and one with a cheap config for the rest of the rate. It goes in rounds. In a round, each deployment
+client and mode, and two with a cheap config for the rest of the rate. It goes in rounds. In a round, each deployment
 meets a few faults of its own while brokers fail under them all, and then they must all catch up. After the last round,
 all the brokers are killed.
 
@@ -31,11 +31,14 @@ from tests.support.stock_kafka import StockKafka
 
 _FIRST_PARTITIONS = 3
 # Transactions cost more than records do. At a tick a second, those that had caught up left no CPU for one that had not.
-_TICK_SECONDS = 0.8  # for each deployment in the run
-_FAULTS_PER_ROUND = 3  # of each deployment
+_TICK_SECONDS = 0.6  # for each deployment in the run
+_FAULTS_PER_ROUND = 5  # of each deployment
 _FAULTS_PER_BROKER_FAULT = 3  # of deployments, at most
 _CAUGHT_UP_SECONDS = 15  # from a new event to its prediction
 _HEADROOM = 1.05  # more is sent than was asked for, since the rate is that of the records that workers have committed
+_BULK_DEPLOYMENTS = 2
+# Any other kind has 1. A broker takes some 20 s to come back from a kill, and none from a freeze.
+_WEIGHTS = dict.fromkeys(["freeze_broker", "freeze_controller", "freeze_coordinator", "freeze_all_brokers"], 3)
 _OUTAGE = "kill_all_brokers"
 KINDS = kinds_of(DeploymentFaults) + kinds_of(BrokerFaults)
 
@@ -54,7 +57,10 @@ def plans(options):
     pairs = itertools.product(options.clients, options.modes)
     found = [Plan(f"{client}-{mode}", client, mode, options.method, options.each) for client, mode in pairs]
     rest = _HEADROOM * options.rate - options.each * len(found)
-    return found + [Plan("bulk", options.clients[-1], options.modes[0], "textbook", rest)] * (rest > 0)
+    for number in range(_BULK_DEPLOYMENTS if rest > 0 else 0):
+        title = f"bulk-{number + 1}"
+        found.append(Plan(title, options.clients[-1], options.modes[0], "textbook", rest / _BULK_DEPLOYMENTS))
+    return found
 
 
 def say(title, text):
@@ -66,14 +72,15 @@ def listed(counts):
 
 
 class Target:
-    """What faults strike: a deployment, or the brokers. It meets each kind once before it meets any again."""
+    """What faults strike: a deployment, or the brokers. Its faults are dealt from a shuffled deck of kinds."""
 
     def __init__(self, title, make_faults, kinds, seed, longest_pause):
         self.title = title
         self.struck = Counter()
         self._rng = random.Random(f"{seed} {title}")
         self._faults = make_faults(self._rng)
-        self._kinds = [kind for kind in kinds if hasattr(self._faults, kind) and kind != _OUTAGE]
+        own = [kind for kind in kinds if hasattr(self._faults, kind) and kind != _OUTAGE]
+        self._kinds = [kind for kind in own for _ in range(_WEIGHTS.get(kind, 1))]
         self._to_come = []
         self._longest_pause = longest_pause
 
@@ -134,7 +141,8 @@ def strike_all(brokers, deployments, options):
     counts = dict.fromkeys(deployments, _FAULTS_PER_ROUND)
     counts[brokers] = math.ceil(sum(counts.values()) / _FAULTS_PER_BROKER_FAULT)
     has_rounds = set(options.kinds) != {_OUTAGE}
-    while has_rounds and sum(target.struck.total() for target in counts) < options.faults:
+    deadline = time.monotonic() + 60 * options.minutes
+    while has_rounds and sum(each.struck.total() for each in counts) < options.faults and time.monotonic() < deadline:
         side_by_side(lambda target: target.round(counts[target]), counts)
         side_by_side(DeploymentTarget.recover, deployments)
     if _OUTAGE in options.kinds:
@@ -164,6 +172,7 @@ def soak(directory, seed, options):
         say("all", f"{rate:,.0f} records a second were committed meanwhile: {each_ones}")
         side_by_side(DeploymentTarget.finish, deployments)
         assert rate >= options.rate, f"{rate:,.0f} records a second is less than the {options.rate:,} asked for"
+        assert seconds < 60 * options.minutes or struck.total() >= options.faults, "too few faults in the time allowed"
 
 
 def main():
@@ -177,6 +186,7 @@ def main():
         "--rate", type=int, default=2000, help="records a second, at least, of all deployments together"
     )
     parser.add_argument("--each", type=int, default=100, help="records a second for each client in each mode")
+    parser.add_argument("--minutes", type=float, default=60, help="after which no round is begun")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
     options = parser.parse_args()
     if min(options.faults, options.each) < 1:

@@ -137,10 +137,10 @@ class BrokerFaults:
         self._kafka.start_nodes()
 
     def _freeze(self, nodes):
-        """For less or more than it takes to miss a node, and for a transaction to time out."""
+        """One time in four, for longer than it takes to miss a node."""
         for node in nodes:
             node.signal(signal.SIGSTOP)
-        time.sleep(self._rng.uniform(1, 13))
+        time.sleep(self._rng.uniform(9, 13) if self._rng.random() < 0.25 else self._rng.uniform(1, 5))
         for node in nodes:
             node.signal(signal.SIGCONT)
         self._kafka.start_nodes()

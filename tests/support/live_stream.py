@@ -26,6 +26,7 @@ _MOST_CRASHES = 3
 _KEYS_FOR_EVERY_PARTITION = 100
 # Shares of the rate. The rest is events that get no label.
 _MIXED_SHARE = 0.6
+_MOST_MIXED = 100  # records a second
 _PLANT_SHARE = 0.08  # as periods, each of which is about two records
 _TICKS_PER_CONSOLE_TURN = 2
 _LEAST_WINDOW = 30_000
@@ -265,7 +266,7 @@ class LiveStream:
         with self.feeding:
             seconds = time.monotonic() - self._began
             periods, self._periods = self._periods, round(_PLANT_SHARE * self._rate * seconds)
-            mixed, self._mixed = self._mixed, round(_MIXED_SHARE * self._rate * seconds)
+            mixed, self._mixed = self._mixed, round(min(_MIXED_SHARE * self._rate, _MOST_MIXED) * seconds)
             for key, record in self._plant.records(self._periods - periods) if self._plant else ():
                 # A machine keeps its partition when more are added, since its past is there.
                 self._send([record], key=key, **({"partition": int(key[1])} if "tag" in record else {}))
