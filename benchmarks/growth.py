@@ -1,6 +1,6 @@
 """How time and memory grow with the stream, the vocabulary and the ledger.
 
-The events are simulated. Each memory figure is the peak of a process of its own.
+The events are simulated, but for `checkpoints`. Each memory figure is the peak of a process of its own.
 """
 
 import multiprocessing
@@ -9,13 +9,16 @@ import resource
 import sys
 import tempfile
 import time
+from itertools import cycle, islice
 from statistics import median
+from uuid import uuid4
 
 import numpy as np
 import orjson
 
 from benchmarks.reporting import print_machine, print_table, short, spread
 from benchmarks.simulated import BATCH, FEATURES, Events
+from benchmarks.streams import STREAMS, as_lines, require_data, with_late_labels
 from streamnb.config import Config
 from streamnb.records import Batch, Record
 from streamnb.worker.local_state import LocalState
@@ -119,6 +122,23 @@ def ledger():
     print_table("The ledger", header, rows)
 
 
+def checkpoints():
+    """Every pause of a stream at full speed, once its ledger is full. A tenth of the events get a late label."""
+    require_data()
+    rows = []
+    for stream in STREAMS["ai4i2020"], STREAMS["sms-spam"]:
+        events, pauses = stream.events(), []
+        sent = cycle(map(orjson.loads, as_lines(events, 0.1)))
+        records = with_late_labels((event | {"id": str(uuid4())} for event in sent), 50_000)
+        with tempfile.TemporaryDirectory() as directory:
+            local = open_state(directory, **stream.example_config(events))
+            while (count := local.pipeline.ledger.next_number) < 1_400_000:
+                timed(local, list(islice(records, 2000)), pauses if count >= 1_000_000 else None)
+            local.store.close()
+        rows.append([stream.name, len(pauses), spread(pauses)])
+    print_table("With the examples' configs and a million events in the ledger", ["", "checkpoints", "pause, ms"], rows)
+
+
 def many_classes():
     events, rng = Events(), random.Random(0)
     with tempfile.TemporaryDirectory() as directory:
@@ -135,7 +155,7 @@ def many_classes():
 
 if __name__ == "__main__":
     print_machine()
-    for name in sys.argv[1:] or ["long_stream", "vocabulary", "ledger", "many_classes"]:
+    for name in sys.argv[1:] or ["long_stream", "vocabulary", "ledger", "checkpoints", "many_classes"]:
         sys.stdout.flush()
         (child := multiprocessing.get_context("spawn").Process(target=globals()[name])).start()
         child.join()

@@ -18,7 +18,7 @@ from benchmarks.rig import Rig, endless_records, running_broker
 from benchmarks.streams import STREAMS
 from streamnb.transports.kafka.reader import BATCH_RECORDS
 
-ROUNDS = 5
+ROUNDS = 3
 BACKLOGS = {"kafka-python": 40_000, "bare_kafka_python": 40_000, "confluent": 90_000, "bare_confluent": 90_000}
 PEERS = {"river_script": 10_000, "river_in_quix": 20_000}
 BARE = [("kafka-python", "bare_kafka_python"), ("confluent", "bare_confluent")]

@@ -15,6 +15,7 @@ import sqlite3
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -127,10 +128,13 @@ class Store:
 
     def _replace_model(self, model: bytes, update_seq: int) -> None:
         execute = self._database.execute
-        execute("DELETE FROM model_parts")
-        for start in range(0, len(model), _PART_BYTES):
-            execute("INSERT INTO model_parts VALUES (?, ?)", (start, memoryview(model)[start : start + _PART_BYTES]))
-        self._model_digest = digest(model)
+        with ThreadPoolExecutor(1) as beside:  # the stream is waiting, and this takes as long as the writing
+            hashing = beside.submit(digest, model)
+            execute("DELETE FROM model_parts")
+            for start in range(0, len(model), _PART_BYTES):
+                part = memoryview(model)[start : start + _PART_BYTES]
+                execute("INSERT INTO model_parts VALUES (?, ?)", (start, part))
+        self._model_digest = hashing.result()
         newest = execute("SELECT number, digest FROM ancestors ORDER BY number DESC LIMIT 1").fetchone()
         number, newest_digest = newest or (0, b"")
         if newest_digest != self._model_digest:
