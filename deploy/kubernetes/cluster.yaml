@@ -1,5 +1,5 @@
 # Any number of workers with one model. The config must have cluster = true. All lasting state is in Kafka.
-#   kubectl create configmap streamnb --from-file=streamnb.toml=YOUR.toml
+#   kubectl create configmap streamnb --from-file=streamnb.toml=YOUR.toml   # best with client = "confluent"
 #   kubectl apply -f service.yaml -f cluster.yaml
 #   kubectl port-forward deployment/streamnb 9464   # the status page; other pods only get the probes and metrics
 #   kubectl scale deployment streamnb --replicas 6

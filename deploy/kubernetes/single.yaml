@@ -1,5 +1,5 @@
 # One worker, with its state on a volume.
-#   kubectl create configmap streamnb --from-file=streamnb.toml=YOUR.toml
+#   kubectl create configmap streamnb --from-file=streamnb.toml=YOUR.toml   # best with client = "confluent"
 #   kubectl apply -f service.yaml -f single.yaml
 #   kubectl port-forward statefulset/streamnb 9464   # the status page; other pods only get the probes and metrics
 apiVersion: apps/v1
