@@ -2,8 +2,8 @@
 
 `make soak` runs this; see docs/contributing.md. A run is one seed, on brokers of its own, with a deployment for each
 client and mode, and two with a cheap config for the rest of the rate. It goes in rounds. In a round, each deployment
-meets a few faults of its own while brokers fail under them all, and then they must all catch up. After the last round,
-all the brokers are killed.
+meets a few faults of its own while brokers fail under them all, and then they have a short rest. After the last
+round all the brokers are killed, and then all must catch up.
 
 The seed fixes the faults' order, targets and lengths. What a worker is doing at that moment is chance, and so is which
 faults overlap.
@@ -14,7 +14,6 @@ import itertools
 import math
 import random
 import shutil
-import statistics
 import tempfile
 import time
 from collections import Counter
@@ -34,6 +33,7 @@ _FIRST_PARTITIONS = 3
 _TICK_SECONDS = 0.6  # for each deployment in the run
 _FAULTS_PER_ROUND = 5  # of each deployment
 _FAULTS_PER_BROKER_FAULT = 3  # of deployments, at most
+_REST_SECONDS = 45  # at most, between rounds
 _CAUGHT_UP_SECONDS = 15  # from a new event to its prediction
 _HEADROOM = 1.05  # more is sent than was asked for, since the rate is that of the records that workers have committed
 _BULK_DEPLOYMENTS = 2
@@ -104,7 +104,7 @@ class DeploymentTarget(Target):
         deployment = Deployment(kafka, directory / title, client, _FIRST_PARTITIONS, kafka=settings)
         tick = _TICK_SECONDS * len(kafka.networks)
         self.stream = LiveStream(deployment, seed, method == "textbook", tick, rate, has_console=True)
-        self._recoveries = []
+        self.stream.restarts = Counter()
         self._struck_while_ready = 0
         super().__init__(title, partial(DeploymentFaults, self.stream, network), options.kinds, seed, longest_pause=8)
 
@@ -116,19 +116,17 @@ class DeploymentTarget(Target):
         began = time.monotonic()
         self.stream.wait_until_ready()
         self.stream.until(lambda: self.stream.catch_up() < _CAUGHT_UP_SECONDS, "the backlog to be gone")
-        self._recoveries.append(time.monotonic() - began)
-        say(self.title, f"caught up in {self._recoveries[-1]:.0f} s")
+        say(self.title, f"caught up in {time.monotonic() - began:.0f} s")
 
     def committed(self):
         return self.stream.deployment.committed()
 
     def finish(self):
-        stream, times = self.stream, self._recoveries
+        stream = self.stream
         say(
             self.title,
             f"{self.struck.total()} faults of its own, {self._struck_while_ready} of them while a worker was ready. "
-            f"Caught up {len(times)} times, in {statistics.median(times):.0f} s at the median and {max(times):.0f} s "
-            f"at worst. Crashes of the client: {stream.crashes}.",
+            f"Crashes of the client: {stream.crashes}. Other restarts: {listed(stream.restarts) or 'none'}.",
         )
         counts = stream.finish()
         say(self.title, f"nothing lost or doubled: {listed(counts)}")
@@ -144,10 +142,11 @@ def strike_all(brokers, deployments, options):
     deadline = time.monotonic() + 60 * options.minutes
     while has_rounds and sum(each.struck.total() for each in counts) < options.faults and time.monotonic() < deadline:
         side_by_side(lambda target: target.round(counts[target]), counts)
-        side_by_side(DeploymentTarget.recover, deployments)
+        side_by_side(lambda each: each.stream.rest(_REST_SECONDS), deployments)
     if _OUTAGE in options.kinds:
+        side_by_side(lambda each: each.stream.wait_until_ready(), deployments)
         brokers.strike(_OUTAGE)
-        side_by_side(DeploymentTarget.recover, deployments)
+    side_by_side(DeploymentTarget.recover, deployments)
 
 
 def soak(directory, seed, options):

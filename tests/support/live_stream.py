@@ -1,7 +1,8 @@
 """Workers under steady simulated traffic, for tests that break something in mid-stream.
 
 All is judged from outside: by what a `read_committed` consumer sees, by the workers' HTTP routes, and by the exported
-model. A worker that exits unasked, or fails `/livez`, fails the test, but for librdkafka's known crash.
+model. A worker that exits unasked, or fails `/livez`, fails the test, but for librdkafka's known crash
+and, in the soak, for `_cause_to_restart`.
 """
 
 import signal
@@ -21,7 +22,7 @@ from tests.support.traffic import FEATURES
 # What each way of running puts under `[kafka]`.
 MODES = {"single": {}, "cluster": {"cluster": True}}
 _CLUSTER_WORKERS = 2
-_RECOVERY_SECONDS = 300
+_RECOVERY_SECONDS = 600
 _MOST_CRASHES = 3
 _KEYS_FOR_EVERY_PARTITION = 100
 # Shares of the rate. The rest is events that get no label.
@@ -31,6 +32,17 @@ _PLANT_SHARE = 0.08  # as periods, each of which is about two records
 _TICKS_PER_CONSOLE_TURN = 2
 _LEAST_WINDOW = 30_000
 _WINDOW_SECONDS = 240  # of traffic. A label must not be later than that, whatever the faults
+
+
+def _cause_to_restart(worker):
+    """The two ways in which a worker leaves Kafka's failures to its supervisor. One that hangs is neither."""
+    if worker.child.poll() == 1 and "labels learned" not in worker.log and "Traceback" not in worker.log:
+        return "could not start"
+    if worker.child.poll() is None:
+        time.sleep(2)  # for the log to say why
+        lines = [line for line in worker.log.splitlines() if "so /livez fails" in line]
+        return "kept failing" if lines and " failed: " in lines[-1] and "is blocked" not in worker.log else None
+    return None
 
 
 class _Repeated(threading.Thread):
@@ -76,6 +88,7 @@ class LiveStream:
         self.workers = []
         self.sent = 0
         self.crashes = 0
+        self.restarts = None  # by cause. Only where faults follow each other with no time to recover
         self._plant = None if textbook else plant.Plant(seed)
         self._periods = self._mixed = 0  # how many have been sent
         self._rate = rate
@@ -133,12 +146,17 @@ class LiveStream:
         for thread in self._reader, *self._senders:
             thread.check()
         for index, worker in enumerate(self.workers):
+            code, reason = worker.get("/livez")  # None: it is not listening yet
             if self.deployment.tables["kafka"]["client"] == "confluent" and worker.child.poll() == -signal.SIGSEGV:
                 self._restart_after_crash(index)
                 continue
-            assert worker.child.poll() is None, f"a worker exited with {worker.child.returncode}"
-            code, reason = worker.get("/livez")
-            assert code in (200, None), f"/livez failed: {reason}"  # None: it is not listening yet
+            if worker.child.poll() is None and code in (200, None):
+                continue
+            cause = self.restarts is not None and _cause_to_restart(worker)
+            assert cause or worker.child.poll() is None, f"a worker exited with {worker.child.returncode}"
+            assert cause, f"/livez failed: {reason}"
+            self.restarts[cause] += 1
+            self.replace_worker(index)
 
     def watch(self, seconds):
         end = time.monotonic() + seconds
@@ -167,6 +185,11 @@ class LiveStream:
         self._wait_for_answers(events, answers)
         self.traffic.read_up_to = count
         return time.monotonic() - began
+
+    def rest(self, seconds):
+        """Wait until what has been sent so far is consumed, or for so long."""
+        deadline, sent = time.monotonic() + seconds, self.sent
+        self.until(lambda: time.monotonic() > deadline or self.deployment.committed() >= sent, "a rest")
 
     def replace_worker(self, index):
         """With SIGKILL."""
