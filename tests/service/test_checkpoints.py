@@ -100,9 +100,18 @@ def test_a_sync_that_failed_stops_the_next_checkpoint_and_costs_no_record(servic
 
 def test_the_log_is_started_afresh_once_it_is_long(service, monkeypatch):
     monkeypatch.setattr(write_ahead_log, "_LONG_PAGES", 60)
+    has_read, fsync = threading.Event(), os.fsync
+    stream = threading.current_thread()
+    monkeypatch.setattr(
+        os, "fsync", lambda file: (threading.current_thread() is stream or has_read.wait(60), fsync(file))
+    )
     for _ in range(60):
         service.take()
+        service.local.store.log.wait()
+        has_read.clear()
         service.session.checkpoint()
+        service.local.store.ledger.seen()  # a busy stream's next transaction begins before the thread is done
+        has_read.set()
     assert service.log.stat().st_size < 150 * 2**14
 
 
