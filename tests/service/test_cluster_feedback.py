@@ -202,6 +202,19 @@ def test_an_id_that_is_used_again_after_the_window_is_another_event():
     assert cluster.rest().classes == {"good": 1, "other": 10, "bad": 1}
 
 
+@pytest.mark.parametrize("quiet", [0, 3])
+def test_a_new_owner_remembers_a_busy_partition_as_far_back_as_the_last_one_did(quiet):
+    cluster = Cluster(workers=4, window=40, wait=1)
+    cluster.send(0, EVENT)
+    for number in range(30 + quiet):
+        cluster.send(0 if number < 30 else 1, {"id": number, "size": 1})
+    cluster.rest()
+    del cluster.sessions[1:]
+    cluster.restart(0, [0, 1, 2, 3])
+    cluster.send(2, GOOD)
+    assert cluster.rest().classes == {"good": 1}
+
+
 @pytest.mark.parametrize("limit", ["_RECENT_BYTES", "_LARGEST_KEPT_BODY"])
 def test_a_rival_that_has_left_memory_is_read_again(monkeypatch, limit):
     monkeypatch.setattr(f"streamnb.deployment.cluster.log.{limit}", 0)

@@ -1,5 +1,6 @@
 """Where a cluster's worker gets the records that it scores: its share of the input topics' partitions."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from typing import cast
@@ -59,8 +60,22 @@ class Intake:
         elif kafka.has_moved:
             kafka.commit(None)
 
-    def read_back(self, ends: Offsets, reach: int) -> Iterator[list[Record]]:
-        """Yield the records in the last `reach` offsets before `ends`, oldest first."""
+    def shares_of(self, window: int, ends: Offsets) -> Offsets:
+        """Return how many offsets of each of a worker's partitions its window may span.
+
+        A busy partition has more of the window than a quiet one, and its length says how busy it is. None gets less
+        than an equal share, since a short one may only be new.
+        """
+        earliest = self.kafka.admin.starts(list(ends))
+        lengths = {partition: max(end - earliest[partition], 0) for partition, end in ends.items()}
+        totals: Counter[str] = Counter()
+        for (topic, _), length in lengths.items():
+            totals[topic] += length
+        equal = window // len({number for _, number in ends})
+        return {each: max(equal, window * length // max(totals[each[0]], 1)) for each, length in lengths.items()}
+
+    def read_back(self, ends: Offsets, reach: Offsets) -> Iterator[list[Record]]:
+        """Yield the records in each partition's last `reach` offsets before `ends`, oldest first."""
         yield from self.kafka.read_from(self._starts(ends, reach)).read_to(ends, self._status.tick)
 
     def read_back_everywhere(self, reach: int) -> Iterator[list[Record]]:
@@ -68,7 +83,8 @@ class Intake:
         kafka = self.kafka
         ends = {partition: end for partition, end in kafka.group_offsets().items() if partition[0] != self._copies}
         with closing(kafka.client.consumer(None)) as consumer:
-            yield from Reader(consumer, self._starts(ends, reach), ends).read_to(ends, self._status.tick)
+            starts = self._starts(ends, dict.fromkeys(ends, reach))
+            yield from Reader(consumer, starts, ends).read_to(ends, self._status.tick)
 
     def commit(self, results: Results | None, messages: list[Sending]) -> None:
         """Predictions and dead letters are made from the input's own records."""
@@ -82,9 +98,9 @@ class Intake:
         """Return a record as it was in the input."""
         return envelope.original(record) if record.topic == self._copies else record
 
-    def _starts(self, ends: Offsets, reach: int) -> Offsets:
+    def _starts(self, ends: Offsets, reach: Offsets) -> Offsets:
         earliest = self.kafka.admin.starts(list(ends))
-        return {partition: max(earliest[partition], end - reach) for partition, end in ends.items()}
+        return {partition: max(earliest[partition], end - reach[partition]) for partition, end in ends.items()}
 
     def _unpacking(self, consumer: Consumer) -> Consumer:
         return cast(Consumer, envelope.UnpackingConsumer(consumer, self._copies)) if self._copies else consumer

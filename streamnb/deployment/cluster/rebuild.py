@@ -78,7 +78,7 @@ class Rebuild:
         self._reaches_format_2 = False
         self._lots = pipeline.joiner.lots
 
-    def run(self, intake: Intake, schemas: Schemas, log: ClusterLog, reach: int) -> list[str]:
+    def run(self, intake: Intake, schemas: Schemas, log: ClusterLog, reach: Offsets) -> list[str]:
         """Rebuild from each partition's last `reach` offsets. Returns the keys of erasures still to be answered."""
         pipeline = self._pipeline
         with pipeline.model.turns:

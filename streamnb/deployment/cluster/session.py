@@ -288,7 +288,7 @@ class ClusterSession:
         self._held |= starts.keys()
         if stale:
             rebuild = Rebuild(self.pipeline, exchange.board, stale, settings.records_to_wait)
-            reach = settings.window // len({number for _, number in starts})
+            reach = self._intake.shares_of(settings.window, starts)
             exchange.erase_later(rebuild.run(self._intake, self._schemas, self._log, reach))
         exchange.assign(list(starts), partitions_of(self._intake.kafka.topics))
 

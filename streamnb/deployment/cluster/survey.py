@@ -68,7 +68,7 @@ class Survey:
             pipeline.use_ledger(ledger, self._intake.original)
             board = resources.enter_context(closing(Board(ledger, feedback.window)))
             rebuild = Rebuild(pipeline, board, ends, feedback.records_to_wait)
-            rebuild.run(self._intake, self._schemas, self.log, feedback.window)
+            rebuild.run(self._intake, self._schemas, self.log, dict.fromkeys(ends, feedback.window))
             if with_followups:
                 store.followups.add(followups_by_time(board, rebuild.timestamps()), 0)
             for key, (wait, _, _) in board.waits.items():
