@@ -36,7 +36,7 @@ class _Listener(event.Listener):  # type: ignore[misc]
 
 def alive_while_compiling(liveness: Liveness) -> AbstractContextManager[None]:
     """With little CPU, compiling can outlast the liveness deadline, and a restart would only begin it again."""
-    return cast(AbstractContextManager[None], event.install_listener("numba:run_pass", _Listener(liveness.unblocked)))
+    return cast(AbstractContextManager[None], event.install_listener("numba:run_pass", _Listener(liveness.compiling)))
 
 
 def warm_up(pipeline: Pipeline, has_api: bool = False) -> None:

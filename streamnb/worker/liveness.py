@@ -77,6 +77,10 @@ class Liveness:
     def unblocked(self) -> None:
         self._pulse_time = time.monotonic()
 
+    def compiling(self) -> None:
+        """That is neither a block nor a stall: it is done once, and says so itself."""
+        self._progress_time = self._pulse_time = time.monotonic()
+
     def pulse(self) -> None:
         """The loop is not blocked. Raises if a wait has run out of time."""
         now = self._pulse_time = time.monotonic()

@@ -60,7 +60,7 @@ def test_a_long_compilation_may_finish(clock):
         clock.now += 2 * DEADLINE_S
         assert not status.liveness.is_alive
         numba.njit(lambda: 1)()
-        assert status.liveness.is_alive
+        assert status.liveness.is_alive and status.liveness.stall is None
         raise Stopped
 
     session = mock.Mock(recover=mock.Mock(side_effect=recover))

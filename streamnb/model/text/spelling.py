@@ -12,6 +12,7 @@ back with the words that it taught. What takes a vocabulary is in `features.resp
 import re
 from collections import Counter
 from itertools import pairwise
+from operator import itemgetter
 
 import numpy as np
 
@@ -71,6 +72,10 @@ def undisguised(text: str) -> str:
     return _CHUNK.sub(_parted, text) if _UNDERSCORED.search(text) else text
 
 
+def warm_up() -> None:
+    _without_words("")
+
+
 def _without_words(text: str) -> list[list[int]]:
     """Return the spans that are worth searching: those between ASCII words, with room for a run of lone letters."""
     return list(_spans_between_words(b"aa " + text.encode("ascii", "replace") + b" aa").tolist())
@@ -83,13 +88,11 @@ def _parted(chunk: re.Match[str]) -> str:
 def _joined(run: re.Match[str]) -> str:
     parts = _LETTERS_AND_GAPS.split(run[0])
     letters, gaps = parts[1::2], parts[2:-1:2]
-    if len(letters) < _FEWEST_SPACED:  # as most runs are
-        usual = max(gaps, key=gaps.count)
-        if gaps.count(usual) < _FEWEST_LETTERS - 1 or _HAS_SPACE(usual) or usual == ",":
-            return run[0]
+    usual, count = max(Counter(gaps).items(), key=itemgetter(1))
+    if len(letters) < _FEWEST_SPACED and (count < _FEWEST_LETTERS - 1 or _HAS_SPACE(usual) or usual == ","):
+        return run[0]
     if not _is_like_language([letter[0].lower() for letter in letters]):
         return run[0]
-    ((usual, count),) = Counter(gaps).most_common(1)
     if 2 * count > len(gaps):
         parts[2:-1:2] = [_without(usual, gap) for gap in gaps]
     elif len(letters) >= _FEWEST_IRREGULAR and 5 * sum(map(bool, map(_OF_CODE, gaps))) < len(gaps):
