@@ -102,9 +102,9 @@ class LiveStream:
         window = max(_LEAST_WINDOW, round(rate * _WINDOW_SECONDS))
         deployment.reconnect({"linger.ms": min(200 * tick_seconds, 400)})  # so that a tick is few requests
         deployment.mixes_partitioners = True
-        deployment.configure(
-            features=FEATURES, feedback={"window": window, "wait": window}, state={"checkpoint_seconds": 5}
-        )
+        # A cluster's checkpoint is megabytes for the brokers to copy and compact, and they share the cores.
+        state = {"checkpoint_seconds": 20 if self.is_cluster and not textbook else 5}
+        deployment.configure(features=FEATURES, feedback={"window": window, "wait": window}, state=state)
         if textbook:
             deployment.configure(model={"method": "textbook"})
         else:

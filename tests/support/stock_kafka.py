@@ -91,7 +91,7 @@ class Node(JarNode):
                 **self.addresses,
             )
         )
-        super().__init__(settings, ports["open"], heap="400m")
+        super().__init__(settings, ports["open"], heap="1g")
 
     def signal(self, number):
         self._process.send_signal(number)
