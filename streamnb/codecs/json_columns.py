@@ -13,7 +13,7 @@ msgspec decodes each record into a row that has a place for every field of the s
 
 from collections.abc import Collection, Iterable, Sequence, Set
 from contextlib import suppress
-from itertools import pairwise
+from itertools import compress, pairwise
 from operator import itemgetter
 from typing import Annotated, cast
 
@@ -200,13 +200,9 @@ class _FlatEvents(EventBatch):
 
     def rows_with_only(self, rows: Sequence[int], names: Set[str]) -> list[int]:
         places = self._layout.places
-        own = [places[name] for name in names if name in places]
-        nulls = len(places) - len(own)  # that the other fields make up
-        found = [row for row in rows if self._flat[row].count(None) >= nulls]
-        if len(own) < 2:
-            return super().rows_with_only(found, names)
-        pick = itemgetter(*own)
-        return [row for row in found if self._flat[row].count(None) - pick(self._flat[row]).count(None) == nulls]
+        others = [name not in names for name in places]
+        nulls = [None] * sum(others)
+        return [row for row in rows if list(compress(self._flat[row], others)) == nulls]
 
     def numbers(self, fields: FieldNames) -> Array | None:
         layout = self._layout

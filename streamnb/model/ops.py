@@ -63,6 +63,10 @@ class EvidenceSnapshot(Struct, gc=False):
         """float32 [(probabilities, *channels), class]; without channels if the mixer has no use for them."""
         return np.frombuffer(self.data, "<f4").reshape(-1, self.classes)
 
+    @property
+    def has_channels(self) -> bool:
+        return len(self.data) > 4 * self.classes
+
     def fitted(self, rows: int, classes: int) -> bytes:
         """Return `data` in another shape. Channels and classes that did not exist at the time are zero."""
         if self.classes == classes and len(self.data) == 4 * rows * classes:

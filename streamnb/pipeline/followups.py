@@ -9,12 +9,6 @@ from streamnb.schema.decoded import Decoded
 
 def followups(decoded: Decoded, joined: Joined) -> list[Followup]:
     """Return those of a slice, in order. A label in its event's own record is stored with that, and has none."""
-    if not (joined.edits or decoded.weights or joined.ops.unlearn):  # each op is then a record's whole word
-        first, new_events, labels = joined.first_number, joined.new_events, joined.ops.labels
-        return [
-            Followup(first + bisect_right(new_events, op), joined.relabeled[op].entry.number, False, labels[op])
-            for op in joined.feedback
-        ]
     found: dict[tuple[int, int, bool], Followup] = {}  # by record too, since a correction may take two ops
     for op in sorted({*joined.feedback, *joined.edits}):
         row = joined.rows[op]

@@ -84,7 +84,7 @@ class Results:
             if key is None and row in joined.digests:
                 self.digests[self._row(row)] = joined.digests[row]
             snapshot = ops.late.get(op)
-            if not isinstance(snapshot, EvidenceSnapshot) or len(snapshot.data) <= 4 * snapshot.classes:
+            if not (isinstance(snapshot, EvidenceSnapshot) and snapshot.has_channels):
                 snapshot = None  # probabilities alone teach nothing
             weight = ops.weights[op] if ops.weights else 1.0
             change = label, weight, ops.unlearn.get(op), op in ops.late, snapshot, op in ops.erase

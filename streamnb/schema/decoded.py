@@ -43,7 +43,10 @@ class Decoded:
 
     def time_of(self, row: int) -> int | None:
         """Return an event's time: that in its time field, or with no such setting its record's. A file has none."""
-        return self.times[row] if self.times else max(self.batch.record(row).timestamp, 0) or None
+        return self.times[row] if self.times else self.sent_at(row)
+
+    def sent_at(self, row: int) -> int | None:
+        return max(self.batch.record(row).timestamp, 0) or None
 
     def times_of(self, rows: Sequence[int]) -> list[int | None]:
         return list(map(self.times.__getitem__ if self.times else self.time_of, rows))

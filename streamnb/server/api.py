@@ -103,11 +103,11 @@ class Api:
         self._writer.shutdown(wait=False)
 
     async def _gather(self, body: bytes) -> bytes | None:
-        answer: asyncio.Future[bytes | None] = asyncio.get_running_loop().create_future()
+        loop = asyncio.get_running_loop()
+        answer: asyncio.Future[bytes | None] = loop.create_future()
         self._gathered[answer] = body
-        if len(self._gathered) == 1:  # it lets the others that have come join in, and then answers for all
-            await asyncio.sleep(0)
-            self._answer_gathered()
+        if len(self._gathered) == 1:  # the others that have come can join in first
+            loop.call_soon(self._answer_gathered)
         elif len(self._gathered) == _MOST_GATHERED:
             self._answer_gathered()
         return await answer

@@ -22,7 +22,7 @@ from streamnb.worker.summary import Summary
 _SHARE = 0.02
 _LONGEST_REUSE_SECONDS = 3.0
 _MODEL_EVERY_SECONDS = 5.0
-_EXPLAINING_SECONDS = 0.02  # of each half second
+_EXPLAINING_SECONDS = _SHARE / 2  # of each half second
 _PICTURES = 48
 _TERMS_KEPT = 20
 

@@ -183,16 +183,16 @@ class Casebook:
                 case = self._as_it_was(case)
             if known:  # it goes to the top of its lists
                 execute("DELETE FROM cases WHERE seq = ?", (seq,))
-            self.seq += 1
+            seq = self._next_seq()
             is_for_review = case.is_for_review or was_for_review
-            fold = self._fold(self.seq, case.text) if is_for_review else (None, None)
+            fold = self._fold(seq, case.text) if is_for_review else (None, None)
             label = key in self._with_notes and execute(f"SELECT label, by {_LAST_LEARNED}", (key,)).fetchone()
             said = key, case.number, case.time, int(case.is_alert or was_alert), int(is_for_review)
-            row = self.seq, *said, case.partition, case.episode, *fold, *(label or (None, None)), *_terms(case)
+            row = seq, *said, case.partition, case.episode, *fold, *(label or (None, None)), *_terms(case)
             self._cases.add(key)
             self._held["cases"].append(row)
             text = case.text if is_for_review else None
-            self._held["case_bodies"].append((self.seq, case.prediction, case.event, text))
+            self._held["case_bodies"].append((seq, case.prediction, case.event, text))
 
     def _as_it_was(self, case: Case) -> Case:
         query = "SELECT time, partition, episode, prediction FROM cases JOIN case_bodies USING (seq) WHERE key = ?"
@@ -237,9 +237,8 @@ class Casebook:
                 if label == verdict.label and by is None and action is None:
                     by, action, seen = sender
         self._turn += 1
-        self.seq += 1
         self._with_notes.add(key)
-        said = self.seq, key, verdict.number, verdict.time, verdict.outcome, verdict.label, by, action, seen
+        said = self._next_seq(), key, verdict.number, verdict.time, verdict.outcome, verdict.label, by, action, seen
         self._held["label_notes"].append((*said, verdict.earlier, verdict.update_seq, verdict.message, self._turn))
         if key in self._cases and verdict.outcome == LEARNED:
             self._labeled.append((verdict.label, verdict.label and by, key))

@@ -92,8 +92,7 @@ class _Page(NamedTuple):
     def keys_start(self) -> int:
         """Raises if the page is damaged."""
         last, size, channels, classes, checksum, data, layout = self
-        if type(data) is not bytes or checksum != _checksum(last, size, channels * classes, data, layout):
-            raise _damaged_page()
+        _require_sound(last, size, channels * classes, data, layout, checksum)
         return 4 * size * channels * classes
 
     def contents(self) -> tuple[list[str], list[bytes]]:
@@ -181,8 +180,7 @@ class SqliteLedger:
         for number, last, size, channels, classes, checksum, data, layout, is_graded, is_edited in rows:
             if max_bytes <= 0:
                 break
-            if type(data) is not bytes or checksum != _checksum(last, size, channels * classes, data, layout):
-                raise _damaged_page()
+            _require_sound(last, size, channels * classes, data, layout, checksum)
             place, width = number - last + size - 1, 4 * channels * classes
             if layout is None:
                 labels_seen, decision, value = None, 0, data[width * size :].split(b"\0", place + 2)[place + 1]
@@ -441,8 +439,9 @@ class SqliteLedger:
             entry.snapshot = EvidenceSnapshot(snapshot, classes, labels_seen)
 
 
-def _damaged_page() -> sqlite3.DatabaseError:
-    return sqlite3.DatabaseError("a page of the ledger does not match its checksum")
+def _require_sound(last: int, size: int, cells: int, data: bytes, layout: bytes | None, checksum: int) -> None:
+    if type(data) is not bytes or checksum != _checksum(last, size, cells, data, layout):
+        raise sqlite3.DatabaseError("a page of the ledger does not match its checksum")
 
 
 def _checksum(last: int, size: int, cells: int, data: bytes, layout: bytes | None) -> int:

@@ -108,7 +108,8 @@ class SqliteLots:
         return _standing(row) if row else None
 
     def covering(self, member: Member) -> Iterator[Standing]:
-        return map(_standing, self._execute(_COVERING, member._asdict()).fetchall())
+        is_coverable = member.lot is not None or member.time is not None
+        return map(_standing, self._execute(_COVERING, member._asdict()).fetchall() if is_coverable else ())
 
     def standing(self) -> Iterator[Standing]:
         """Yield all that are kept, oldest first."""

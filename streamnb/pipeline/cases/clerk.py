@@ -137,10 +137,8 @@ class Clerk:
         # Of the others, the event has expired or been erased already.
         ops = [op for op, number in numbers.items() if number >= 0 and new.get(op, number) == number]
         rows = joined.rows_of(ops)
-        values = [
-            value if op in new else ledger.store.recall([numbers[op]], 1)[numbers[op]].value
-            for op, value in zip(ops, decoded.stored(rows))
-        ]
+        of_new = iter(decoded.stored(row for op, row in zip(ops, rows) if op in new))
+        values = [next(of_new) if op in new else ledger.store.recall([numbers[op]], 1)[numbers[op]].value for op in ops]
         for op, row, value, event in zip(ops, rows, values, self._codec.decode_stored(values)):
             line, is_alert, is_for_review = self._predicted.get(op, _NO_CASE)
             episode = as_text(orjson.loads(line).get("episode")) if b'"episode"' in line else None
@@ -266,9 +264,7 @@ def _episode(episode: Episode, number: int) -> Note:
 
 def _time_of_label(decoded: Decoded, row: int) -> int | None:
     """A label seldom has the events' time field."""
-    if decoded.times and decoded.times[row]:
-        return decoded.times[row]
-    return time if (time := decoded.batch.record(row).timestamp) > 0 else None
+    return decoded.time_of(row) or decoded.sent_at(row)
 
 
 def _arrivals(decoded: Decoded, joined: Joined) -> list[Note]:

@@ -139,9 +139,8 @@ class FeedbackJoin:
             else:
                 ledger.records += 1
                 try:
-                    if row in plain_labels and (key := decoded.keys[row]) in ledger.numbers:
-                        weight = decoded.weights[row] if decoded.weights else None
-                        self._take_label(row, key, decoded.labels[row] or "", weight, may_stop=True)
+                    if row in plain_labels and decoded.keys[row] in ledger.numbers:
+                        self._take_record(row, Kind.LABEL)
                     else:
                         self._take_unless_repeated(row)
                 except EventError as error:
@@ -365,9 +364,9 @@ class FeedbackJoin:
     ) -> None:
         entry = self._entry(self._ledger.numbers[key])
         earlier = entry.applied
-        is_same_class = earlier is not None and _is_of_class(earlier, label)
+        is_same_class = _is_of_class(earlier, label)
         # One that waited, or is for many events, was not asked for.
-        stands_for = self._stands_for(key, entry) if self._draw and may_stop and scope is Scope.EVENT else 1.0
+        stands_for = self._stands_for(key, entry) if may_stop and scope is Scope.EVENT else 1.0
         weight = weight and weight * stands_for
         if earlier and is_same_class and weight in (None, earlier.weight):
             self._joined.outcomes["ignored"] += scope is Scope.EVENT

@@ -36,7 +36,7 @@ The rules, and why:
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from itertools import compress
 
 import numpy as np
@@ -96,13 +96,13 @@ class Joiner:
         if self.prepare:
             self.prepare(decoded)
         ledger = self.ledger
-        rows: Sequence[int] = range(len(decoded.labels) if learns else 0)
-        if not (ledger and ledger.replaces):  # or a record with no label can change something too
-            rows = list(compress(rows, decoded.labels))
-        bare = self._context.bare_labels(decoded) if self._context else set()
-        if bare:  # which are never repeats
+        every = range(len(decoded.labels))
+        labeled = list(compress(every, decoded.labels))
+        bare = set(decoded.events.rows_with_only(labeled, self._fields.of_a_bare_label) if ledger else ())
+        rows = every if ledger and ledger.replaces else labeled  # under "replace", any record can change something
+        if bare:  # a label, an id and perhaps a sender are never a repeat
             rows = [row for row in rows if row not in bare]
-        sieve = Sieve(self._seen, *self._codec.digests(decoded, rows)) if rows else Sieve(self._seen)
+        sieve = Sieve(self._seen, *self._codec.digests(decoded, rows)) if rows and learns else Sieve(self._seen)
         if self._context is None:
             joined = join_without_ledger(decoded, self._fields, gate, learns, sieve)
         else:

@@ -57,11 +57,6 @@ class Context(NamedTuple):
         """Do this before anything reads the records' keys."""
         return self.lots.reader.read(decoded) if self.lots else {}
 
-    def bare_labels(self, decoded: Decoded) -> set[int]:
-        """Return records that hold a label, an id and perhaps a sender, and nothing else. It may miss some."""
-        labeled = list(compress(range(len(decoded.labels)), decoded.labels))
-        return set(decoded.events.rows_with_only(labeled, self.fields.of_a_bare_label))
-
 
 class Kind(Enum):
     TOMBSTONE = auto()

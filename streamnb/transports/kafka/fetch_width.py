@@ -32,7 +32,8 @@ class FetchWidth:
                 self.refuse()
             return self.is_wide
         if records:
-            is_trickle = backlog > _BACKLOG_RECORDS and sizes.in_memory(records) < _TRICKLE_BYTES
+            is_few = backlog > _BACKLOG_RECORDS > len(records)  # more need no weighing
+            is_trickle = is_few and sizes.in_memory(records) < _TRICKLE_BYTES
             self._trickles = self._trickles + 1 if is_trickle else 0
         if self._trickles < self._patience:
             return False
