@@ -12,7 +12,6 @@ back with the words that it taught. What takes a vocabulary is in `features.resp
 import re
 from collections import Counter
 from itertools import pairwise
-from operator import itemgetter
 
 import numpy as np
 
@@ -88,10 +87,13 @@ def _parted(chunk: re.Match[str]) -> str:
 def _joined(run: re.Match[str]) -> str:
     parts = _LETTERS_AND_GAPS.split(run[0])
     letters, gaps = parts[1::2], parts[2:-1:2]
-    usual, count = max(Counter(gaps).items(), key=itemgetter(1))
-    if len(letters) < _FEWEST_SPACED and (count < _FEWEST_LETTERS - 1 or _HAS_SPACE(usual) or usual == ","):
+    is_short = len(letters) < _FEWEST_SPACED
+    if is_short and len(set(gaps)) > 2:  # as most runs are. No gap can then be usual enough
         return run[0]
     if not _is_like_language([letter[0].lower() for letter in letters]):
+        return run[0]
+    ((usual, count),) = Counter(gaps).most_common(1)
+    if is_short and (count < _FEWEST_LETTERS - 1 or _HAS_SPACE(usual) or usual == ","):
         return run[0]
     if 2 * count > len(gaps):
         parts[2:-1:2] = [_without(usual, gap) for gap in gaps]
