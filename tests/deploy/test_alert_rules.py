@@ -142,6 +142,8 @@ def test_a_worker_that_is_replaced_under_another_address_raises_nothing(tmp_path
 
 
 @pytest.mark.parametrize(("name", "fault", "labels"), FAULTS)
+@pytest.mark.slow
+@pytest.mark.gate
 def test_each_fires_on_its_fault(tmp_path, name, fault, labels):
     assert "SUCCESS" in promtool_test(tmp_path, HEALTHY | fault, {name: [labels]})
 

@@ -117,6 +117,8 @@ def test_each_event_is_scored_by_the_feedback_before_it(seed, half_life):
 
 
 @pytest.mark.parametrize("name", ["x", "load", "shift", "note"])
+@pytest.mark.slow
+@pytest.mark.gate
 def test_a_reset_feature_leaves_no_trace_in_the_joint_channels(name):
     run, examiner, records = driven(), Examiner(None), list(with_feedback(3))
     examiner.check(run, records[:70])

@@ -127,6 +127,8 @@ def test_an_answer_never_comes_from_half_a_label(tmp_path):
     assert len(seen) > 2 and seen == {count: possible[count] for count in seen}
 
 
+@pytest.mark.slow
+@pytest.mark.gate
 def test_every_accepted_record_is_applied_once_through_kills(tmp_path):
     accepted = []
     tables = {"feedback": None, "state": {"checkpoint_seconds": 0.05}, "output": {"labeled": True}}

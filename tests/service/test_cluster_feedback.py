@@ -102,6 +102,8 @@ STORIES = {
 
 @pytest.mark.parametrize("restarts", [False, True])
 @pytest.mark.parametrize("story", STORIES)
+@pytest.mark.slow
+@pytest.mark.gate
 def test_the_last_word_stands_whichever_worker_reads_first(story, restarts):
     records, classes = STORIES[story]
     in_turn = [[[number] for number in order] for order in permutations(range(3))]

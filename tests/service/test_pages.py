@@ -103,6 +103,8 @@ def test_the_report_agrees_with_evaluate_at_any_threshold(cli, page):
     assert len(seen) == 3
 
 
+@pytest.mark.slow
+@pytest.mark.gate
 def test_a_report_with_many_classes_and_sensors(cli, page):
     rng = random.Random(0)
     rows = [
@@ -200,6 +202,8 @@ def test_it_shows_questions_refusals_and_a_slow_line(served, page):
     assert page.title().startswith("Faulty · ") and page.locator("img").count() == 0
 
 
+@pytest.mark.slow
+@pytest.mark.gate
 def test_it_says_since_when_the_input_or_the_model_has_gone_wrong(served, page, tmp_path):
     for seed in range(4):
         served.post("/v1/events", list(events(1000, seed, labeled=1)))
@@ -226,6 +230,8 @@ def test_it_says_since_when_the_input_or_the_model_has_gone_wrong(served, page, 
         assert onsets() == before and "since before" not in page.locator("#answers").inner_text()
 
 
+@pytest.mark.slow
+@pytest.mark.gate
 def test_a_frozen_worker_an_outage_and_their_end(served, page, tmp_path):
     working, *_ = visit(page, served)
     served.signal(signal.SIGSTOP)
