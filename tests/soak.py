@@ -33,6 +33,7 @@ _FIRST_PARTITIONS = 3
 _TICK_SECONDS = 0.6  # for each deployment in the run
 _FAULTS_PER_ROUND = 5  # of each deployment
 _FAULTS_PER_BROKER_FAULT = 3  # of deployments, at most
+_RECOVERY_SECONDS = 600
 _REST_SECONDS = 45  # at most, between rounds
 _CAUGHT_UP_SECONDS = 15  # from a new event to its prediction
 _HEADROOM = 1.05  # more is sent than was asked for, since the rate is that of the records that workers have committed
@@ -103,7 +104,13 @@ class DeploymentTarget(Target):
         settings = MODES[mode] | {"bootstrap_servers": network.bootstrap}
         deployment = Deployment(kafka, directory / title, client, _FIRST_PARTITIONS, kafka=settings)
         tick = _TICK_SECONDS * len(kafka.networks)
-        self.stream = LiveStream(deployment, seed, method == "textbook", tick, rate, has_console=True)
+        textbook = method == "textbook"
+        self.stream = LiveStream(
+            deployment, seed, textbook, tick, rate, has_console=True, recovery_seconds=_RECOVERY_SECONDS
+        )
+        if self.stream.is_cluster and not textbook:
+            # Each checkpoint is megabytes for the brokers to copy and compact, and they share the cores.
+            deployment.configure(state={"checkpoint_seconds": 20})
         self.stream.restarts = Counter()
         self._struck_while_ready = 0
         super().__init__(title, partial(DeploymentFaults, self.stream, network), options.kinds, seed, longest_pause=8)

@@ -27,8 +27,8 @@ precompile()
 compiled = [each for each in gc.get_objects() if type(each) is CPUDispatcher]
 inner = {name for each in compiled for name in each.py_func.__code__.co_names}  # these come with their callers
 for each in compiled:
-    is_unloaded = each.targetoptions.get("nogil") and not each.signatures
-    if is_unloaded and not (each.__name__ in inner and each._cache._cache_file._load_index()):
+    is_reached = each.signatures or each.__name__ in inner
+    if each.targetoptions.get("nogil") and not (is_reached and each._cache._cache_file._load_index()):
         print(f"{each.__module__}.{each.__name__}")
 """
 

@@ -22,7 +22,6 @@ from tests.support.traffic import FEATURES
 # What each way of running puts under `[kafka]`.
 MODES = {"single": {}, "cluster": {"cluster": True}}
 _CLUSTER_WORKERS = 2
-_RECOVERY_SECONDS = 600
 _MOST_CRASHES = 3
 _KEYS_FOR_EVERY_PARTITION = 100
 # Shares of the rate. The rest is events that get no label.
@@ -77,13 +76,16 @@ class _Repeated(threading.Thread):
 class LiveStream:
     """A context manager. Entering starts the workers and the traffic; `finish` stops them and checks the result."""
 
-    def __init__(self, deployment, seed=0, textbook=True, tick_seconds=0.05, rate=80, has_console=False):
+    def __init__(
+        self, deployment, seed=0, textbook=True, tick_seconds=0.05, rate=80, has_console=False, recovery_seconds=300
+    ):
         """`rate` is in records a second, which are sent a tick's worth at a time. The default tick is about as long
         as a transaction takes, so that a fault is likely to find one open."""
         self.deployment = deployment
+        self._recovery_seconds = recovery_seconds
         self.is_cluster = deployment.tables["kafka"].get("cluster", False)
         self.traffic = LongTraffic(seed) if textbook else TwoStations(seed)
-        self.console = ConsoleUser(self, 2 * _RECOVERY_SECONDS)
+        self.console = ConsoleUser(self, 2 * recovery_seconds)
         self.feeding = threading.Lock()  # held by whoever makes or sends records
         self.workers = []
         self.sent = 0
@@ -102,9 +104,9 @@ class LiveStream:
         window = max(_LEAST_WINDOW, round(rate * _WINDOW_SECONDS))
         deployment.reconnect({"linger.ms": min(200 * tick_seconds, 400)})  # so that a tick is few requests
         deployment.mixes_partitioners = True
-        # A cluster's checkpoint is megabytes for the brokers to copy and compact, and they share the cores.
-        state = {"checkpoint_seconds": 20 if self.is_cluster and not textbook else 5}
-        deployment.configure(features=FEATURES, feedback={"window": window, "wait": window}, state=state)
+        deployment.configure(
+            features=FEATURES, feedback={"window": window, "wait": window}, state={"checkpoint_seconds": 5}
+        )
         if textbook:
             deployment.configure(model={"method": "textbook"})
         else:
@@ -132,7 +134,7 @@ class LiveStream:
             thread.stop(1)
         for worker in self.workers:
             worker.__exit__(failure)
-        if self._reader.stop(_RECOVERY_SECONDS) and self._follower:
+        if self._reader.stop(self._recovery_seconds) and self._follower:
             self._follower.close()
 
     def until(self, condition, what):
@@ -140,7 +142,7 @@ class LiveStream:
             self.check_workers()
             return condition()
 
-        return wait_for(check, what, _RECOVERY_SECONDS, pause=1)
+        return wait_for(check, what, self._recovery_seconds, pause=1)
 
     def check_workers(self):
         for thread in self._reader, *self._senders:
@@ -276,7 +278,7 @@ class LiveStream:
 
     def _wait_until_consumed(self):
         deployment = self.deployment
-        assert deployment.producer.flush(_RECOVERY_SECONDS) == 0
+        assert deployment.producer.flush(self._recovery_seconds) == 0
         assert not self._undelivered, "the test's own producer failed, so the result cannot be judged"
         self.until(lambda: deployment.committed() >= self.sent, "the input to be consumed")
         if self.console.counts:
