@@ -7,12 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from streamnb.model import ops
-from streamnb.model.features.base import Observed, SomeFeatureModel
+from streamnb.model.features.base import SomeFeatureModel
 from streamnb.model.mixers import passage_choice
 from streamnb.model.mixers.base import Mixer
 from streamnb.model.model import Model
 from streamnb.model.state import ModelState
-from streamnb.model.text import spelling
 from streamnb.schema.events import Event, EventBatch
 from streamnb.schema.history_fields import is_history_field
 from streamnb.schema.steps import STEP
@@ -36,8 +35,7 @@ def warm_up_steps(model: Model) -> Steps:
     def run(feature_model: SomeFeatureModel) -> None:
         feature_model.score_and_learn(events, workspace)
         feature_model.observe(events)
-        if feature_model.observed_as is Observed.TEXT:
-            spelling.warm_up()
+        feature_model.warm_up()
         if not model.has_ample_room:
             feature_model.growth(events)
 

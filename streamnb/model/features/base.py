@@ -234,6 +234,9 @@ class FeatureModel(ABC, Generic[Options, Column]):
     def erase(self, event: EventBatch) -> None:
         """Once it holds no label of this event: drop any value of it that is still stored."""
 
+    def warm_up(self) -> None:
+        """Compile any kernels that only some events reach."""
+
     def drop_unheld(self) -> None:
         """For a feature with an open set of values: drop those that no label holds."""
 

@@ -164,6 +164,9 @@ class Text(TokenCounts[TextOptions]):
             stored["markup_since"] = np.array([self._markup_since], float)
         return stored
 
+    def warm_up(self) -> None:
+        self._tokenizer.warm_up()
+
     def read_documents(self, events: EventBatch, max_tokens: int) -> Documents:
         return self._read(events, max_tokens, self._tokenizer)
 

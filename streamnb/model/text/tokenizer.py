@@ -65,6 +65,10 @@ class Tokenizer:
         self.shortest_token = 2 if self._plain and not self._universal else 1  # for the kernel to enforce
         self.may_respace = self._undisguises and self._plain  # its tokens are words as they are written
 
+    def warm_up(self) -> None:
+        if self._undisguises:
+            spelling.warm_up()
+
     def encode(self, texts: list[str], max_tokens: int, with_characters: bool = False) -> Encoded:
         """Work on a text may stop once it has over `max_tokens`. Raises UnicodeError on half a surrogate pair."""
         if self._plain or self._undisguises:
